@@ -1,0 +1,157 @@
+//! Who is talking to whom, as the kernel tells it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// A server's name as policies match it, such as `npm:@scope/package`. Always safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct ServerName(String);
+
+impl ServerName {
+    /// A user chooses the command line that a name comes from, so its size needs a bound.
+    const MAX_BYTES: usize = 512;
+
+    pub fn new(name: &str) -> Self {
+        Self(text::clipped(&text::printable(name), Self::MAX_BYTES).to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for ServerName {
+    fn from(name: String) -> Self {
+        Self::new(&name)
+    }
+}
+
+impl fmt::Display for ServerName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// One process of one boot: a pid alone can be reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: u32,
+    /// Clock ticks since boot, as in /proc/PID/stat.
+    pub start: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Stdio,
+    Http,
+}
+
+impl Transport {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stdio => "stdio",
+            Self::Http => "http",
+        }
+    }
+}
+
+/// The client's side of a session. `None` means unknown, as for a peer on another host.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    pub uid: Option<u32>,
+    /// The account's name, or the uid in digits if it has none.
+    pub user: Option<String>,
+    pub groups: Option<Vec<String>>,
+    /// The cgroup v2 path, from the root of the hierarchy.
+    pub cgroup: Option<String>,
+    pub home: Option<String>,
+    pub process: Option<ProcessId>,
+    /// The client's short process name, for display only.
+    pub command: Option<String>,
+}
+
+/// What is known of a session when it opens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionInfo {
+    /// Twelve random hex digits. A session keeps them across restarts of the daemon.
+    pub id: String,
+    pub transport: Transport,
+    pub server: ServerName,
+    pub server_process: Option<ProcessId>,
+    pub caller: Caller,
+    /// The session was under way before we joined it, so its first calls have no record.
+    pub adopted: bool,
+    pub started: jiff::Timestamp,
+}
+
+/// MCP traffic that we saw and could not govern.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Miss {
+    pub reason: MissReason,
+    pub transport: Transport,
+    pub server: Option<ServerName>,
+    pub server_process: Option<ProcessId>,
+    pub caller: Caller,
+    /// The server was ended rather than left to run ungoverned.
+    pub killed: bool,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MissReason {
+    /// The server ran on with bytes that were not judged. Its later requests are.
+    Escaped,
+    /// A debugger or tracer owns the server.
+    Traced,
+    /// The server is setuid, or the host's init.
+    Privileged,
+    /// The server's descriptors are not ones that root may safely write to.
+    UnsafeChannel,
+    /// MCP requests on a channel that has no single client at its other end.
+    NoClient,
+    SpliceFailed,
+    /// The user is over a cap on holds, sessions or memory.
+    OverLimit,
+    /// The kernel's event buffer or one of its tables was full.
+    EventLost,
+    /// The listener is in a network namespace that we do not steer.
+    OtherNamespace,
+    /// An HTTP caller that may not cause a hold reached a server that is not steered yet.
+    Stranger,
+}
+
+impl MissReason {
+    pub const ALL: [Self; 10] = [
+        Self::Escaped,
+        Self::Traced,
+        Self::Privileged,
+        Self::UnsafeChannel,
+        Self::NoClient,
+        Self::SpliceFailed,
+        Self::OverLimit,
+        Self::EventLost,
+        Self::OtherNamespace,
+        Self::Stranger,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Escaped => "escaped",
+            Self::Traced => "traced",
+            Self::Privileged => "privileged",
+            Self::UnsafeChannel => "unsafe_channel",
+            Self::NoClient => "no_client",
+            Self::SpliceFailed => "splice_failed",
+            Self::OverLimit => "over_limit",
+            Self::EventLost => "event_lost",
+            Self::OtherNamespace => "other_namespace",
+            Self::Stranger => "stranger",
+        }
+    }
+}

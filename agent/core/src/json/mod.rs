@@ -1,0 +1,1 @@
+//! Strict JSON, read in place.

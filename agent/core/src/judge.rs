@@ -1,0 +1,1 @@
+//! What a relay asks of whoever decides.

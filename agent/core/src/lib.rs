@@ -1,0 +1,13 @@
+//! The logic of mcpfence that needs no I/O and no clock: bytes and time go in, actions come out.
+
+#![forbid(unsafe_code)]
+
+pub mod identity;
+pub mod json;
+pub mod judge;
+pub mod policy;
+pub mod record;
+pub mod risk;
+pub mod session;
+pub mod text;
+pub mod wire;

@@ -1,0 +1,1 @@
+//! MCP messages on the wire.

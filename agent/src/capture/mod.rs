@@ -1,0 +1,1 @@
+//! Takes over a held server's channels.

@@ -1,0 +1,10 @@
+//! `mcpfence approve`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`approve` is not implemented yet")
+}

@@ -1,0 +1,10 @@
+//! `mcpfence install`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`install` is not implemented yet")
+}

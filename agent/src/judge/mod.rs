@@ -1,0 +1,1 @@
+//! Applies the policy and keeps its state.

@@ -1,0 +1,13 @@
+//! The mcpfence daemon and its command line.
+//!
+//! Data flows `probe -> capture -> relay -> judge -> audit -> control`, and `daemon` wires them.
+
+pub mod audit;
+pub mod capture;
+pub mod cli;
+pub mod control;
+pub mod host;
+pub mod judge;
+pub mod probe;
+pub mod relay;
+pub mod sys;

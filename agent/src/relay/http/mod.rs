@@ -1,0 +1,1 @@
+//! Relays HTTP servers.

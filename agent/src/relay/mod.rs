@@ -1,0 +1,3 @@
+//! Carries the traffic of governed sessions.
+
+pub mod http;

@@ -1,0 +1,1 @@
+//! System calls, and the home of unsafe.
