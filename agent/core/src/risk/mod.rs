@@ -1,1 +1,5 @@
 //! Risk classes of tools.
+
+mod class;
+
+pub use class::Class;

@@ -1,0 +1,55 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What a tool can do. Policies read it as `tool.risk`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    // Ordered by how tightly a suggested policy holds the tool, so `max` is the careful choice.
+    Read,
+    Write,
+    Execute,
+    Other,
+    Financial,
+    Destructive,
+}
+
+impl Class {
+    pub const ALL: [Self; 6] = [
+        Self::Read,
+        Self::Write,
+        Self::Execute,
+        Self::Destructive,
+        Self::Financial,
+        Self::Other,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Execute => "execute",
+            Self::Destructive => "destructive",
+            Self::Financial => "financial",
+            Self::Other => "other",
+        }
+    }
+
+    /// The level shown beside the class.
+    pub fn risk(self) -> &'static str {
+        match self {
+            Self::Read => "low",
+            Self::Write => "medium",
+            Self::Execute => "high",
+            Self::Destructive | Self::Financial => "critical",
+            Self::Other => "unknown",
+        }
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
