@@ -1,1 +1,187 @@
-//! What a relay asks of whoever decides.
+//! What a relay asks about the traffic that it carries. The policy engine answers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::identity::{Miss, SessionInfo};
+use crate::json::Json;
+
+/// The source of one [`Judge`] for each session.
+pub trait Judges: Send + Sync {
+    /// Records the session's start. Dropping the judge records its end.
+    fn open(&self, info: SessionInfo) -> Box<dyn Judge>;
+
+    /// Takes a session back after a restart of the daemon, with its id and its counters.
+    fn resume(&self, info: SessionInfo) -> Box<dyn Judge>;
+
+    /// Records and counts traffic that could not be governed.
+    fn missed(&self, miss: Miss);
+}
+
+/// The policy and the audit trail, as one session sees them.
+pub trait Judge: Send {
+    /// Whether a file in enforce mode applies now. If none does, no byte is refused or changed.
+    fn enforcing(&mut self) -> bool;
+
+    /// Whether [`Self::decide`] may wait on path resolution or the fleet store, and so must not
+    /// be called on an event loop.
+    fn may_block(&mut self) -> bool;
+
+    /// Judges a call. Its audit line is written before this returns.
+    fn decide(&mut self, call: &Call<'_>) -> Decision;
+
+    /// Reports how a forwarded call ended, once for each ticket.
+    fn finished(&mut self, ticket: Ticket, outcome: Outcome);
+
+    /// Reports a message that servers would not all read alike, also if it was only observed.
+    fn refused(&mut self, refusal: &Refusal);
+
+    /// Whether tools may be hidden, so that a list must be held back until it is filtered.
+    fn wants_lists_whole(&mut self) -> bool;
+
+    /// Reports one tool of a `tools/list` result, and returns false to hide it. The definition
+    /// is the server's word: it may repeat keys and be nested to any depth.
+    fn listed(&mut self, tool: Json<'_>) -> bool;
+
+    /// Reports what a peer says of itself.
+    fn introduced(&mut self, introduction: &Introduction);
+
+    /// Lets go of a session that the next daemon will resume, with no record of an end.
+    fn suspend(self: Box<Self>);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CallKind {
+    Tool,
+    Prompt,
+    /// A read or a subscription.
+    Resource,
+}
+
+impl CallKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Prompt => "prompt",
+            Self::Resource => "resource",
+        }
+    }
+}
+
+/// A request that the policy governs. Its text is straight off the wire: unbounded and not safe
+/// to print.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub kind: CallKind,
+    pub method: &'a str,
+    /// The tool's or the prompt's name, or the resource's URI, unescaped.
+    pub name: &'a str,
+    /// Always an object: `params.arguments`, or for a resource an object that holds its `uri`.
+    pub args: Option<Json<'a>>,
+    /// The request's id as written. Empty if it has none, which only observe mode lets by.
+    pub id: &'a str,
+    /// The whole message as written, without its line ending.
+    pub raw: &'a [u8],
+    /// The retry of a call to which we saw the server answer `input_required`.
+    pub continuation: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Forward(Ticket),
+    /// `text` is what the model is told.
+    Deny {
+        text: String,
+    },
+}
+
+/// Ties a call's outcome to its record. It outlives a restart of the daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    /// The sequence number of the call's record.
+    pub seq: u64,
+    pub started: jiff::Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    /// A result with `isError`.
+    ToolError,
+    /// A JSON-RPC or HTTP error.
+    Error,
+    InputRequired,
+    Cancelled,
+    /// No reply was seen.
+    Unanswered,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ToolError => "tool_error",
+            Self::Error => "error",
+            Self::InputRequired => "input_required",
+            Self::Cancelled => "cancelled",
+            Self::Unanswered => "unanswered",
+        }
+    }
+}
+
+/// A client message that cannot be judged safely.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub rule: RefusalRule,
+    /// Short, safe to print, and free of the message's values.
+    pub detail: String,
+    /// False if the message was forwarded all the same, because nothing is enforced.
+    pub enforced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalRule {
+    /// Not exactly one strict JSON value on its line.
+    Malformed,
+    /// A repeated key, or a case variant of one that matters.
+    AmbiguousKey,
+    /// Valid JSON that is not clearly one request, notification or response.
+    AmbiguousMessage,
+    /// Past the limit of size or depth.
+    TooLarge,
+    /// An HTTP body in an encoding or a charset that we do not read.
+    Encoding,
+}
+
+impl RefusalRule {
+    pub const ALL: [Self; 5] = [
+        Self::Malformed,
+        Self::AmbiguousKey,
+        Self::AmbiguousMessage,
+        Self::TooLarge,
+        Self::Encoding,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::AmbiguousKey => "ambiguous_key",
+            Self::AmbiguousMessage => "ambiguous_message",
+            Self::TooLarge => "too_large",
+            Self::Encoding => "encoding",
+        }
+    }
+}
+
+/// A peer's own word, for display only. Each field is short and safe to print; `None` says
+/// nothing new.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Introduction {
+    /// The client's name and version.
+    pub client: Option<String>,
+    /// The server's name and version.
+    pub server: Option<String>,
+    pub protocol: Option<String>,
+}
