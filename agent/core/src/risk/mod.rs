@@ -1,5 +1,149 @@
-//! Risk classes of tools.
+//! Guesses what a tool can do from how its server presents it.
+//!
+//! The name and the description each give a reading, and the more careful one wins unless the
+//! name is ambiguous. The schema and the annotations can then only tighten the result.
 
 mod class;
+mod description;
+mod lexicon;
+mod name;
+mod schema;
+mod words;
+
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
 
 pub use class::Class;
+
+use crate::json::Json;
+
+/// A class and the reasons for it. The evidence quotes only our own word lists, never the server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assessment {
+    pub class: Class,
+    pub evidence: Vec<String>,
+}
+
+/// What one part of a tool's definition suggests.
+#[derive(Clone, Debug)]
+struct Reading {
+    class: Class,
+    /// The words could be meant another way, as in `build_status` or "Generate a report".
+    doubtful: bool,
+    why: String,
+}
+
+impl Reading {
+    fn sure(class: Class, why: String) -> Self {
+        Self {
+            class,
+            doubtful: false,
+            why,
+        }
+    }
+
+    fn doubtful(class: Class, why: String) -> Self {
+        Self {
+            class,
+            doubtful: true,
+            why,
+        }
+    }
+
+    /// The first of the most careful readings.
+    fn strictest(readings: impl IntoIterator<Item = Self>) -> Option<Self> {
+        readings
+            .into_iter()
+            .min_by_key(|reading| std::cmp::Reverse(reading.class))
+    }
+}
+
+/// Classifies one entry of a `tools/list` result.
+pub fn classify(tool: Json<'_>) -> Assessment {
+    let text = |key| {
+        tool.get(key)
+            .and_then(|value| value.as_str())
+            .filter(|text| !text.trim().is_empty())
+    };
+    let name = text("name").unwrap_or_default();
+    let description = text("description")
+        .or_else(|| text("title"))
+        .unwrap_or_default();
+
+    let mut readings = read_prose(&name, &description);
+    if let Some(input) = tool.get("inputSchema") {
+        readings.extend(schema::tighten(input, class_of(&readings)));
+    }
+    if let Some(annotations) = tool.get("annotations") {
+        readings.extend(tighten_by_annotations(annotations, class_of(&readings)));
+    }
+    conclude(readings)
+}
+
+/// Classifies a tool that was called without ever being listed.
+pub fn classify_name(name: &str) -> Assessment {
+    conclude(read_prose(name, ""))
+}
+
+/// The readings that count, with the deciding one last.
+fn read_prose(name: &str, description: &str) -> Vec<Reading> {
+    let name = words::of_name(name);
+    match (name::read(&name), description::read(description, &name)) {
+        (Some(named), Some(described)) if named.class == described.class => vec![described, named],
+        (Some(named), Some(described)) => vec![settle(named, described)],
+        (named, described) => named.or(described).into_iter().collect(),
+    }
+}
+
+fn settle(named: Reading, described: Reading) -> Reading {
+    let description_wins = match (named.doubtful, described.doubtful) {
+        (true, false) => true,
+        (false, true) => false,
+        _ => described.class > named.class,
+    };
+    if description_wins { described } else { named }
+}
+
+/// Annotations are the server's word, so `readOnlyHint: true` never lowers a class. Nor does a
+/// hint replace `execute` or `financial`: the tool would slip out of rules on those classes.
+fn tighten_by_annotations(annotations: Json<'_>, class: Option<Class>) -> Option<Reading> {
+    let hint = |key| annotations.get(key).and_then(|value| value.as_bool());
+    let read_only = hint("readOnlyHint");
+    // The protocol gives `destructiveHint` no meaning on a read-only tool.
+    let destructive = hint("destructiveHint") == Some(true) && read_only != Some(true);
+    match class {
+        Some(Class::Execute | Class::Financial) => None,
+        _ if destructive => Some(Reading::sure(
+            Class::Destructive,
+            "annotated destructiveHint: true".into(),
+        )),
+        Some(Class::Read) if read_only == Some(false) => Some(Reading::sure(
+            Class::Write,
+            "annotated readOnlyHint: false".into(),
+        )),
+        _ => None,
+    }
+}
+
+fn class_of(readings: &[Reading]) -> Option<Class> {
+    readings.last().map(|reading| reading.class)
+}
+
+fn conclude(readings: Vec<Reading>) -> Assessment {
+    let Some(class) = class_of(&readings) else {
+        return Assessment {
+            class: Class::Other,
+            evidence: vec!["no known verb in the name or description".into()],
+        };
+    };
+    let agreeing = readings
+        .into_iter()
+        .rev()
+        .filter(|reading| reading.class == class);
+    Assessment {
+        class,
+        evidence: agreeing.map(|reading| reading.why).collect(),
+    }
+}

@@ -1,0 +1,173 @@
+//! The vocabulary of tool names: ordinary English and computing words, never a tool's own name.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use super::{Class, words};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Verb {
+    pub word: &'static str,
+    pub class: Class,
+    /// Also a common noun, like `run` in `get_run`.
+    pub also_noun: bool,
+}
+
+/// For each class: words that are only verbs, then those that are nouns too.
+const VERBS: [(Class, &str, &str); 6] = [
+    (
+        Class::Read,
+        "get retrieve describe fetch show find inspect return obtain explain compare analyze analyse \
+         summarize summarise calculate compute validate verify detect identify discover explore browse \
+         display enumerate examine extract determine locate peek poll recall recommend suggest \
+         predict parse ls cat grep whoami read provide give tell translate convert decode encode geocode",
+        "list search query view check count lookup look diff preview estimate download export scan ping \
+         tail screenshot quote filter match audit lint measure forecast research scrape crawl trace watch \
+         monitor aggregate blame glob stat echo",
+    ),
+    (
+        Class::Write,
+        "create add write insert edit modify rename append prepend put save send submit publish unpublish \
+         assign unassign attach detach enable disable configure register upsert replace manage approve reject \
+         invite merge mkdir move generate make duplicate activate deactivate connect disconnect authenticate \
+         authorize subscribe unsubscribe follow unfollow mute unmute unlock unlink unpin unstar unarchive \
+         unblock initialize init ingest remember memorize notify acknowledge dismiss reopen resolve close \
+         click hover drag press fill navigate scroll tap swipe toggle adjust annotate associate \
+         increment decrement migrate restore rotate join leave accept decline finalize finalise compose \
+         mutate alter reorder enroll enrol redact resend escalate",
+        "set update upload post push pull reply comment commit patch copy clone fork import store sync change \
+         mark label tag link pin star like share archive transition schedule record log draft grant lock block \
+         ban book checkout switch type select open react vote forward rebase stash index backup login logout \
+         mount cp mv complete new",
+    ),
+    (
+        Class::Execute,
+        "execute exec eval evaluate invoke rerun restart reboot redeploy spawn compile install provision \
+         apply resume retry interpret ssh",
+        "run start stop pause launch trigger deploy build rebuild call dispatch rollback rollout scale upgrade \
+         test shutdown",
+    ),
+    (
+        Class::Destructive,
+        "delete del remove rm rmdir destroy erase wipe purge prune truncate terminate kill revoke uninstall \
+         unregister deregister deprovision decommission discard forget evict expunge overwrite unset cancel \
+         abort nuke shred teardown",
+        "drop clear reset flush revert trash clean cleanup empty",
+    ),
+    (
+        Class::Financial,
+        "pay buy sell withdraw donate reimburse disburse redeem repay borrow lend unstake",
+        "refund charge purchase transfer trade swap deposit payout stake mint bid tip",
+    ),
+    (Class::Other, "wait sleep think confirm", ""),
+];
+
+/// Nouns that, with no verb beside them, name something to look at.
+pub const FACTS: &str = "status stats statistics info information detail schema spec metadata log history \
+    summary overview version health metric usage doc documentation help pricing balance tree news weather time";
+
+/// Nouns that make any change a matter of money.
+pub const MONEY: &str = "payment refund invoice charge payout fund money purchase billing bill checkout \
+    dispute withdrawal deposit payroll loan trade subscription order usdc usdt eth btc sol crypto coupon";
+
+/// Words that give `order`, `subscription`, `transfer` and the like another sense.
+pub const NOT_MONEY: &str = "notification webhook topic event newsletter feed pubsub sns channel thread sort \
+    work column layer file issue repository repo ownership call style git branch battery face";
+
+/// Nouns for something that runs.
+pub const CODE: &str = "command cmd script shell bash powershell terminal repl sql cypher javascript js \
+    applescript execution graphql kubectl cli";
+
+/// Verbs that hand their object to something that acts on it.
+pub const HANDING_OVER: &str = "send submit create write put post make open new";
+
+/// Where a "query" is a program that may also write.
+pub const DATABASES: &str = "database db raw postgres postgresql pg mysql mssql sqlite oracle duckdb \
+    snowflake bigquery athena clickhouse redshift neo warehouse";
+
+/// Verbs that say little: "Generate a report" and "Open a file" may well only read.
+pub const VAGUE: &str = "generate make open select build compose resolve complete pull new test evaluate \
+    apply call connect navigate type log record index provide give tell return check query convert";
+
+static BY_WORD: LazyLock<HashMap<&str, Verb>> = LazyLock::new(|| {
+    let mut verbs = HashMap::new();
+    for (class, only_verbs, also_nouns) in VERBS {
+        for (list, also_noun) in [(only_verbs, false), (also_nouns, true)] {
+            verbs.extend(list.split_whitespace().map(|word| {
+                (
+                    word,
+                    Verb {
+                        word,
+                        class,
+                        also_noun,
+                    },
+                )
+            }));
+        }
+    }
+    verbs
+});
+
+/// The verb with exactly this form. In a name, `runs` and `deleted` are not verbs.
+pub fn verb(word: &str) -> Option<Verb> {
+    BY_WORD.get(word).copied()
+}
+
+/// The verb in a word such as `deletefile` or `bulkdelete`. Short verbs hide in too many nouns.
+pub fn glued_verb(word: &str) -> Option<Verb> {
+    const ENDINGS: [&str; 8] = ["s", "d", "r", "rs", "ed", "er", "ers", "ing"];
+    ["delete", "remove", "destroy", "execute", "create", "update"]
+        .into_iter()
+        .find(|verb| {
+            word.ends_with(verb)
+                || word
+                    .strip_prefix(verb)
+                    .is_some_and(|rest| !ENDINGS.contains(&rest))
+        })
+        .and_then(verb)
+}
+
+/// The verb as prose has it: "delete" or "deletes".
+pub fn inflected_verb(word: &str) -> Option<Verb> {
+    words::stems(word).find_map(|stem| verb(&stem))
+}
+
+pub fn has(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|entry| entry == word)
+}
+
+/// The first entry of `list` that is among `words`, in the singular or the plural.
+pub fn find(list: &'static str, words: &[String]) -> Option<&'static str> {
+    words
+        .iter()
+        .flat_map(|word| words::stems(word))
+        .find_map(|stem| list.split_whitespace().find(|entry| *entry == stem))
+}
+
+/// What a verb does to these objects, with the object that changed its class.
+pub fn applied(verb: Verb, objects: &[String]) -> (Class, Option<&'static str>) {
+    let other_sense = find(NOT_MONEY, objects).is_some();
+    let money = find(MONEY, objects).filter(|_| !other_sense);
+    let code = find(CODE, objects);
+    match verb.class {
+        Class::Financial if verb.also_noun && other_sense => (Class::Write, None),
+        Class::Write | Class::Execute | Class::Other if money.is_some() && verb.word != "wait" => {
+            (Class::Financial, money)
+        }
+        Class::Destructive if money.is_some() && verb.word == "cancel" => (Class::Financial, money),
+        Class::Write if code.is_some() && has(HANDING_OVER, verb.word) => (Class::Execute, code),
+        Class::Read if verb.word == "query" => match code.or(find(DATABASES, objects)) {
+            Some(engine) => (Class::Execute, Some(engine)),
+            None => (Class::Read, None),
+        },
+        class => (class, None),
+    }
+}
+
+/// Evidence such as `name says "create" and "invoice"`.
+pub fn quote(source: &str, verb: Verb, object: Option<&str>) -> String {
+    match object.filter(|object| *object != verb.word) {
+        Some(object) => format!("{source} says \"{}\" and \"{object}\"", verb.word),
+        None => format!("{source} says \"{}\"", verb.word),
+    }
+}
