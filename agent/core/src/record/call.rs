@@ -1,0 +1,224 @@
+//! The record of one call, and of how it ended.
+//!
+//! Field order matters: [`super::Summary`] reads only the start of a line.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::kept::Kept;
+use super::mask;
+use crate::identity::{ProcessId, SessionInfo, Transport};
+
+/// Arguments beyond this many are counted, not named.
+const MAX_ARG_NAMES: usize = 64;
+const MAX_NAME_BYTES: usize = 128;
+const MAX_RESOLVED: usize = 16;
+const MAX_PATH_BYTES: usize = 1024;
+
+/// Whose record this is. The uid decides who may read it, and whose share of the trail it uses.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Party {
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+}
+
+impl From<&SessionInfo> for Party {
+    fn from(info: &SessionInfo) -> Self {
+        Self {
+            uid: info.caller.uid,
+            user: info.caller.user.clone(),
+            server: Some(info.server.as_str().to_owned()),
+            session: Some(info.id.clone()),
+        }
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    #[default]
+    Allow,
+    Pending,
+    Deny,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::Allow, Self::Pending, Self::Deny];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Pending => "pending",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+/// What a file in observe mode would have done, had it been enforced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Observed {
+    pub verdict: Verdict,
+    pub rule: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CallRecord {
+    #[serde(flatten)]
+    pub party: Party,
+    /// The tool's or prompt's name, or the resource's URI.
+    pub tool: String,
+    pub verdict: Verdict,
+    /// The rule that decided, if one did.
+    pub rule: Option<String>,
+    /// The strictest verdict in `observed`. The recorder fills it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would: Option<Verdict>,
+    /// The hash of the policy in force, if there was one.
+    pub policy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub method: String,
+    /// The JSON-RPC id as the client wrote it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Kept>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<Transport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
+    /// The client's process, by which a replay rebuilds `agent.called[]`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<ProcessId>,
+    /// What `${home}` and `${project}` stood for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// The approval that this call asked for or used up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    /// A retry that the server asked for with `input_required`; it is not charged again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub continuation: bool,
+    /// The `seq` of this same call's record at an earlier hop, where it was charged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hop_of: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub observed: Vec<Observed>,
+    /// Fill these two with [`Self::name_args`].
+    pub arg_names: Vec<String>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unnamed_args: u64,
+    /// [`super::Recorder::digest`] of the arguments in canonical form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// What rules read, by policy path such as `args.path`. Fill it with [`Self::keep_value`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub values: BTreeMap<String, Kept>,
+    /// Where each path that `path_under` looked at led; `None` if it could not be resolved.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resolved: BTreeMap<String, Option<String>>,
+    /// All arguments, if the operator asked for them. Fill it with [`Self::keep_args`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub args: Option<Kept>,
+    /// The paths whose kept value was masked or clipped, so that a replay must not trust it.
+    /// `args` stands for the `args` field, and `resolved` for that one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub altered: Vec<String>,
+}
+
+impl CallRecord {
+    /// An allowed call, with all that the session knows filled in.
+    pub fn new(info: &SessionInfo, method: &str, tool: &str) -> Self {
+        Self {
+            party: info.into(),
+            tool: mask::bounded(tool, super::event::MAX_TEXT_BYTES).into_owned(),
+            method: method.to_owned(),
+            transport: Some(info.transport),
+            groups: info.caller.groups.clone(),
+            cgroup: info.caller.cgroup.clone(),
+            client: info.caller.process,
+            ..Self::default()
+        }
+    }
+
+    pub fn name_args(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        for name in names {
+            if self.arg_names.len() < MAX_ARG_NAMES {
+                let name = mask::bounded(name.as_ref(), MAX_NAME_BYTES);
+                self.arg_names.push(name.into_owned());
+            } else {
+                self.unnamed_args += 1;
+            }
+        }
+    }
+
+    /// Keeps the valid JSON text that a rule found at `path`, masked and within the record's size.
+    pub fn keep_value(&mut self, path: &str, json: &str) {
+        if self.values.contains_key(path) {
+            return;
+        }
+        let used: usize = self.values.values().map(|kept| kept.json().len()).sum();
+        let (kept, altered) = Kept::masked(path, json, Kept::MAX_BYTES.saturating_sub(used));
+        if altered {
+            self.altered.push(path.to_owned());
+        }
+        self.values.insert(path.to_owned(), kept);
+    }
+
+    /// Keeps all arguments, given as valid JSON text.
+    pub fn keep_args(&mut self, json: &str) {
+        let (kept, altered) = Kept::masked("", json, Kept::MAX_BYTES);
+        if altered {
+            self.altered.push("args".to_owned());
+        }
+        self.args = Some(kept);
+    }
+
+    /// Keeps the request's id, given as valid JSON text.
+    pub fn keep_id(&mut self, json: &str) {
+        self.id = Some(Kept::masked("", json, MAX_NAME_BYTES).0);
+    }
+
+    pub(super) fn sanitize(&mut self) {
+        self.would = self.observed.iter().map(|seen| seen.verdict).max();
+        let is_plain = |path: &String| mask::bounded(path, MAX_PATH_BYTES) == path.as_str();
+        let found = self.resolved.len();
+        self.resolved
+            .retain(|literal, real| is_plain(literal) && real.iter().all(is_plain));
+        while self.resolved.len() > MAX_RESOLVED {
+            self.resolved.pop_last();
+        }
+        if self.resolved.len() < found {
+            self.altered.push("resolved".to_owned());
+        }
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutcomeRecord {
+    #[serde(flatten)]
+    pub party: Party,
+    /// The `seq` of the call's record.
+    pub call: u64,
+    /// `ok`, `tool_error`, `error`, `input_required`, `cancelled` or `unanswered`.
+    pub outcome: String,
+    pub duration_us: u64,
+}
