@@ -36,6 +36,11 @@ impl Class {
         }
     }
 
+    /// Runs code, destroys data or moves money.
+    pub fn is_dangerous(self) -> bool {
+        matches!(self, Self::Execute | Self::Destructive | Self::Financial)
+    }
+
     /// The level shown beside the class.
     pub fn risk(self) -> &'static str {
         match self {

@@ -19,7 +19,12 @@ pub fn read(description: &str, name: &[String]) -> Option<Reading> {
         .iter()
         .take(3)
         .enumerate()
-        .find_map(|(at, sentence)| Some((at, read_sentence(sentence, name)?)))
+        .find_map(|(at, sentence)| {
+            let reading = read_sentence(sentence, name)?;
+            // After a sentence that we could not read, "Returns a URL" proves nothing.
+            let only_headings_before = sentences[..at].iter().all(|heading| heading.len() <= 2);
+            (reading.class != Class::Read || only_headings_before).then_some((at, reading))
+        })
         .unzip();
     // Later imperatives advise the model ("Run this first"); "Deletes ..." speaks of the tool.
     let later = sentences
@@ -29,12 +34,7 @@ pub fn read(description: &str, name: &[String]) -> Option<Reading> {
             lead(sentence).is_some_and(|(at, verb)| sentence[at] != verb.word && !verb.also_noun)
         })
         .filter_map(|sentence| read_sentence(sentence, name))
-        .filter(|reading| {
-            matches!(
-                reading.class,
-                Class::Execute | Class::Destructive | Class::Financial
-            )
-        });
+        .filter(|reading| reading.class.is_dangerous());
     let warnings = sentences
         .iter()
         .filter_map(|sentence| read_warning(sentence));
@@ -79,8 +79,17 @@ fn read_verb(verb: Verb, rest: &[String], name: &[String]) -> Reading {
         .position(|word| lexicon::has(PREPOSITIONS, word))
         .unwrap_or(rest.len());
     let object = &rest[..object_len.min(5)];
+    // "Query the data using SQL" names its language late.
+    let object = if verb.word == "query" && lexicon::find(CODE, rest).is_some() {
+        rest
+    } else {
+        object
+    };
     let (class, changed_by) = match lexicon::applied(verb, object) {
-        (Class::Financial, Some(_)) if lexicon::find(lexicon::NOT_MONEY, name).is_some() => {
+        (Class::Financial, Some(noun))
+            if lexicon::has(lexicon::TWO_SENSES, noun)
+                && lexicon::find(lexicon::NOT_MONEY, name).is_some() =>
+        {
             (verb.class, None)
         }
         applied => applied,
@@ -94,7 +103,7 @@ fn read_verb(verb: Verb, rest: &[String], name: &[String]) -> Reading {
         let read_only = rest.windows(2).any(|pair| pair == ["read", "only"])
             || object.iter().any(|word| word == "select");
         let names_a_language = lexicon::find(CODE, rest)
-            .or(lexicon::find(DATABASES, object))
+            .or(lexicon::find(DATABASES, rest).and(lexicon::find("query", object)))
             .is_some();
         // "Run a search" only searches.
         let only_looks = lexicon::find("search query lookup report analysis check", object)

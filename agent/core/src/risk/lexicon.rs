@@ -17,13 +17,14 @@ pub struct Verb {
 const VERBS: [(Class, &str, &str); 6] = [
     (
         Class::Read,
-        "get retrieve describe fetch show find inspect return obtain explain compare analyze analyse \
+        "get retrieve describe fetch show find inspect obtain explain compare analyze analyse \
          summarize summarise calculate compute validate verify detect identify discover explore browse \
          display enumerate examine extract determine locate peek poll recall recommend suggest \
-         predict parse ls cat grep whoami read provide give tell translate convert decode encode geocode",
+         predict parse ls cat grep whoami read translate convert decode encode geocode render transcribe \
+         classify investigate diagnose disassemble decompile",
         "list search query view check count lookup look diff preview estimate download export scan ping \
          tail screenshot quote filter match audit lint measure forecast research scrape crawl trace watch \
-         monitor aggregate blame glob stat echo",
+         monitor aggregate blame glob stat echo snapshot",
     ),
     (
         Class::Write,
@@ -34,16 +35,19 @@ const VERBS: [(Class, &str, &str); 6] = [
          unblock initialize init ingest remember memorize notify acknowledge dismiss reopen resolve close \
          click hover drag press fill navigate scroll tap swipe toggle adjust annotate associate \
          increment decrement migrate restore rotate join leave accept decline finalize finalise compose \
-         mutate alter reorder enroll enrol redact resend escalate",
+         mutate alter reorder enroll enrol redact resend escalate expose unexpose resize define place initiate \
+         handle invalidate renew expire suspend unsuspend unban kick restrict allow deny persist \
+         upvote downvote retweet repost reschedule reassign rewrite amend bind unbind customize \
+         instantiate transform refactor chmod chown",
         "set update upload post push pull reply comment commit patch copy clone fork import store sync change \
          mark label tag link pin star like share archive transition schedule record log draft grant lock block \
          ban book checkout switch type select open react vote forward rebase stash index backup login logout \
-         mount cp mv complete new",
+         mount cp mv complete new design draw load refresh split tweet broadcast",
     ),
     (
         Class::Execute,
         "execute exec eval evaluate invoke rerun restart reboot redeploy spawn compile install provision \
-         apply resume retry interpret ssh",
+         apply resume retry interpret ssh interrupt promote",
         "run start stop pause launch trigger deploy build rebuild call dispatch rollback rollout scale upgrade \
          test shutdown",
     ),
@@ -56,7 +60,7 @@ const VERBS: [(Class, &str, &str); 6] = [
     ),
     (
         Class::Financial,
-        "pay buy sell withdraw donate reimburse disburse redeem repay borrow lend unstake",
+        "pay buy sell withdraw donate reimburse disburse redeem repay borrow lend unstake liquidate",
         "refund charge purchase transfer trade swap deposit payout stake mint bid tip",
     ),
     (Class::Other, "wait sleep think confirm", ""),
@@ -64,19 +68,26 @@ const VERBS: [(Class, &str, &str); 6] = [
 
 /// Nouns that, with no verb beside them, name something to look at.
 pub const FACTS: &str = "status stats statistics info information detail schema spec metadata log history \
-    summary overview version health metric usage doc documentation help pricing balance tree news weather time";
+    summary overview version health metric usage doc documentation help pricing balance tree news weather time \
+    output result";
 
 /// Nouns that make any change a matter of money.
 pub const MONEY: &str = "payment refund invoice charge payout fund money purchase billing bill checkout \
-    dispute withdrawal deposit payroll loan trade subscription order usdc usdt eth btc sol crypto coupon";
+    dispute withdrawal deposit payroll loan trade subscription order usdc usdt eth btc sol crypto coupon \
+    settlement portfolio";
 
-/// Words that give `order`, `subscription`, `transfer` and the like another sense.
+/// Nouns and verbs of money that have an everyday sense too.
+pub const TWO_SENSES: &str =
+    "order subscription checkout crypto portfolio transfer swap charge mint tip";
+
+/// Words that show that the everyday sense is meant.
 pub const NOT_MONEY: &str = "notification webhook topic event newsletter feed pubsub sns channel thread sort \
-    work column layer file issue repository repo ownership call style git branch battery face";
+    work column layer file issue repository repo ownership call style git branch battery face app project domain \
+    certificate";
 
 /// Nouns for something that runs.
 pub const CODE: &str = "command cmd script shell bash powershell terminal repl sql cypher javascript js \
-    applescript execution graphql kubectl cli";
+    applescript execution graphql kubectl cli psql";
 
 /// Verbs that hand their object to something that acts on it.
 pub const HANDING_OVER: &str = "send submit create write put post make open new";
@@ -87,7 +98,8 @@ pub const DATABASES: &str = "database db raw postgres postgresql pg mysql mssql 
 
 /// Verbs that say little: "Generate a report" and "Open a file" may well only read.
 pub const VAGUE: &str = "generate make open select build compose resolve complete pull new test evaluate \
-    apply call connect navigate type log record index provide give tell return check query convert";
+    apply call connect navigate type log record index provide give tell return query convert \
+    define load initiate handle refresh";
 
 static BY_WORD: LazyLock<HashMap<&str, Verb>> = LazyLock::new(|| {
     let mut verbs = HashMap::new();
@@ -129,7 +141,18 @@ pub fn glued_verb(word: &str) -> Option<Verb> {
 
 /// The verb as prose has it: "delete" or "deletes".
 pub fn inflected_verb(word: &str) -> Option<Verb> {
-    words::stems(word).find_map(|stem| verb(&stem))
+    // These open many descriptions of tools that read, and mean something else in a name.
+    let reporting = |stem: &str| {
+        let word = ["return", "provide", "give", "tell"]
+            .into_iter()
+            .find(|word| *word == stem)?;
+        Some(Verb {
+            word,
+            class: Class::Read,
+            also_noun: false,
+        })
+    };
+    words::stems(word).find_map(|stem| verb(&stem).or_else(|| reporting(&stem)))
 }
 
 pub fn has(list: &str, word: &str) -> bool {
@@ -147,14 +170,19 @@ pub fn find(list: &'static str, words: &[String]) -> Option<&'static str> {
 /// What a verb does to these objects, with the object that changed its class.
 pub fn applied(verb: Verb, objects: &[String]) -> (Class, Option<&'static str>) {
     let other_sense = find(NOT_MONEY, objects).is_some();
-    let money = find(MONEY, objects).filter(|_| !other_sense);
+    let money = find(MONEY, objects).filter(|noun| !(other_sense && has(TWO_SENSES, noun)));
     let code = find(CODE, objects);
     match verb.class {
-        Class::Financial if verb.also_noun && other_sense => (Class::Write, None),
+        Class::Financial if other_sense && money.is_none() && has(TWO_SENSES, verb.word) => {
+            (Class::Write, None)
+        }
         Class::Write | Class::Execute | Class::Other if money.is_some() && verb.word != "wait" => {
             (Class::Financial, money)
         }
         Class::Destructive if money.is_some() && verb.word == "cancel" => (Class::Financial, money),
+        Class::Write if verb.word == "close" && find("position", objects).is_some() => {
+            (Class::Financial, Some("position"))
+        }
         Class::Write if code.is_some() && has(HANDING_OVER, verb.word) => (Class::Execute, code),
         Class::Read if verb.word == "query" => match code.or(find(DATABASES, objects)) {
             Some(engine) => (Class::Execute, Some(engine)),

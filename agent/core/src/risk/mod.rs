@@ -99,7 +99,7 @@ fn read_prose(name: &str, description: &str) -> Vec<Reading> {
 
 fn settle(named: Reading, described: Reading) -> Reading {
     let description_wins = match (named.doubtful, described.doubtful) {
-        (true, false) => true,
+        (true, false) if described.class == Class::Read => true,
         (false, true) => false,
         _ => described.class > named.class,
     };

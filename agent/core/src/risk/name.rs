@@ -1,117 +1,148 @@
 //! Reads a tool's name, whose verb may come first (`delete_bucket`) or last (`bucket_delete`).
 
-use super::lexicon::{self, CODE, FACTS, MONEY, Verb};
+use super::lexicon::{self, CODE, FACTS, MONEY, VAGUE, Verb};
 use super::{Class, Reading};
 
-pub fn read(words: &[String]) -> Option<Reading> {
+/// Things that servers group their tools by, though each is also a verb that writes.
+const SUBJECTS: &str =
+    "log index tag label comment post record draft backup link book schedule design";
+
+pub fn read(name: &[String]) -> Option<Reading> {
     // `get_or_create_user` and `find_and_delete` do both things.
-    let clauses = words.split(|word| lexicon::has("and or then", word));
-    Reading::strictest(clauses.filter_map(|clause| read_clause(clause, words)))
-        .or_else(|| read_nouns(words))
+    let clauses = name.split(|word| lexicon::has("and or then", word));
+    Reading::strictest(clauses.filter_map(|words| Clause::new(words, name)?.read()))
+        .or_else(|| read_nouns(name))
 }
 
-fn read_clause(clause: &[String], name: &[String]) -> Option<Reading> {
-    let verbs: Vec<(usize, Verb)> = clause
-        .iter()
-        .enumerate()
-        .filter_map(|(at, word)| {
-            Some((
-                at,
-                lexicon::verb(word).or_else(|| lexicon::glued_verb(word))?,
-            ))
+/// A run of words with at least one that could be a verb.
+struct Clause<'a> {
+    name: &'a [String],
+    words: &'a [String],
+    lead: Verb,
+    lead_at: usize,
+    later: Vec<Verb>,
+    /// The final word, if it is one of `later`.
+    last: Option<Verb>,
+}
+
+impl<'a> Clause<'a> {
+    fn new(words: &'a [String], name: &'a [String]) -> Option<Self> {
+        let verb = |word: &String| lexicon::verb(word).or_else(|| lexicon::glued_verb(word));
+        let (lead_at, lead) = words
+            .iter()
+            .enumerate()
+            .find_map(|(at, word)| Some((at, verb(word)?)))?;
+        let rest = &words[lead_at + 1..];
+        let later = rest.iter().filter_map(verb).collect();
+        Some(Self {
+            name,
+            words,
+            lead,
+            lead_at,
+            later,
+            last: rest.last().and_then(verb),
         })
-        .collect();
-    let (&(lead_at, lead), later) = verbs.split_first()?;
-    let last = later
-        .last()
-        .filter(|(at, _)| at + 1 == clause.len())
-        .map(|&(_, verb)| verb);
-    let reading = |verb: Verb, doubtful: bool| {
-        let (class, object) = lexicon::applied(verb, name);
+    }
+
+    fn read(&self) -> Option<Reading> {
+        let plain: Vec<Verb> = self
+            .later
+            .iter()
+            .copied()
+            .filter(|verb| !verb.also_noun)
+            .collect();
+        if !self.lead.also_noun {
+            self.read_verb_first(&plain)
+        } else if plain.is_empty() {
+            self.read_without_plain_verb()
+        } else {
+            self.read_verb_later(&plain)
+        }
+    }
+
+    /// What follows a plain verb is its object, as in `get_run`, unless it can only be a verb.
+    fn read_verb_first(&self, plain: &[Verb]) -> Option<Reading> {
+        let lead = self.reading(self.lead, self.lead_is_vague());
+        let dangerous = plain.iter().filter(|verb| verb.class.is_dangerous());
+        let others = dangerous.map(|&verb| self.reading(verb, self.lead.class == Class::Read));
+        Reading::strictest(std::iter::once(lead).chain(others))
+    }
+
+    /// `list_delete` deletes a list and `run_get` gets a run, but `run_find` may run anything.
+    fn read_verb_later(&self, plain: &[Verb]) -> Option<Reading> {
+        let verb_is_last = self.last.is_some_and(|verb| !verb.also_noun);
+        let doubtful = self.lead.class == Class::Read && !verb_is_last;
+        let mut readings: Vec<Reading> = plain
+            .iter()
+            .map(|&verb| self.reading(verb, doubtful))
+            .collect();
+        let lead_is_noun = plain.iter().any(|verb| verb.word == "get")
+            || (verb_is_last && !self.lead.class.is_dangerous());
+        if !lead_is_noun {
+            readings.push(self.reading(self.lead, verb_is_last));
+        }
+        Reading::strictest(readings)
+    }
+
+    /// Every verb here could be a noun: `build_status`, `query_run`, `list_update`.
+    fn read_without_plain_verb(&self) -> Option<Reading> {
+        let after_lead = &self.words[self.lead_at + 1..];
+        let lead_reads = self.lead.class == Class::Read;
+        if self.lead.word == "query"
+            && after_lead.is_empty()
+            && self.reading(self.lead, true).class == Class::Read
+        {
+            // A bare `query` is often SQL that may write. Only a description can tell.
+            return None;
+        }
+        let ends_in_fact = lexicon::find(FACTS, last_of(after_lead)).is_some();
+        let amid_nouns = self.lead_at > 0 && !after_lead.is_empty();
+        let doubtful = self
+            .last
+            .is_some_and(|verb| (verb.class == Class::Read) != lead_reads)
+            || (!lead_reads && (ends_in_fact || amid_nouns))
+            || self.lead_is_vague();
+        let lead_may_be_subject =
+            lead_reads || self.lead_at > 0 || lexicon::has(SUBJECTS, self.lead.word);
+        let verbs = [Some(self.lead), self.last.filter(|_| lead_may_be_subject)];
+        Reading::strictest(
+            verbs
+                .into_iter()
+                .flatten()
+                .map(|verb| self.reading(verb, doubtful)),
+        )
+    }
+
+    fn lead_is_vague(&self) -> bool {
+        self.lead.class == Class::Write && lexicon::has(VAGUE, self.lead.word)
+    }
+
+    fn reading(&self, verb: Verb, doubtful: bool) -> Reading {
+        let (class, object) = lexicon::applied(verb, self.name);
         Reading {
             class,
             doubtful,
             why: lexicon::quote("name", verb, object),
         }
-    };
-    let mut later_actions = later
-        .iter()
-        .map(|&(_, verb)| verb)
-        .filter(|verb| !verb.also_noun);
-
-    if !lead.also_noun {
-        // Whatever follows a plain verb is its object, unless it can be nothing but a verb.
-        let mut readings = vec![reading(
-            lead,
-            lexicon::has(lexicon::VAGUE, lead.word) && lead.class != Class::Execute,
-        )];
-        let hidden = later_actions.filter(|verb| {
-            matches!(
-                verb.class,
-                Class::Execute | Class::Destructive | Class::Financial
-            )
-        });
-        readings.extend(hidden.map(|verb| reading(verb, lead.class == Class::Read)));
-        return Reading::strictest(readings);
     }
-    if let Some(action) = later_actions.next() {
-        // `list_delete` deletes a list and `run_get` gets a run, but `run_find` may run anything.
-        let lead_is_noun = action.word == "get"
-            || !matches!(
-                lead.class,
-                Class::Execute | Class::Destructive | Class::Financial
-            );
-        let mut readings = vec![reading(action, lead.class == Class::Read && last.is_none())];
-        readings.extend(later_actions.map(|verb| reading(verb, false)));
-        if !lead_is_noun || (action.class == Class::Read && last.is_none() && action.word != "get")
-        {
-            readings.push(reading(lead, last.is_some()));
-        }
-        return Reading::strictest(readings);
-    }
-    if lead.word == "query"
-        && clause.len() == lead_at + 1
-        && reading(lead, true).class == Class::Read
-    {
-        // A bare `query` is often SQL that may write. Only a description can tell.
-        return None;
-    }
-    // Every verb here could be a noun: `build_status`, `query_run`, `list_update`.
-    let trailing_fact =
-        clause.len() > lead_at + 1 && lexicon::find(FACTS, &clause[clause.len() - 1..]).is_some();
-    let doubtful = last
-        .is_some_and(|verb| (verb.class == Class::Read) != (lead.class == Class::Read))
-        || (lead.class != Class::Read
-            && (trailing_fact || lead_at > 0 && lead_at + 1 < clause.len()))
-        || lexicon::has(lexicon::VAGUE, lead.word) && lead.class != Class::Execute;
-    let trailing = last.filter(|_| {
-        lead.class == Class::Read
-            || lead.class == Class::Write
-                && lexicon::has(
-                    "log index tag label comment post record draft backup link",
-                    lead.word,
-                )
-    });
-    Reading::strictest(
-        [Some(lead), trailing]
-            .into_iter()
-            .flatten()
-            .map(|verb| reading(verb, doubtful)),
-    )
 }
 
-fn read_nouns(words: &[String]) -> Option<Reading> {
-    let last = &words[words.len().saturating_sub(1)..];
-    let (class, noun) = if let Some(fact) = lexicon::find(FACTS, last).filter(|_| words.len() <= 3)
-    {
+fn read_nouns(name: &[String]) -> Option<Reading> {
+    // In a longer name, a verb that we do not know may come before the noun.
+    let fact = lexicon::find(FACTS, last_of(name)).filter(|_| name.len() <= 2);
+    let (class, noun) = if let Some(fact) = fact {
         (Class::Read, fact)
-    } else if let Some(code) = lexicon::find(CODE, words) {
+    } else if let Some(code) = lexicon::find(CODE, name) {
         (Class::Execute, code)
     } else {
-        (Class::Financial, lexicon::find(MONEY, words)?)
+        (Class::Financial, lexicon::find(MONEY, name)?)
     };
     Some(Reading::doubtful(
         class,
         format!("name has no verb and says \"{noun}\""),
     ))
+}
+
+fn last_of(words: &[String]) -> &[String] {
+    &words[words.len().saturating_sub(1)..]
 }
