@@ -70,7 +70,7 @@ pub fn use_color() -> bool {
 
 /// To the second, in the local time zone.
 pub fn local_time(time: Timestamp) -> String {
-    let local = time.to_zoned(TimeZone::system());
+    let local = TimeZone::system().to_datetime(time);
     local.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
