@@ -34,15 +34,16 @@ const VERBS: [(Class, &str, &str); 6] = [
          authorize subscribe unsubscribe follow unfollow mute unmute unlock unlink unpin unstar unarchive \
          unblock initialize init ingest remember memorize notify acknowledge dismiss reopen resolve close \
          click hover drag press fill navigate scroll tap swipe toggle adjust annotate associate \
-         increment decrement migrate restore rotate join leave accept decline finalize finalise compose \
+         increment decrement migrate restore rotate accept decline finalize finalise compose \
          mutate alter reorder enroll enrol redact resend escalate expose unexpose resize define place initiate \
-         handle invalidate renew expire suspend unsuspend unban kick restrict allow deny persist \
+         handle invalidate renew expire suspend unsuspend unban kick restrict persist \
          upvote downvote retweet repost reschedule reassign rewrite amend bind unbind customize \
          instantiate transform refactor chmod chown",
         "set update upload post push pull reply comment commit patch copy clone fork import store sync change \
          mark label tag link pin star like share archive transition schedule record log draft grant lock block \
          ban book checkout switch type select open react vote forward rebase stash index backup login logout \
-         mount cp mv complete new design draw load refresh split tweet broadcast",
+         mount cp mv complete new design draw load refresh split tweet broadcast \
+         join leave allow deny sign",
     ),
     (
         Class::Execute,
@@ -55,7 +56,7 @@ const VERBS: [(Class, &str, &str); 6] = [
         Class::Destructive,
         "delete del remove rm rmdir destroy erase wipe purge prune truncate terminate kill revoke uninstall \
          unregister deregister deprovision decommission discard forget evict expunge overwrite unset cancel \
-         abort nuke shred teardown",
+         abort nuke shred teardown void dispose",
         "drop clear reset flush revert trash clean cleanup empty",
     ),
     (
@@ -74,11 +75,11 @@ pub const FACTS: &str = "status stats statistics info information detail schema 
 /// Nouns that make any change a matter of money.
 pub const MONEY: &str = "payment refund invoice charge payout fund money purchase billing bill checkout \
     dispute withdrawal deposit payroll loan trade subscription order usdc usdt eth btc sol crypto coupon \
-    settlement portfolio";
+    settlement portfolio credit debit cart";
 
 /// Nouns and verbs of money that have an everyday sense too.
 pub const TWO_SENSES: &str =
-    "order subscription checkout crypto portfolio transfer swap charge mint tip";
+    "order subscription checkout crypto portfolio credit transfer swap charge mint tip";
 
 /// Words that show that the everyday sense is meant.
 pub const NOT_MONEY: &str = "notification webhook topic event newsletter feed pubsub sns channel thread sort \
@@ -98,7 +99,7 @@ pub const DATABASES: &str = "database db raw postgres postgresql pg mysql mssql 
 
 /// Verbs that say little: "Generate a report" and "Open a file" may well only read.
 pub const VAGUE: &str = "generate make open select build compose resolve complete pull new test evaluate \
-    apply call connect navigate type log record index provide give tell return query convert \
+    apply call connect navigate type log record index provide give tell return report query convert \
     define load initiate handle refresh";
 
 static BY_WORD: LazyLock<HashMap<&str, Verb>> = LazyLock::new(|| {
@@ -143,7 +144,7 @@ pub fn glued_verb(word: &str) -> Option<Verb> {
 pub fn inflected_verb(word: &str) -> Option<Verb> {
     // These open many descriptions of tools that read, and mean something else in a name.
     let reporting = |stem: &str| {
-        let word = ["return", "provide", "give", "tell"]
+        let word = ["return", "provide", "give", "tell", "report"]
             .into_iter()
             .find(|word| *word == stem)?;
         Some(Verb {
@@ -179,7 +180,9 @@ pub fn applied(verb: Verb, objects: &[String]) -> (Class, Option<&'static str>) 
         Class::Write | Class::Execute | Class::Other if money.is_some() && verb.word != "wait" => {
             (Class::Financial, money)
         }
-        Class::Destructive if money.is_some() && verb.word == "cancel" => (Class::Financial, money),
+        Class::Destructive if money.is_some() && has("cancel void", verb.word) => {
+            (Class::Financial, money)
+        }
         Class::Write if verb.word == "close" && find("position", objects).is_some() => {
             (Class::Financial, Some("position"))
         }

@@ -88,6 +88,10 @@ impl<'a> Clause<'a> {
     fn read_without_plain_verb(&self) -> Option<Reading> {
         let after_lead = &self.words[self.lead_at + 1..];
         let lead_reads = self.lead.class == Class::Read;
+        if self.lead.word == "log" && after_lead.is_empty() {
+            // `log_event` writes to a log, and `git_log` shows one.
+            return None;
+        }
         if self.lead.word == "query"
             && after_lead.is_empty()
             && self.reading(self.lead, true).class == Class::Read
