@@ -1,8 +1,251 @@
-//! `cargo xtask setup`.
+//! `cargo xtask setup`: the real clients, servers and tools that the tests run.
+//!
+//! They go in one folder outside the checkout, because tests run servers as other users, who often
+//! cannot enter the home folder that holds it.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{self, apt_install, as_root, output, root, step, which};
+
+const UV: &str = "uv==0.13.15";
+const RUFF: &str = "ruff==0.17.8";
+const NODE: &str = "nodejs=22.22.3";
+/// Unlike a pyenv build, the distribution's Python is one that every user can run.
+const PYTHON: &str = "/usr/bin/python3";
+
+/// Packages that start no service when installed.
+const DEBIAN_PACKAGES: &[&str] = &[
+    "curl",
+    "gcc",
+    "git",
+    "iproute2",
+    "libc6-dev",
+    "openssl",
+    "redis-tools",
+    "strace",
+    "sudo",
+    "tmux",
+    "tzdata",
+    "util-linux",
+];
 
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`cargo xtask setup` is not written yet")
+pub fn run(_: Args) -> Result<()> {
+    everything()?;
+    step(&format!("The peers are in {}", cache_dir()?.display()));
+    Ok(())
+}
+
+pub fn everything() -> Result<()> {
+    apt_install(DEBIAN_PACKAGES)?;
+    system_program("go", "golang-go")?;
+    system_program("javac", "default-jdk-headless")?;
+    node_22()?;
+    node_peers()?;
+    python_tools()?;
+    python_peers()?;
+    promtool()?;
+    // Debian's redis-server package is this link and a service, which we do not want started.
+    link("redis-server", Path::new("/usr/bin/redis-check-rdb"))
+}
+
+/// The shared folder, created if needed.
+pub fn cache_dir() -> Result<PathBuf> {
+    let dir = env::var_os("MCPFENCE_DEV_CACHE").unwrap_or_else(|| "/var/cache/mcpfence-dev".into());
+    let dir = PathBuf::from(dir);
+    if fs::create_dir_all(dir.join("bin")).is_err() {
+        let owner = shell::uid().to_string();
+        let mut install = as_root("install");
+        shell::run(install.args(["-d", "-m", "755", "-o", &owner]).arg(&dir))?;
+        fs::create_dir_all(dir.join("bin"))?;
+    }
+    Ok(dir)
+}
+
+/// PATH with the installed programs first.
+pub fn path() -> Result<OsString> {
+    let ours = [cache_dir()?.join("bin")];
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let admin = ["/usr/sbin".into(), "/sbin".into()];
+    let dirs = ours.into_iter().chain(env::split_paths(&inherited));
+    Ok(env::join_paths(dirs.chain(admin))?)
+}
+
+/// Fills the folder `name` of the cache, unless it was last filled from the same `inputs`.
+pub fn install(
+    name: &str,
+    inputs: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let dir = cache_dir()?.join(name);
+    // Checkouts share the cache.
+    let lock = File::create(dir.with_added_extension("lock"))?;
+    lock.lock()?;
+    let stamp = dir.join(".inputs");
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == inputs) {
+        return Ok(dir);
+    }
+    step(&format!("Installing {name} in {}", dir.display()));
+    if dir.exists() {
+        fs::remove_dir_all(&dir)?;
+    }
+    fill(&dir).with_context(|| format!("cannot install {name}"))?;
+    fs::write(stamp, inputs)?;
+    Ok(dir)
+}
+
+/// Installs conda-forge packages and returns their prefix.
+pub fn conda(name: &str, specs: &[&str]) -> Result<PathBuf> {
+    install(name, &specs.join("\n"), |dir| {
+        ensure!(which("micromamba").is_some(), "micromamba is not on PATH");
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--quiet", "--yes", "--channel", "conda-forge"]);
+        shell::run(create.arg("--prefix").arg(dir).args(specs))
+    })
+}
+
+/// Installs `package` unless `program` is on PATH already.
+pub fn system_program(program: &str, package: &str) -> Result<()> {
+    match which(program) {
+        Some(_) => Ok(()),
+        None => apt_install(&[package]),
+    }
+}
+
+/// Puts a program in the cache's `bin`.
+fn link(name: &str, program: &Path) -> Result<()> {
+    let link = cache_dir()?.join("bin").join(name);
+    if fs::read_link(&link).is_ok_and(|target| target == program) {
+        return Ok(());
+    }
+    if link.is_symlink() {
+        fs::remove_file(&link)?;
+    }
+    symlink(program, &link).with_context(|| format!("cannot create {}", link.display()))
+}
+
+/// The conformance suite needs Node 22.
+fn node_22() -> Result<()> {
+    let prefix = if which("micromamba").is_some() {
+        conda("node", &[NODE])?
+    } else {
+        copy_of_system_node()?
+    };
+    for program in ["node", "npm", "npx"] {
+        link(program, &prefix.join("bin").join(program))?;
+    }
+    Ok(())
+}
+
+/// Version managers keep Node in a home folder, where other users cannot run it.
+fn copy_of_system_node() -> Result<PathBuf> {
+    const FIX: &str = "the tests need Node 22 or later on PATH, or micromamba to install it";
+    let ask = |expression| output(Command::new("node").args(["--print", expression])).context(FIX);
+    let major: u32 = ask("parseInt(process.versions.node)")?.parse()?;
+    ensure!(major >= 22, "{FIX}; this is Node {major}");
+    let node = ask("process.execPath")?;
+    let npx = fs::canonicalize(which("npx").context(FIX)?)?;
+    let npm = npx.ancestors().nth(2).context("cannot find npm's folder")?;
+    install("node", &ask("process.version")?, |dir| {
+        fs::create_dir_all(dir.join("bin"))?;
+        fs::copy(node, dir.join("bin/node"))?;
+        shell::run(Command::new("cp").arg("-RL").arg(npm).arg(dir.join("npm")))?;
+        symlink("../npm/bin/npm-cli.js", dir.join("bin/npm"))?;
+        Ok(symlink("../npm/bin/npx-cli.js", dir.join("bin/npx"))?)
+    })
+}
+
+/// The TypeScript SDKs, the reference servers, the conformance suite, Bun and Biome.
+/// Returns the folder that holds their node_modules.
+pub fn node_peers() -> Result<PathBuf> {
+    system_program("npm", "npm")?;
+    let source = root().join("tests/peers/node");
+    let lock = fs::read_to_string(source.join("package-lock.json"))?;
+    let dir = install("npm", &lock, |dir| {
+        fs::create_dir(dir)?;
+        for file in ["package.json", "package-lock.json"] {
+            fs::copy(source.join(file), dir.join(file))?;
+        }
+        let mut npm = Command::new("npm");
+        npm.args(["ci", "--ignore-scripts", "--no-audit", "--loglevel=error"]);
+        shell::run(npm.env("PATH", path()?).current_dir(dir))
+    })?;
+    let arch = env::consts::ARCH.replace("x86_64", "x64");
+    let bun = format!("node_modules/@oven/bun-linux-{arch}/bin/bun");
+    link("bun", &dir.join(bun))?;
+    link("biome", &dir.join("node_modules/.bin/biome"))?;
+    Ok(dir)
+}
+
+/// uv and ruff.
+pub fn python_tools() -> Result<()> {
+    apt_install(&["python3-venv"])?;
+    let dir = install("python-tools", &format!("{UV}\n{RUFF}"), |dir| {
+        shell::run(Command::new(PYTHON).args(["-m", "venv"]).arg(dir))?;
+        shell::run(Command::new(dir.join("bin/pip")).args(["install", "--quiet", UV, RUFF]))
+    })?;
+    for program in ["uv", "uvx", "ruff"] {
+        link(program, &dir.join("bin").join(program))?;
+    }
+    Ok(())
+}
+
+/// An environment for each major version of the Python SDK, and a server for uvx to start offline.
+fn python_peers() -> Result<()> {
+    let program = cache_dir()?.join("bin/uv");
+    let uv = |args: &[&str]| {
+        let mut uv = Command::new(&program);
+        uv.arg("--quiet").args(args);
+        uv.envs([("UV_COMPILE_BYTECODE", "1"), ("UV_LINK_MODE", "copy")]);
+        uv
+    };
+    let requirements = |major| root().join(format!("tests/peers/python/requirements-{major}.txt"));
+    for major in [1, 2] {
+        let pins = requirements(major);
+        install(
+            &format!("python-{major}"),
+            &fs::read_to_string(&pins)?,
+            |dir| {
+                shell::run(uv(&["venv", "--python", PYTHON]).arg(dir))?;
+                shell::run(uv(&["pip", "sync"]).arg(&pins).arg("--python").arg(dir))
+            },
+        )?;
+    }
+    let pins = requirements(2);
+    install("uv-tools", &fs::read_to_string(&pins)?, |dir| {
+        let mut tool = uv(&["tool", "install", "mcp-server-time", "--python", PYTHON]);
+        tool.env("UV_TOOL_DIR", dir);
+        tool.env("UV_TOOL_BIN_DIR", dir.join(".bin"));
+        shell::run(tool.arg("--constraints").arg(&pins))
+    })?;
+    Ok(())
+}
+
+/// Unpacked rather than installed, which would start a Prometheus server.
+fn promtool() -> Result<()> {
+    let dir = install("prometheus", "debian", |dir| {
+        fs::create_dir(dir)?;
+        let download = || {
+            let mut apt_get = Command::new("apt-get");
+            apt_get.args(["-qq", "-o", "APT::Sandbox::User=root", "download"]);
+            shell::run(apt_get.arg("prometheus").current_dir(dir))
+        };
+        if download().is_err() {
+            shell::run(as_root("apt-get").args(["-qq", "update"]))?;
+            download()?;
+        }
+        let package = fs::read_dir(dir)?.next().context("nothing came")??.path();
+        shell::run(Command::new("dpkg-deb").arg("-x").arg(&package).arg(dir))?;
+        Ok(fs::remove_file(package)?)
+    })?;
+    link("promtool", &dir.join("usr/bin/promtool"))
 }
