@@ -1,10 +1,28 @@
 //! `mcpfence install`.
 
+use std::fs;
 use std::process::ExitCode;
+
+use clap::CommandFactory;
+
+use crate::host::{self, BINARY, POLICY_DIR, STATE_DIR};
 
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`install` is not implemented yet")
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    host::install(&host::manual::pages(super::Cli::command())?)?;
+
+    println!("Installed {BINARY} and mcpfence.service.");
+    if std::path::Path::new(STATE_DIR).join("off").exists() {
+        println!("It is switched off. Start it with `sudo mcpfence on`.");
+    } else if fs::read_dir(POLICY_DIR)?.next().is_none() {
+        println!("It is running with no policy: every call is allowed and recorded.");
+        println!("  sudo mcpfence status          what is governed");
+        println!("  sudo mcpfence audit           the calls so far");
+        println!("  sudo mcpfence policy suggest  a first policy, to save in {POLICY_DIR}");
+    } else {
+        println!("It is running with the policy in {POLICY_DIR}.");
+    }
+    Ok(ExitCode::SUCCESS)
 }

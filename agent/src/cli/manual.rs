@@ -1,10 +1,19 @@
-//! `mcpfence manual`.
+//! `mcpfence manual`, which packagers use.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use clap::CommandFactory;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`manual` is not implemented yet")
+use crate::host::manual;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write, laid out like /usr/share
+    dir: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    manual::write(&manual::pages(super::Cli::command())?, &args.dir)?;
+    Ok(ExitCode::SUCCESS)
 }

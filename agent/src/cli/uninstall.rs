@@ -1,10 +1,34 @@
 //! `mcpfence uninstall`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use clap::CommandFactory;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`uninstall` is not implemented yet")
+use crate::host::{self, CONFIG_DIR, STATE_DIR};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop and disable the service, and leave its files to the package manager
+    #[arg(long, hide = true)]
+    service_only: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.service_only {
+        host::retire_service()?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    host::uninstall(&host::manual::pages(super::Cli::command())?)?;
+
+    println!("Removed mcpfence. Open sessions keep working, ungoverned, until they end.");
+    for (what, dir) in [
+        ("the audit trail", STATE_DIR),
+        ("your settings", CONFIG_DIR),
+    ] {
+        if Path::new(dir).exists() {
+            println!("Kept {what} in {dir}.");
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

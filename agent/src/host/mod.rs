@@ -1,1 +1,7 @@
-//! Installs and removes the service.
+//! Installing the service on a host, and removing it.
+
+mod files;
+pub mod manual;
+mod setup;
+
+pub use setup::{BINARY, CONFIG_DIR, POLICY_DIR, STATE_DIR, install, retire_service, uninstall};
