@@ -1,8 +1,80 @@
-//! `cargo xtask vm`.
+//! `cargo xtask vm`: the service on real systemd, governing a whole (virtual) host.
+//!
+//! The checks themselves are in tests/vm and run inside the guest.
+
+mod debian;
+mod disk;
+mod qemu;
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::dist::build::{Arch, Build};
+use crate::dist::{self, Contents, VERSION, deb};
+use crate::shell::step;
+use debian::Kernel;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Run only the checks whose names contain one of these words
+    filter: Vec<String>,
+    /// The guest's kernel
+    #[arg(long, value_enum, default_value_t = Kernel::Oldest)]
+    kernel: Kernel,
+    /// The guest's architecture
+    #[arg(long, value_enum, default_value_t = Arch::HOST)]
+    arch: Arch,
+    /// Test an unoptimised build: quicker to compile, slower to run
+    #[arg(long)]
+    dev: bool,
+    /// Run this shell script in the guest instead of the checks; the packages are in /opt/checks
+    #[arg(long, value_name = "FILE", conflicts_with = "filter")]
+    script: Option<std::path::PathBuf>,
+    /// End the guest after this many minutes
+    #[arg(long, value_name = "MINUTES", default_value_t = 20)]
+    timeout: u64,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`cargo xtask vm` is not written yet")
+pub fn run(args: Args) -> Result<()> {
+    let system = debian::system(args.arch)?;
+    let kernel = debian::kernel(args.arch, args.kernel)?;
+
+    let work = tempfile::tempdir()?;
+    let payload = work.path().join("payload");
+    fs::create_dir(&payload)?;
+    fill(&payload, &args)?;
+
+    step("Making the disk");
+    let disk = disk::make(work.path(), &system, &kernel, &payload)?;
+    step("Booting");
+    let timeout = Duration::from_secs(args.timeout * 60);
+    qemu::run(args.arch, &kernel.join("vmlinuz"), &disk, timeout)
+}
+
+/// Gathers what the guest finds in /opt/checks. It runs the script `main`.
+fn fill(payload: &Path, args: &Args) -> Result<()> {
+    let (arch, optimised) = (args.arch, !args.dev);
+    let build = Build { arch, optimised };
+    let checks = build.package("mcpfence-vm", &[])?;
+    dist::copy(&checks, &payload.join("mcpfence-vm"))?;
+
+    let contents = Contents::new(build.package("mcpfence", &["crash-points"])?, arch)?;
+    step("Packing");
+    let upgrade = format!("{VERSION}+upgrade");
+    for (package, name) in [
+        (deb::pack(&contents, VERSION, payload)?, "mcpfence.deb"),
+        (deb::pack(&contents, &upgrade, payload)?, "upgrade.deb"),
+        (contents.tarball(payload)?, "mcpfence.tar.gz"),
+    ] {
+        fs::rename(package, payload.join(name))?;
+    }
+
+    let main = match &args.script {
+        Some(script) => fs::read_to_string(script)?,
+        None => format!("exec ./mcpfence-vm check {}\n", args.filter.join(" ")),
+    };
+    Ok(fs::write(payload.join("main"), main)?)
 }
