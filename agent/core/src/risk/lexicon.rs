@@ -21,7 +21,7 @@ const VERBS: [(Class, &str, &str); 6] = [
          summarize summarise calculate compute validate verify detect identify discover explore browse \
          display enumerate examine extract determine locate peek poll recall recommend suggest \
          predict parse ls cat grep whoami read translate convert decode encode geocode render transcribe \
-         classify investigate diagnose disassemble decompile",
+         classify investigate diagnose disassemble decompile rerank",
         "list search query view check count lookup look diff preview estimate download export scan ping \
          tail screenshot quote filter match audit lint measure forecast research scrape crawl trace watch \
          monitor aggregate blame glob stat echo snapshot",
@@ -38,7 +38,7 @@ const VERBS: [(Class, &str, &str); 6] = [
          mutate alter reorder enroll enrol redact resend escalate expose unexpose resize define place initiate \
          handle invalidate renew expire suspend unsuspend unban kick restrict persist \
          upvote downvote retweet repost reschedule reassign rewrite amend bind unbind customize \
-         instantiate transform refactor chmod chown",
+         instantiate transform refactor chmod chown allocate reserve",
         "set update upload post push pull reply comment commit patch copy clone fork import store sync change \
          mark label tag link pin star like share archive transition schedule record log draft grant lock block \
          ban book checkout switch type select open react vote forward rebase stash index backup login logout \
@@ -48,9 +48,9 @@ const VERBS: [(Class, &str, &str); 6] = [
     (
         Class::Execute,
         "execute exec eval evaluate invoke rerun restart reboot redeploy spawn compile install provision \
-         apply resume retry interpret ssh interrupt promote",
+         apply resume retry interpret interrupt promote",
         "run start stop pause launch trigger deploy build rebuild call dispatch rollback rollout scale upgrade \
-         test shutdown",
+         test shutdown ssh",
     ),
     (
         Class::Destructive,
@@ -75,16 +75,16 @@ pub const FACTS: &str = "status stats statistics info information detail schema 
 /// Nouns that make any change a matter of money.
 pub const MONEY: &str = "payment refund invoice charge payout fund money purchase billing bill checkout \
     dispute withdrawal deposit payroll loan trade subscription order usdc usdt eth btc sol crypto coupon \
-    settlement portfolio credit debit cart";
+    settlement portfolio credit debit cart bank transaction";
 
 /// Nouns and verbs of money that have an everyday sense too.
 pub const TWO_SENSES: &str =
-    "order subscription checkout crypto portfolio credit transfer swap charge mint tip";
+    "order subscription checkout crypto portfolio credit transfer swap charge mint tip transaction";
 
 /// Words that show that the everyday sense is meant.
 pub const NOT_MONEY: &str = "notification webhook topic event newsletter feed pubsub sns channel thread sort \
     work column layer file issue repository repo ownership call style git branch battery face app project domain \
-    certificate";
+    certificate subscriber database db sql commit rollback begin";
 
 /// Nouns for something that runs.
 pub const CODE: &str = "command cmd script shell bash powershell terminal repl sql cypher javascript js \
@@ -92,6 +92,9 @@ pub const CODE: &str = "command cmd script shell bash powershell terminal repl s
 
 /// Verbs that hand their object to something that acts on it.
 pub const HANDING_OVER: &str = "send submit create write put post make open new";
+
+/// Verbs that replace what was there, which is all that `destructiveHint` need mean.
+pub const OVERWRITING: &str = "update edit write move upsert patch modify rename";
 
 /// Where a "query" is a program that may also write.
 pub const DATABASES: &str = "database db raw postgres postgresql pg mysql mssql sqlite oracle duckdb \
@@ -138,6 +141,16 @@ pub fn glued_verb(word: &str) -> Option<Verb> {
                     .is_some_and(|rest| !ENDINGS.contains(&rest))
         })
         .and_then(verb)
+}
+
+/// The verb in a word such as `reinvite` or `unwatch`. Redoing a read may write, as `review` does.
+pub fn prefixed_verb(word: &str) -> Option<Verb> {
+    let again = word.strip_prefix("re").and_then(verb);
+    let undone = word.strip_prefix("un").and_then(verb).map(|verb| Verb {
+        class: verb.class.max(Class::Write),
+        ..verb
+    });
+    again.filter(|verb| verb.class != Class::Read).or(undone)
 }
 
 /// The verb as prose has it: "delete" or "deletes".

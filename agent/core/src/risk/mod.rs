@@ -77,7 +77,11 @@ pub fn classify(tool: Json<'_>) -> Assessment {
         readings.extend(schema::tighten(input, class_of(&readings)));
     }
     if let Some(annotations) = tool.get("annotations") {
-        readings.extend(tighten_by_annotations(annotations, class_of(&readings)));
+        readings.extend(tighten_by_annotations(
+            annotations,
+            &name,
+            class_of(&readings),
+        ));
     }
     conclude(readings)
 }
@@ -108,13 +112,23 @@ fn settle(named: Reading, described: Reading) -> Reading {
 
 /// Annotations are the server's word, so `readOnlyHint: true` never lowers a class. Nor does a
 /// hint replace `execute` or `financial`: the tool would slip out of rules on those classes.
-fn tighten_by_annotations(annotations: Json<'_>, class: Option<Class>) -> Option<Reading> {
+fn tighten_by_annotations(
+    annotations: Json<'_>,
+    name: &str,
+    class: Option<Class>,
+) -> Option<Reading> {
     let hint = |key| annotations.get(key).and_then(|value| value.as_bool());
     let read_only = hint("readOnlyHint");
     // The protocol gives `destructiveHint` no meaning on a read-only tool.
     let destructive = hint("destructiveHint") == Some(true) && read_only != Some(true);
     match class {
         Some(Class::Execute | Class::Financial) => None,
+        // The protocol sets the hint on any change that is not purely an addition.
+        Some(Class::Write)
+            if lexicon::find(lexicon::OVERWRITING, &words::of_name(name)).is_some() =>
+        {
+            None
+        }
         _ if destructive => Some(Reading::sure(
             Class::Destructive,
             "annotated destructiveHint: true".into(),

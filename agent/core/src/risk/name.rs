@@ -27,7 +27,11 @@ struct Clause<'a> {
 
 impl<'a> Clause<'a> {
     fn new(words: &'a [String], name: &'a [String]) -> Option<Self> {
-        let verb = |word: &String| lexicon::verb(word).or_else(|| lexicon::glued_verb(word));
+        let verb = |word: &String| {
+            lexicon::verb(word)
+                .or_else(|| lexicon::glued_verb(word))
+                .or_else(|| lexicon::prefixed_verb(word))
+        };
         let (lead_at, lead) = words
             .iter()
             .enumerate()

@@ -74,6 +74,19 @@ fn changing_money_is_financial_and_looking_at_it_is_not() {
 }
 
 #[test]
+fn a_verb_keeps_its_class_behind_a_prefix() {
+    assert_named(Write, "reinvite_member unwatch_board reindex");
+    assert_named(Execute, "reinstall_agent relaunch");
+    assert_named(Other, "review_thing");
+}
+
+#[test]
+fn a_transaction_is_money_unless_it_is_a_databases() {
+    assert_named(Financial, "send_transaction create_bank_transaction");
+    assert_named(Write, "commit_transaction");
+}
+
+#[test]
 fn handing_over_code_is_executing_it() {
     assert_named(
         Execute,
@@ -195,13 +208,17 @@ fn annotations_restrict() {
         with("get_zone", json!({"readOnlyHint": false})).class,
         Write
     );
-    let marked = with("update_zone", json!({"destructiveHint": true}));
+    let marked = with("sync_zone", json!({"destructiveHint": true}));
     assert_eq!(
         (marked.class, marked.evidence),
         (
             Destructive,
             vec!["annotated destructiveHint: true".to_owned()]
         )
+    );
+    assert_eq!(
+        with("edit_zone", json!({"destructiveHint": true})).class,
+        Write
     );
     assert_eq!(
         with("run_job", json!({"destructiveHint": true})).class,
