@@ -14,6 +14,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 pub use members::{Entries, Items};
+pub(crate) use string::folded;
 pub use string::{is_case_variant, quote};
 pub use validate::{JsonError, MAX_DEPTH};
 

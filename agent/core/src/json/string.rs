@@ -127,7 +127,7 @@ pub fn is_case_variant(name: &str, other: &str) -> bool {
     }
 }
 
-fn folded(name: &str) -> impl Iterator<Item = char> {
+pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
     name.chars()
         .take_while(|&character| character != '\0')
         .map(|character| if character == 'İ' { 'i' } else { character })

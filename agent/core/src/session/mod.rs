@@ -1,1 +1,21 @@
-//! One MCP session.
+//! One session's state: bytes and a judge go in, bytes for each side come out.
+//!
+//! [`Conversation`] judges payloads and pairs replies on any transport. [`StdioSession`] frames
+//! it in lines.
+
+mod admit;
+mod conversation;
+mod introduce;
+mod refused;
+mod replies;
+mod stdio;
+#[cfg(test)]
+mod tests;
+
+pub use admit::{Admission, Forward};
+pub use conversation::{Conversation, Origin};
+pub use refused::RefusedPayload;
+pub use replies::ReplyReader;
+pub use stdio::{BOUNDARY_PATIENCE, Outbox, StdioSession};
+
+pub use crate::wire::Limits;

@@ -1,1 +1,40 @@
-//! MCP messages on the wire.
+//! MCP's messages as bytes: finding them, reading them and writing our own.
+
+pub mod compact;
+mod framer;
+mod id;
+mod list;
+mod message;
+mod method;
+mod refuse;
+pub mod reply;
+mod scanner;
+mod sniff;
+mod summary;
+
+use serde::{Deserialize, Serialize};
+
+pub use framer::{Frame, Framer, line_pieces};
+pub use id::{Id, IdKey};
+pub use list::{filter_tools, replace_values};
+pub use message::{Message, Request, Target, messages};
+pub use refuse::{Flaw, Framing, MAX_BATCH, check};
+pub use sniff::{Sniff, sniff, sniff_payload};
+pub use summary::{Summarizer, Summary};
+
+/// Bounds on one client message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub max_message_bytes: usize,
+    pub max_depth: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message_bytes: 64 << 20,
+            max_depth: crate::json::MAX_DEPTH,
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Judges a client's payload: one message or a batch.
+
+use super::conversation::{Awaited, Conversation, Open, Origin};
+use super::introduce;
+use super::refused::RefusedPayload;
+use crate::json::{self, Json, Kind};
+use crate::judge::{Call, CallKind, Decision, Judge, Outcome, Ticket};
+use crate::wire::{self, Flaw, Framing, Message, Request, Target, reply};
+
+/// What to do with a payload.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Admission {
+    pub forward: Forward,
+    /// Our reply to what is not forwarded: one message, or a batch for a batch.
+    pub answer: Option<Vec<u8>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Forward {
+    Unchanged,
+    /// A batch of the allowed messages, each as written.
+    Part(Vec<u8>),
+    Nothing,
+}
+
+impl Admission {
+    const UNCHANGED: Self = Self {
+        forward: Forward::Unchanged,
+        answer: None,
+    };
+
+    fn answered(answer: Vec<u8>) -> Self {
+        Self {
+            forward: Forward::Nothing,
+            answer: Some(answer),
+        }
+    }
+}
+
+impl Conversation {
+    pub fn admit(
+        &mut self,
+        bytes: &[u8],
+        framing: Framing,
+        origin: Origin,
+        judge: &mut dyn Judge,
+    ) -> Admission {
+        match wire::check(bytes, framing, self.limits.max_depth) {
+            Ok((payload, messages)) => self.admit_all(payload, &messages, origin, judge),
+            Err(flaw) => self.admit_flawed(bytes, flaw, origin, judge),
+        }
+    }
+
+    /// Refuses the payload. If that is only observed, the calls that can be made out in it are
+    /// still recorded.
+    pub fn admit_flawed(
+        &mut self,
+        bytes: &[u8],
+        flaw: Flaw,
+        origin: Origin,
+        judge: &mut dyn Judge,
+    ) -> Admission {
+        if let Some(mut refused) = RefusedPayload::record(flaw, judge) {
+            refused.feed(bytes);
+            return Admission::answered(refused.answer());
+        }
+        let text = String::from_utf8_lossy(bytes);
+        let Ok(payload) = Json::parse_lenient(text.trim_start_matches('\u{feff}').as_bytes())
+        else {
+            return Admission::UNCHANGED;
+        };
+        let messages: Vec<_> = wire::messages(payload)
+            .take(wire::MAX_BATCH)
+            .map(Message::read)
+            .collect();
+        self.admit_all(payload, &messages, origin, judge)
+    }
+
+    fn admit_all(
+        &mut self,
+        payload: Json<'_>,
+        messages: &[Message<'_>],
+        origin: Origin,
+        judge: &mut dyn Judge,
+    ) -> Admission {
+        if payload.kind() != Kind::Array {
+            let denial = messages
+                .first()
+                .and_then(|only| self.admit_one(only, origin, judge).err());
+            return denial.map_or(Admission::UNCHANGED, Admission::answered);
+        }
+        let (mut allowed, mut denials) = (Vec::new(), Vec::new());
+        for message in messages {
+            match self.admit_one(message, origin, judge) {
+                Ok(()) => allowed.push(message.whole.raw().as_bytes()),
+                Err(denial) => denials.push(denial),
+            }
+        }
+        match (allowed.is_empty(), denials.is_empty()) {
+            (_, true) => Admission::UNCHANGED,
+            (true, false) => Admission::answered(reply::batch(&denials)),
+            (false, false) => Admission {
+                forward: Forward::Part(reply::batch(&allowed)),
+                answer: Some(reply::batch(&denials)),
+            },
+        }
+    }
+
+    /// The error is the denial to send.
+    fn admit_one(
+        &mut self,
+        message: &Message<'_>,
+        origin: Origin,
+        judge: &mut dyn Judge,
+    ) -> Result<(), Vec<u8>> {
+        let request = message.request();
+        if !self.client_introduced
+            && let Some(introduction) = introduce::client(&request, message.meta)
+        {
+            self.client_introduced = true;
+            judge.introduced(&introduction);
+        }
+        let awaited = match request {
+            Request::Governed(kind) => return self.admit_call(kind, message, origin, judge),
+            Request::ListTools => Awaited::List,
+            Request::Hello(_) => Awaited::Hello,
+            Request::Cancel(id) => {
+                self.cancel(id.key(), judge);
+                return Ok(());
+            }
+            Request::Other => return Ok(()),
+        };
+        if let Some(id) = message.id().map(wire::Id::key) {
+            self.expect(
+                Open {
+                    id,
+                    origin,
+                    awaited,
+                },
+                judge,
+            );
+        }
+        Ok(())
+    }
+
+    fn admit_call(
+        &mut self,
+        kind: CallKind,
+        message: &Message<'_>,
+        origin: Origin,
+        judge: &mut dyn Judge,
+    ) -> Result<(), Vec<u8>> {
+        let fingerprint = message.fingerprint();
+        let retried = self
+            .retries_due
+            .iter()
+            .position(|due| message.is_retry && *due == fingerprint);
+        let mut tickets = Vec::new();
+        for target in message.targets().take(wire::MAX_BATCH) {
+            match decide(kind, message, &target, retried.is_some(), judge) {
+                Decision::Forward(ticket) => tickets.push(ticket),
+                Decision::Deny { text } => {
+                    finish_all(&tickets, Outcome::Error, judge);
+                    return Err(reply::denial(
+                        kind,
+                        message.id().map_or("null", wire::Id::raw),
+                        &text,
+                    ));
+                }
+            }
+        }
+        if let Some(index) = retried {
+            self.retries_due.remove(index);
+        }
+        let Some(id) = message.id().map(wire::Id::key) else {
+            finish_all(&tickets, Outcome::Unanswered, judge);
+            return Ok(());
+        };
+        for (index, &ticket) in tickets.iter().enumerate() {
+            let ends_with_next = index + 1 < tickets.len();
+            let awaited = Awaited::Call {
+                ticket,
+                ends_with_next,
+                fingerprint,
+            };
+            self.expect(
+                Open {
+                    id,
+                    origin,
+                    awaited,
+                },
+                judge,
+            );
+        }
+        Ok(())
+    }
+}
+
+fn decide(
+    kind: CallKind,
+    message: &Message<'_>,
+    target: &Target<'_>,
+    continuation: bool,
+    judge: &mut dyn Judge,
+) -> Decision {
+    let mut made_up = Vec::new();
+    let mut raw = message.whole.raw().as_bytes();
+    let mut args = target.args;
+    // A resource in a subscription's list is judged as if it had been asked for alone.
+    if kind == CallKind::Resource && args.is_none() {
+        made_up.extend(br#"{"uri":"#);
+        json::quote(&target.name, &mut made_up);
+        made_up.push(b'}');
+        args = Json::parse(&made_up).ok();
+        raw = &made_up;
+    }
+    judge.decide(&Call {
+        kind,
+        method: &message.method().unwrap_or_default(),
+        name: &target.name,
+        args,
+        id: message.id().map_or("", wire::Id::raw),
+        raw,
+        continuation,
+    })
+}
+
+fn finish_all(tickets: &[Ticket], outcome: Outcome, judge: &mut dyn Judge) {
+    for &ticket in tickets {
+        judge.finished(ticket, outcome);
+    }
+}

@@ -1,0 +1,208 @@
+//! The requests that wait for a reply.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::judge::{Judge, Outcome, Ticket};
+use crate::wire::{IdKey, Limits, Summary};
+
+/// Past this, the oldest request is given up as unanswered. Its reply is still relayed.
+pub(super) const MAX_OPEN: usize = 4096;
+/// Past this, the oldest call's retry is charged as a new call.
+const MAX_RETRIES_DUE: usize = 64;
+
+/// The HTTP request that carried a message. Requests on different connections may share an id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin(pub u64);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Open {
+    pub(super) id: IdKey,
+    pub(super) origin: Origin,
+    pub(super) awaited: Awaited,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Awaited {
+    Call {
+        ticket: Ticket,
+        /// A subscription has a ticket for each resource, and one reply ends them all.
+        ends_with_next: bool,
+        fingerprint: [u8; 16],
+    },
+    List,
+    Hello,
+}
+
+/// A reply whose content we need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Wanted {
+    List,
+    Hello,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Conversation {
+    pub(super) limits: Limits,
+    open: VecDeque<Open>,
+    /// Spares each reply a search of `open` for lists.
+    open_not_calls: usize,
+    /// Fingerprints of the calls that the server answered with `input_required`.
+    pub(super) retries_due: VecDeque<[u8; 16]>,
+    /// Requests may be open that we know nothing of.
+    lost_track: bool,
+    pub(super) client_introduced: bool,
+}
+
+impl Conversation {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            open: VecDeque::new(),
+            open_not_calls: 0,
+            retries_due: VecDeque::new(),
+            lost_track: false,
+            client_introduced: false,
+        }
+    }
+
+    /// For a session whose open requests are unknown: any result with tools counts as a list.
+    pub fn recovered(limits: Limits) -> Self {
+        Self {
+            lost_track: true,
+            ..Self::new(limits)
+        }
+    }
+
+    /// Whether a request from `origin` waits for its reply.
+    pub fn awaits(&self, origin: Origin) -> bool {
+        self.open.iter().any(|open| open.origin == origin)
+    }
+
+    /// Ends the requests from `origin`, for which no reply can come any more.
+    pub fn abandon(&mut self, origin: Origin, outcome: Outcome, judge: &mut dyn Judge) {
+        while self
+            .settle(|open| open.origin == origin, outcome, judge)
+            .is_some()
+        {}
+    }
+
+    /// Ends every open call as unanswered.
+    pub fn close(&mut self, judge: &mut dyn Judge) {
+        while self.settle(|_| true, Outcome::Unanswered, judge).is_some() {}
+    }
+
+    pub(super) fn expect(&mut self, open: Open, judge: &mut dyn Judge) {
+        if self.open.len() >= MAX_OPEN {
+            self.lost_track |= self.open.front().is_some_and(Open::is_list);
+            self.settle(|_| true, Outcome::Unanswered, judge);
+        }
+        self.open_not_calls += usize::from(!open.is_call());
+        self.open.push_back(open);
+    }
+
+    /// A cancelled list stays open, since its late reply must still be filtered.
+    pub(super) fn cancel(&mut self, id: IdKey, judge: &mut dyn Judge) {
+        self.settle(
+            |open| open.id == id && open.is_call(),
+            Outcome::Cancelled,
+            judge,
+        );
+    }
+
+    /// Pairs a server's message with its request, if it is a reply.
+    pub(super) fn replied(
+        &mut self,
+        reply: &Summary,
+        origin: Option<Origin>,
+        judge: &mut dyn Judge,
+    ) -> Option<Wanted> {
+        let id = reply.id().map(|id| id.key());
+        let is_answered =
+            |open: &Open| Some(open.id) == id && origin.is_none_or(|origin| open.origin == origin);
+        if reply.has_tools()
+            && self
+                .settle(
+                    |open| is_answered(open) && open.is_list(),
+                    Outcome::Ok,
+                    judge,
+                )
+                .is_some()
+        {
+            return Some(Wanted::List);
+        }
+        let paired = reply.outcome().and_then(|outcome| {
+            self.settle(|open| is_answered(open) && !open.is_list(), outcome, judge)
+                .or_else(|| self.settle(is_answered, outcome, judge))
+        });
+        match paired {
+            Some(Awaited::Hello) => Some(Wanted::Hello),
+            Some(_) => None,
+            // Servers round large ids and turn strings into numbers, and clients undo it.
+            None => (reply.has_tools() && self.may_see_list()).then_some(Wanted::List),
+        }
+    }
+
+    pub(super) fn awaits_list(&self) -> bool {
+        self.open_not_calls > 0 && self.open.iter().any(Open::is_list)
+    }
+
+    pub(super) fn may_see_list(&self) -> bool {
+        self.lost_track || self.awaits_list()
+    }
+
+    pub(super) fn wants_content(&self) -> bool {
+        self.lost_track || self.open_not_calls > 0
+    }
+
+    /// Ends the oldest request that fits.
+    fn settle(
+        &mut self,
+        fits: impl Fn(&Open) -> bool,
+        outcome: Outcome,
+        judge: &mut dyn Judge,
+    ) -> Option<Awaited> {
+        const IDLE_CAPACITY: usize = 8;
+        let index = self.open.iter().position(fits)?;
+        loop {
+            let awaited = self.open.remove(index)?.awaited;
+            if self.open.is_empty() {
+                self.open.shrink_to(IDLE_CAPACITY);
+            }
+            let Awaited::Call {
+                ticket,
+                ends_with_next,
+                fingerprint,
+            } = awaited
+            else {
+                self.open_not_calls = self.open_not_calls.saturating_sub(1);
+                return Some(awaited);
+            };
+            judge.finished(ticket, outcome);
+            if !ends_with_next {
+                if outcome == Outcome::InputRequired {
+                    self.expect_retry(fingerprint);
+                }
+                return Some(awaited);
+            }
+        }
+    }
+
+    fn expect_retry(&mut self, fingerprint: [u8; 16]) {
+        if self.retries_due.len() >= MAX_RETRIES_DUE {
+            self.retries_due.pop_front();
+        }
+        self.retries_due.push_back(fingerprint);
+    }
+}
+
+impl Open {
+    fn is_call(&self) -> bool {
+        matches!(self.awaited, Awaited::Call { .. })
+    }
+
+    fn is_list(&self) -> bool {
+        matches!(self.awaited, Awaited::List)
+    }
+}

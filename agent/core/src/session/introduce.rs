@@ -1,0 +1,50 @@
+//! What the peers say of themselves: in `initialize` up to 2025-11-25, and in `_meta` since.
+
+use crate::json::Json;
+use crate::judge::Introduction;
+use crate::text;
+use crate::wire::Request;
+
+const MAX_BYTES: usize = 128;
+
+pub(super) fn client(request: &Request<'_>, meta: Option<Json<'_>>) -> Option<Introduction> {
+    let params = match request {
+        Request::Hello(params) => *params,
+        _ => None,
+    };
+    unless_empty(Introduction {
+        client: field(params, meta, "clientInfo").and_then(name_and_version),
+        server: None,
+        protocol: field(params, meta, "protocolVersion").and_then(shown),
+    })
+}
+
+pub(super) fn server(reply: Json<'_>) -> Option<Introduction> {
+    let result = reply.get("result")?;
+    unless_empty(Introduction {
+        client: None,
+        server: field(Some(result), result.get("_meta"), "serverInfo").and_then(name_and_version),
+        protocol: result.get("protocolVersion").and_then(shown),
+    })
+}
+
+fn field<'a>(body: Option<Json<'a>>, meta: Option<Json<'a>>, name: &str) -> Option<Json<'a>> {
+    body.and_then(|body| body.get(name))
+        .or_else(|| meta?.get(&format!("io.modelcontextprotocol/{name}")))
+}
+
+fn name_and_version(info: Json<'_>) -> Option<String> {
+    let name = shown(info.get("name")?)?;
+    Some(match info.get("version").and_then(shown) {
+        Some(version) => format!("{name} {version}"),
+        None => name,
+    })
+}
+
+fn shown(value: Json<'_>) -> Option<String> {
+    Some(text::printable(text::clipped(&value.as_str()?, MAX_BYTES)).into_owned())
+}
+
+fn unless_empty(introduction: Introduction) -> Option<Introduction> {
+    (introduction != Introduction::default()).then_some(introduction)
+}

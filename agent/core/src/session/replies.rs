@@ -1,0 +1,154 @@
+//! Relays a server's payloads as they arrive, and holds back only what may be a list of tools.
+
+use serde::{Deserialize, Serialize};
+
+use super::conversation::{Conversation, Origin, Wanted};
+use super::introduce;
+use crate::json::{Json, Kind};
+use crate::judge::Judge;
+use crate::wire::{self, Summarizer};
+
+/// With no list to filter for certain, a payload that shows no tools in this much is let go.
+const GLANCE_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+enum Handling {
+    #[default]
+    NotBegun,
+    Stream,
+    /// Streamed, with a copy for the inventory.
+    Copy,
+    /// Nothing is sent until the payload's end.
+    Withhold,
+}
+
+/// Reads one payload after another: lines, HTTP bodies or the data of events.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ReplyReader {
+    /// `None` on a stream that may carry the reply to any request.
+    origin: Option<Origin>,
+    summarizer: Summarizer,
+    handling: Handling,
+    #[serde(with = "crate::wire::compact")]
+    kept: Vec<u8>,
+    messages_seen: usize,
+    /// By position among the payload's messages.
+    wanted: Vec<(usize, Wanted)>,
+}
+
+impl ReplyReader {
+    /// For the response to one HTTP request.
+    pub fn answering(origin: Origin) -> Self {
+        Self {
+            origin: Some(origin),
+            ..Self::default()
+        }
+    }
+
+    /// Takes the next piece of a payload, and appends to `out` what the client may have now.
+    pub fn feed(
+        &mut self,
+        bytes: &[u8],
+        conversation: &mut Conversation,
+        judge: &mut dyn Judge,
+        out: &mut Vec<u8>,
+    ) {
+        if self.handling == Handling::NotBegun {
+            self.handling = if conversation.may_see_list() && judge.wants_lists_whole() {
+                Handling::Withhold
+            } else if conversation.wants_content() {
+                Handling::Copy
+            } else {
+                Handling::Stream
+            };
+        }
+        self.summarizer.feed(bytes, &mut |message| {
+            let wanted = conversation.replied(message, self.origin, judge);
+            if self.handling != Handling::Stream {
+                self.wanted
+                    .extend(wanted.map(|wanted| (self.messages_seen, wanted)));
+            }
+            self.messages_seen += 1;
+        });
+        if self.handling != Handling::Stream && !self.is_worth_keeping(bytes.len(), conversation) {
+            self.let_go(out);
+        }
+        if self.handling != Handling::Stream {
+            self.kept.extend_from_slice(bytes);
+        }
+        if self.handling != Handling::Withhold {
+            out.extend_from_slice(bytes);
+        }
+    }
+
+    /// Ends the payload. Returns whether what it appended to `out` differs from what was fed.
+    pub fn end(&mut self, judge: &mut dyn Judge, out: &mut Vec<u8>) -> bool {
+        let filtered = self.inspect(judge).filter(|_| self.is_withholding());
+        let changed = filtered.is_some();
+        if let Some(filtered) = filtered {
+            self.kept = filtered.into_bytes();
+        }
+        self.let_go(out);
+        self.summarizer.reset();
+        (self.handling, self.messages_seen) = (Handling::NotBegun, 0);
+        changed
+    }
+
+    pub fn is_withholding(&self) -> bool {
+        self.handling == Handling::Withhold
+    }
+
+    pub fn is_between_payloads(&self) -> bool {
+        self.handling == Handling::NotBegun
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.kept.len()
+    }
+
+    fn is_worth_keeping(&self, more: usize, conversation: &Conversation) -> bool {
+        let size = self.kept.len() + more;
+        let so_far = self.summarizer.unfinished();
+        let list_may_follow = self.summarizer.is_batch() || !so_far.has_content();
+        let may_be_wanted = size <= GLANCE_BYTES
+            || !self.wanted.is_empty()
+            || so_far.has_tools()
+            || (self.is_withholding() && conversation.awaits_list() && list_may_follow);
+        may_be_wanted
+            && size <= conversation.limits.max_message_bytes.max(GLANCE_BYTES)
+            && !self.summarizer.is_not_json()
+    }
+
+    fn let_go(&mut self, out: &mut Vec<u8>) {
+        let kept = std::mem::take(&mut self.kept);
+        if self.is_withholding() {
+            out.extend_from_slice(&kept);
+        }
+        self.wanted = Vec::new();
+        self.handling = Handling::Stream;
+    }
+
+    /// Shows the judge what it wants of the kept payload, and returns it without hidden tools.
+    fn inspect(&self, judge: &mut dyn Judge) -> Option<String> {
+        let mut wanted = self.wanted.iter().peekable();
+        wanted.peek()?;
+        // Clients decode invalid UTF-8 in this way, so it must not get a list past the filter.
+        let text = String::from_utf8_lossy(&self.kept);
+        let payload = Json::parse_lenient(text.trim_start_matches('\u{feff}').as_bytes()).ok()?;
+        let mut edits = Vec::new();
+        let objects = wire::messages(payload).filter(|message| message.kind() == Kind::Object);
+        for (position, reply) in objects.enumerate() {
+            let Some((_, what)) = wanted.next_if(|(at, _)| *at == position) else {
+                continue;
+            };
+            if let Some(introduction) = introduce::server(reply) {
+                judge.introduced(&introduction);
+            }
+            if *what == Wanted::List {
+                let filtered = wire::filter_tools(reply, &mut |tool| judge.listed(tool));
+                edits.extend(filtered.map(|filtered| (reply, filtered)));
+            }
+        }
+        (!edits.is_empty()).then(|| wire::replace_values(&text, &edits))
+    }
+}

@@ -1,0 +1,5 @@
+mod cases;
+mod lifecycle;
+mod refusals;
+mod rig;
+mod splitting;

@@ -1,0 +1,56 @@
+//! Takes hidden tools out of a `tools/list` result and leaves the rest as written.
+
+use crate::json::{Json, Kind};
+
+/// A filtered list is only true of one user under one policy, so it may not be cached for long.
+const MAX_TTL_MS: u32 = 60_000;
+
+/// The reply without the tools that `keep` rejects, or `None` if it keeps them all.
+pub fn filter_tools(reply: Json<'_>, keep: &mut impl FnMut(Json<'_>) -> bool) -> Option<String> {
+    let mut edits = Vec::new();
+    let mut hid_any = false;
+    // Clients differ on which of two equal keys counts, so each is treated.
+    let results = reply.entries().filter(|(key, _)| key == "result");
+    for (key, value) in results.flat_map(|(_, result)| result.entries()) {
+        match &*key {
+            "tools" if value.kind() == Kind::Array => {
+                let mut kept = String::new();
+                for tool in value.items() {
+                    if keep(tool) {
+                        kept.extend([if kept.is_empty() { "" } else { "," }, tool.raw()]);
+                    } else {
+                        hid_any = true;
+                    }
+                }
+                edits.push((value, format!("[{kept}]")));
+            }
+            "cacheScope" => edits.push((value, r#""private""#.to_owned())),
+            "ttlMs"
+                if value
+                    .raw()
+                    .parse()
+                    .is_ok_and(|ttl: f64| ttl > MAX_TTL_MS.into()) =>
+            {
+                edits.push((value, MAX_TTL_MS.to_string()));
+            }
+            _ => {}
+        }
+    }
+    hid_any.then(|| replace_values(reply.raw(), &edits))
+}
+
+/// `edits` name values that lie within `text`, in their order there.
+pub fn replace_values(text: &str, edits: &[(Json<'_>, String)]) -> String {
+    let mut edited = String::with_capacity(text.len());
+    let mut copied = 0;
+    for (old, new) in edits {
+        let start = old
+            .raw()
+            .as_ptr()
+            .addr()
+            .saturating_sub(text.as_ptr().addr());
+        edited.extend([text.get(copied..start).unwrap_or_default(), new]);
+        copied = start + old.raw().len();
+    }
+    edited + text.get(copied..).unwrap_or_default()
+}

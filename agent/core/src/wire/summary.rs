@@ -1,0 +1,122 @@
+//! What a message is, and to which request it replies, learnt as it streams past.
+
+use serde::{Deserialize, Serialize};
+
+use super::Id;
+use super::scanner::{Event, Scanner, text_of};
+use crate::json::Json;
+use crate::judge::Outcome;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    #[serde(with = "crate::wire::compact")]
+    id: Vec<u8>,
+    has_version: bool,
+    has_method: bool,
+    has_result: bool,
+    has_error: bool,
+    has_tools: bool,
+    has_content: bool,
+    tool_error: bool,
+    input_required: bool,
+}
+
+impl Summary {
+    pub fn id(&self) -> Option<Id<'_>> {
+        Id::new(Json::parse_lenient(&self.id).ok()?)
+    }
+
+    pub fn has_method(&self) -> bool {
+        self.has_method
+    }
+
+    /// Whether it looks like the result of `tools/list`.
+    pub fn has_tools(&self) -> bool {
+        self.has_tools && !self.has_method
+    }
+
+    /// Whether it looks like the output of a tool or the contents of a resource.
+    pub fn has_content(&self) -> bool {
+        self.has_content
+    }
+
+    /// `None` for a request, a notification or a line of a JSON log.
+    pub fn outcome(&self) -> Option<Outcome> {
+        if self.has_method || !self.has_version {
+            None
+        } else if self.has_error {
+            Some(Outcome::Error)
+        } else if self.input_required {
+            Some(Outcome::InputRequired)
+        } else if self.tool_error {
+            Some(Outcome::ToolError)
+        } else {
+            self.has_result.then_some(Outcome::Ok)
+        }
+    }
+
+    fn note(&mut self, parent: Option<&[u8]>, key: &[u8], value: &[u8]) {
+        match (parent, key) {
+            (None, b"id") => value.clone_into(&mut self.id),
+            (None, b"jsonrpc") => self.has_version = true,
+            (None, b"method") => self.has_method |= value != b"null",
+            (None, b"result") => self.has_result = true,
+            (None, b"error") => self.has_error = value != b"null",
+            (Some(b"result"), b"tools") => self.has_tools |= value == b"[",
+            (Some(b"result"), b"content" | b"contents") => self.has_content = true,
+            (Some(b"result"), b"isError") => self.tool_error = value == b"true",
+            (Some(b"result"), b"resultType") => {
+                self.input_required = *text_of(value) == *b"input_required"
+            }
+            (None, other) => self.has_method |= other.eq_ignore_ascii_case(b"method"),
+            _ => {}
+        }
+    }
+
+    fn clear(&mut self) {
+        let mut id = std::mem::take(&mut self.id);
+        id.clear();
+        *self = Self {
+            id,
+            ..Self::default()
+        };
+    }
+}
+
+/// Summarises the messages of one payload after another.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Summarizer {
+    scanner: Scanner,
+    current: Summary,
+}
+
+impl Summarizer {
+    /// Calls `emit` as each message, or each object of a batch, ends.
+    pub fn feed(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Summary)) {
+        self.scanner.feed(bytes, &mut |event| match event {
+            Event::Member { parent, key, value } => self.current.note(parent, key, value),
+            Event::EndOfMessage => {
+                emit(&self.current);
+                self.current.clear();
+            }
+        });
+    }
+
+    /// What has been seen of a message that has not ended.
+    pub fn unfinished(&self) -> &Summary {
+        &self.current
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.scanner.is_batch()
+    }
+
+    pub fn is_not_json(&self) -> bool {
+        self.scanner.is_not_json()
+    }
+
+    pub fn reset(&mut self) {
+        self.scanner.reset();
+        self.current.clear();
+    }
+}
