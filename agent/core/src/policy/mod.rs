@@ -1,1 +1,7 @@
 //! The policy language.
+
+mod diagnostic;
+mod standing;
+
+pub use diagnostic::{Diagnostic, Severity};
+pub use standing::{Standing, ToolVerdict};

@@ -1,0 +1,38 @@
+//! The `[judge]` section of the configuration.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// A `redis://`, `rediss://` or `redis+unix://` URL, for limits with `scope: fleet`.
+    pub fleet_store: Option<String>,
+    /// How long a call waits for the fleet store before it is denied.
+    pub fleet_timeout_ms: u64,
+    /// How long a call waits for its paths to be resolved before they count as unknown.
+    pub resolve_timeout_ms: u64,
+    /// How long a request waits for an approver.
+    pub approval_wait_seconds: u32,
+    /// How long an approval or a rejection holds once it is given.
+    pub approval_valid_seconds: u32,
+    /// Where requests for approval and their fates are posted.
+    pub webhook_url: Option<String>,
+    /// The file that holds the key with which those posts are signed.
+    pub webhook_secret_file: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            fleet_store: None,
+            fleet_timeout_ms: 500,
+            resolve_timeout_ms: 2000,
+            approval_wait_seconds: 24 * 60 * 60,
+            approval_valid_seconds: 15 * 60,
+            webhook_url: None,
+            webhook_secret_file: None,
+        }
+    }
+}

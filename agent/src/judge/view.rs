@@ -1,0 +1,265 @@
+//! What the engine shows of itself, and what people may ask of it.
+//!
+//! Tool names, descriptions, arguments and diffs come from the wire and are not safe to print.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use mcpfence_core::identity::{MissReason, ServerName, Transport};
+use mcpfence_core::judge::{CallKind, RefusalRule};
+use mcpfence_core::policy::{Diagnostic, ToolVerdict};
+use mcpfence_core::record::Verdict;
+use mcpfence_core::risk::Class;
+use serde::{Deserialize, Serialize};
+
+/// The person at the control socket, as the kernel tells it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Viewer {
+    pub uid: u32,
+    pub user: String,
+    pub groups: Vec<String>,
+    /// May see every user's sessions and calls.
+    pub sees_all: bool,
+}
+
+impl Viewer {
+    pub fn root() -> Self {
+        Self {
+            uid: 0,
+            user: "root".into(),
+            groups: Vec::new(),
+            sees_all: true,
+        }
+    }
+
+    pub fn sees(&self, owner: Option<u32>) -> bool {
+        self.sees_all || owner == Some(self.uid)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ActionError {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Forbidden(String),
+    /// It was decided before, or is no longer what the person saw.
+    #[error("{0}")]
+    Conflict(String),
+}
+
+/// Counts are since the daemon started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub policy: PolicyStatus,
+    pub sessions: u64,
+    pub sessions_total: u64,
+    pub calls: BTreeMap<Verdict, u64>,
+    /// Forwarded calls that a file in observe mode would have stopped.
+    pub would_stop: u64,
+    pub refusals: BTreeMap<RefusalRule, u64>,
+    pub misses: BTreeMap<MissReason, u64>,
+    pub approvals_pending: u64,
+    /// Tools whose definition differs from the accepted one.
+    pub tools_changed: u64,
+    /// Paths that were not resolved within the deadline.
+    pub resolve_timeouts: u64,
+    /// Failed writes of counters, approvals or the inventory.
+    pub state_errors: u64,
+    /// Notices that the webhook never took.
+    pub webhook_failures: u64,
+    pub fleet: Option<FleetStatus>,
+    /// The time to judge and record a call.
+    pub latency: Histogram,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub path: Option<String>,
+    /// Absent when there is no file, so that everything is allowed and recorded.
+    pub hash: Option<String>,
+    pub loaded: Timestamp,
+    pub files: Vec<FileStatus>,
+    /// Why the files on disk are not the ones in force.
+    pub error: Option<String>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileStatus {
+    /// The file's stem, as in rule ids.
+    pub name: String,
+    pub enforced: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FleetStatus {
+    /// Why the last request to the store failed, if it did.
+    pub error: Option<String>,
+    pub failures: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Histogram {
+    /// Upper bounds in seconds, each with the count of all samples up to it.
+    pub buckets: Vec<(f64, u64)>,
+    pub count: u64,
+    pub sum_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Coverage {
+    Enforced,
+    /// Calls are recorded, and no file in enforce mode applies.
+    Observed,
+    NotCovered,
+}
+
+impl Coverage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Enforced => "enforced",
+            Self::Observed => "observed",
+            Self::NotCovered => "not covered",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionView {
+    pub id: String,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub server: ServerName,
+    pub transport: Transport,
+    pub coverage: Coverage,
+    /// The policy files that apply.
+    pub files: Vec<String>,
+    pub started: Timestamp,
+    pub adopted: bool,
+    pub server_pid: Option<u32>,
+    pub client_pid: Option<u32>,
+    pub command: Option<String>,
+    pub cgroup: Option<String>,
+    /// What the two sides say of themselves.
+    pub client_name: Option<String>,
+    pub server_name: Option<String>,
+    pub protocol: Option<String>,
+    pub calls: u64,
+    pub denied: u64,
+    pub last_call: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServerView {
+    /// The name that `match` takes.
+    pub name: ServerName,
+    /// What the server calls itself.
+    pub self_reported: Option<String>,
+    pub users: Vec<String>,
+    pub transports: Vec<Transport>,
+    /// The policy files that apply to any of those users.
+    pub files: Vec<String>,
+    /// The weakest over those users.
+    pub coverage: Coverage,
+    /// Why it is not enforced.
+    pub reason: Option<String>,
+    pub misses: u64,
+    pub sessions: u64,
+    pub tools: u64,
+    pub first_seen: Timestamp,
+    pub last_seen: Timestamp,
+}
+
+/// One tool of one server, as one user was offered it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolView {
+    pub name: String,
+    pub server: ServerName,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub class: Class,
+    pub risk: String,
+    pub evidence: Vec<String>,
+    /// The start of the description.
+    pub description: Option<String>,
+    pub verdict: ToolVerdict,
+    pub rule: Option<String>,
+    /// What files in observe mode would do, if that is stricter.
+    pub would: Option<ToolVerdict>,
+    /// The hash of the latest definition. Absent if the tool was called and never listed.
+    pub hash: Option<String>,
+    /// From the accepted definition to the latest, if they differ.
+    pub diff: Option<String>,
+}
+
+/// Which changed definitions to accept. An absent field selects all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Acceptance {
+    pub server: Option<String>,
+    pub tool: Option<String>,
+    pub user: Option<String>,
+    /// Only the definition with this hash, so that a later change is not accepted unseen.
+    pub hash: Option<String>,
+}
+
+/// A counter on this host that has something in its window.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitView {
+    pub rule: String,
+    pub counter: String,
+    pub scope: String,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub server: Option<ServerName>,
+    pub session: Option<String>,
+    pub enforced: bool,
+    pub window_seconds: u32,
+    /// Exact decimals.
+    pub used: String,
+    pub max: String,
+    /// `used` over `max`.
+    pub share: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalStage {
+    Pending,
+    /// Waiting for the retry that uses it up.
+    Approved,
+    Rejected,
+}
+
+impl ApprovalStage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Approved => "approved",
+            Self::Rejected => "rejected",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApprovalView {
+    pub id: String,
+    pub state: ApprovalStage,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub server: ServerName,
+    pub kind: CallKind,
+    pub tool: String,
+    /// The whole of the arguments, as JSON text, so that no digit is lost.
+    pub arguments: String,
+    pub rule: String,
+    pub reason: String,
+    /// An approver other than root needs one group from each of these lists.
+    pub approvers: Vec<Vec<String>>,
+    pub requested: Timestamp,
+    pub expires: Timestamp,
+    pub by: Option<String>,
+    pub note: Option<String>,
+}
