@@ -1,1 +1,37 @@
-//! The harness of the end-to-end tests.
+//! The harness of the end-to-end tests. docs/testing.md shows how a test is put together.
+//!
+//! Anything that goes wrong panics, and a failing test prints the logs of its sandbox.
+
+mod actor;
+mod cgroup;
+mod client;
+mod daemon;
+pub mod fixture;
+mod isolation;
+mod lines;
+mod message;
+mod network;
+pub mod process;
+mod sandbox;
+mod sdk;
+mod server;
+mod session;
+mod trail;
+mod users;
+mod wait;
+
+pub use actor::{Actor, Finished, run};
+pub use cgroup::Cgroup;
+pub use client::{Channel, Client};
+pub use daemon::{Daemon, DaemonBuilder};
+pub use lines::Lines;
+pub use message::{Reply, call, initialize, json_lines, line, modern, request};
+pub use network::Network;
+pub use sandbox::{Sandbox, cache_dir, repository};
+pub use sdk::{Sdk, SdkClient};
+pub use serde_json::{Value, json};
+pub use server::Server;
+pub use session::Session;
+pub use trail::Trail;
+pub use users::{ROOT, USER_A, USER_APPROVER, USER_AUDITOR, USER_B, User};
+pub use wait::{DEADLINE, parallel, wait_for, wait_until};

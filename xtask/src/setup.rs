@@ -58,6 +58,18 @@ pub fn everything() -> Result<()> {
     link("redis-server", Path::new("/usr/bin/redis-check-rdb"))
 }
 
+/// Downloads leave the processors idle, so `installing` goes on beside a build.
+pub fn while_running(build: &mut Command, installing: fn() -> Result<()>) -> Result<()> {
+    if shell::uid() != 0 {
+        // Any password prompt comes now, where the build's output cannot bury it.
+        shell::run(&mut as_root("true"))?;
+    }
+    let installer = std::thread::spawn(installing);
+    let built = shell::run(build);
+    let installed = installer.join().ok().context("the installer panicked")?;
+    built.and(installed)
+}
+
 /// The shared folder, created if needed.
 pub fn cache_dir() -> Result<PathBuf> {
     let dir = env::var_os("MCPFENCE_DEV_CACHE").unwrap_or_else(|| "/var/cache/mcpfence-dev".into());

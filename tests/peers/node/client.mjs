@@ -1,0 +1,64 @@
+// Drives the official TypeScript client for tests/src/sdk.rs.
+// Usage: client.mjs 1|2 stdio COMMAND... | http URL | sse URL
+import childProcess from "node:child_process";
+import { once } from "node:events";
+import { constants } from "node:os";
+import { createInterface } from "node:readline";
+
+const [major, kind, target, ...args] = process.argv.slice(2);
+
+// The SDK keeps the server's process to itself, and the tests want its exit status.
+/** @type {Promise<number> | undefined} */
+let serverExit;
+const spawn = childProcess.spawn;
+childProcess.spawn = (...spawnArgs) => {
+  const server = spawn(...spawnArgs);
+  serverExit = once(server, "exit").then(([code, signal]) => code ?? 128 + constants.signals[signal]);
+  return server;
+};
+
+/** @param {"index" | "stdio" | "streamableHttp" | "sse"} part */
+function load(part) {
+  if (major === "1") return import(`@modelcontextprotocol/sdk/client/${part}.js`);
+  return import(`@modelcontextprotocol/client${part === "stdio" ? "/stdio" : ""}`);
+}
+
+async function makeTransport() {
+  if (kind === "stdio") {
+    const { StdioClientTransport } = await load("stdio");
+    return new StdioClientTransport({ command: target, args, env: process.env });
+  }
+  if (kind === "sse") return new (await load("sse")).SSEClientTransport(new URL(target));
+  return new (await load("streamableHttp")).StreamableHTTPClientTransport(new URL(target));
+}
+
+/** @param {object} answer */
+function say(answer) {
+  process.stdout.write(`${JSON.stringify(answer)}\n`);
+}
+
+const { Client } = await load("index");
+const options = major === "2" && kind !== "sse" ? { versionNegotiation: { mode: "auto" } } : {};
+const client = new Client({ name: `typescript-${major}`, version: "1" }, options);
+const transport = await makeTransport();
+let protocol;
+const setProtocolVersion = transport.setProtocolVersion?.bind(transport);
+transport.setProtocolVersion = (version) => {
+  protocol = version;
+  setProtocolVersion?.(version);
+};
+await client.connect(transport);
+say({ protocol: client.getNegotiatedProtocolVersion?.() ?? protocol });
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const order = JSON.parse(line);
+  const pending = order.list
+    ? client.listTools()
+    : client.callTool({ name: order.tool, arguments: order.arguments });
+  await pending.then(
+    (result) => say({ result }),
+    (error) => say({ error: { message: String(error) } }),
+  );
+}
+await client.close();
+say({ exit: await serverExit });

@@ -1,0 +1,62 @@
+//! Looking at and signalling the processes that a test started.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+pub use nix::sys::signal::Signal;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+#[track_caller]
+pub fn signal(pid: u32, signal: Signal) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+/// A field of /proc/PID/status, if the process exists.
+pub fn status_field(pid: u32, name: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let mut lines = status.lines();
+    let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+/// A numeric field, such as `Threads`, or `VmRSS` in KiB.
+#[track_caller]
+pub fn status_number(pid: u32, name: &str) -> u64 {
+    let value = status_field(pid, name).expect("the process is gone");
+    value.trim_end_matches(" kB").parse().unwrap()
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    status_field(pid, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+/// Stopped by a signal, or attached to by a tracer.
+pub fn is_held(pid: u32) -> bool {
+    status_field(pid, "State").is_some_and(|state| state.starts_with(['T', 't']))
+        || status_field(pid, "TracerPid").is_some_and(|tracer| tracer != "0")
+}
+
+pub fn descriptor_count(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+}
+
+/// What a descriptor refers to, as in `pipe:[1234]`.
+pub fn descriptor_target(pid: u32, fd: i32) -> String {
+    let target = fs::read_link(format!("/proc/{pid}/fd/{fd}")).unwrap();
+    target.display().to_string()
+}
+
+/// Our own copy of another process's descriptor.
+#[track_caller]
+pub fn copy_descriptor(pid: u32, fd: i32) -> OwnedFd {
+    let pid = Pid::from_raw(pid as i32).unwrap();
+    let process = pidfd_open(pid, PidfdFlags::empty()).unwrap();
+    pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).unwrap()
+}
+
+/// The exit code, or 128 and the number of the fatal signal.
+pub fn shell_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0))
+}
