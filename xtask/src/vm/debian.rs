@@ -19,7 +19,7 @@ deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian
 deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian-security bookworm-security main
 ";
 
-const PACKAGES: &str = "base-files bash coreutils dash dbus diffutils dpkg findutils grep gzip \
+const PACKAGES: &str = "base-files bash bpftool coreutils dash dbus diffutils dpkg findutils grep gzip \
     kmod libc-bin mount passwd sed strace sudo systemd systemd-sysv usr-is-merged util-linux";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -120,6 +120,7 @@ impl Apt {
         let dir = apt.0.path();
         fs::create_dir_all(dir.join("lists/partial"))?;
         fs::create_dir_all(dir.join("archives/partial"))?;
+        fs::create_dir(dir.join("none"))?;
         fs::write(dir.join("status"), "")?;
         fs::write(dir.join("sources.list"), SOURCES)?;
         let (arch, state) = (arch.debian(), dir.display());
@@ -130,7 +131,7 @@ impl Apt {
 APT {{ Architecture "{arch}"; Install-Recommends "false"; Sandbox::User "root"; }};
 Acquire {{ Languages "none"; Retries "3"; }};
 Dir {{ State "{state}"; State::status "{state}/status"; Cache "{state}"; }};
-Dir::Etc {{ sourcelist "{state}/sources.list"; sourceparts "-"; preferencesparts "-"; }};
+Dir::Etc {{ sourcelist "{state}/sources.list"; sourceparts "{state}/none"; preferencesparts "{state}/none"; }};
 "#
         );
         fs::write(dir.join("apt.conf"), config)?;

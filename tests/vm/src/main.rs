@@ -1,0 +1,30 @@
+//! The checks of `cargo xtask vm`, and the small MCP peers that they run.
+//!
+//! The checks install a service that governs the whole host, so they run only in that guest.
+
+mod checks;
+mod host;
+mod load;
+mod peers;
+mod service;
+mod session;
+mod trail;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    match args[..] {
+        ["check", ref filters @ ..] if host::is_guest() => return checks::run(filters),
+        ["client", channel] => peers::stdio::client(channel),
+        ["server"] => peers::stdio::server(),
+        ["http-client", address, call] => peers::http::client(address, call),
+        ["http-server", address] => peers::http::server(address),
+        _ => {
+            eprintln!("This program is for the guest of `cargo xtask vm`.");
+            return ExitCode::from(2);
+        }
+    }
+    ExitCode::SUCCESS
+}
