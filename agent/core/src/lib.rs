@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod histogram;
 pub mod identity;
 pub mod json;
 pub mod judge;
