@@ -75,9 +75,10 @@ impl Conversation {
         }
     }
 
-    /// Whether a request from `origin` waits for its reply.
-    pub fn awaits(&self, origin: Origin) -> bool {
-        self.open.iter().any(|open| open.origin == origin)
+    /// Whether the response to `origin` should hold a list of tools.
+    pub fn awaits_list_for(&self, origin: Origin) -> bool {
+        let is_its_list = |open: &Open| open.origin == origin && open.is_list();
+        self.open_not_calls > 0 && self.open.iter().any(is_its_list)
     }
 
     /// Ends the requests from `origin`, for which no reply can come any more.

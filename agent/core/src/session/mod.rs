@@ -1,10 +1,11 @@
 //! One session's state: bytes and a judge go in, bytes for each side come out.
 //!
 //! [`Conversation`] judges payloads and pairs replies on any transport. [`StdioSession`] frames
-//! it in lines.
+//! it in lines, and [`EventReader`] in server-sent events.
 
 mod admit;
 mod conversation;
+mod events;
 mod introduce;
 mod refused;
 mod replies;
@@ -14,6 +15,7 @@ mod tests;
 
 pub use admit::{Admission, Forward};
 pub use conversation::{Conversation, Origin};
+pub use events::{EventReader, FirstEvent, first_event};
 pub use refused::RefusedPayload;
 pub use replies::ReplyReader;
 pub use stdio::{BOUNDARY_PATIENCE, Outbox, StdioSession};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::conversation::{Conversation, Origin, Wanted};
 use super::introduce;
 use crate::json::{Json, Kind};
-use crate::judge::Judge;
+use crate::judge::{Judge, Outcome};
 use crate::wire::{self, Summarizer};
 
 /// With no list to filter for certain, a payload that shows no tools in this much is let go.
@@ -27,6 +27,14 @@ enum Handling {
 pub struct ReplyReader {
     /// `None` on a stream that may carry the reply to any request.
     origin: Option<Origin>,
+    /// Nothing may be withheld, since the client gets the original bytes by another way.
+    #[serde(skip)]
+    watching: bool,
+    /// A list may come that no open request accounts for.
+    #[serde(skip)]
+    replaying: bool,
+    #[serde(skip)]
+    saw_result: bool,
     summarizer: Summarizer,
     handling: Handling,
     #[serde(with = "crate::wire::compact")]
@@ -45,6 +53,27 @@ impl ReplyReader {
         }
     }
 
+    /// For a stream that may repeat earlier replies, or answer requests that we did not see.
+    pub fn replaying() -> Self {
+        Self {
+            replaying: true,
+            ..Self::default()
+        }
+    }
+
+    /// Makes a reader that reports what it sees and changes nothing.
+    pub fn watching(self) -> Self {
+        Self {
+            watching: true,
+            ..self
+        }
+    }
+
+    /// Whether some reply had a result, which shows that the server speaks the protocol.
+    pub fn saw_result(&self) -> bool {
+        self.saw_result
+    }
+
     /// Takes the next piece of a payload, and appends to `out` what the client may have now.
     pub fn feed(
         &mut self,
@@ -54,16 +83,21 @@ impl ReplyReader {
         out: &mut Vec<u8>,
     ) {
         if self.handling == Handling::NotBegun {
-            self.handling = if conversation.may_see_list() && judge.wants_lists_whole() {
+            let may_be_list = self.replaying || conversation.may_see_list();
+            self.handling = if may_be_list && !self.watching && judge.wants_lists_whole() {
                 Handling::Withhold
-            } else if conversation.wants_content() {
+            } else if may_be_list || conversation.wants_content() {
                 Handling::Copy
             } else {
                 Handling::Stream
             };
         }
         self.summarizer.feed(bytes, &mut |message| {
-            let wanted = conversation.replied(message, self.origin, judge);
+            let replayed = (self.replaying && message.has_tools()).then_some(Wanted::List);
+            let wanted = conversation
+                .replied(message, self.origin, judge)
+                .or(replayed);
+            self.saw_result |= message.outcome().is_some_and(|end| end != Outcome::Error);
             if self.handling != Handling::Stream {
                 self.wanted
                     .extend(wanted.map(|wanted| (self.messages_seen, wanted)));
@@ -96,6 +130,13 @@ impl ReplyReader {
 
     pub fn is_withholding(&self) -> bool {
         self.handling == Handling::Withhold
+    }
+
+    /// For a caller that keeps the original bytes itself, and can keep them no longer.
+    pub(super) fn stop_withholding(&mut self) {
+        if self.is_withholding() {
+            self.handling = Handling::Copy;
+        }
     }
 
     pub fn is_between_payloads(&self) -> bool {

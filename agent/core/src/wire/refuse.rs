@@ -87,7 +87,7 @@ pub fn check(
         .collect();
     match all.len() {
         0 => return Err(unclear("an empty batch")),
-        ..=MAX_BATCH => all.iter().try_for_each(check_message)?,
+        1..=MAX_BATCH => all.iter().try_for_each(check_message)?,
         _ => return Err(too_many("messages in a batch")),
     }
     Ok((payload, all))
