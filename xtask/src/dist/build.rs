@@ -46,7 +46,7 @@ impl Arch {
         }
     }
 
-    fn triple(self) -> String {
+    pub fn triple(self) -> String {
         format!("{}-unknown-linux-gnu", self.machine())
     }
 }

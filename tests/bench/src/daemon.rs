@@ -1,0 +1,101 @@
+//! A daemon that governs the lab's scope, with a fresh audit trail.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::lab::{Lab, Process, retry};
+
+pub struct Daemon {
+    process: Process,
+    _dir: tempfile::TempDir,
+}
+
+impl Daemon {
+    pub fn start(lab: &Lab) -> Result<Self> {
+        let dir = tempfile::tempdir_in(lab.file(""))?;
+        let [config, state, socket, log] =
+            ["config.toml", "state", "control.sock", "log"].map(|name| dir.path().join(name));
+        fs::write(&config, "")?;
+
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"echo 0 >"$0/cgroup.procs" && exec "$@""#]);
+        command
+            .arg(&lab.beside.path)
+            .arg(&lab.setup.mcpfence)
+            .arg("daemon");
+        for (option, path) in [
+            ("--cgroup", &lab.scope.path),
+            ("--policy", &lab.file("mcpfence.yaml")),
+            ("--config", &config),
+            ("--state-dir", &state),
+            ("--socket", &socket),
+        ] {
+            command.arg(option).arg(path);
+        }
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        let mut process = Process::spawn(command.stderr(File::create(&log)?))?;
+
+        let ended = retry(|| {
+            if process.0.try_wait()?.is_some() {
+                return Ok(true);
+            }
+            let mut control = UnixStream::connect(&socket)?;
+            control
+                .write_all(b"GET /v1/status HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n")?;
+            let mut reply = String::new();
+            control.read_to_string(&mut reply)?;
+            ensure!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+            Ok(false)
+        })?;
+        ensure!(!ended, "the daemon ended: {}", fs::read_to_string(log)?);
+        Ok(Self { process, _dir: dir })
+    }
+
+    /// A number from /proc/PID/status. Sizes are in KiB.
+    pub fn status(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(self.proc("status"))?;
+        number(&status, field).with_context(|| format!("the daemon has no {field}"))
+    }
+
+    /// The KiB of the eBPF maps and programs that it has open, which its resident size leaves out.
+    pub fn kernel_memory(&self) -> Result<f64> {
+        let mut objects = std::collections::HashMap::new();
+        for entry in fs::read_dir(self.proc("fdinfo"))? {
+            let info = fs::read_to_string(entry?.path()).unwrap_or_default();
+            let id = ["map_id", "prog_id"].map(|kind| number(&info, kind).map(|id| id as u64));
+            objects.extend(number(&info, "memlock").map(|bytes| (id, bytes)));
+        }
+        Ok(objects.values().sum::<f64>() / 1024.0)
+    }
+
+    /// Lets `VmHWM` start again from the present size.
+    pub fn forget_peak(&self) -> Result<()> {
+        Ok(fs::write(self.proc("clear_refs"), "5")?)
+    }
+
+    fn proc(&self, file: &str) -> String {
+        format!("/proc/{}/{file}", self.process.0.id())
+    }
+}
+
+fn number(fields: &str, name: &str) -> Option<f64> {
+    let value = fields
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    value.split_whitespace().next()?.parse().ok()
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Ok(None) = self.process.0.try_wait() {
+            let _ = kill(Pid::from_raw(self.process.0.id() as i32), Signal::SIGTERM);
+            let _ = self.process.0.wait();
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The rows of the results, each of which can be measured alone.
+
+mod bystanders;
+mod hold;
+mod http;
+mod memory;
+mod stdio;
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::figure::Figure;
+use crate::lab::{Lab, Setup};
+
+type Measure = fn(&Lab) -> Result<Vec<Figure>>;
+
+const ROWS: &[(&str, Measure)] = &[
+    ("latency", stdio::latency),
+    ("sessions", stdio::many_sessions),
+    ("large", stdio::large_result),
+    ("http", http::latency),
+    ("hold", hold::at_session_start),
+    ("bystanders", bystanders::slowdown),
+    ("memory", memory::idle),
+];
+
+/// One row's failure does not cost the figures of the others.
+pub fn measure(setup: Setup, wanted: &[String]) -> Result<()> {
+    let names: Vec<&str> = ROWS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        bail!(
+            "there is no row `{unknown}`; the rows are {}",
+            names.join(", ")
+        );
+    }
+    let lab = Lab::enter(setup)?;
+    let mut failed = Vec::new();
+    for (name, measure) in ROWS {
+        if !wanted.is_empty() && !wanted.iter().any(|wanted| wanted == name) {
+            continue;
+        }
+        let start = Instant::now();
+        lab.use_cpus(2)?;
+        match measure(&lab) {
+            Ok(figures) => {
+                eprintln!("{name}: measured in {:.0?}", start.elapsed());
+                for figure in figures {
+                    println!("{}", serde_json::to_string(&figure)?);
+                }
+            }
+            Err(error) => {
+                eprintln!("{name}: {error:#}");
+                failed.push(*name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "could not measure {}", failed.join(", "));
+    Ok(())
+}
