@@ -1,0 +1,145 @@
+//! The trail's files in the state directory.
+//!
+//! Segments hold the unbroken chain. Kept files hold older records that pruning spared.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use mcpfence_core::record::Head;
+use serde::{Deserialize, Serialize};
+
+pub const HEAD_FILE: &str = "audit.head";
+pub const KEY_FILE: &str = "audit.key";
+
+/// A kept file's name ends in this until the record that lists it is on disk.
+pub const DRAFT_SUFFIX: &str = ".new";
+
+const HEAD_VERSION: u32 = 1;
+
+/// Always written whole and in place, so that a full disk cannot refuse an update.
+const HEAD_FILE_BYTES: usize = 128;
+
+/// In the order in which the files are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Kept,
+    Segment,
+    Draft,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    /// The `seq` of the first record.
+    pub first: u64,
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl Entry {
+    pub fn segment(first: u64) -> Self {
+        let (kind, name) = (Kind::Segment, format!("audit-{first:016}.jsonl"));
+        Self { first, kind, name }
+    }
+
+    /// `generation` tells a rewritten file from the one that it replaces.
+    pub fn kept(first: u64, generation: u64) -> Self {
+        let (kind, name) = (Kind::Kept, format!("kept-{first:016}-{generation}.jsonl"));
+        Self { first, kind, name }
+    }
+
+    pub fn draft(&self) -> Self {
+        let (kind, name) = (Kind::Draft, format!("{}{DRAFT_SUFFIX}", self.name));
+        Self {
+            kind,
+            name,
+            ..*self
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        if let Some(kept) = name.strip_suffix(DRAFT_SUFFIX) {
+            let kept = Self::parse(kept).filter(|entry| entry.kind == Kind::Kept)?;
+            return Some(kept.draft());
+        }
+        let entry = match name.strip_suffix(".jsonl")?.split_once('-')? {
+            ("audit", first) => Self::segment(first.parse().ok()?),
+            ("kept", numbers) => {
+                let (first, generation) = numbers.split_once('-')?;
+                Self::kept(first.parse().ok()?, generation.parse().ok()?)
+            }
+            _ => return None,
+        };
+        (entry.name == name).then_some(entry)
+    }
+
+    /// `None` if the file has been pruned since it was listed.
+    pub fn open(&self, dir: &Path) -> io::Result<Option<File>> {
+        match options().read(true).open(dir.join(&self.name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+}
+
+/// The group may read, so that a log shipper can be let in by the directory alone.
+pub fn options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o640).custom_flags(libc::O_NOFOLLOW);
+    options
+}
+
+/// Oldest first.
+pub fn list_with_drafts(dir: &Path) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for found in fs::read_dir(dir)? {
+        entries.extend(found?.file_name().to_str().and_then(Entry::parse));
+    }
+    entries.sort();
+    Ok(entries)
+}
+
+/// The files that hold records, oldest first.
+pub fn list(dir: &Path) -> io::Result<Vec<Entry>> {
+    let mut entries = list_with_drafts(dir)?;
+    entries.retain(|entry| entry.kind != Kind::Draft);
+    Ok(entries)
+}
+
+pub fn total_bytes(dir: &Path) -> io::Result<u64> {
+    let size = |entry: &Entry| fs::metadata(dir.join(&entry.name)).map_or(0, |meta| meta.len());
+    Ok(list_with_drafts(dir)?.iter().map(size).sum())
+}
+
+pub fn sync_dir(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()
+}
+
+#[derive(Serialize, Deserialize)]
+struct SyncedHead {
+    v: u32,
+    head: Head,
+}
+
+/// Notes how far the trail is known to be on disk, which shows up a cut-off end.
+pub fn write_synced_head(file: &File, head: Head) -> io::Result<()> {
+    let v = HEAD_VERSION;
+    let json = serde_json::to_string(&SyncedHead { v, head })?;
+    let line = format!("{json:width$}\n", width = HEAD_FILE_BYTES - 1);
+    file.write_all_at(line.as_bytes(), 0)
+}
+
+pub fn read_synced_head(dir: &Path) -> Option<Head> {
+    let read = || fs::read(dir.join(HEAD_FILE)).ok();
+    // A read that overlaps the daemon's write can hold parts of two heads.
+    let mut bytes = read()?;
+    loop {
+        let again = read()?;
+        if again == bytes {
+            let synced: SyncedHead = serde_json::from_slice(&bytes).ok()?;
+            return (synced.v == HEAD_VERSION).then_some(synced.head);
+        }
+        bytes = again;
+    }
+}

@@ -1,0 +1,64 @@
+//! Decides whose records pruning may take, so that one user's flood pushes out only their own.
+
+use std::collections::BTreeMap;
+
+use mcpfence_core::record::Owner;
+
+/// Bytes of one file, by whose records they are.
+pub type Holdings = BTreeMap<Owner, u64>;
+
+/// For each file, oldest first, the bytes that are among their owner's newest share.
+pub fn protected(files: &[&Holdings], budget: u64) -> Vec<Holdings> {
+    let mut totals = Holdings::new();
+    for (owner, bytes) in files.iter().copied().flatten() {
+        *totals.entry(*owner).or_default() += bytes;
+    }
+    let share = share(totals.into_values().collect(), budget);
+
+    let mut left = Holdings::new();
+    let mut claim = |(owner, bytes): (&Owner, &u64)| {
+        let left = left.entry(*owner).or_insert(share);
+        let claimed = (*bytes).min(*left);
+        *left -= claimed;
+        (*owner, claimed)
+    };
+    let newest_first = files.iter().rev();
+    let mut protected: Vec<Holdings> = newest_first
+        .map(|file| file.iter().map(&mut claim).collect())
+        .collect();
+    protected.reverse();
+    protected
+}
+
+/// An equal part of the budget, plus an equal part of what smaller users leave of theirs.
+fn share(mut totals: Vec<u64>, mut budget: u64) -> u64 {
+    totals.sort_unstable();
+    for (index, total) in totals.iter().enumerate() {
+        let equal = budget / (totals.len() - index) as u64;
+        if *total > equal {
+            return equal;
+        }
+        budget -= total;
+    }
+    u64::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_gets_only_what_the_others_leave() {
+        let (quiet, loud) = (Owner::User(1), Owner::User(2));
+        let old = Holdings::from([(quiet, 10), (loud, 500)]);
+        let new = Holdings::from([(loud, 60)]);
+        let expected = [Holdings::from([(quiet, 10), (loud, 30)]), new.clone()];
+        assert_eq!(protected(&[&old, &new], 100), expected);
+    }
+
+    #[test]
+    fn large_users_get_equal_shares() {
+        assert_eq!(share(vec![900, 10, 70], 100), 45);
+        assert_eq!(share(vec![30, 70], 100), u64::MAX);
+    }
+}
