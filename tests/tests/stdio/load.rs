@@ -1,0 +1,165 @@
+//! Many sessions, and users who misbehave.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use mcpfence_tests::fixture::Options;
+use mcpfence_tests::process::Signal;
+use mcpfence_tests::*;
+
+use crate::rig::*;
+
+/// Far below what the floods here would take if they were buffered.
+const MEMORY_BOUND_MIB: u64 = 48;
+
+/// Another user's new and open sessions are served.
+fn assert_others_are_served(rig: &Rig) {
+    let server = rig.sandbox.fixture();
+    let client = rig.sandbox.user(USER_B).client();
+    let mut open = client.connect(&server, Channel::Pipes);
+    for round in 0..20 {
+        assert_governed(client.connect(&server, CHANNELS[round % 2]));
+        for _ in 0..10 {
+            open.exchange(&allowed(1)).allowed();
+        }
+        assert!(
+            rig.resident_mib() < MEMORY_BOUND_MIB,
+            "{} MiB",
+            rig.resident_mib()
+        );
+    }
+}
+
+#[test]
+fn two_hundred_servers_that_start_at_once_are_all_governed() {
+    let rig = Rig::new();
+    let gate = rig.sandbox.path("gate");
+    let server = rig.sandbox.fixture_with(Options {
+        gate: Some(gate.clone()),
+        ..Options::default()
+    });
+    let mut sessions: Vec<_> = (0..200)
+        .map(|n| rig.connect_for_round(&server, n))
+        .collect();
+    sessions
+        .iter_mut()
+        .for_each(|session| session.send(&forbidden(1)));
+    rig.sandbox.write(gate, "");
+    for session in &mut sessions {
+        session.receive().denied();
+    }
+    assert_eq!(rig.count("/sessions"), 200);
+    sessions.into_iter().for_each(assert_governed);
+    assert_eq!(server.calls_of("forbidden"), 0);
+    rig.assert_no_miss();
+}
+
+#[test]
+fn a_client_that_reads_neither_replies_nor_denials_holds_up_nobody() {
+    let rig = Rig::new();
+    let server = rig.sandbox.fixture();
+    let [mut replies, mut denials] = [(); 2].map(|()| rig.connect(&server).initialize());
+    replies.send(&call(1, "allowed", json!({"reply_bytes": 100 << 20})));
+    let flood = line(&forbidden("i".repeat(200))).repeat(200_000);
+    let taken = denials.offer(flood.as_bytes(), Duration::from_millis(500));
+    assert!(
+        taken < 4 << 20,
+        "{taken} bytes were answered to a client that does not read"
+    );
+    assert!(replies.output.has_data(DEADLINE));
+    assert_others_are_served(&rig);
+}
+
+#[test]
+fn a_frozen_server_holds_up_nobody_and_loses_nothing() {
+    let rig = Rig::new();
+    let mut session = rig.connect(&rig.sandbox.fixture()).initialize();
+    process::signal(session.pid, Signal::SIGSTOP);
+    let request = line(&call(1, "allowed", json!({"text": "x".repeat(2000)})));
+    let taken = session.offer(
+        request.repeat(40_000).as_bytes(),
+        Duration::from_millis(500),
+    );
+    assert_others_are_served(&rig);
+    assert!(
+        process::is_held(session.pid),
+        "a stop that was not ours was undone"
+    );
+    process::signal(session.pid, Signal::SIGCONT);
+    for _ in 0..taken / request.len() {
+        session.receive().allowed();
+    }
+}
+
+#[test]
+fn a_flood_from_one_user_holds_up_nobody() {
+    let rig = Rig::new();
+    let server = rig.sandbox.fixture();
+    let flood = (line(&allowed(1)) + &line(&forbidden(2))).repeat(50);
+    let over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            let mut session = rig.connect(&server).initialize();
+            let (flood, over) = (&flood, &over);
+            scope.spawn(move || {
+                for _ in (0..2000).take_while(|_| !over.load(Ordering::Relaxed)) {
+                    session.write(flood);
+                    (0..100).for_each(|_| drop(session.output.line().unwrap()));
+                }
+                assert!(
+                    over.load(Ordering::Relaxed),
+                    "the other user waited out the flood"
+                );
+            });
+        }
+        assert_others_are_served(&rig);
+        over.store(true, Ordering::Relaxed);
+    });
+    assert_eq!(server.calls_of("forbidden"), 0);
+}
+
+#[test]
+fn after_5000_short_sessions_everything_is_back_at_baseline() {
+    let rig = Rig::new();
+    let server = rig.sandbox.fixture();
+    let run_sessions = |count: usize| {
+        parallel(2, |_| {
+            let client = rig.sandbox.user(USER_A).client();
+            for round in 0..count / 2 {
+                let mut session = client.connect(&server, CHANNELS[round % CHANNELS.len()]);
+                session.exchange(&forbidden(1)).denied();
+                session.exchange(&allowed(2)).allowed();
+            }
+        });
+        wait_until("the sessions to end", || rig.count("/sessions") == 0);
+    };
+    let pid = rig.daemon.pid();
+    let usage = || {
+        [
+            process::descriptor_count(pid) as u64,
+            process::status_number(pid, "Threads"),
+        ]
+    };
+    let map_entries = || rig.daemon.status()["capture"]["maps"].clone();
+
+    let empty_maps = map_entries();
+    assert!(empty_maps.is_object());
+    // The first sessions grow the allocator's arenas and start what is started on demand.
+    run_sessions(200);
+    let (baseline, memory) = (usage(), process::status_number(pid, "RssAnon"));
+    run_sessions(5000);
+
+    wait_until("descriptors and threads to return", || {
+        usage().iter().zip(baseline).all(|(&now, then)| now <= then)
+    });
+    wait_until("the maps to empty", || map_entries() == empty_maps);
+    let after = process::status_number(pid, "RssAnon");
+    eprintln!(
+        "descriptors, threads: {baseline:?} then {:?}; KiB: {memory} then {after}",
+        usage()
+    );
+    assert!(after < memory + 1024, "{memory} KiB grew to {after}");
+    assert_eq!(server.calls_of("forbidden"), 0);
+    rig.assert_no_miss();
+}

@@ -1,0 +1,22 @@
+//! Stdio servers under a real daemon, on the real kernel.
+
+mod adoption;
+mod bystanders;
+mod endings;
+mod first_message;
+mod framing;
+mod host;
+mod load;
+mod messages;
+mod races;
+mod readers;
+mod records;
+mod refusals;
+mod restart;
+mod rig;
+mod roots_care;
+mod run_command;
+mod scope;
+mod sdks;
+mod terminal;
+mod wrappers;
