@@ -1,8 +1,122 @@
-//! `cargo xtask lint`.
+//! `cargo xtask lint`. The kernel programs need their own toolchain: `cargo xtask ebpf --check`.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::setup;
+use crate::shell::{self, apt_install, cargo, output, root, step, target_dir};
+
+/// The fuzz targets are a workspace of their own.
+const MANIFESTS: [&str; 2] = ["Cargo.toml", "tests/fuzz/Cargo.toml"];
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Lint only the fixtures and scripts
+    #[arg(long)]
+    no_rust: bool,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`cargo xtask lint` is not written yet")
+pub fn run(args: Args) -> Result<()> {
+    if !args.no_rust {
+        rust()?;
+    }
+    step("Linting the fixtures and scripts");
+    javascript()?;
+    python()?;
+    go()?;
+    java()?;
+    scripts()
+}
+
+fn rust() -> Result<()> {
+    for manifest in MANIFESTS {
+        if !root().join(manifest).exists() {
+            continue;
+        }
+        step(&format!("Linting {manifest}"));
+        shell::run(cargo().args(["fmt", "--all", "--check", "--manifest-path", manifest]))?;
+        shell::run(
+            cargo()
+                .args(["clippy", "--locked", "--workspace", "--all-targets"])
+                .args(["--manifest-path", manifest, "--target-dir"])
+                .arg(target_dir())
+                .args(["--", "-D", "warnings"]),
+        )?;
+    }
+    Ok(())
+}
+
+fn javascript() -> Result<()> {
+    setup::node_peers()?;
+    let options = [
+        "--error-on-warnings",
+        "--indent-style=space",
+        "--line-width=100",
+    ];
+    shell::run(tool("biome")?.arg("ci").args(options).args(files("*.mjs")?))
+}
+
+fn python() -> Result<()> {
+    setup::python_tools()?;
+    let options = ["--no-cache", "--config=tests/peers/ruff.toml"];
+    for check in [&["check"][..], &["format", "--check"]] {
+        shell::run(tool("ruff")?.args(check).args(options).args(files("*.py")?))?;
+    }
+    Ok(())
+}
+
+fn go() -> Result<()> {
+    setup::system_program("go", "golang-go")?;
+    for file in files("*.go")? {
+        let changes = output(tool("gofmt")?.arg("-d").arg(&file))?;
+        ensure!(changes.is_empty(), "gofmt would change:\n{changes}");
+        shell::run(tool("go")?.arg("vet").arg(file))?;
+    }
+    Ok(())
+}
+
+fn java() -> Result<()> {
+    setup::system_program("javac", "default-jdk-headless")?;
+    let classes = tempfile::tempdir()?;
+    let mut javac = tool("javac")?;
+    javac.args(["-Xlint:all", "-Werror", "-d"]);
+    shell::run(javac.arg(classes.path()).args(files("*.java")?))
+}
+
+fn scripts() -> Result<()> {
+    apt_install(&["shellcheck"])?;
+    let scripts = git(&[
+        "grep",
+        "--untracked",
+        "-lE",
+        "^#!/.*sh$",
+        "--",
+        ":!*.rs",
+        ":!*.md",
+    ])?;
+    shell::run(tool("shellcheck")?.args(scripts))
+}
+
+fn tool(program: &str) -> Result<Command> {
+    let mut command = Command::new(program);
+    command.env("PATH", setup::path()?).current_dir(root());
+    Ok(command)
+}
+
+fn files(pattern: &str) -> Result<Vec<PathBuf>> {
+    git(&[
+        "ls-files",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+        pattern,
+    ])
+}
+
+/// The paths that a git command prints.
+fn git(args: &[&str]) -> Result<Vec<PathBuf>> {
+    let paths = output(tool("git")?.args(args))?;
+    Ok(paths.lines().map(PathBuf::from).collect())
 }

@@ -22,11 +22,14 @@ const PYTHON: &str = "/usr/bin/python3";
 
 /// Packages that start no service when installed.
 const DEBIAN_PACKAGES: &[&str] = &[
+    "bsdutils",
     "curl",
     "gcc",
+    "gdb",
     "git",
     "iproute2",
     "libc6-dev",
+    "libfaketime",
     "openssl",
     "redis-tools",
     "strace",
@@ -53,7 +56,10 @@ pub fn everything() -> Result<()> {
     node_peers()?;
     python_tools()?;
     python_peers()?;
-    promtool()?;
+    link(
+        "promtool",
+        &unpacked("prometheus")?.join("usr/bin/promtool"),
+    )?;
     // Debian's redis-server package is this link and a service, which we do not want started.
     link("redis-server", Path::new("/usr/bin/redis-check-rdb"))
 }
@@ -242,22 +248,21 @@ fn python_peers() -> Result<()> {
     Ok(())
 }
 
-/// Unpacked rather than installed, which would start a Prometheus server.
-fn promtool() -> Result<()> {
-    let dir = install("prometheus", "debian", |dir| {
+/// The files of a Debian package that would start a service if it were installed.
+pub fn unpacked(package: &str) -> Result<PathBuf> {
+    install(package, "debian", |dir| {
         fs::create_dir(dir)?;
         let download = || {
             let mut apt_get = Command::new("apt-get");
             apt_get.args(["-qq", "-o", "APT::Sandbox::User=root", "download"]);
-            shell::run(apt_get.arg("prometheus").current_dir(dir))
+            shell::run(apt_get.arg(package).current_dir(dir))
         };
         if download().is_err() {
             shell::run(as_root("apt-get").args(["-qq", "update"]))?;
             download()?;
         }
-        let package = fs::read_dir(dir)?.next().context("nothing came")??.path();
-        shell::run(Command::new("dpkg-deb").arg("-x").arg(&package).arg(dir))?;
-        Ok(fs::remove_file(package)?)
-    })?;
-    link("promtool", &dir.join("usr/bin/promtool"))
+        let archive = fs::read_dir(dir)?.next().context("nothing came")??.path();
+        shell::run(Command::new("dpkg-deb").arg("-x").arg(&archive).arg(dir))?;
+        Ok(fs::remove_file(archive)?)
+    })
 }

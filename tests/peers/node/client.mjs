@@ -13,7 +13,9 @@ let serverExit;
 const spawn = childProcess.spawn;
 childProcess.spawn = (...spawnArgs) => {
   const server = spawn(...spawnArgs);
-  serverExit = once(server, "exit").then(([code, signal]) => code ?? 128 + constants.signals[signal]);
+  serverExit = once(server, "exit").then(
+    ([code, signal]) => code ?? 128 + constants.signals[signal],
+  );
   return server;
 };
 
