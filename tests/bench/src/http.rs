@@ -64,7 +64,7 @@ pub struct Client {
 impl Client {
     pub fn connect(address: &'static str) -> Result<Self> {
         let head = format!(
-            "POST /mcp HTTP/1.1\r\nhost: {address}\r\naccept: application/json, text/event-stream"
+            "POST / HTTP/1.1\r\nhost: {address}\r\naccept: application/json, text/event-stream"
         );
         let mut client = Self {
             address,
