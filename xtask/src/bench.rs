@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<()> {
     let mcp_proxy = crate_peer("mcp-proxy", "0.6.0", &["--no-default-features"])?;
     // Unpacked rather than installed, which would start a server.
     apt_install(&["liblua5.3-0", "libopentracing-c-wrapper0", "libpcre2-8-0"])?;
-    let haproxy = unpacked("haproxy")?.join("usr/sbin/haproxy");
+    let haproxy = setup::unpacked("haproxy")?.join("usr/sbin/haproxy");
 
     let build = Build::release(Arch::HOST);
     let mcpfence = match args.binary {
@@ -86,22 +86,4 @@ fn source_of(name: &str) -> Result<PathBuf> {
     Ok(dir
         .with_context(|| format!("{name} is no longer a dependency"))?
         .to_owned())
-}
-
-fn unpacked(name: &str) -> Result<PathBuf> {
-    setup::install(name, "debian", |dir| {
-        fs::create_dir(dir)?;
-        let download = || {
-            let mut apt_get = Command::new("apt-get");
-            apt_get.args(["-qq", "-o", "APT::Sandbox::User=root", "download"]);
-            shell::run(apt_get.arg(name).current_dir(dir))
-        };
-        if download().is_err() {
-            shell::run(as_root("apt-get").args(["-qq", "update"]))?;
-            download()?;
-        }
-        let package = fs::read_dir(dir)?.next().context("nothing came")??.path();
-        shell::run(Command::new("dpkg-deb").arg("-x").arg(&package).arg(dir))?;
-        Ok(fs::remove_file(package)?)
-    })
 }

@@ -72,7 +72,14 @@ pub fn kernel(arch: Arch, kernel: Kernel) -> Result<PathBuf> {
         Kernel::Oldest => format!("linux-image-cloud-{}", arch.debian()),
         Kernel::Recent => format!("linux-image-6.12-cloud-{}", arch.debian()),
     };
-    setup::install(&meta, &meta, |dir| {
+    let wanted = [
+        "--wildcards",
+        "*/vmlinuz-*",
+        "*/modules.*",
+        "*_diag.ko*",
+        "*/autofs4.ko*",
+    ];
+    setup::install(&meta, &wanted.join(" "), |dir| {
         apt_install(&["kmod"])?;
         let apt = Apt::new(arch)?;
         let depends = shell::output(apt.command("apt-cache").args(["depends", &meta]))?;
@@ -83,7 +90,6 @@ pub fn kernel(arch: Arch, kernel: Kernel) -> Result<PathBuf> {
         shell::run(apt.command("apt-get").args(["-qq", "download", &package]))?;
 
         fs::create_dir(dir)?;
-        let wanted = ["--wildcards", "*/vmlinuz-*", "*/modules.*", "*_diag.ko*"];
         for deb in apt.downloads()? {
             unpack(&deb, dir, &wanted)?;
         }

@@ -14,10 +14,14 @@ use crate::setup;
 /// checks.service prints this and the status of its script.
 const STATUS: &str = "guest exit status: ";
 
+/// The status with which the checks ask to go on after a reboot.
+const BOOT_AGAIN: &str = "75";
+
 const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw panic=-1 quiet mitigations=off \
     systemd.getty_auto=no systemd.show_status=error systemd.wants=checks.service \
     systemd.mask=ldconfig.service systemd.mask=systemd-firstboot.service \
-    systemd.mask=systemd-journal-catalog-update.service systemd.mask=getty.target";
+    systemd.mask=systemd-journal-catalog-update.service systemd.mask=getty.target \
+    systemd.mask=systemd-random-seed.service systemd.mask=proc-sys-fs-binfmt_misc.automount";
 
 /// Runs the guest, which has no network device, until it powers off.
 pub fn run(arch: Arch, kernel: &Path, disk: &Path, timeout: Duration) -> Result<()> {
@@ -45,6 +49,17 @@ pub fn run(arch: Arch, kernel: &Path, disk: &Path, timeout: Duration) -> Result<
         .args(["-append", &format!("console={console} {KERNEL_OPTIONS}")])
         .arg("-kernel")
         .arg(kernel);
+    while boot(&mut qemu, timeout)? == Wish::BootAgain {}
+    Ok(())
+}
+
+#[derive(PartialEq)]
+enum Wish {
+    BootAgain,
+    Done,
+}
+
+fn boot(qemu: &mut Command, timeout: Duration) -> Result<Wish> {
     let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
 
     let mut status = None;
@@ -58,11 +73,10 @@ pub fn run(arch: Arch, kernel: &Path, disk: &Path, timeout: Duration) -> Result<
     }
     let ending = guest.wait()?;
     match status.as_deref() {
-        Some("0") => Ok(()),
+        _ if ending.code() == Some(124) => bail!("the guest was still running after {timeout:?}"),
+        Some("0") => Ok(Wish::Done),
+        Some(BOOT_AGAIN) => Ok(Wish::BootAgain),
         Some(code) => bail!("the guest failed with status {code}"),
-        None if ending.code() == Some(124) => {
-            bail!("the guest was still running after {timeout:?}")
-        }
         None => bail!("the guest ended without a result ({ending})"),
     }
 }

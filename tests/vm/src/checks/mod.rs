@@ -1,5 +1,6 @@
 //! The checks, in the order that needs the fewest installations.
 
+mod boot;
 mod crash;
 mod install;
 mod policy;
@@ -7,9 +8,9 @@ mod restart;
 mod retire;
 mod sandbox;
 
-use std::panic;
 use std::process::ExitCode;
 use std::time::Instant;
+use std::{fs, panic};
 
 use crate::{host, service};
 
@@ -26,7 +27,6 @@ const CHECKS: &[(&str, fn())] = checks![
     sandbox::an_http_server_is_governed_across_a_restart,
     sandbox::run_beside_the_service_only_adds_restrictions,
     policy::a_reload_reaches_open_sessions_and_a_bad_one_changes_nothing,
-    policy::a_bad_policy_at_start_harms_no_session,
     restart::twenty_restarts_and_an_upgrade_lose_nothing,
     crash::a_kill_at_each_step_of_a_splice_harms_no_server,
     crash::kills_under_load_let_no_call_through_unjudged,
@@ -35,25 +35,49 @@ const CHECKS: &[(&str, fn())] = checks![
     retire::off_works_while_the_daemon_crashes_in_a_loop,
     retire::removal_leaves_sessions_working_and_only_the_trail_behind,
     install::the_tarball_installs_upgrades_and_uninstalls,
+    boot::a_session_is_open_and_a_policy_is_bad_at_shutdown,
 ];
 
+/// The status that asks `cargo xtask vm` to boot the guest again.
+const BOOT_AGAIN: u8 = 75;
+/// Carries the results so far over the reboot.
+const RESULTS: &str = "/var/lib/results";
+
 pub fn run(filters: &[&str]) -> ExitCode {
-    print!("{}", host::run("uname --kernel-release --machine"));
-    let wanted = |name: &str| filters.is_empty() || filters.iter().any(|word| name.contains(word));
-    let (mut passed, mut failed) = (0, 0);
-    for (name, check) in CHECKS.iter().filter(|(name, _)| wanted(name)) {
-        let start = Instant::now();
-        let ok = panic::catch_unwind(check).is_ok();
-        let seconds = start.elapsed().as_secs();
-        if ok {
-            passed += 1;
-            println!("ok      {name} ({seconds} s)");
-        } else {
-            failed += 1;
-            println!("{}FAILED  {name} ({seconds} s)", service::journal());
-            service::absent();
+    let mut results: Vec<bool>;
+    if let Ok(earlier) = fs::read(RESULTS) {
+        results = serde_json::from_slice(&earlier).unwrap();
+        results.push(attempt(
+            "boot::the_last_good_policy_is_enforced_from_boot",
+            boot::the_last_good_policy_is_enforced_from_boot,
+        ));
+    } else {
+        print!("{}", host::run("uname --kernel-release --machine"));
+        let named = |name: &str| filters.iter().any(|word| name.contains(word));
+        let wanted = CHECKS
+            .iter()
+            .filter(|(name, _)| filters.is_empty() || named(name));
+        results = wanted.map(|(name, check)| attempt(name, *check)).collect();
+        if boot::is_prepared() {
+            fs::write(RESULTS, serde_json::to_vec(&results).unwrap()).unwrap();
+            return ExitCode::from(BOOT_AGAIN);
         }
     }
+    let passed = results.iter().filter(|passed| **passed).count();
+    let failed = results.len() - passed;
     println!("{passed} passed, {failed} failed");
     ExitCode::from(u8::from(failed > 0 || passed == 0))
+}
+
+fn attempt(name: &str, check: fn()) -> bool {
+    let start = Instant::now();
+    let passed = panic::catch_unwind(check).is_ok();
+    let seconds = start.elapsed().as_secs();
+    if passed {
+        println!("ok      {name} ({seconds} s)");
+    } else {
+        println!("{}FAILED  {name} ({seconds} s)", service::journal());
+        service::absent();
+    }
+    passed
 }

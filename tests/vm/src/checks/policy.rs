@@ -7,8 +7,8 @@ use crate::service;
 use crate::session::{Reply, Session};
 use crate::trail::Trail;
 
-const EXTRA: &str = "/etc/mcpfence/policy.d/extra.yaml";
-const MISSPELT: &str = "version: \"1\"\ndefault: allow\ntoosl: {}\n";
+pub const EXTRA: &str = "/etc/mcpfence/policy.d/extra.yaml";
+pub const MISSPELT: &str = "version: \"1\"\ndefault: allow\ntoosl: {}\n";
 
 pub fn denying(tool: &str) -> String {
     format!("version: \"1\"\ndefault: allow\ntools: {{{tool}: {{action: deny}}}}\n")
@@ -48,19 +48,4 @@ pub fn a_reload_reaches_open_sessions_and_a_bad_one_changes_nothing() {
     let loads = trail.records("policy");
     let refused: Vec<bool> = loads.iter().map(|load| load["error"].is_string()).collect();
     assert_eq!(refused, [false, true, true, false, false]);
-}
-
-pub fn a_bad_policy_at_start_harms_no_session() {
-    service::enforcing();
-    let mut session = Session::governed("pipes");
-    let extra = Placed::new(EXTRA, MISSPELT);
-
-    run("systemctl restart mcpfence");
-
-    session.assert_governed();
-    Session::governed("sockets").close();
-    assert_says(&exits(1, &mut root("mcpfence status")), "extra.yaml");
-    drop(extra);
-    run("systemctl reload mcpfence");
-    session.close();
 }
