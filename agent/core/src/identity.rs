@@ -124,10 +124,12 @@ pub enum MissReason {
     OtherNamespace,
     /// An HTTP caller that may not cause a hold reached a server that is not steered yet.
     Stranger,
+    /// A governed HTTP listener also carries TLS, HTTP/2 or MCP over WebSocket.
+    Unreadable,
 }
 
 impl MissReason {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Escaped,
         Self::Traced,
         Self::Privileged,
@@ -138,6 +140,7 @@ impl MissReason {
         Self::EventLost,
         Self::OtherNamespace,
         Self::Stranger,
+        Self::Unreadable,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -152,6 +155,7 @@ impl MissReason {
             Self::EventLost => "event_lost",
             Self::OtherNamespace => "other_namespace",
             Self::Stranger => "stranger",
+            Self::Unreadable => "unreadable",
         }
     }
 }
