@@ -71,6 +71,8 @@ pub struct Scan {
     floor: u64,
     rewind: Option<Rewind>,
     reading: Option<Reading>,
+    /// The scan has reached the unbroken chain.
+    in_chain: bool,
     awaited: Option<BTreeSet<u64>>,
 }
 
@@ -127,12 +129,20 @@ impl Scan {
                 file: None,
             }),
             reading: None,
+            in_chain: false,
             awaited: query.outcomes.then(BTreeSet::new),
         })
     }
 
     pub fn extent(&self) -> Extent {
         self.extent
+    }
+
+    /// Closes the open file until the next step, so that a stalled reader pins no pruned one.
+    pub fn rest(&mut self) {
+        if let Some(reading) = self.reading.take() {
+            self.floor = self.floor.max(reading.last_seen);
+        }
     }
 
     /// Gives `visit` every match there is now, as a line without its newline.
@@ -267,14 +277,14 @@ impl Scan {
                 return Ok(Next::Open(successor.clone()));
             }
             self.floor = self.floor.max(reading.last_seen);
-            let next = self.floor.saturating_add(1);
-            let is_whole = |entry: &Entry| entry.kind == Kind::Segment && entry.first <= next;
-            if self.follow && is_segment && !entries.iter().any(is_whole) {
-                return Err(ScanError::Overtaken(self.floor));
-            }
             finished = entries.iter().position(|entry| *entry == reading.entry);
         }
-        let started = entries.partition_point(|e| e.first <= self.floor.saturating_add(1));
+        let next = self.floor.saturating_add(1);
+        let holds_next = |entry: &Entry| entry.kind == Kind::Segment && entry.first <= next;
+        if self.follow && self.in_chain && !entries.iter().any(holds_next) {
+            return Err(ScanError::Overtaken(self.floor));
+        }
+        let started = entries.partition_point(|entry| entry.first <= next);
         let index = started
             .saturating_sub(1)
             .max(finished.map_or(0, |at| at + 1));
@@ -293,6 +303,7 @@ impl Scan {
         lines.skip_to(|record| {
             record.seq > self.floor && !(is_sorted && self.filter.is_too_early(record))
         })?;
+        self.in_chain = is_sorted;
         self.reading = Some(Reading {
             last_seen: entry.first.saturating_sub(1),
             entry,

@@ -149,7 +149,7 @@ impl Tally {
     }
 
     /// In order of time if that comes first, else the busiest first.
-    pub fn rows(self) -> impl Iterator<Item = Row> {
+    pub fn rows(self) -> impl Iterator<Item = Row> + Send {
         let mut groups: Vec<_> = self.groups.into_iter().collect();
         groups.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if !self.by.first().is_some_and(|field| field.is_time()) {

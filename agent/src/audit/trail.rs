@@ -95,12 +95,15 @@ impl Trail {
         self.last_run
     }
 
-    /// Writes what is queued, so that a reader sees it, and gives the newest record.
-    pub fn flush(&self) -> Head {
-        let writer = &mut self.shared.state.lock().writer;
+    /// The newest record that a reader can see.
+    pub fn head(&self) -> Head {
+        self.shared.state.lock().writer.written
+    }
+
+    /// Writes what is queued, so that a reader sees it.
+    pub fn flush(&self) {
         // A failure is counted, and shown by `health`.
-        let _ = writer.flush();
-        writer.written
+        let _ = self.shared.state.lock().writer.flush();
     }
 
     pub fn health(&self) -> Health {

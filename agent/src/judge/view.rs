@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use mcpfence_core::histogram::Histogram;
 use mcpfence_core::identity::{MissReason, ServerName, Transport};
 use mcpfence_core::judge::{CallKind, RefusalRule};
 use mcpfence_core::policy::{Diagnostic, ToolVerdict};
@@ -97,14 +98,6 @@ pub struct FleetStatus {
     /// Why the last request to the store failed, if it did.
     pub error: Option<String>,
     pub failures: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Histogram {
-    /// Upper bounds in seconds, each with the count of all samples up to it.
-    pub buckets: Vec<(f64, u64)>,
-    pub count: u64,
-    pub sum_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,1 +1,4 @@
 //! System calls, and the home of unsafe.
+
+#[allow(unsafe_code)]
+pub mod peer;

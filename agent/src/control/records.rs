@@ -1,0 +1,133 @@
+//! The routes that read the audit trail. Scans take turns, a step at a time.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mcpfence_core::record::Head;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, de};
+use tokio::time::timeout;
+
+use super::access::Lane;
+use super::reply::{self, Failure, Feed, Reply};
+use crate::audit::stats::{By, Tally};
+use crate::audit::verify::verify;
+use crate::audit::{Progress, Query, Scan, Trail};
+
+pub const COMPLETE_FROM: &str = "mcpfence-complete-from";
+pub const LAST: &str = "mcpfence-last";
+
+/// How often a follower looks for news. Waking it would put work on the path of every call.
+pub const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+
+/// After this, a client that is not reading no longer keeps a file open.
+const STALL: Duration = Duration::from_secs(1);
+
+pub struct Reader {
+    pub trail: Arc<Trail>,
+    pub lane: Lane,
+    pub only_uid: Option<u32>,
+}
+
+impl Reader {
+    pub async fn records(self, parameters: &str) -> Reply {
+        let query = parse(parameters)?;
+        let follow = query.follow;
+        let scan = self.begin(query).await?;
+        let (feed, mut response) = reply::stream();
+        let headers = response.headers_mut();
+        headers.insert(COMPLETE_FROM, scan.extent().complete_from.into());
+        headers.insert(LAST, scan.extent().last.into());
+        tokio::spawn(async move {
+            if let Err(error) = self.pump(scan, follow, &feed).await {
+                let _ = feed.send(Err(error)).await;
+            }
+        });
+        Ok(response)
+    }
+
+    async fn pump(&self, mut scan: Scan, follow: bool, feed: &Feed) -> io::Result<()> {
+        loop {
+            let turn = match timeout(STALL, feed.reserve()).await {
+                Ok(turn) => turn,
+                Err(_) => {
+                    scan.rest();
+                    feed.reserve().await
+                }
+            };
+            let Ok(turn) = turn else { return Ok(()) };
+            let head = self.trail.head();
+            let step = move || {
+                let mut lines = Vec::new();
+                (scan.step_into(&mut lines), lines, scan)
+            };
+            let (progress, lines, stepped) = self.lane.run(step).await?;
+            scan = stepped;
+            if !lines.is_empty() {
+                turn.send(Ok(lines.into()));
+            }
+            match progress.map_err(io::Error::other)? {
+                Progress::More => {}
+                Progress::CaughtUp if follow => self.wait_for_news(head, feed).await,
+                Progress::CaughtUp => return Ok(()),
+            }
+        }
+    }
+
+    async fn wait_for_news(&self, seen: Head, feed: &Feed) {
+        while timeout(FOLLOW_INTERVAL, feed.closed()).await.is_err() && self.trail.head() == seen {}
+    }
+
+    pub async fn stats(self, parameters: &str) -> Reply {
+        let (by, filters): (Vec<_>, Vec<_>) =
+            form_urlencoded::parse(parameters.as_bytes()).partition(|(name, _)| name == "by");
+        let fields = by.iter().flat_map(|(_, fields)| fields.split(','));
+        let by = fields.map(|field| By::deserialize(field.into_deserializer()));
+        let by: Result<Vec<By>, de::value::Error> = by.collect();
+        let mut tally = Tally::new(&by.map_err(Failure::bad_request)?);
+
+        let query = parse(&serde_urlencoded::to_string(filters).map_err(Failure::bad_request)?)?;
+        if query.follow {
+            return Err(Failure::bad_request("statistics cannot be followed"));
+        }
+        let mut scan = self.begin(query).await?;
+        loop {
+            let step = move || (scan.step(&mut |record, _| tally.add(record)), scan, tally);
+            let progress;
+            (progress, scan, tally) = self.lane.run(step).await?;
+            if progress? == Progress::CaughtUp {
+                return self.lane.run(|| reply::lines(tally.rows())).await?;
+            }
+        }
+    }
+
+    pub async fn verify(self, parameters: &str) -> Reply {
+        let head = |(name, value): (String, String)| match name.as_str() {
+            "head" => value.parse::<Head>().map_err(Failure::bad_request),
+            _ => Err(Failure::bad_request(format!("unknown parameter `{name}`"))),
+        };
+        let pairs = form_urlencoded::parse(parameters.as_bytes()).into_owned();
+        let heads: Vec<Head> = pairs.map(head).collect::<Result<_, _>>()?;
+        let check = move || {
+            self.trail.flush();
+            // The daemon knows where the chain ends, whatever the files say.
+            let heads = [heads, vec![self.trail.head()]].concat();
+            reply::object(&verify(self.trail.dir(), &heads)?)
+        };
+        self.lane.run(check).await?
+    }
+
+    async fn begin(&self, query: Query) -> Result<Scan, Failure> {
+        let (trail, only_uid) = (Arc::clone(&self.trail), self.only_uid);
+        let begin = move || {
+            trail.flush();
+            Scan::new(trail.dir(), &query, only_uid)
+        };
+        Ok(self.lane.run(begin).await??)
+    }
+}
+
+fn parse(parameters: &str) -> Result<Query, Failure> {
+    serde_urlencoded::from_str(parameters).map_err(Failure::bad_request)
+}
