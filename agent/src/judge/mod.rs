@@ -1,5 +1,8 @@
 //! Applies the policy and keeps its state.
 
+mod files;
+mod process;
+mod resolve;
 mod settings;
 mod view;
 
@@ -10,6 +13,8 @@ use mcpfence_core::identity::{Miss, SessionInfo};
 use mcpfence_core::judge::{Judge, Judges};
 use mcpfence_core::record::Recorder;
 
+pub use files::read_policy;
+pub use resolve::{project_here, resolve_here};
 pub use settings::Settings;
 pub use view::*;
 
@@ -83,4 +88,12 @@ impl Judges for Engine {
         match self.0 {}
     }
     fn missed(&self, _miss: Miss) {}
+}
+
+/// What `servers` and `tools` would show, from a state directory with no daemon.
+pub fn saved_inventory(
+    _state_dir: &Path,
+    _policy: &mcpfence_core::policy::Policy,
+) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
+    anyhow::bail!("the policy engine is not built yet")
 }

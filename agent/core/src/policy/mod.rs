@@ -1,7 +1,61 @@
 //! The policy language.
+//!
+//! [`load`] checks files and compiles them. [`Policy::select`] picks those that apply to a
+//! session, and [`Selection::evaluate`] gives each one's ruling on a call. The caller settles
+//! the rulings against [`Counters`] and approvals, as [`Simulator`] does.
 
+mod compile;
+mod condition;
+mod counters;
 mod diagnostic;
+mod document;
+mod evaluate;
+mod example;
+mod explain;
+mod file;
+mod finding;
+mod glob;
+mod limit;
+mod load;
+mod number;
+mod simulate;
 mod standing;
+mod syntax;
+mod who;
 
+use std::sync::Arc;
+
+pub use condition::{Arguments, Facts, KeptArguments};
+pub use counters::{Counters, Owner, Owners, Window};
 pub use diagnostic::{Diagnostic, Severity};
+pub use document::{Scope, schema};
+pub use evaluate::{Evaluation, Request, Ruling};
+pub use example::{Example, ExampleArgs};
+pub use explain::{ConditionTrace, Explanation, FileTrace, Step};
+pub use file::{File, RuleId};
+pub use finding::{Finding, Retry};
+pub use limit::{Charge, Counter, Limit};
+pub use load::{Entry, Loaded, MAX_FILE_BYTES, Source, load, load_in};
+pub use number::Amount;
+pub use simulate::Simulator;
 pub use standing::{Standing, ToolVerdict};
+pub use syntax::{At, JsonText, parse};
+pub use who::Selection;
+
+/// Any number of files. With none, everything is allowed.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    files: Vec<Arc<File>>,
+    hash: Option<String>,
+}
+
+impl Policy {
+    pub fn files(&self) -> &[Arc<File>] {
+        &self.files
+    }
+
+    /// Names the files' content. Absent if there is no file.
+    pub fn hash(&self) -> Option<&str> {
+        self.hash.as_deref()
+    }
+}

@@ -1,6 +1,13 @@
 //! What a policy does with a tool, before any arguments are known.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::condition::{Condition, Facts, Found, Quantifier, Root, Truth};
+use super::file::{Effect, Rule, RuleId};
+use super::who::{Applied, Selection};
+use crate::judge::CallKind;
+use crate::risk::Class;
 
 /// Ordered from the most lenient to the strictest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,4 +43,107 @@ pub struct Standing {
     pub rule: Option<String>,
     /// What files in observe mode would do, if that is stricter.
     pub would: Option<ToolVerdict>,
+}
+
+impl Selection {
+    pub fn standing(&self, tool: &str, class: Class, changed: bool, now: Timestamp) -> Standing {
+        let id = self
+            .server
+            .as_ref()
+            .map(|server| format!("{server}/{tool}"));
+        let tool = Tool {
+            name: tool,
+            id: id.as_deref(),
+            class,
+        };
+        let strictest = |enforced: bool| {
+            self.applied
+                .iter()
+                .filter(|applied| applied.file.enforced == enforced)
+                .flat_map(|applied| tool.verdicts(applied, changed, now))
+                .min_by_key(|(verdict, _)| std::cmp::Reverse(*verdict))
+        };
+        let enforced = strictest(true);
+        let verdict = enforced.map_or(ToolVerdict::Allow, |(verdict, _)| verdict);
+        let would = strictest(false).filter(|(would, _)| *would > verdict);
+        Standing {
+            verdict,
+            rule: enforced.or(would).map(|(_, rule)| rule.as_str().into()),
+            would: would.map(|(would, _)| would),
+        }
+    }
+}
+
+struct Tool<'a> {
+    name: &'a str,
+    id: Option<&'a str>,
+    class: Class,
+}
+
+impl Tool<'_> {
+    fn verdicts<'p>(
+        &self,
+        applied: &'p Applied,
+        changed: bool,
+        now: Timestamp,
+    ) -> Vec<(ToolVerdict, &'p RuleId)> {
+        let blocks = applied.file.blocks(CallKind::Tool, self.name);
+        let is_listed = blocks.iter().any(|block| block.lists);
+        let hidden = applied.hiding(self.name, changed, now);
+        let unlisted = applied.file.default_deny.iter().filter(|_| !is_listed);
+        let rules = blocks.iter().flat_map(|block| &block.rules);
+        let limits = blocks.iter().flat_map(|block| &block.limits);
+        (hidden.into_iter().map(|rule| (ToolVerdict::Hidden, rule)))
+            .chain(unlisted.map(|rule| (ToolVerdict::Deny, rule)))
+            .chain(rules.filter_map(|rule| Some((self.verdict(rule)?, &rule.id))))
+            .chain(limits.map(|limit| (ToolVerdict::Limited, &limit.id)))
+            .filter(|(_, rule)| !applied.waives(rule, now))
+            .collect()
+    }
+
+    /// `None` if the rule cannot fire for this tool.
+    fn verdict(&self, rule: &Rule) -> Option<ToolVerdict> {
+        let truths = rule
+            .conditions
+            .iter()
+            .map(|condition| self.truth(condition, rule.effect));
+        let truth = Quantifier::All.over(truths);
+        let may_be_skipped = rule.conditions.iter().any(|condition| condition.optional);
+        match rule.effect {
+            _ if !rule.effect.fires_on(truth) => None,
+            _ if truth == Truth::Unknown || may_be_skipped => Some(ToolVerdict::Conditional),
+            Effect::ApprovalIf => Some(ToolVerdict::Approval),
+            Effect::Require | Effect::DenyIf => Some(ToolVerdict::Deny),
+        }
+    }
+
+    fn truth(&self, condition: &Condition, effect: Effect) -> Truth {
+        let found = condition.paths.iter().map(|path| match path.root {
+            Root::Name => Some(Found::Fact(self.name)),
+            Root::Id => self.id.map(Found::Fact),
+            Root::Risk => Some(Found::Fact(self.class.as_str())),
+            Root::Args | Root::Called => None,
+        });
+        found
+            .collect::<Option<Vec<_>>>()
+            .map_or(Truth::Unknown, |found| {
+                condition.truth(&found, effect.quantifier(), &mut NoFacts)
+            })
+    }
+}
+
+pub(super) struct NoFacts;
+
+impl Facts for NoFacts {
+    fn resolve(&mut self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn home(&mut self) -> Option<String> {
+        None
+    }
+
+    fn project(&mut self) -> Option<String> {
+        None
+    }
 }

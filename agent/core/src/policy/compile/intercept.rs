@@ -1,0 +1,142 @@
+//! Converts the `rules` of PolicyLayer's Intercept. What has no equivalent is an error.
+
+use super::Compiler;
+use crate::policy::At;
+use crate::policy::document::{
+    Action, Block, Condition, Document, InterceptAction, InterceptRule, InterceptState, Limit, Op,
+    Rule, Scope,
+};
+use crate::policy::syntax::Problem;
+
+impl Compiler {
+    /// Returns whether the document is one of Intercept's.
+    pub(super) fn convert_intercept(&mut self, document: &mut Document) -> bool {
+        let Some(tools) = &mut document.tools else {
+            return false;
+        };
+        let mut found = false;
+        let mut wildcard = None;
+        for (position, (name, block)) in tools.0.iter_mut().enumerate() {
+            let Some(rules) = block.rules.take() else {
+                continue;
+            };
+            found = true;
+            if !is_empty(block) {
+                let problem = name
+                    .place()
+                    .problem("`rules` cannot stand beside other keys");
+                self.error(problem.fix("write this block in one form"));
+            }
+            let owner = if name.value == "*" {
+                "_global"
+            } else {
+                name.as_str()
+            };
+            wildcard = wildcard.or((name.value == "*").then_some(position));
+            for rule in rules.value {
+                let at = rule.place();
+                let converted = convert(rule, owner, block);
+                self.ok(converted.map_err(|problem| problem.or_at(at)));
+            }
+        }
+        if let Some(position) = wildcard.filter(|_| document.all_tools.is_none()) {
+            document.all_tools = Some(tools.0.remove(position).1);
+        }
+        found
+    }
+}
+
+fn is_empty(block: &Block) -> bool {
+    let rules = [&block.require, &block.deny_if, &block.approval_if];
+    rules.iter().all(|rules| rules.is_none())
+        && block.action.is_none()
+        && block.limits.is_none()
+        && block.rate_limit.is_none()
+}
+
+fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result<(), Problem> {
+    let here = written.with(());
+    let rule = written.value;
+    let (counted, conditions): (Vec<_>, Vec<_>) = (rule.conditions.into_iter().flatten())
+        .partition(|condition| {
+            condition
+                .path
+                .0
+                .iter()
+                .any(|path| path.starts_with("state."))
+        });
+    let has_conditions = !counted.is_empty() || !conditions.is_empty();
+    if rule.action == Some(InterceptAction::Deny) {
+        if has_conditions || rule.rate_limit.is_some() || rule.state.is_some() {
+            return Err(Problem::new(
+                "a `deny` rule takes no conditions, `rate_limit` or `state`",
+            ));
+        }
+        block.action.get_or_insert(here.with(Action::Deny));
+        block.reason = block.reason.take().or(rule.on_deny);
+        return Ok(());
+    }
+    let limit = match (rule.rate_limit, rule.state, counted.as_slice()) {
+        (Some(rate), None, _) if !has_conditions => Some(rate_limit(&rate, owner)?),
+        (Some(_), ..) => return Err(Problem::new("`rate_limit` takes no conditions or `state`")),
+        (None, Some(state), [cap]) => Some(counter(state.value, cap, owner)?),
+        (None, None, []) if has_conditions => None,
+        (None, None, []) => return Err(Problem::new("this rule has no conditions")),
+        _ => return Err(not_a_cap(owner, "<counter>")),
+    };
+    if let Some(limit) = limit {
+        block.limits.get_or_insert_default().push(here.with(Limit {
+            scope: Some(Scope::Host),
+            on_deny: rule.on_deny.clone(),
+            ..limit
+        }));
+    }
+    if !conditions.is_empty() {
+        let require = block.require.get_or_insert_default();
+        // Intercept lets rules share a name. Here the later one goes by its position.
+        let is_free = |name: &String| !require.iter().any(|rule| rule.name.as_ref() == Some(name));
+        let name = rule.name.filter(is_free);
+        require.push(here.with(Rule {
+            name,
+            conditions,
+            on_deny: rule.on_deny,
+        }));
+    }
+    Ok(())
+}
+
+fn rate_limit(rate: &At<String>, owner: &str) -> Result<Limit, Problem> {
+    let (max, window) = rate.split_once('/').ok_or_else(|| {
+        let problem = rate
+            .place()
+            .problem(format!("`{}` is not a rate", rate.value));
+        problem.fix("write it as 5/hour")
+    })?;
+    let (max, window) = (max.trim(), window.trim());
+    let counter = format!("{owner}._rate_{window}");
+    Ok(Limit::new(
+        counter,
+        rate.with(max.into()),
+        rate.with(window.into()),
+    ))
+}
+
+/// Intercept compares a counter after it has added the call, as a limit does.
+fn counter(state: InterceptState, cap: &At<Condition>, owner: &str) -> Result<Limit, Problem> {
+    let name = format!("{owner}.{}", state.counter);
+    let is_cap = cap.path.0 == [format!("state.{name}")] && matches!(cap.op, Op::Lt | Op::Lte);
+    let max = cap.value.value.as_ref().filter(|_| is_cap && !cap.optional);
+    let max = max.ok_or_else(|| not_a_cap(owner, &state.counter).or_at(cap.place()))?;
+    Ok(Limit {
+        increment_from: state.increment_from,
+        increment: state.increment,
+        exclusive: cap.op == Op::Lt,
+        ..Limit::new(name, max.with(max.0.clone()), state.window)
+    })
+}
+
+fn not_a_cap(owner: &str, counter: &str) -> Problem {
+    Problem::new("this use of a counter cannot be converted to a limit").fix(format!(
+        "give the rule a `state` and one `lt` or `lte` condition on state.{owner}.{counter}"
+    ))
+}

@@ -1,0 +1,152 @@
+//! `limits` and `rate_limit`.
+
+use std::collections::HashMap;
+
+use super::{Compiler, escape};
+use crate::policy::condition::{Path, Root};
+use crate::policy::document::{self, Scope};
+use crate::policy::limit::{Counter, Increment, Limit, WINDOWS};
+use crate::policy::number::{Amount, Number};
+use crate::policy::syntax::Problem;
+use crate::policy::{At, RuleId};
+
+const MAX_WINDOW_SECONDS: u32 = 366 * 86_400;
+
+impl Compiler {
+    pub(super) fn limits(
+        &mut self,
+        pointer: &str,
+        written: Vec<At<document::Limit>>,
+        rate_limit: Option<At<document::RateLimit>>,
+    ) -> Vec<Limit> {
+        let mut limits = Vec::new();
+        let mut uses = HashMap::new();
+        for limit in written {
+            let name = escape(&limit.counter);
+            let name = match uses
+                .entry(name.clone())
+                .and_modify(|uses| *uses += 1)
+                .or_insert(1)
+            {
+                1 => name,
+                nth => format!("{name}/{nth}"),
+            };
+            let id = self.id(&format!("{pointer}/limits/{name}"), limit.place());
+            let limit = self.limit(id, limit.value, false);
+            limits.extend(self.ok(limit));
+        }
+        if let Some(rate) = rate_limit {
+            let id = self.id(&format!("{pointer}/rate_limit"), rate.place());
+            let limit = document::Limit {
+                scope: Some(Scope::Session),
+                ..document::Limit::new(
+                    format!("{pointer}/rate_limit"),
+                    rate.value.max,
+                    rate.value.window,
+                )
+            };
+            // A resource's name is its URI, and a count for each of those would limit nothing.
+            let limit = self.limit(id, limit, pointer != "/resources");
+            limits.extend(self.ok(limit));
+        }
+        limits
+    }
+
+    fn limit(
+        &mut self,
+        id: RuleId,
+        written: document::Limit,
+        per_tool: bool,
+    ) -> Result<Limit, Problem> {
+        let window = window(&written.window)?;
+        let increment = match (&written.increment_from, &written.increment) {
+            (Some(path), _) => Increment::From(argument(path)?),
+            (None, Some(fixed)) => Increment::Fixed(amount(fixed)?),
+            (None, None) => Increment::Fixed(Amount::ONE),
+        };
+        let max = match (amount(&written.max)?, &increment) {
+            (max, _) if !written.exclusive => max,
+            (max, Increment::Fixed(Amount::ONE)) if max.is_whole() => max.minus(Amount::ONE),
+            (max, _) => max.minus(Amount::SMALLEST),
+        };
+        if matches!(increment, Increment::Fixed(each) if each > max) {
+            let problem = written.max.place().problem("this limit admits no call");
+            self.warn(problem.fix("use `action: deny` if that is meant"));
+        }
+        let scope = written.scope.unwrap_or(Scope::Grant);
+        let counters = &mut self.file.counters;
+        let position = *self
+            .counters
+            .entry((written.counter.clone(), scope))
+            .or_insert_with(|| {
+                counters.push(Counter {
+                    key: format!("{}{}", self.key_prefix, written.counter),
+                    name: written.counter,
+                    scope,
+                    windows: Vec::new(),
+                    per_tool,
+                });
+                counters.len() - 1
+            });
+        let windows = &mut counters[position].windows;
+        if let Err(at) = windows.binary_search(&window) {
+            windows.insert(at, window);
+        }
+        Ok(Limit {
+            id,
+            max,
+            window,
+            counter: position,
+            increment,
+            message: written.on_deny,
+        })
+    }
+}
+
+impl document::Limit {
+    pub(super) fn new(counter: String, max: At<String>, window: At<String>) -> Self {
+        Self {
+            counter,
+            max,
+            window,
+            scope: None,
+            increment_from: None,
+            on_deny: None,
+            increment: None,
+            exclusive: false,
+        }
+    }
+}
+
+fn window(text: &At<String>) -> Result<u32, Problem> {
+    let named = WINDOWS.iter().find(|(word, _)| *word == text.value);
+    let seconds = text.parse().ok().filter(|_| !text.starts_with('0'));
+    named
+        .map(|(_, seconds)| *seconds)
+        .or(seconds.filter(|seconds| *seconds <= MAX_WINDOW_SECONDS))
+        .ok_or_else(|| {
+            let fix = format!("use minute, hour, day, or whole seconds up to {MAX_WINDOW_SECONDS}");
+            text.place()
+                .problem(format!("`{}` is not a window", text.value))
+                .fix(fix)
+        })
+}
+
+fn amount(text: &At<String>) -> Result<Amount, Problem> {
+    let amount = Number::parse(text).and_then(|number| number.exact_amount());
+    amount.ok_or_else(|| {
+        text.place()
+            .problem(format!("`{}` is not an amount", text.value))
+            .fix("write it as 1000.50: not negative, below 1e24, with at most nine decimals")
+    })
+}
+
+fn argument(text: &At<String>) -> Result<Path, Problem> {
+    match Path::parse(text) {
+        Ok(path) if path.root == Root::Args => Ok(path),
+        Ok(_) => Err(text
+            .place()
+            .problem("`increment_from` takes a path under `args.`")),
+        Err(problem) => Err(problem.or_at(text.place())),
+    }
+}

@@ -1,0 +1,207 @@
+//! Warnings about what is valid, and can hardly be meant.
+
+use std::cmp::Ordering;
+
+use super::Compiler;
+use crate::policy::condition::{Condition, Found, Literal, Quantifier, Root, Test, Truth};
+use crate::policy::file::{Block, Effect, Rule};
+use crate::policy::standing::NoFacts;
+use crate::policy::syntax::suggest;
+use crate::policy::{At, document, glob};
+use crate::risk::Class;
+
+const SERVER_KINDS: [&str; 5] = ["npm:", "py:", "oci:", "url:", "exe:"];
+const PATTERN_OPENERS: [char; 4] = ['*', '?', '[', '{'];
+
+impl Compiler {
+    pub(super) fn lint_tool_name(&mut self, pattern: &At<String>) {
+        let is_regex = pattern.starts_with('^') || pattern.contains(['|', '$']);
+        let is_list = pattern.contains(' ') || (pattern.contains(',') && !pattern.contains('{'));
+        if is_regex || is_list {
+            let problem = pattern
+                .place()
+                .problem(format!("`{}` can hardly match a tool", pattern.value));
+            self.warn(problem.fix("write one name or glob, such as get_* or {read,write}_file"));
+        }
+    }
+
+    pub(super) fn lint_tool(&mut self, pattern: &At<String>, block: &Block) {
+        self.lint_tool_name(pattern);
+        let at = pattern.place();
+        let is_bare = block.rules.is_empty() && block.limits.is_empty();
+        if !block.lists && is_bare && self.file.default_deny.is_some() {
+            let problem = at.problem("`*` lists no tool, so `default: deny` still denies each one");
+            self.warn(problem.fix("name the tools, or use `default: allow`"));
+        }
+        if !glob::is_wild(pattern) && self.file.hide.fits(pattern) && !is_bare {
+            let message = format!("these rules can never match: `{}` is hidden", pattern.value);
+            self.warn(
+                at.problem(message)
+                    .fix("remove them, or take the tool out of `hide`"),
+            );
+        }
+    }
+
+    pub(super) fn lint_who(&mut self, who: &document::Who) {
+        for list in [&who.server, &who.user, &who.group, &who.cgroup]
+            .into_iter()
+            .flatten()
+        {
+            if list.is_empty() {
+                let problem = list.place().problem("an empty list can never match");
+                self.warn(problem.fix("remove the key to match all"));
+            }
+        }
+        let servers = who.server.iter().flat_map(|list| list.iter());
+        for name in servers.filter(|name| !may_start_with(name, &SERVER_KINDS)) {
+            let message = format!("`{}` can never match a server", name.value);
+            let fix = "names start with npm:, py:, oci:, url: or exe:, as `mcpfence servers` shows";
+            self.warn(name.place().problem(message).fix(fix));
+        }
+        let cgroups = who.cgroup.iter().flat_map(|list| list.iter());
+        for path in cgroups
+            .filter(|path| !may_start_with(path, &["/"]) || path.starts_with("/sys/fs/cgroup"))
+        {
+            let message = format!("`{}` can never match a cgroup", path.value);
+            self.warn(
+                path.place()
+                    .problem(message)
+                    .fix("write it as in /proc/self/cgroup, such as /user.slice/*"),
+            );
+        }
+    }
+
+    pub(super) fn lint_rule(&mut self, pointer: &str, rule: &Rule) {
+        if rule.conditions.is_empty() && rule.effect == Effect::Require {
+            let problem = rule
+                .id
+                .at
+                .problem("this rule has no conditions, so it can never deny");
+            self.warn(problem.fix("add one, or remove the rule"));
+        }
+        for (index, condition) in rule.conditions.iter().enumerate() {
+            let earlier = &rule.conditions[..index];
+            let cause = never_true(pointer, condition).or_else(|| {
+                let other = earlier.iter().find(|other| contradict(other, condition))?;
+                Some(format!(
+                    "it contradicts line {}, and conditions must all hold",
+                    other.at.line
+                ))
+            });
+            if let Some(cause) = cause {
+                let message = format!("`{}` can never match", condition.text);
+                self.warn(condition.at.problem(message).fix(cause));
+            } else {
+                self.lint_values(condition);
+            }
+        }
+    }
+
+    fn lint_values(&mut self, condition: &Condition) {
+        let Test::Among { values, .. } = &condition.test else {
+            return;
+        };
+        for value in values {
+            let Literal::Text(word) = value else { continue };
+            let classes = Class::ALL.map(Class::as_str);
+            if only_reads(condition, Root::Risk) && !classes.contains(&word.as_str()) {
+                let problem = condition
+                    .at
+                    .problem(format!("`{word}` is not a risk class, and can never match"));
+                self.warn(problem.fix(suggest(word, classes)));
+            } else if only_reads(condition, Root::Id) && !word.contains('/') {
+                let problem = condition
+                    .at
+                    .problem(format!("`{word}` can never match `tool.id`"));
+                self.warn(problem.fix("write <server>/<tool>, or use `tool.name`"));
+            }
+        }
+    }
+}
+
+fn may_start_with(pattern: &str, starts: &[&str]) -> bool {
+    let fixed = pattern.split(PATTERN_OPENERS).next().unwrap_or_default();
+    let is_open = fixed.len() < pattern.len();
+    starts
+        .iter()
+        .any(|start| fixed.starts_with(start) || (is_open && start.starts_with(fixed)))
+}
+
+fn only_reads(condition: &Condition, root: Root) -> bool {
+    condition.paths.iter().all(|path| path.root == root)
+}
+
+fn never_true(pointer: &str, condition: &Condition) -> Option<String> {
+    let is_empty = match &condition.test {
+        Test::Among { values, negated } => values.is_empty() && !negated,
+        Test::Under(trees) => trees.is_empty(),
+        Test::HostIn(hosts) => hosts.is_empty(),
+        _ => false,
+    };
+    let fails = |text: &str| {
+        condition.truth(&[Found::Fact(text)], Quantifier::All, &mut NoFacts) != Truth::True
+    };
+    let tool = pointer
+        .strip_prefix("/tools/")
+        .filter(|name| !glob::is_wild(name) && !name.contains('~'));
+    let is_not_uri = condition
+        .paths
+        .iter()
+        .all(|path| path.root == Root::Args && path.text != "args.uri");
+    let is_other_risk =
+        only_reads(condition, Root::Risk) && !matches!(condition.test, Test::Among { .. });
+    let cause = match condition.test {
+        _ if is_empty => "the list is empty",
+        Test::Exists(false) if condition.optional => {
+            "`optional` skips the rule when the value is absent"
+        }
+        Test::Exists(false) => return None,
+        _ if pointer == "/resources" && is_not_uri => "a resource has only `args.uri`",
+        _ if only_reads(condition, Root::Risk) && matches!(pointer, "/prompts" | "/resources") => {
+            "only tools have a risk class"
+        }
+        _ if is_other_risk && Class::ALL.iter().all(|class| fails(class.as_str())) => {
+            "no risk class fits it"
+        }
+        _ if only_reads(condition, Root::Name) && tool.is_some_and(fails) => {
+            "this block is for another tool"
+        }
+        _ => return None,
+    };
+    Some(cause.into())
+}
+
+fn contradict(one: &Condition, other: &Condition) -> bool {
+    if one.paths != other.paths || !matches!(one.paths.as_slice(), [path] if !path.selects_many()) {
+        return false;
+    }
+    let one_way = |one: &Test, other: &Test| match (one, other) {
+        (
+            Test::Among {
+                values,
+                negated: false,
+            },
+            Test::Among {
+                values: others,
+                negated,
+            },
+        ) => values
+            .iter()
+            .all(|value| others.contains(value) == *negated),
+        (
+            Test::Compare {
+                bound: least,
+                side: Ordering::Greater,
+                or_equal,
+            },
+            Test::Compare {
+                bound: most,
+                side: Ordering::Less,
+                or_equal: or_most,
+            },
+        ) => least > most || (least == most && !(*or_equal && *or_most)),
+        (Test::Exists(false), other) => !matches!(other, Test::Exists(false)),
+        _ => false,
+    };
+    one_way(&one.test, &other.test) || one_way(&other.test, &one.test)
+}

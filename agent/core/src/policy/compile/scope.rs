@@ -1,0 +1,103 @@
+//! `match`, `unless` and `exceptions`.
+
+use super::Compiler;
+use crate::policy::file::Exception;
+use crate::policy::syntax::suggest;
+use crate::policy::who::Who;
+use crate::policy::{At, document};
+
+impl Compiler {
+    pub(super) fn sessions(
+        &mut self,
+        matches: Option<At<document::Who>>,
+        unless: Option<At<document::Who>>,
+    ) {
+        self.file.matches = matches.and_then(|who| self.who(&who));
+        if let Some(unless) = unless {
+            self.file.unless = self.who(&unless);
+            if self.file.unless.is_none() {
+                let problem = unless
+                    .place()
+                    .problem("an empty `unless` would turn the file off");
+                self.error(problem.fix("remove it, or name a server, user, group or cgroup"));
+            }
+        }
+    }
+
+    pub(super) fn exception(&mut self, written: At<document::Exception>) {
+        let who = self.who(&written.matches).unwrap_or_default();
+        let waive = written
+            .waive
+            .iter()
+            .flat_map(|rule| self.waived(rule))
+            .collect();
+        let expires = written.expires.parse().map_err(|_| {
+            let message = format!("`{}` is not a time with a zone", written.expires.value);
+            let problem = written.expires.place().problem(message);
+            problem.fix("write it as 2030-01-15T00:00:00Z")
+        });
+        if let Some(expires) = self.ok(expires) {
+            self.file.exceptions.push(Exception {
+                who,
+                waive,
+                expires,
+                at: written.expires.place(),
+                reason: written.value.reason,
+            });
+        }
+    }
+
+    /// The ids that a waiver stands for: one, or with `/hide` all of that list.
+    fn waived(&mut self, rule: &At<String>) -> Vec<String> {
+        let stem = format!("{}#", self.file.name);
+        let pointer = rule
+            .strip_prefix(&stem)
+            .or(rule.strip_prefix('#'))
+            .unwrap_or(rule);
+        let id = format!("{stem}{pointer}");
+        if self.ids.contains(&id) {
+            return vec![id];
+        }
+        if pointer == "/hide" && !self.file.hide_rules.is_empty() {
+            return self
+                .file
+                .hide_rules
+                .iter()
+                .map(|rule| rule.text.clone())
+                .collect();
+        }
+        let mut pointers: Vec<_> = self
+            .ids
+            .iter()
+            .filter_map(|id| id.strip_prefix(&stem))
+            .collect();
+        pointers.sort_unstable();
+        let fix = match pointer.split_once("#/") {
+            Some(_) => "an exception can waive only the rules of its own file".into(),
+            None => suggest(pointer, pointers),
+        };
+        let message = format!("this file has no rule `{}`", rule.value);
+        self.error(rule.place().problem(message).fix(fix));
+        Vec::new()
+    }
+
+    /// `None` if it has no key, and so fits every session.
+    fn who(&mut self, written: &document::Who) -> Option<Who> {
+        let keys = [
+            &written.server,
+            &written.user,
+            &written.group,
+            &written.cgroup,
+        ];
+        self.lint_who(written);
+        let [server, user, group, cgroup] =
+            keys.map(|list| list.as_ref().map(|list| self.globs(list.iter())));
+        let who = Who {
+            server,
+            user,
+            group,
+            cgroup,
+        };
+        keys.iter().any(|list| list.is_some()).then_some(who)
+    }
+}

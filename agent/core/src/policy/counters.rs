@@ -1,0 +1,247 @@
+//! Sliding windows: no span of a window's length admits more than its `max`.
+
+use std::collections::{HashMap, VecDeque};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Amount, Charge, Finding, Retry, Scope};
+use crate::identity::{Caller, ServerName};
+
+/// Past this many entries, charges that are close in time share one, which takes the later time.
+/// That bounds memory, and can only delay a call, by at most one of a window's [`SLOTS`].
+const EXACT_ENTRIES: usize = 64;
+const SLOTS: i64 = 512;
+/// Made-up tool names would otherwise get a counter each.
+const MAX_COUNTERS_PER_OWNER: usize = 16_384;
+const MICROS: i64 = 1_000_000;
+
+/// Whose counts they are.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    Grant {
+        uid: Option<u32>,
+        /// Only for a caller with no uid.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        user: Option<String>,
+        server: Option<ServerName>,
+    },
+    Session(String),
+    Host,
+    Fleet,
+}
+
+/// The owners that one session charges.
+#[derive(Clone, Debug)]
+pub struct Owners {
+    grant: Owner,
+    session: Owner,
+}
+
+impl Owners {
+    pub fn new(server: Option<&ServerName>, caller: &Caller, session: &str) -> Self {
+        Self {
+            grant: Owner::Grant {
+                uid: caller.uid,
+                user: caller.user.clone().filter(|_| caller.uid.is_none()),
+                server: server.cloned(),
+            },
+            session: Owner::Session(session.into()),
+        }
+    }
+
+    pub fn of(&self, scope: Scope) -> &Owner {
+        match scope {
+            Scope::Grant => &self.grant,
+            Scope::Session => &self.session,
+            Scope::Host => &Owner::Host,
+            Scope::Fleet => &Owner::Fleet,
+        }
+    }
+}
+
+/// The charges to one counter that are still within one window.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub seconds: u32,
+    /// The sum of the entries.
+    pub used: Amount,
+    /// Microseconds since the epoch, oldest first.
+    entries: VecDeque<(i64, Amount)>,
+}
+
+impl Window {
+    fn span(&self) -> i64 {
+        i64::from(self.seconds) * MICROS
+    }
+
+    fn slide(&mut self, now: i64) {
+        let span = self.span();
+        while let Some((_, amount)) = self.entries.pop_front_if(|(at, _)| *at <= now - span) {
+            self.used = self.used.minus(amount);
+        }
+        // After the clock is set back, counts from its future must not outlast their window.
+        for (at, _) in self
+            .entries
+            .iter_mut()
+            .rev()
+            .take_while(|(at, _)| *at > now)
+        {
+            *at = now;
+        }
+    }
+
+    fn add(&mut self, amount: Amount, now: i64) {
+        let slot = (self.span() / SLOTS).max(1);
+        let is_crowded = self.entries.len() >= EXACT_ENTRIES;
+        self.used = self.used.plus(amount);
+        match self.entries.back_mut() {
+            Some(last) if is_crowded && last.0 / slot == now / slot => {
+                *last = (now, last.1.plus(amount))
+            }
+            _ => self.entries.push_back((now, amount)),
+        }
+    }
+
+    /// How many seconds until this much more fits under `max`.
+    fn wait(&self, amount: Amount, max: Amount, now: i64) -> Option<u64> {
+        let mut left = self.used;
+        let (at, _) = self.entries.iter().find(|(_, expiring)| {
+            left = left.minus(*expiring);
+            left.plus(amount) <= max
+        })?;
+        Some(
+            (at + self.span() - now)
+                .unsigned_abs()
+                .div_ceil(MICROS as u64),
+        )
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    owners: HashMap<Owner, HashMap<String, Vec<Window>>>,
+}
+
+impl Counters {
+    /// Finds the first limit that these charges would pass, and charges nothing.
+    pub fn check<'a: 'c, 'c>(
+        &mut self,
+        owners: &Owners,
+        charges: impl IntoIterator<Item = &'c Charge<'a>>,
+        now: Timestamp,
+    ) -> Result<(), Finding<'a>> {
+        let now = now.as_microsecond();
+        for charge in charges {
+            let (limit, amount) = (charge.limit, charge.amount);
+            if amount > limit.max {
+                return Err(charge.refusal(None));
+            }
+            let Some(counters) = self.owners.get_mut(owners.of(charge.counter.scope)) else {
+                continue;
+            };
+            let is_full = counters.len() >= MAX_COUNTERS_PER_OWNER;
+            match counters.get_mut(&*charge.key) {
+                Some(windows) => {
+                    bring_up_to_date(windows, &charge.counter.windows, now);
+                    let mut own = windows
+                        .iter()
+                        .filter(|window| window.seconds == limit.window);
+                    if let Some(full) = own.find(|window| window.used.plus(amount) > limit.max) {
+                        return Err(charge.refusal(full.wait(amount, limit.max, now)));
+                    }
+                }
+                None if is_full => {
+                    let reason = "Too many different tools are being counted.";
+                    return Err(Finding::new(&limit.id, reason, Retry::Later));
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, owner: &Owner, key: &str, spans: &[u32], amount: Amount, now: Timestamp) {
+        let add = |windows: &mut Vec<Window>| {
+            bring_up_to_date(windows, spans, now.as_microsecond());
+            for window in windows {
+                window.add(amount, now.as_microsecond());
+            }
+        };
+        match self.windows(owner, key) {
+            Some(windows) => add(windows),
+            None => {
+                let mut windows = Vec::new();
+                add(&mut windows);
+                self.restore(owner.clone(), key.into(), windows);
+            }
+        }
+    }
+
+    /// Takes back what was added at that time, for a call that was not forwarded after all.
+    pub fn refund(&mut self, owner: &Owner, key: &str, amount: Amount, added: Timestamp) {
+        for window in self.windows(owner, key).into_iter().flatten() {
+            let mut entries = window.entries.iter_mut();
+            let own = entries.find(|(at, held)| *at >= added.as_microsecond() && *held >= amount);
+            if let Some((_, held)) = own {
+                *held = held.minus(amount);
+                window.used = window.used.minus(amount);
+            }
+        }
+    }
+
+    pub fn restore(&mut self, owner: Owner, key: String, windows: Vec<Window>) {
+        self.owners.entry(owner).or_default().insert(key, windows);
+    }
+
+    pub fn has(&self, owner: &Owner) -> bool {
+        self.owners.contains_key(owner)
+    }
+
+    pub fn forget(&mut self, owner: &Owner) {
+        self.owners.remove(owner);
+    }
+
+    /// Drops the counters that have nothing left in any window.
+    pub fn sweep(&mut self, now: Timestamp) {
+        self.owners.retain(|_, counters| {
+            counters.retain(|_, windows| {
+                windows
+                    .iter_mut()
+                    .for_each(|window| window.slide(now.as_microsecond()));
+                windows.iter().any(|window| !window.entries.is_empty())
+            });
+            !counters.is_empty()
+        });
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Owner, &str, &[Window])> {
+        self.owners.iter().flat_map(|(owner, counters)| {
+            let counters = counters.iter();
+            counters.map(move |(key, windows)| (owner, key.as_str(), windows.as_slice()))
+        })
+    }
+
+    fn windows(&mut self, owner: &Owner, key: &str) -> Option<&mut Vec<Window>> {
+        self.owners.get_mut(owner)?.get_mut(key)
+    }
+}
+
+/// A window that a reload brings in starts from the longest of those before it.
+fn bring_up_to_date(windows: &mut Vec<Window>, spans: &[u32], now: i64) {
+    if !windows.iter().map(|window| &window.seconds).eq(spans) {
+        let renewed = spans.iter().map(|&seconds| {
+            let closest = windows
+                .iter()
+                .max_by_key(|old| (old.seconds == seconds, old.seconds));
+            Window {
+                seconds,
+                used: closest.map_or(Amount::ZERO, |old| old.used),
+                entries: closest.map(|old| old.entries.clone()).unwrap_or_default(),
+            }
+        });
+        *windows = renewed.collect();
+    }
+    windows.iter_mut().for_each(|window| window.slide(now));
+}

@@ -1,0 +1,343 @@
+//! What each file says of one call, before any counter or approval is looked at.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::condition::{self, Arguments, Condition, Facts, Found, Path, Root, Truth};
+use super::explain::{ConditionTrace, Step};
+use super::file::{Effect, File, Rule, RuleId};
+use super::finding::{Finding, Retry};
+use super::limit::{Charge, Increment, Limit};
+use super::number::{Amount, Number};
+use super::who::{Applied, Selection};
+use crate::judge::CallKind;
+use crate::risk::Class;
+
+/// A longer tool name goes into a counter's key as its hash.
+const MAX_KEY_NAME_BYTES: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub kind: CallKind,
+    pub name: &'a str,
+    /// `<server>/<name>`.
+    pub id: Option<&'a str>,
+    pub class: Option<Class>,
+    pub args: Arguments<'a>,
+    /// The ids of the tools that this client has called.
+    pub called: Option<&'a BTreeSet<String>>,
+    /// The tool's definition differs from the accepted one.
+    pub changed: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub struct Evaluation<'a> {
+    /// One for each file that applies.
+    pub rulings: Vec<Ruling<'a>>,
+    /// The JSON text that each path found. For a path with `[]`, a list of it.
+    pub values: Vec<(&'a str, Cow<'a, str>)>,
+    /// The paths whose values a record did not keep.
+    pub lacks: Vec<&'a str>,
+}
+
+#[derive(Debug)]
+pub struct Ruling<'a> {
+    pub file: &'a File,
+    pub denial: Option<Finding<'a>>,
+    pub approval: Option<Finding<'a>>,
+    pub charges: Vec<Charge<'a>>,
+    pub(super) steps: Vec<Step>,
+}
+
+impl Selection {
+    pub fn evaluate<'a>(&'a self, request: Request<'a>, facts: &mut dyn Facts) -> Evaluation<'a> {
+        self.evaluate_tracing(request, facts, false)
+    }
+
+    pub(super) fn evaluate_tracing<'a>(
+        &'a self,
+        request: Request<'a>,
+        facts: &mut dyn Facts,
+        tracing: bool,
+    ) -> Evaluation<'a> {
+        let mut evaluator = Evaluator {
+            request,
+            facts,
+            found: Vec::new(),
+            steps: tracing.then(Vec::new),
+            result: Evaluation::default(),
+        };
+        for applied in &self.applied {
+            let mut ruling = Ruling {
+                file: &applied.file,
+                denial: None,
+                approval: None,
+                charges: Vec::new(),
+                steps: Vec::new(),
+            };
+            ruling.denial = evaluator.file(applied, &mut ruling).err();
+            ruling.steps = evaluator
+                .steps
+                .as_mut()
+                .map(std::mem::take)
+                .unwrap_or_default();
+            evaluator.result.rulings.push(ruling);
+        }
+        evaluator.result
+    }
+}
+
+struct Evaluator<'a, 'f> {
+    request: Request<'a>,
+    facts: &'f mut dyn Facts,
+    /// What the condition at hand selects.
+    found: Vec<Found<'a>>,
+    steps: Option<Vec<Step>>,
+    result: Evaluation<'a>,
+}
+
+impl<'a> Evaluator<'a, '_> {
+    fn file(&mut self, applied: &'a Applied, ruling: &mut Ruling<'a>) -> Result<(), Finding<'a>> {
+        let Request {
+            kind,
+            name,
+            changed,
+            now,
+            ..
+        } = self.request;
+        let file = &*applied.file;
+        let blocks = file.blocks(kind, name);
+        if kind == CallKind::Tool {
+            if let Some(rule) = applied.hiding(name, changed, now) {
+                self.trace(rule, "fired", Vec::new());
+                return Err(if file.pin.as_ref() == Some(rule) {
+                    let reason = "This tool's definition has changed, and waits for review.";
+                    Finding::new(rule, reason, Retry::Never)
+                } else {
+                    Finding::new(rule, "This tool is not available.", Retry::Never)
+                });
+            }
+            let unlisted = file
+                .default_deny
+                .as_ref()
+                .filter(|_| !blocks.iter().any(|block| block.lists));
+            if let Some(rule) = unlisted.filter(|rule| self.stands(applied, rule)) {
+                self.trace(rule, "fired", Vec::new());
+                return Err(Finding::new(
+                    rule,
+                    "This tool is not among the allowed ones.",
+                    Retry::Never,
+                ));
+            }
+        }
+        for rule in blocks.iter().flat_map(|block| &block.rules) {
+            if !self.stands(applied, &rule.id) {
+                continue;
+            }
+            match self.rule(rule)? {
+                Some(finding) if rule.effect != Effect::ApprovalIf => return Err(finding),
+                finding => ruling.approval = ruling.approval.take().or(finding),
+            }
+        }
+        for limit in blocks.iter().flat_map(|block| &block.limits) {
+            if self.stands(applied, &limit.id) {
+                let charge = self.charge(file, limit)?;
+                add_charge(&mut ruling.charges, charge);
+            }
+        }
+        Ok(())
+    }
+
+    fn stands(&mut self, applied: &Applied, rule: &RuleId) -> bool {
+        let waived = applied.waives(rule, self.request.now);
+        if waived {
+            self.trace(rule, "waived", Vec::new());
+        }
+        !waived
+    }
+
+    /// `Ok(Some)` if the rule fires, and `Err` if the call cannot be judged by it.
+    fn rule(&mut self, rule: &'a Rule) -> Result<Option<Finding<'a>>, Finding<'a>> {
+        let mut weakest: Option<(Truth, &Condition)> = None;
+        let mut skipped = false;
+        let mut traces = Vec::new();
+        for condition in &rule.conditions {
+            self.select(&condition.paths, &rule.id)?;
+            skipped |= condition.optional && !self.found.iter().any(condition::is_present);
+            if skipped || matches!(weakest, Some((Truth::False, _))) {
+                continue;
+            }
+            let truth = condition.truth(&self.found, rule.effect.quantifier(), self.facts);
+            if weakest.is_none_or(|(least, _)| truth < least) {
+                weakest = Some((truth, condition));
+            }
+            if self.steps.is_some() {
+                traces.push(ConditionTrace::new(condition, truth));
+            }
+        }
+        let fires = !skipped
+            && rule
+                .effect
+                .fires_on(weakest.map_or(Truth::True, |(truth, _)| truth));
+        let outcome = match (skipped, fires) {
+            (true, _) => "skipped",
+            (_, true) => "fired",
+            _ => "passed",
+        };
+        self.trace(&rule.id, outcome, traces);
+        Ok(fires.then(|| finding(rule, weakest)))
+    }
+
+    fn select(&mut self, paths: &'a [Path], rule: &'a RuleId) -> Result<(), Finding<'a>> {
+        self.found.clear();
+        let request = self.request;
+        let fact = |text: Option<&'a str>| text.map_or(Found::Unclear, Found::Fact);
+        for path in paths {
+            match (path.root, request.called) {
+                (Root::Args, _) => self.select_arguments(path, paths, rule)?,
+                (Root::Name, _) => self.found.push(Found::Fact(request.name)),
+                (Root::Id, _) => self.found.push(fact(request.id)),
+                (Root::Risk, _) => self.found.push(fact(request.class.map(Class::as_str))),
+                (Root::Called, Some(ids)) => {
+                    self.found.extend(ids.iter().map(|id| Found::Fact(id)))
+                }
+                (Root::Called, None) => self.found.push(Found::Unclear),
+            }
+        }
+        Ok(())
+    }
+
+    fn select_arguments(
+        &mut self,
+        path: &'a Path,
+        siblings: &[Path],
+        rule: &'a RuleId,
+    ) -> Result<(), Finding<'a>> {
+        let start = self.found.len();
+        if !path.select(self.request.args, siblings, &mut self.found) {
+            self.result.lacks.push(&path.text);
+        }
+        let found = &self.found[start..];
+        if found
+            .iter()
+            .any(|found| matches!(found, Found::CaseVariant))
+        {
+            self.trace(rule, "fired", Vec::new());
+            let reason = format!(
+                "An argument's name differs from {} only in case, and servers disagree on what that means.",
+                path.text
+            );
+            return Err(Finding::new(rule, reason, Retry::WithOtherArguments));
+        }
+        // A record names the arguments, so that one is absent needs no note.
+        let is_absent = matches!(found, [Found::Missing])
+            && !matches!(self.request.args, Arguments::Whole(Some(args)) if args.get(path.first_key()).is_some());
+        if !is_absent
+            && !self
+                .result
+                .values
+                .iter()
+                .any(|(seen, _)| *seen == path.text)
+        {
+            let memo = path.memo(found);
+            self.result
+                .values
+                .extend(memo.map(|json| (path.text.as_str(), json)));
+        }
+        Ok(())
+    }
+
+    fn charge(&mut self, file: &'a File, limit: &'a Limit) -> Result<Charge<'a>, Finding<'a>> {
+        let amount = match &limit.increment {
+            Increment::Fixed(amount) => *amount,
+            Increment::From(path) => {
+                self.select(std::slice::from_ref(path), &limit.id)?;
+                sum(&self.found).ok_or_else(|| {
+                    self.trace(&limit.id, "fired", Vec::new());
+                    let reason = format!("{} must be a number that is not negative.", path.text);
+                    Finding::new(&limit.id, reason, Retry::WithOtherArguments)
+                })?
+            }
+        };
+        let counter = &file.counters[limit.counter];
+        let key = match self.request.name {
+            _ if !counter.per_tool => Cow::Borrowed(counter.key.as_str()),
+            name if name.len() <= MAX_KEY_NAME_BYTES => [&counter.key, " ", name].concat().into(),
+            name => format!("{} {}", counter.key, blake3::hash(name.as_bytes())).into(),
+        };
+        Ok(Charge {
+            limit,
+            counter,
+            key,
+            amount,
+            repeats: false,
+        })
+    }
+
+    fn trace(&mut self, rule: &RuleId, outcome: &str, conditions: Vec<ConditionTrace>) {
+        if let Some(steps) = &mut self.steps {
+            steps.push(Step::new(rule, outcome, conditions));
+        }
+    }
+}
+
+/// One call adds to a counter once, by the largest amount that any of its limits asks.
+fn add_charge<'a>(charges: &mut Vec<Charge<'a>>, mut charge: Charge<'a>) {
+    let counter = charge.counter;
+    for earlier in charges
+        .iter_mut()
+        .filter(|earlier| std::ptr::eq(earlier.counter, counter))
+    {
+        charge.repeats = true;
+        charge.amount = charge.amount.max(earlier.amount);
+        earlier.amount = charge.amount;
+    }
+    charges.push(charge);
+}
+
+fn sum(found: &[Found<'_>]) -> Option<Amount> {
+    let amounts = found.iter().map(|found| match found {
+        Found::Value(value) | Found::Argument(value) => Number::of(*value)?.amount(),
+        _ => None,
+    });
+    amounts.reduce(|sum, amount| Some(sum?.plus(amount?)))?
+}
+
+fn finding<'a>(rule: &'a Rule, weakest: Option<(Truth, &Condition)>) -> Finding<'a> {
+    let all = || {
+        let texts: Vec<_> = rule
+            .conditions
+            .iter()
+            .map(|condition| condition.text.as_str())
+            .collect();
+        texts.join(" and ")
+    };
+    let reason = match (&rule.message, weakest, rule.effect) {
+        (Some(message), ..) => Cow::Borrowed(message.as_str()),
+        (None, None, Effect::ApprovalIf) => "This call needs a person's approval.".into(),
+        (None, None, _) => "This is not allowed.".into(),
+        (None, Some((Truth::Unknown, condition)), _) => format!(
+            "Cannot tell whether {}: the value is missing, of the wrong type or ambiguous.",
+            condition.text
+        )
+        .into(),
+        (None, Some((_, condition)), Effect::Require) => {
+            format!("Required: {}.", condition.text).into()
+        }
+        (None, _, Effect::DenyIf) => format!("Not allowed: {}.", all()).into(),
+        (None, _, Effect::ApprovalIf) => format!("Needs approval: {}.", all()).into(),
+    };
+    let reads_arguments = rule
+        .conditions
+        .iter()
+        .any(|condition| condition.reads(Root::Args));
+    let retry = if reads_arguments {
+        Retry::WithOtherArguments
+    } else {
+        Retry::Never
+    };
+    Finding::new(&rule.id, reason, retry)
+}

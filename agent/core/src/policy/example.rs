@@ -1,0 +1,119 @@
+//! A call that is judged away from the daemon: made up, or taken from the audit trail.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::KeptArguments;
+use crate::identity::{Caller, ServerName};
+use crate::judge::CallKind;
+use crate::record::{CallRecord, Verdict};
+use crate::risk::Class;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Example {
+    pub server: Option<ServerName>,
+    /// Its `home` is `${home}`, and its `process` tells clients apart for `agent.called[]`.
+    pub caller: Caller,
+    pub session: String,
+    pub kind: CallKind,
+    pub name: String,
+    pub args: ExampleArgs,
+    /// If absent, the tool is classified by its name.
+    pub class: Option<Class>,
+    /// Earlier calls of this client, besides those that the simulator saw.
+    pub called: Vec<String>,
+    pub project: Option<String>,
+    /// Where paths lead.
+    pub resolved: BTreeMap<String, Option<String>>,
+    pub time: Timestamp,
+    pub approved: bool,
+    /// It was charged and approved before: an `input_required` retry, or a later hop.
+    pub continuation: bool,
+    /// The tool's definition differs from the accepted one.
+    pub changed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ExampleArgs {
+    /// JSON text.
+    Whole(String),
+    Recorded {
+        /// JSON text, if the record has all arguments as they were.
+        whole: Option<String>,
+        kept: KeptArguments,
+    },
+}
+
+impl Default for Example {
+    fn default() -> Self {
+        Self {
+            server: None,
+            caller: Caller::default(),
+            session: String::new(),
+            kind: CallKind::Tool,
+            name: String::new(),
+            args: ExampleArgs::Whole("{}".into()),
+            class: None,
+            called: Vec::new(),
+            project: None,
+            resolved: BTreeMap::new(),
+            time: Timestamp::UNIX_EPOCH,
+            approved: false,
+            continuation: false,
+            changed: false,
+        }
+    }
+}
+
+impl Example {
+    pub fn from_record(record: &CallRecord, time: Timestamp) -> Self {
+        let is_intact = |field: &str| !record.altered.iter().any(|altered| altered == field);
+        let values = record.values.iter().filter(|(path, _)| is_intact(path));
+        let kept = KeptArguments {
+            values: values
+                .map(|(path, kept)| (path.clone(), kept.json().into()))
+                .collect(),
+            names: (record.unnamed_args == 0).then(|| record.arg_names.clone()),
+        };
+        let whole = record.args.as_ref().filter(|_| is_intact("args"));
+        let class = record.class.as_deref();
+        let rules = record
+            .rule
+            .iter()
+            .chain(record.observed.iter().map(|seen| &seen.rule));
+        Self {
+            server: record.party.server.as_deref().map(ServerName::new),
+            caller: Caller {
+                uid: record.party.uid,
+                user: record.party.user.clone(),
+                groups: record.groups.clone(),
+                cgroup: record.cgroup.clone(),
+                home: record.home.clone(),
+                process: record.client,
+                command: None,
+            },
+            session: record.party.session.clone().unwrap_or_default(),
+            kind: match record.method.as_str() {
+                "tools/call" => CallKind::Tool,
+                "prompts/get" => CallKind::Prompt,
+                _ => CallKind::Resource,
+            },
+            name: record.tool.clone(),
+            args: ExampleArgs::Recorded {
+                whole: whole.map(|args| args.json().into()),
+                kept,
+            },
+            class: Class::ALL
+                .into_iter()
+                .find(|known| Some(known.as_str()) == class),
+            called: Vec::new(),
+            project: record.project.clone(),
+            resolved: record.resolved.clone(),
+            time,
+            approved: record.verdict == Verdict::Allow && record.approval.is_some(),
+            continuation: record.continuation || record.hop_of.is_some(),
+            changed: rules.into_iter().any(|rule| rule.ends_with("#/pin")),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A policy file, checked and ready to judge with.
+
+use jiff::Timestamp;
+
+use super::condition::{Condition, Quantifier, Truth};
+use super::document::Scope;
+use super::glob::Globs;
+use super::limit::{Counter, Limit};
+use super::syntax::Place;
+use super::who::Who;
+use crate::judge::CallKind;
+
+#[derive(Debug, Default)]
+pub struct File {
+    pub(super) name: String,
+    pub(super) path: String,
+    pub(super) enforced: bool,
+    pub(super) matches: Option<Who>,
+    pub(super) unless: Option<Who>,
+    pub(super) exceptions: Vec<Exception>,
+    pub(super) approvers: Vec<String>,
+    pub(super) pin: Option<RuleId>,
+    pub(super) hide: Globs,
+    /// One for each pattern of `hide`.
+    pub(super) hide_rules: Vec<RuleId>,
+    pub(super) default_deny: Option<RuleId>,
+    pub(super) tools: Globs,
+    /// One for each pattern of `tools`.
+    pub(super) tool_blocks: Vec<Block>,
+    pub(super) all_tools: Option<Block>,
+    pub(super) prompts: Option<Block>,
+    pub(super) resources: Option<Block>,
+    pub(super) counters: Vec<Counter>,
+    pub(super) resolves_paths: bool,
+    pub(super) reads_history: bool,
+}
+
+impl File {
+    /// The file's stem, as in rule ids.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn enforced(&self) -> bool {
+        self.enforced
+    }
+
+    pub fn approvers(&self) -> &[String] {
+        &self.approvers
+    }
+
+    pub fn uses_fleet(&self) -> bool {
+        self.counters
+            .iter()
+            .any(|counter| counter.scope == Scope::Fleet)
+    }
+
+    /// Every limit, with the counter that it reads.
+    pub fn limits(&self) -> impl Iterator<Item = (&Limit, &Counter)> {
+        let others = [&self.all_tools, &self.prompts, &self.resources];
+        let blocks = self.tool_blocks.iter().chain(others.into_iter().flatten());
+        blocks
+            .flat_map(|block| &block.limits)
+            .map(|limit| (limit, &self.counters[limit.counter]))
+    }
+
+    /// The blocks that govern a call, in order.
+    pub(super) fn blocks(&self, kind: CallKind, name: &str) -> Vec<&Block> {
+        let (fitting, last) = match kind {
+            CallKind::Tool => (self.tools.fitting(name), &self.all_tools),
+            CallKind::Prompt => (Vec::new(), &self.prompts),
+            CallKind::Resource => (Vec::new(), &self.resources),
+        };
+        let fitting = fitting.into_iter().map(|at| &self.tool_blocks[at]);
+        fitting.chain(last).collect()
+    }
+}
+
+/// A file's stem and a pointer into it, such as `20-github#/tools/merge/action`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuleId {
+    pub(super) text: String,
+    pub(super) at: Place,
+}
+
+impl RuleId {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn line(&self) -> u32 {
+        self.at.line
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Exception {
+    pub who: Who,
+    /// Whole rule ids.
+    pub waive: Vec<String>,
+    pub expires: Timestamp,
+    pub reason: String,
+    pub at: Place,
+}
+
+#[derive(Debug)]
+pub(super) struct Block {
+    /// Whether a tool that it fits counts as listed under `default: deny`.
+    pub lists: bool,
+    /// In the order in which they are judged. An `action` is a rule with no condition.
+    pub rules: Vec<Rule>,
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Debug)]
+pub(super) struct Rule {
+    pub id: RuleId,
+    pub effect: Effect,
+    pub conditions: Vec<Condition>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Effect {
+    Require,
+    DenyIf,
+    ApprovalIf,
+}
+
+impl Effect {
+    pub fn quantifier(self) -> Quantifier {
+        match self {
+            Self::Require => Quantifier::All,
+            Self::DenyIf | Self::ApprovalIf => Quantifier::Any,
+        }
+    }
+
+    /// Unknown always fires.
+    pub fn fires_on(self, truth: Truth) -> bool {
+        truth != (self == Self::Require).into()
+    }
+}

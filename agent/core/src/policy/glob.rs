@@ -1,0 +1,82 @@
+//! Sets of name patterns that take the same time to search however many names they hold.
+
+use std::collections::HashMap;
+
+use globset::{Glob, GlobBuilder, GlobSet};
+
+use super::At;
+use super::syntax::Problem;
+use crate::text;
+
+/// In a name, `*` also fits `/`.
+#[derive(Debug, Default)]
+pub(super) struct Globs {
+    exact: HashMap<String, usize>,
+    wild: GlobSet,
+    /// The position of each of `wild` among all the patterns.
+    positions: Vec<usize>,
+}
+
+impl Globs {
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a At<String>>) -> Result<Self, Problem> {
+        let mut globs = Self::default();
+        let mut wild = Vec::new();
+        for (position, pattern) in patterns.into_iter().enumerate() {
+            let located = |problem: Problem| problem.or_at(pattern.place());
+            check_visible(pattern).map_err(located)?;
+            // A name that holds `[` or `{` can be pasted as it is.
+            globs.exact.entry(pattern.value.clone()).or_insert(position);
+            if is_wild(pattern) {
+                wild.push(compile(pattern, false).map_err(located)?);
+                globs.positions.push(position);
+            }
+        }
+        globs.wild = set_of(wild)?;
+        Ok(globs)
+    }
+
+    pub fn fits(&self, name: &str) -> bool {
+        self.exact.contains_key(name) || self.wild.is_match(name)
+    }
+
+    /// The positions of the patterns that fit, in order.
+    pub fn fitting(&self, name: &str) -> Vec<usize> {
+        let mut found = Vec::new();
+        if !self.positions.is_empty() {
+            found.extend(self.wild.matches(name).iter().map(|&at| self.positions[at]));
+        }
+        found.extend(self.exact.get(name));
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+}
+
+pub(super) fn is_wild(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '[', '{', '\\'])
+}
+
+pub(super) fn compile(pattern: &str, is_path: bool) -> Result<Glob, Problem> {
+    let mut builder = GlobBuilder::new(pattern);
+    builder.literal_separator(is_path).backslash_escape(true);
+    builder.build().map_err(|error| {
+        Problem::new(format!("`{pattern}` is not a valid glob: {}", error.kind()))
+            .fix("put a backslash before a literal `[` or `{`")
+    })
+}
+
+pub(super) fn set_of(globs: Vec<Glob>) -> Result<GlobSet, Problem> {
+    GlobSet::new(globs).map_err(|error| Problem::new(format!("too many globs: {}", error.kind())))
+}
+
+/// Refuses a pattern that would look right and fit nothing.
+pub(super) fn check_visible(pattern: &str) -> Result<(), Problem> {
+    if pattern.is_empty() {
+        Err(Problem::new("an empty name fits nothing").fix("remove it"))
+    } else if pattern.trim() != pattern || text::printable(pattern) != pattern {
+        let message = format!("{pattern:?} has a blank at one end, or an invisible character");
+        Err(Problem::new(message).fix("retype it"))
+    } else {
+        Ok(())
+    }
+}

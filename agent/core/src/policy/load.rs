@@ -1,0 +1,196 @@
+//! From files to a policy: all of them, or none.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::compile::compile;
+use super::document::Scope;
+use super::syntax::Text;
+use super::{Diagnostic, File, Policy, Severity};
+use crate::json::Json;
+use crate::text;
+
+pub const MAX_FILE_BYTES: usize = 16 << 20;
+/// A file's findings beyond this many are left out.
+const MAX_DIAGNOSTICS: usize = 100;
+const HASH_DIGITS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, Default)]
+pub struct Loaded {
+    /// Absent if any diagnostic is an error.
+    pub policy: Option<Policy>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// What to do with an entry of a policy directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Policy,
+    /// A hidden file, a backup or a note.
+    Ignored,
+    /// It is not loaded, and someone may think that it is.
+    Stray,
+}
+
+impl Entry {
+    pub fn named(name: &str) -> Self {
+        const IGNORED: [&str; 12] = [
+            "bak", "backup", "old", "orig", "rej", "save", "swp", "swo", "tmp", "disabled", "md",
+            "example",
+        ];
+        const PACKAGERS: [&str; 3] = ["dpkg-", "rpm", "ucf-"];
+        let name = name.to_ascii_lowercase();
+        let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+        if name.starts_with(['.', '#', '~']) || name.starts_with("readme") || name.ends_with('~') {
+            Self::Ignored
+        } else if matches!(extension, "json" | "yaml" | "yml") {
+            Self::Policy
+        } else if IGNORED.contains(&extension)
+            || PACKAGERS.iter().any(|start| extension.starts_with(start))
+        {
+            Self::Ignored
+        } else {
+            Self::Stray
+        }
+    }
+}
+
+pub fn load(sources: &[Source]) -> Loaded {
+    load_in("", sources)
+}
+
+/// Files that are loaded in one realm share no counter with those of another.
+pub fn load_in(realm: &str, sources: &[Source]) -> Loaded {
+    let mut files: Vec<Arc<File>> = Vec::new();
+    let mut diagnostics = Vec::new();
+    let mut hasher = blake3::Hasher::new();
+    for source in sources {
+        match load_file(source, realm, &mut hasher, &mut diagnostics) {
+            Err(error) => diagnostics.push(error),
+            Ok(file) => {
+                if let Some(twin) = files.iter().find(|other| other.name == file.name) {
+                    let message = format!("its rule ids would be those of {}", twin.path);
+                    diagnostics.push(Diagnostic::about(
+                        Severity::Error,
+                        &file.path,
+                        &message,
+                        Some("rename one"),
+                    ));
+                }
+                files.push(Arc::new(file));
+            }
+        }
+    }
+    let hash = (!files.is_empty()).then(|| hasher.finalize().to_hex()[..HASH_DIGITS].to_owned());
+    Loaded {
+        policy: (!diagnostics.iter().any(Diagnostic::is_error)).then_some(Policy { files, hash }),
+        diagnostics,
+    }
+}
+
+fn load_file(
+    source: &Source,
+    realm: &str,
+    hasher: &mut blake3::Hasher,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<File, Diagnostic> {
+    let text = Text::decode(source)?;
+    let tree = text.tree().map_err(|problem| text.error(problem))?;
+    let document = tree.read().map_err(|problem| text.error(problem))?;
+    let stem = std::path::Path::new(&source.path)
+        .file_stem()
+        .unwrap_or_default();
+    let name = text::printable(&stem.to_string_lossy()).into_owned();
+
+    // The hash is of the content, so comments, layout and encoding do not change it.
+    let (mut json, mut canonical) = (Vec::new(), format!("{name}/").into_bytes());
+    tree.write_json(&mut json);
+    drop(tree);
+    Json::parse(&json)
+        .into_iter()
+        .for_each(|json| json.canonical(&mut canonical));
+    hasher.update(&canonical);
+
+    let (file, mut problems) = compile(document, &name, &source.path, realm);
+    problems.sort_by_key(|(severity, problem)| {
+        (*severity != Severity::Error, problem.at.map(|at| at.line))
+    });
+    let problems = problems.into_iter().take(MAX_DIAGNOSTICS);
+    diagnostics.extend(problems.map(|(severity, problem)| text.diagnostic(severity, problem)));
+    Ok(file)
+}
+
+impl Policy {
+    /// The warnings that depend on the time, and on whether the files came from a directory.
+    pub fn warnings(&self, now: Timestamp, in_directory: bool) -> Vec<Diagnostic> {
+        let mut warnings = Vec::new();
+        for file in &self.files {
+            let is_for_all = in_directory && file.matches.is_none();
+            let default = file.default_deny.iter().filter(|_| is_for_all).map(|rule| {
+                let message =
+                    "`default: deny` with no `match` denies the tools of every other server too";
+                rule.at.problem(message).fix("add `match: {server: [...]}`")
+            });
+            let expired = file
+                .exceptions
+                .iter()
+                .filter(|exception| exception.expires <= now);
+            let expired = expired.map(|exception| {
+                let message = format!(
+                    "this exception ({}) expired at {}",
+                    exception.reason, exception.expires
+                );
+                exception.at.problem(message).fix("remove it, or extend it")
+            });
+            let problems = default.chain(expired);
+            warnings.extend(
+                problems.map(|problem| problem.into_diagnostic(Severity::Warning, &file.path)),
+            );
+            if in_directory && looks_like_copy(&file.name) {
+                let message = "this looks like a backup, and is loaded like any other file";
+                warnings.push(Diagnostic::about(
+                    Severity::Warning,
+                    &file.path,
+                    message,
+                    Some("move it out of the directory"),
+                ));
+            }
+        }
+        warnings
+    }
+
+    /// The errors of this policy on a host that has no fleet store.
+    pub fn needs_fleet_store(&self) -> Vec<Diagnostic> {
+        let mut errors = Vec::new();
+        for file in &self.files {
+            for (limit, _) in file
+                .limits()
+                .filter(|(_, counter)| counter.scope == Scope::Fleet)
+            {
+                let problem = limit
+                    .id
+                    .at
+                    .problem("`scope: fleet` needs a fleet store, and none is configured");
+                let problem =
+                    problem.fix("pass --fleet-store URL, or set `fleet_store` under [judge]");
+                errors.push(problem.into_diagnostic(Severity::Error, &file.path));
+            }
+        }
+        errors
+    }
+}
+
+fn looks_like_copy(stem: &str) -> bool {
+    let stem = stem.to_ascii_lowercase();
+    let endings = [
+        " copy", "(copy)", " (1)", " (2)", ".bak", ".old", ".orig", ".backup",
+    ];
+    stem.starts_with("copy of ") || endings.iter().any(|ending| stem.ends_with(ending))
+}

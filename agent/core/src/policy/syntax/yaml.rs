@@ -1,0 +1,186 @@
+//! One YAML 1.2 document, with anchors and merge keys.
+
+use std::collections::{HashMap, HashSet};
+
+use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
+
+use super::tree::{MAX_DEPTH, Node, Place, Problem, Value};
+
+/// Bounds, in bytes of memory, what anchors and aliases can make of a small file.
+const MAX_COPIED: usize = 64 << 20;
+
+pub(super) fn read(text: &str) -> Result<Node, Problem> {
+    let mut reader = Reader {
+        text,
+        parser: Parser::new_from_str(text),
+        anchors: HashMap::new(),
+        copied: 0,
+    };
+    let mut root = None;
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd, _) => break,
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (event, at) => {
+                let node = reader.node(event, at, 0)?;
+                if !matches!(node.value, Value::Null) && root.replace(node).is_some() {
+                    return Err(at
+                        .problem("a second YAML document")
+                        .fix("give each document a file of its own"));
+                }
+            }
+        }
+    }
+    root.ok_or_else(|| Problem::new("the file is empty").fix("write it, or remove it"))
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    copied: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, Place), Problem> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => Ok((event, place(&span.start))),
+            Some(Err(error)) => Err(explain(&error, self.text)),
+            None => Err(Problem::new("invalid YAML: the file ends too early")),
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, at: Place, depth: usize) -> Result<Node, Problem> {
+        let (value, anchor) = match event {
+            _ if depth > MAX_DEPTH => return Err(at.too_deep()),
+            Event::Alias(anchor) => {
+                let node = self.anchors.get(&anchor);
+                let node = node.ok_or_else(|| at.problem("this alias is inside its own anchor"))?;
+                return copy(node, depth, &mut self.copied).map_err(|problem| problem.or_at(at));
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let value = scalar(&text, style, tag.as_deref());
+                (value.map_err(|problem| problem.or_at(at))?, anchor)
+            }
+            Event::SequenceStart(anchor, None) => (Value::List(self.children(depth)?), anchor),
+            Event::MappingStart(anchor, None) => (mapping(self.children(depth)?)?, anchor),
+            _ => return Err(no_tags().or_at(at)),
+        };
+        let node = Node { at, value };
+        if anchor != 0 {
+            let kept = copy(&node, depth, &mut self.copied)?;
+            self.anchors.insert(anchor, kept);
+        }
+        Ok(node)
+    }
+
+    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Problem> {
+        let mut children = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd | Event::MappingEnd, _) => return Ok(children),
+                (event, at) => children.push(self.node(event, at, depth + 1)?),
+            }
+        }
+    }
+}
+
+fn copy(node: &Node, depth: usize, copied: &mut usize) -> Result<Node, Problem> {
+    *copied += size_of::<Node>() + node.scalar().map_or(0, str::len);
+    if *copied > MAX_COPIED || depth > MAX_DEPTH {
+        return Err(Problem::new("aliases make the file too large or too deep"));
+    }
+    let mut inner = |child| copy(child, depth + 1, copied);
+    let value = match &node.value {
+        Value::List(items) => Value::List(items.iter().map(inner).collect::<Result<_, _>>()?),
+        Value::Map(members) => {
+            let members = members
+                .iter()
+                .map(|(key, value)| Ok((inner(key)?, inner(value)?)));
+            Value::Map(members.collect::<Result<_, Problem>>()?)
+        }
+        scalar => scalar.clone(),
+    };
+    Ok(Node { at: node.at, value })
+}
+
+fn mapping(children: Vec<Node>) -> Result<Value, Problem> {
+    let mut children = children.into_iter();
+    let (merges, mut members): (Vec<_>, Vec<_>) =
+        std::iter::from_fn(|| children.next().zip(children.next()))
+            .partition(|(key, _)| key.scalar() == Some("<<"));
+    let name = |key: &Node| key.scalar().map(str::to_owned);
+    let mut taken: HashSet<_> = members.iter().map(|(key, _)| name(key)).collect();
+    for (key, merged) in merges {
+        let sources = match merged.value {
+            Value::List(sources) => sources,
+            _ => vec![merged],
+        };
+        for source in sources {
+            let Value::Map(more) = source.value else {
+                return Err(key.at.problem("`<<` takes keys with values"));
+            };
+            members.extend(more.into_iter().filter(|(key, _)| taken.insert(name(key))));
+        }
+    }
+    Value::map(members)
+}
+
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Problem> {
+    match tag {
+        Some(tag) if tag.is_yaml_core_schema() && tag.suffix == "str" => {
+            return Ok(Value::Text(text.into()));
+        }
+        Some(_) => return Err(no_tags()),
+        None if style != ScalarStyle::Plain => return Ok(Value::Text(text.into())),
+        None => {}
+    }
+    // Text pasted from a web page or a word processor looks right, and would match nothing.
+    if text.starts_with(['“', '”', '„', '‘', '’']) {
+        return Err(Problem::new("curly quotes do not quote in YAML").fix("use straight quotes"));
+    }
+    let is_blank = |end: char| end.is_whitespace() || matches!(end, '\u{200b}' | '\u{feff}');
+    let mut ends = text.chars().next().into_iter().chain(text.chars().last());
+    if let Some(blank) = ends.find(|end| is_blank(*end)) {
+        let code = u32::from(blank);
+        let message = format!("U+{code:04X} is a no-break or invisible space, not a blank");
+        return Err(Problem::new(message).fix("replace it with a plain space"));
+    }
+    Ok(match text {
+        "" | "~" | "Null" | "NULL" => Value::Null,
+        "True" | "TRUE" => Value::Bool(true),
+        "False" | "FALSE" => Value::Bool(false),
+        _ => Value::of_word(text).unwrap_or_else(|| Value::Text(text.into())),
+    })
+}
+
+fn no_tags() -> Problem {
+    Problem::new("YAML tags are not supported").fix("put text that starts with `!` in quotes")
+}
+
+fn place(marker: &Marker) -> Place {
+    Place::new(marker.line(), marker.col() + 1)
+}
+
+fn explain(error: &ScanError, text: &str) -> Problem {
+    let at = place(error.marker());
+    let is_tabbed = |line: &str| {
+        let content = line.trim_start();
+        !content.is_empty() && line[..line.len() - content.len()].contains('\t')
+    };
+    // The parser may stop a line before the tab, or some way after it.
+    let mut lines = text.lines().take(error.marker().line() + 1);
+    if let Some(index) = lines.position(is_tabbed) {
+        return Place::new(index + 1, 1)
+            .problem("this line is indented with a tab, which YAML does not allow")
+            .fix("indent with spaces");
+    }
+    let problem = at.problem(format!("invalid YAML: {}", error.info()));
+    match error.info() {
+        info if info.contains("alias") || info.contains("anchor") => {
+            problem.fix("put a pattern that starts with `*` in quotes")
+        }
+        info if info.contains("escape") => problem.fix("put a regex in single quotes"),
+        _ => problem.fix("check the indentation, and quote text that holds `:`, `[` or `{`"),
+    }
+}

@@ -1,0 +1,168 @@
+//! Paths as a server sees them: in its mount namespace, and with its rights.
+//!
+//! Any of this can hang on a dead mount, so the daemon runs it on [`super::workers`].
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use mcpfence_core::identity::ProcessId;
+use nix::unistd::{Gid, Uid, getegid, geteuid, getgroups, setfsgid, setfsuid};
+use rustix::fs::{AtFlags, Mode, OFlags, PROC_SUPER_MAGIC};
+use rustix::io::Errno;
+
+use super::process;
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+/// Where an absolute path leads for this process.
+pub fn resolve_here(path: &str) -> Option<String> {
+    Root::of("self")?.resolve(path)
+}
+
+/// What `${project}` would be for a server that was started here.
+pub fn project_here() -> Option<String> {
+    Root::of("self")?.project(
+        &working_directory("self")?,
+        std::env::var("HOME").ok().as_deref(),
+    )
+}
+
+pub(super) fn resolve(server: ProcessId, path: &str) -> Option<String> {
+    as_server(server, |root| root.resolve(path))
+}
+
+pub(super) fn project(server: ProcessId, home: Option<&str>) -> Option<String> {
+    let directory = working_directory(&server.pid.to_string())?;
+    as_server(server, |root| root.project(&directory, home))
+}
+
+/// With root's rights, a verdict would tell a user what lies behind doors that are closed to them.
+fn as_server(server: ProcessId, look: impl FnOnce(&Root) -> Option<String>) -> Option<String> {
+    let root = Root::of(&server.pid.to_string())?;
+    let theirs = Credentials::of(server.pid)?;
+    if !process::is_alive(server) {
+        return None;
+    }
+    let ours = Credentials {
+        uid: geteuid(),
+        gid: getegid(),
+        groups: getgroups().ok()?,
+    };
+    if theirs == ours {
+        return look(&root);
+    }
+    let seen = theirs.assume().then(|| look(&root));
+    ours.assume();
+    seen.flatten()
+}
+
+#[derive(PartialEq, Eq)]
+struct Credentials {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+}
+
+impl Credentials {
+    fn of(pid: u32) -> Option<Self> {
+        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let ids = |key: &str| -> Option<Vec<u32>> {
+            let line = status.lines().find_map(|line| line.strip_prefix(key))?;
+            line.split_whitespace().map(|id| id.parse().ok()).collect()
+        };
+        // The fourth id is the one for file access.
+        Some(Self {
+            uid: Uid::from_raw(*ids("Uid:")?.get(3)?),
+            gid: Gid::from_raw(*ids("Gid:")?.get(3)?),
+            groups: ids("Groups:")?.into_iter().map(Gid::from_raw).collect(),
+        })
+    }
+
+    /// For this thread, and for files only, so the user gains no right to signal it. The two
+    /// calls report no error: the second of each pair tells whether the first worked.
+    fn assume(&self) -> bool {
+        let groups = self
+            .groups
+            .iter()
+            .map(|gid| rustix::fs::Gid::from_raw(gid.as_raw()));
+        let has_groups = rustix::thread::set_thread_groups(&groups.collect::<Vec<_>>()).is_ok();
+        setfsgid(self.gid);
+        setfsuid(self.uid);
+        has_groups && setfsgid(self.gid) == self.gid && setfsuid(self.uid) == self.uid
+    }
+}
+
+fn working_directory(process: &str) -> Option<PathBuf> {
+    let link = |name| fs::read_link(format!("/proc/{process}/{name}")).ok();
+    Some(Path::new("/").join(link("cwd")?.strip_prefix(link("root")?).ok()?))
+}
+
+/// A process's root directory.
+struct Root(OwnedFd);
+
+impl Root {
+    fn of(process: &str) -> Option<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        rustix::fs::open(format!("/proc/{process}/root"), flags, Mode::empty())
+            .ok()
+            .map(Self)
+    }
+
+    /// Also for a file that is yet to be made, and for a link to one.
+    fn resolve(&self, path: &str) -> Option<String> {
+        let steps = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
+        let mut ahead = steps(path);
+        let mut real = PathBuf::from(".");
+        let mut links = 0;
+        while let Some(step) = ahead.pop() {
+            match step.as_str() {
+                "" | "." => continue,
+                ".." => {
+                    let _ = real != Path::new(".") && real.pop();
+                    continue;
+                }
+                _ => real.push(step),
+            }
+            match rustix::fs::readlinkat(&self.0, &real, Vec::new()) {
+                Ok(target) => {
+                    let target = target.to_str().ok()?;
+                    links += 1;
+                    real.pop();
+                    // /proc/self would be us, and the other links there are not paths at all.
+                    if links > MAX_LINKS || self.is_in_proc(&real)? {
+                        return None;
+                    }
+                    if target.starts_with('/') {
+                        real = PathBuf::from(".");
+                    }
+                    ahead.extend(steps(target));
+                }
+                Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => {}
+                Err(_) => return None,
+            }
+        }
+        Some(format!("/{}", real.strip_prefix(".").ok()?.to_str()?))
+    }
+
+    fn is_in_proc(&self, directory: &Path) -> Option<bool> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let directory = rustix::fs::openat(&self.0, directory, flags, Mode::empty()).ok()?;
+        Some(rustix::fs::fstatfs(directory).ok()?.f_type == PROC_SUPER_MAGIC)
+    }
+
+    /// The nearest git root. One at `/` or at home would make a project of everything.
+    fn project(&self, directory: &Path, home: Option<&str>) -> Option<String> {
+        let has_git = |directory: &&Path| {
+            let git = Path::new(".")
+                .join(directory.strip_prefix("/").unwrap_or(directory))
+                .join(".git");
+            rustix::fs::statat(&self.0, git, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+        };
+        let project = directory.ancestors().find(has_git)?.to_str()?;
+        let home = home.map(|home| self.resolve(home).unwrap_or_else(|| home.into()));
+        (project != "/" && home.as_deref() != Some(project)).then(|| project.into())
+    }
+}
