@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use mcpfence_core::histogram::Histogram;
 use mcpfence_core::identity::{MissReason, ServerName, Transport};
-use mcpfence_core::judge::{CallKind, RefusalRule};
+use mcpfence_core::judge::{CallKind, Outcome, RefusalRule};
 use mcpfence_core::policy::{Diagnostic, ToolVerdict};
 use mcpfence_core::record::Verdict;
 use mcpfence_core::risk::Class;
@@ -58,6 +58,7 @@ pub struct Status {
     pub calls: BTreeMap<Verdict, u64>,
     /// Forwarded calls that a file in observe mode would have stopped.
     pub would_stop: u64,
+    pub outcomes: BTreeMap<Outcome, u64>,
     pub refusals: BTreeMap<RefusalRule, u64>,
     pub misses: BTreeMap<MissReason, u64>,
     pub approvals_pending: u64,
