@@ -1,99 +1,244 @@
 //! Applies the policy and keeps its state.
+//!
+//! A call goes from [`session`] through [`decide`] and [`settle`], on the relay's own thread.
+//! What must outlive the daemon is in a [`journal`].
 
+mod approvals;
+mod approver;
+mod counts;
+mod decide;
+mod facts;
 mod files;
+mod fleet;
+mod history;
+mod hops;
+mod in_force;
+mod inventory;
+mod journal;
+mod pins;
 mod process;
+mod report;
 mod resolve;
+mod session;
 mod settings;
+mod settle;
 mod view;
+mod webhook;
+mod workers;
 
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use mcpfence_core::identity::{Miss, SessionInfo};
-use mcpfence_core::judge::{Judge, Judges};
-use mcpfence_core::record::Recorder;
+use anyhow::{Context, anyhow, bail};
+use jiff::Timestamp;
+use mcpfence_core::identity::{Miss, MissReason, SessionInfo};
+use mcpfence_core::judge::{Judge, Judges, RefusalRule};
+use mcpfence_core::policy::Counters;
+use mcpfence_core::record::{Event, Recorder, Verdict};
+use parking_lot::Mutex;
 
 pub use files::read_policy;
+pub use report::saved_inventory;
 pub use resolve::{project_here, resolve_here};
 pub use settings::Settings;
 pub use view::*;
 
-/// A cheap handle: clones share one engine. Only the signatures are here so far.
+use fleet::Fleet;
+use in_force::{Added, Keeper};
+use journal::Journal;
+use session::{Live, Session};
+use webhook::Webhook;
+
+/// Within the state directory.
+const DIRECTORY: &str = "judge";
+const TICK: Duration = Duration::from_secs(1);
+const TICKS_PER_SWEEP: u64 = 5;
+
+/// A cheap handle: clones share one engine.
 #[derive(Clone)]
-pub struct Engine(std::convert::Infallible);
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    recorder: Arc<dyn Recorder>,
+    policy: Keeper,
+    counters: Journal<Counters>,
+    history: Journal<history::History>,
+    inventory: Journal<inventory::Inventory>,
+    approvals: Journal<approvals::Approvals>,
+    sessions: Mutex<HashMap<String, Arc<Live>>>,
+    hops: hops::Hops,
+    resolvers: workers::Workers,
+    fleet: Option<Fleet>,
+    webhook: Option<Webhook>,
+    totals: Mutex<Status>,
+    /// Held during housekeeping, which stops at shutdown: the files are then the next daemon's.
+    is_closed: Mutex<bool>,
+}
 
 /// Keeps an overlay in force until it is dropped.
-pub struct Overlay(());
+pub struct Overlay {
+    shared: Arc<Shared>,
+    added: Arc<Added>,
+}
 
 impl Engine {
+    /// With a bad policy, it runs on the last good one and says so in its status. It fails only
+    /// if this state directory has never had a good one.
     pub fn open(
-        _policy: Option<&Path>,
-        _state_dir: &Path,
-        _settings: &Settings,
-        _recorder: Arc<dyn Recorder>,
+        policy: Option<&Path>,
+        state_dir: &Path,
+        settings: &Settings,
+        recorder: Arc<dyn Recorder>,
     ) -> anyhow::Result<Self> {
-        anyhow::bail!("the policy engine is not built yet")
+        let directory = state_dir.join(DIRECTORY);
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&directory);
+        created.with_context(|| format!("cannot create {}", directory.display()))?;
+        let timeout = Duration::from_millis(settings.fleet_timeout_ms);
+        let fleet = settings
+            .fleet_store
+            .as_deref()
+            .map(|url| Fleet::new(url, timeout))
+            .transpose()?;
+        let secret = settings.webhook_secret_file.as_deref();
+        let webhook = settings
+            .webhook_url
+            .as_deref()
+            .map(|url| Webhook::start(url, secret))
+            .transpose()?;
+        let (policy, loaded) = Keeper::open(policy, &directory, fleet.is_some())?;
+        let shared = Arc::new(Shared {
+            settings: settings.clone(),
+            recorder,
+            policy,
+            counters: Journal::open(&directory)?,
+            history: Journal::open(&directory)?,
+            inventory: Journal::open(&directory)?,
+            approvals: Journal::open(&directory)?,
+            sessions: Mutex::default(),
+            hops: hops::Hops::default(),
+            resolvers: workers::Workers::default(),
+            fleet,
+            webhook,
+            // A series that starts at zero shows its first increase to a monitor.
+            totals: Mutex::new(Status {
+                calls: Verdict::ALL.map(|verdict| (verdict, 0)).into(),
+                refusals: RefusalRule::ALL.map(|rule| (rule, 0)).into(),
+                misses: MissReason::ALL.map(|reason| (reason, 0)).into(),
+                ..Status::default()
+            }),
+            is_closed: Mutex::new(false),
+        });
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .context("cannot read the boot id")?;
+        shared.history.enter_boot(boot.trim());
+        shared.record(Event::Policy(loaded));
+        let weak = Arc::downgrade(&shared);
+        std::thread::Builder::new()
+            .name("judge".into())
+            .spawn(move || keep_house(&weak))?;
+        Ok(Self(shared))
     }
-    pub fn reload(&self, _by: &str) -> anyhow::Result<PolicyStatus> {
-        match self.0 {}
+
+    /// Open sessions follow the new policy from their next message. A bad one changes nothing.
+    pub fn reload(&self, by: &str) -> anyhow::Result<PolicyStatus> {
+        let record = self.0.policy.reload(Some(by));
+        let error = record.error.clone();
+        self.0.record(Event::Policy(record));
+        if let Some(error) = error {
+            bail!("{error}\nthe last good policy stays in force");
+        }
+        Ok(self.0.policy.status())
     }
-    pub fn overlay(&self, _cgroup: &str, _policy: &Path) -> anyhow::Result<Overlay> {
-        match self.0 {}
+
+    /// Adds a policy for the callers in a cgroup and below it. It can loosen nothing.
+    pub fn overlay(&self, cgroup: &str, policy: &Path) -> anyhow::Result<Overlay> {
+        let added = self
+            .0
+            .policy
+            .add(cgroup, policy)
+            .map_err(|error| anyhow!(error))?;
+        self.0.record(Event::Policy(added.record()));
+        Ok(Overlay {
+            shared: Arc::clone(&self.0),
+            added,
+        })
     }
-    pub fn shutdown(&self) {}
-    pub fn status(&self) -> Status {
-        match self.0 {}
-    }
-    pub fn sessions(&self, _viewer: &Viewer) -> Vec<SessionView> {
-        match self.0 {}
-    }
-    pub fn servers(&self, _viewer: &Viewer) -> Vec<ServerView> {
-        match self.0 {}
-    }
-    pub fn tools(&self, _viewer: &Viewer) -> Vec<ToolView> {
-        match self.0 {}
-    }
-    pub fn limits(&self, _viewer: &Viewer) -> Vec<LimitView> {
-        match self.0 {}
-    }
-    pub fn approvals(&self, _viewer: &Viewer) -> Vec<ApprovalView> {
-        match self.0 {}
-    }
-    pub fn approve(
-        &self,
-        _id: &str,
-        _by: &Viewer,
-        _note: Option<&str>,
-    ) -> Result<ApprovalView, ActionError> {
-        match self.0 {}
-    }
-    pub fn reject(
-        &self,
-        _id: &str,
-        _by: &Viewer,
-        _note: Option<&str>,
-    ) -> Result<ApprovalView, ActionError> {
-        match self.0 {}
-    }
-    pub fn accept(&self, _which: &Acceptance, _by: &Viewer) -> Result<Vec<ToolView>, ActionError> {
-        match self.0 {}
+
+    /// Brings the state to disk.
+    pub fn shutdown(&self) {
+        let mut is_closed = self.0.is_closed.lock();
+        if !std::mem::replace(&mut *is_closed, true) {
+            self.0.maintain_files();
+        }
     }
 }
 
 impl Judges for Engine {
-    fn open(&self, _info: SessionInfo) -> Box<dyn Judge> {
-        match self.0 {}
+    fn open(&self, info: SessionInfo) -> Box<dyn Judge> {
+        Box::new(Session::start(&self.0, info, false))
     }
-    fn resume(&self, _info: SessionInfo) -> Box<dyn Judge> {
-        match self.0 {}
+
+    fn resume(&self, info: SessionInfo) -> Box<dyn Judge> {
+        Box::new(Session::start(&self.0, info, true))
     }
-    fn missed(&self, _miss: Miss) {}
+
+    fn missed(&self, miss: Miss) {
+        *self.0.totals.lock().misses.entry(miss.reason).or_default() += 1;
+        if let Some(server) = &miss.server {
+            self.0.inventory.missed(server, &miss);
+        }
+        self.0.record(Event::Miss((&miss).into()));
+    }
 }
 
-/// What `servers` and `tools` would show, from a state directory with no daemon.
-pub fn saved_inventory(
-    _state_dir: &Path,
-    _policy: &mcpfence_core::policy::Policy,
-) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
-    anyhow::bail!("the policy engine is not built yet")
+impl Drop for Overlay {
+    fn drop(&mut self) {
+        self.shared.policy.remove(&self.added);
+    }
+}
+
+impl Shared {
+    /// For events that nothing waits on. The recorder counts and reports its own losses.
+    fn record(&self, event: Event) {
+        let _ = self.recorder.record(event);
+    }
+
+    fn maintain_files(&self) {
+        self.approvals.maintain();
+        self.counters.maintain();
+        self.history.maintain();
+        self.inventory.maintain();
+    }
+}
+
+fn keep_house(shared: &Weak<Shared>) {
+    for tick in 1_u64.. {
+        std::thread::sleep(TICK);
+        let Some(shared) = shared.upgrade() else {
+            return;
+        };
+        let is_closed = shared.is_closed.lock();
+        if *is_closed {
+            return;
+        }
+        shared.expire_approvals(Timestamp::now());
+        if tick.is_multiple_of(TICKS_PER_SWEEP) {
+            let mut counters = shared.counters.lock();
+            counters.sweep(Timestamp::now());
+            drop(counters);
+            shared.history.sweep(Timestamp::now());
+            shared.sessions.lock().shrink_to_fit();
+            shared.resolvers.rest();
+            shared.fleet.iter().for_each(Fleet::rest);
+        }
+        shared.maintain_files();
+    }
 }

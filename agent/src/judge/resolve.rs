@@ -42,7 +42,7 @@ pub(super) fn project(server: ProcessId, home: Option<&str>) -> Option<String> {
 fn as_server(server: ProcessId, look: impl FnOnce(&Root) -> Option<String>) -> Option<String> {
     let root = Root::of(&server.pid.to_string())?;
     let theirs = Credentials::of(server.pid)?;
-    if !process::is_alive(server) {
+    if process::has_ended(server) {
         return None;
     }
     let ours = Credentials {

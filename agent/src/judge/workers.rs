@@ -65,7 +65,9 @@ impl Workers {
 fn spawn() -> Option<Sender<Job>> {
     let (sender, jobs): (_, Receiver<Job>) = mpsc::channel();
     let thread = std::thread::Builder::new().name("judge-worker".into());
-    thread.spawn(move || jobs.into_iter().for_each(|job| job())).ok()?;
+    thread
+        .spawn(move || jobs.into_iter().for_each(|job| job()))
+        .ok()?;
     Some(sender)
 }
 
@@ -82,7 +84,10 @@ mod tests {
         let mut hanging = Vec::new();
         while workers.overdue_of(Some(1)) < MAX_OVERDUE {
             let (release, released) = mpsc::channel::<()>();
-            assert_eq!(workers.run(Some(1), within(5), move || released.recv()), None);
+            assert_eq!(
+                workers.run(Some(1), within(5), move || released.recv()),
+                None
+            );
             hanging.push(release);
         }
         assert_eq!(workers.run(Some(1), within(60_000), || 7), None);

@@ -32,6 +32,17 @@ pub enum Owner {
     Fleet,
 }
 
+impl Owner {
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::Grant { .. } => Scope::Grant,
+            Self::Session(_) => Scope::Session,
+            Self::Host => Scope::Host,
+            Self::Fleet => Scope::Fleet,
+        }
+    }
+}
+
 /// The owners that one session charges.
 #[derive(Clone, Debug)]
 pub struct Owners {

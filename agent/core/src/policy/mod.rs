@@ -7,6 +7,7 @@
 mod compile;
 mod condition;
 mod counters;
+mod definition;
 mod diagnostic;
 mod document;
 mod evaluate;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 pub use condition::{Arguments, Facts, KeptArguments};
 pub use counters::{Counters, Owner, Owners, Window};
+pub use definition::Definition;
 pub use diagnostic::{Diagnostic, Severity};
 pub use document::{Scope, schema};
 pub use evaluate::{Evaluation, Request, Ruling};

@@ -1,0 +1,320 @@
+//! Requests for approval, from the denial that opens one to the retry that uses it up.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use mcpfence_core::identity::SessionInfo;
+use mcpfence_core::judge::Call;
+use mcpfence_core::policy::Finding;
+use mcpfence_core::record::{ApprovalRecord, ApprovalState, Event, Party};
+use mcpfence_core::text;
+use serde::{Deserialize, Serialize};
+
+use super::approver::Approver;
+use super::journal::State;
+use super::{ActionError, ApprovalStage, ApprovalView, Engine, Shared, Viewer};
+
+const MAX_REQUESTS_PER_USER: usize = 64;
+/// The approver sees all of a call, so a larger one cannot be approved.
+const MAX_CALL_BYTES: usize = 256 << 10;
+const MAX_NOTE_BYTES: usize = 1024;
+const ID_DIGITS: usize = 12;
+
+#[derive(Default)]
+pub(super) struct Approvals(BTreeMap<String, Request>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Request {
+    pub view: ApprovalView,
+    /// Of the server, the tool and the arguments.
+    digest: String,
+    pub approver: Option<Approver>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Entry {
+    Put(Box<Request>),
+    Gone(String),
+}
+
+impl State for Approvals {
+    const FILE: &str = "approvals.log";
+    type Entry = Entry;
+
+    fn apply(&mut self, entry: Entry) {
+        match entry {
+            Entry::Put(request) => self.0.insert(request.view.id.clone(), *request),
+            Entry::Gone(id) => self.0.remove(&id),
+        };
+    }
+
+    fn snapshot(&self) -> impl Iterator<Item = Entry> {
+        self.0.values().cloned().map(Box::new).map(Entry::Put)
+    }
+}
+
+impl Approvals {
+    pub fn pending(&self) -> usize {
+        let views = self.0.values().map(|request| &request.view);
+        views
+            .filter(|view| view.state == ApprovalStage::Pending)
+            .count()
+    }
+}
+
+pub(super) enum Answer {
+    /// It is used up, unless it is given back.
+    Granted(Box<Request>),
+    Pending(String),
+    Rejected {
+        id: String,
+        note: Option<String>,
+    },
+    TooLarge,
+    TooMany,
+}
+
+impl Shared {
+    /// Uses up the approval of this very call, or else asks for one.
+    pub fn ask_approval(
+        &self,
+        info: &SessionInfo,
+        call: &Call<'_>,
+        why: &Finding<'_>,
+        approvers: Vec<Vec<String>>,
+    ) -> Answer {
+        if call.name.len() + call.args.map_or(0, |args| args.raw().len()) > MAX_CALL_BYTES {
+            return Answer::TooLarge;
+        }
+        let mut arguments = Vec::new();
+        match call.args {
+            Some(args) => args.canonical(&mut arguments),
+            None => arguments.extend(b"{}"),
+        }
+        let arguments = String::from_utf8_lossy(&arguments).into_owned();
+        let identity = serde_json::json!([info.server, call.method, call.name, arguments]);
+        let digest = blake3::hash(identity.to_string().as_bytes()).to_string();
+        let (uid, now) = (info.caller.uid, Timestamp::now());
+
+        let mut approvals = self.approvals.lock();
+        let own = approvals
+            .0
+            .values()
+            .filter(|request| request.view.uid == uid && now < request.view.expires);
+        let same = own
+            .clone()
+            .find(|request| request.digest == digest)
+            .cloned();
+        let id = match same {
+            None if own.count() >= MAX_REQUESTS_PER_USER => return Answer::TooMany,
+            None => new_id(&digest, uid, now),
+            Some(request) => match (request.view.state, &request.approver) {
+                (ApprovalStage::Rejected, _) => {
+                    let ApprovalView { id, note, .. } = request.view;
+                    return Answer::Rejected { id, note };
+                }
+                (ApprovalStage::Approved, Some(approver))
+                    if approver.may_approve(uid, &approvers) =>
+                {
+                    approvals.commit([Entry::Gone(request.view.id.clone())]);
+                    approvals.purge();
+                    return Answer::Granted(Box::new(request));
+                }
+                (ApprovalStage::Pending, _) if request.view.approvers == approvers => {
+                    return Answer::Pending(request.view.id);
+                }
+                // A reload has changed who may approve, so it is asked again.
+                _ => request.view.id,
+            },
+        };
+        let view = ApprovalView {
+            id: id.clone(),
+            state: ApprovalStage::Pending,
+            uid,
+            user: info.caller.user.clone(),
+            server: info.server.clone(),
+            kind: call.kind,
+            tool: call.name.into(),
+            arguments,
+            rule: why.rule.as_str().into(),
+            reason: why.reason.to_string(),
+            approvers,
+            requested: now,
+            expires: after(now, self.settings.approval_wait_seconds),
+            by: None,
+            note: None,
+        };
+        self.notify("requested", &view);
+        approvals.commit([Entry::Put(Box::new(Request {
+            view,
+            digest,
+            approver: None,
+        }))]);
+        Answer::Pending(id)
+    }
+
+    /// For a call that was approved, and then not forwarded.
+    pub fn return_approval(&self, request: Box<Request>) {
+        let mut approvals = self.approvals.lock();
+        // A second retry may have asked anew in between, and would hide this one.
+        let is_twin = |other: &&Request| {
+            (other.view.uid, other.view.state, &other.digest)
+                == (request.view.uid, ApprovalStage::Pending, &request.digest)
+        };
+        let twin = approvals
+            .0
+            .values()
+            .find(is_twin)
+            .map(|twin| Entry::Gone(twin.view.id.clone()));
+        approvals.commit(twin.into_iter().chain([Entry::Put(request)]));
+    }
+
+    pub fn expire_approvals(&self, now: Timestamp) {
+        let mut approvals = self.approvals.lock();
+        let views = approvals.0.values().map(|request| &request.view);
+        let expired: Vec<_> = views.filter(|view| view.expires <= now).cloned().collect();
+        if expired.is_empty() {
+            return;
+        }
+        approvals.commit(expired.iter().map(|view| Entry::Gone(view.id.clone())));
+        approvals.purge();
+        drop(approvals);
+        for view in expired
+            .iter()
+            .filter(|view| view.state != ApprovalStage::Rejected)
+        {
+            self.record(event(view, ApprovalState::Expired, None));
+            self.notify("expired", view);
+        }
+    }
+
+    fn notify(&self, event: &str, view: &ApprovalView) {
+        self.webhook
+            .iter()
+            .for_each(|webhook| webhook.notify(event, view));
+    }
+}
+
+impl Engine {
+    /// The viewer's own requests and those that they may decide, oldest first.
+    pub fn approvals(&self, viewer: &Viewer) -> Vec<ApprovalView> {
+        let (approvals, now) = (self.0.approvals.lock(), Timestamp::now());
+        let views = approvals.0.values().map(|request| &request.view);
+        let mut views: Vec<_> = views
+            .filter(|view| is_shown(view, viewer, now))
+            .cloned()
+            .collect();
+        views.sort_by_key(|view| view.requested);
+        views
+    }
+
+    pub fn approve(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+    ) -> Result<ApprovalView, ActionError> {
+        self.settle(id, by, note, ApprovalStage::Approved)
+    }
+
+    /// Also withdraws an approval that has not been used yet.
+    pub fn reject(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+    ) -> Result<ApprovalView, ActionError> {
+        self.settle(id, by, note, ApprovalStage::Rejected)
+    }
+
+    fn settle(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+        stage: ApprovalStage,
+    ) -> Result<ApprovalView, ActionError> {
+        let (mut approvals, now) = (self.0.approvals.lock(), Timestamp::now());
+        let request = approvals
+            .0
+            .get(id)
+            .filter(|request| now < request.view.expires);
+        let mut request = request.cloned().ok_or_else(|| {
+            let id = text::printable(text::clipped(id, 64));
+            ActionError::NotFound(format!(
+                "there is no request {id}; it may have expired or been used"
+            ))
+        })?;
+        let (view, approver) = (&mut request.view, Approver::from(by));
+        if !approver.may_approve(view.uid, &view.approvers) {
+            return Err(ActionError::Forbidden(match view.uid == Some(by.uid) {
+                true => "you cannot decide on your own call; root or another approver must".into(),
+                false => {
+                    "only root, or a member of the policy's `approvers`, may decide on this call"
+                        .into()
+                }
+            }));
+        }
+        if view.state == stage || view.state == ApprovalStage::Rejected {
+            let (state, by) = (view.state.as_str(), view.by.as_deref().unwrap_or_default());
+            return Err(ActionError::Conflict(format!(
+                "request {id} was already {state} by {by}"
+            )));
+        }
+        view.state = stage;
+        view.expires = after(now, self.0.settings.approval_valid_seconds);
+        view.by = Some(by.user.clone());
+        view.note = note.map(|note| text::clipped(note, MAX_NOTE_BYTES).into());
+        let view = view.clone();
+        request.approver = Some(approver);
+
+        // Recorded first, so that the trail never shows the retry ahead of its approval.
+        let is_approval = stage == ApprovalStage::Approved;
+        let state = if is_approval {
+            ApprovalState::Approved
+        } else {
+            ApprovalState::Rejected
+        };
+        match self.0.recorder.record(event(&view, state, Some(by))) {
+            Err(error) if error.denies(is_approval) => {
+                return Err(ActionError::Conflict(error.to_string()));
+            }
+            _ => approvals.commit([Entry::Put(Box::new(request))]),
+        }
+        self.0.notify(stage.as_str(), &view);
+        Ok(view)
+    }
+}
+
+fn is_shown(view: &ApprovalView, viewer: &Viewer, now: Timestamp) -> bool {
+    now < view.expires
+        && (viewer.sees(view.uid) || Approver::from(viewer).may_approve(view.uid, &view.approvers))
+}
+
+fn event(view: &ApprovalView, state: ApprovalState, by: Option<&Viewer>) -> Event {
+    Event::Approval(ApprovalRecord {
+        party: Party {
+            uid: view.uid,
+            user: view.user.clone(),
+            server: Some(view.server.to_string()),
+            session: None,
+        },
+        tool: view.tool.clone(),
+        approval: view.id.clone(),
+        state,
+        by: by.map(|by| by.user.clone()),
+        by_uid: by.map(|by| by.uid),
+        note: by.and(view.note.clone()),
+    })
+}
+
+/// An id grants nothing, so it need only be unique.
+fn new_id(digest: &str, uid: Option<u32>, now: Timestamp) -> String {
+    blake3::hash(format!("{digest} {uid:?} {now}").as_bytes()).to_hex()[..ID_DIGITS].to_owned()
+}
+
+fn after(time: Timestamp, seconds: u32) -> Timestamp {
+    let later = time.checked_add(SignedDuration::from_secs(seconds.into()));
+    later.unwrap_or(Timestamp::MAX)
+}

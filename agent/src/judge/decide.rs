@@ -1,0 +1,120 @@
+//! One call, from the rules to the audit line.
+
+use jiff::Timestamp;
+use mcpfence_core::judge::{Call, CallKind, Decision, Ticket};
+use mcpfence_core::policy::{Arguments, Evaluation, Request};
+use mcpfence_core::record::{CallRecord, Event, KeepValues, Verdict};
+
+use super::facts::HostFacts;
+use super::pins;
+use super::session::Session;
+use super::settle::Settlement;
+
+const UNRECORDED: &str = "Denied by mcpfence: its audit trail cannot be written, and no call may go unrecorded. Tell the user, and retry later.";
+
+pub(super) struct Judged {
+    pub decision: Decision,
+    pub verdict: Verdict,
+    /// It is forwarded, and a file in observe mode would have stopped it.
+    pub would_stop: bool,
+    /// Its record and its hash, if a later hop may claim what it paid.
+    pub flight: Option<(u64, blake3::Hash)>,
+}
+
+impl Session {
+    pub fn judge(&self, call: &Call<'_>, now: Timestamp) -> Judged {
+        let (shared, info) = (&*self.shared, &self.live.info);
+        let is_tool = call.kind == CallKind::Tool;
+        let known = is_tool.then(|| self.pins.lookup(&shared.inventory, info, call.name));
+        let id = [info.server.as_str(), "/", call.name].concat();
+        let client = info.caller.process;
+        let called = client.filter(|_| self.selection.reads_history());
+        let called = called.and_then(|client| shared.history.called_by(client));
+        let request = Request {
+            kind: call.kind,
+            name: call.name,
+            id: Some(&id),
+            class: known.map(|known| known.class),
+            args: Arguments::Whole(call.args),
+            called: called.as_deref(),
+            changed: known.is_some_and(|known| known.changed),
+            now,
+        };
+        let mut facts = HostFacts::new(self);
+        let evaluation = self.selection.evaluate(request, &mut facts);
+        let mut record = self.record(call, &evaluation, facts);
+        record.class = request.class.map(|class| class.as_str().into());
+
+        let mut settlement = Settlement::new(self, call);
+        let stop = settlement.settle(evaluation.rulings, &mut record);
+        let would_stop = stop.is_none() && !record.observed.is_empty();
+        let recorded = shared.recorder.record(Event::Call(record));
+        let denial = match (stop, &recorded) {
+            (Some((verdict, finding)), _) => Some((verdict, finding.message())),
+            (None, Err(error)) if error.denies(self.selection.enforces()) => {
+                settlement.undo();
+                Some((Verdict::Deny, UNRECORDED.into()))
+            }
+            (None, _) => None,
+        };
+        if let Some((verdict, text)) = denial {
+            return Judged {
+                decision: Decision::Deny { text },
+                verdict,
+                would_stop: false,
+                flight: None,
+            };
+        }
+
+        if let Some(client) = client.filter(|_| is_tool) {
+            shared.history.note_call(client, &id);
+        }
+        if known.is_some_and(|known| known.is_new) {
+            pins::note_unlisted(&shared.inventory, info, call.name);
+        }
+        let seq = recorded.ok();
+        Judged {
+            decision: Decision::Forward(Ticket {
+                seq: seq.unwrap_or(0),
+                started: now,
+            }),
+            verdict: Verdict::Allow,
+            would_stop,
+            flight: seq.and_then(|seq| Some((seq, settlement.depart(seq)?))),
+        }
+    }
+
+    /// The record of an allowed call.
+    fn record(
+        &self,
+        call: &Call<'_>,
+        evaluation: &Evaluation<'_>,
+        facts: HostFacts<'_>,
+    ) -> CallRecord {
+        let recorder = &self.shared.recorder;
+        let mut record = CallRecord::new(&self.live.info, call.method, call.name);
+        record.policy.clone_from(&self.policy_hash);
+        record.continuation = call.continuation;
+        (record.home, record.project) = (facts.home, facts.project);
+        if !call.id.is_empty() {
+            record.keep_id(call.id);
+        }
+        let Some(args) = call.args else {
+            return record;
+        };
+        record.name_args(args.entries().map(|(name, _)| name));
+        let mut canonical = Vec::with_capacity(args.raw().len());
+        args.canonical(&mut canonical);
+        record.digest = Some(recorder.digest(&canonical));
+        if recorder.keeps() != KeepValues::None {
+            record.resolved = facts.resolved;
+            for (path, json) in &evaluation.values {
+                record.keep_value(path, json);
+            }
+        }
+        if recorder.keeps() == KeepValues::All {
+            record.keep_args(args.raw());
+        }
+        record
+    }
+}

@@ -1,0 +1,83 @@
+//! Answers a call's conditions about the host, and remembers what was asked for its record.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use mcpfence_core::identity::ProcessId;
+use mcpfence_core::policy::Facts;
+
+use super::resolve;
+use super::session::Session;
+
+pub(super) struct HostFacts<'s> {
+    session: &'s Session,
+    /// One for all of the call's paths.
+    deadline: Option<Instant>,
+    pub home: Option<String>,
+    pub project: Option<String>,
+    pub resolved: BTreeMap<String, Option<String>>,
+}
+
+impl<'s> HostFacts<'s> {
+    pub fn new(session: &'s Session) -> Self {
+        Self {
+            session,
+            deadline: None,
+            home: None,
+            project: None,
+            resolved: BTreeMap::new(),
+        }
+    }
+
+    /// The outer `None` means that time ran out.
+    fn look(
+        &mut self,
+        look: impl FnOnce(ProcessId) -> Option<String> + Send + 'static,
+    ) -> Option<Option<String>> {
+        let (shared, info) = (&self.session.shared, &self.session.live.info);
+        let Some(server) = info.server_process else {
+            return Some(None);
+        };
+        let patience = Duration::from_millis(shared.settings.resolve_timeout_ms);
+        let deadline = *self
+            .deadline
+            .get_or_insert_with(|| Instant::now() + patience);
+        let seen = shared
+            .resolvers
+            .run(info.caller.uid, deadline, move || look(server));
+        if seen.is_none() {
+            shared.totals.lock().resolve_timeouts += 1;
+        }
+        seen
+    }
+}
+
+impl Facts for HostFacts<'_> {
+    fn resolve(&mut self, path: &str) -> Option<String> {
+        if let Some(known) = self.resolved.get(path) {
+            return known.clone();
+        }
+        let owned = path.to_owned();
+        let real = self
+            .look(move |server| resolve::resolve(server, &owned))
+            .flatten();
+        self.resolved.insert(path.into(), real.clone());
+        real
+    }
+
+    fn home(&mut self) -> Option<String> {
+        self.home.clone_from(&self.session.live.info.caller.home);
+        self.home.clone()
+    }
+
+    fn project(&mut self) -> Option<String> {
+        let session = self.session;
+        if session.project.get().is_none() {
+            let home = session.live.info.caller.home.clone();
+            let found = self.look(move |server| resolve::project(server, home.as_deref()))?;
+            session.project.get_or_init(|| found);
+        }
+        self.project = session.project.get()?.clone();
+        self.project.clone()
+    }
+}

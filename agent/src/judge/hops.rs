@@ -1,0 +1,103 @@
+//! Recognises a call that reaches us again after a hop that copies bytes, as `docker run -i` does.
+//!
+//! Two clients can send the same bytes, so that is not enough: the first call must still be
+//! unanswered, and its server must be what feeds the second session. Each call vouches once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use mcpfence_core::identity::SessionInfo;
+use mcpfence_core::policy::{Charge, Scope};
+use parking_lot::Mutex;
+
+use super::approver::Approver;
+use super::process;
+use super::session::Live;
+
+/// The programs that hold a container's stdio. /proc keeps 15 bytes of a name.
+const CONTAINER_SHIMS: [&str; 3] = ["containerd-shim", "conmon", "dockerd"];
+/// With more identical calls than this under way, the later ones vouch for nothing.
+const MAX_ALIKE: usize = 256;
+
+/// What was settled for a call at its earlier hops.
+#[derive(Clone, Default)]
+pub(super) struct Paid {
+    /// The number of its record there.
+    pub seq: u64,
+    pub counters: Vec<(Scope, String)>,
+    pub approval: Option<(String, Approver)>,
+}
+
+impl Paid {
+    pub fn covers(&self, charge: &Charge<'_>) -> bool {
+        let mut counters = self.counters.iter();
+        counters.any(|(scope, key)| *scope == charge.counter.scope && *key == charge.key)
+    }
+}
+
+/// The forwarded calls that were charged or approved, by the hash of their bytes.
+#[derive(Default)]
+pub(super) struct Hops(Mutex<HashMap<blake3::Hash, Vec<Flight>>>);
+
+type Flight = (Arc<Live>, Paid);
+
+impl Hops {
+    pub fn depart(&self, call: blake3::Hash, from: &Arc<Live>, paid: Paid) {
+        let mut flights = self.0.lock();
+        let alike = flights.entry(call).or_default();
+        if alike.len() < MAX_ALIKE {
+            alike.push((Arc::clone(from), paid));
+        }
+    }
+
+    pub fn arrive(&self, call: blake3::Hash, at: &Live) -> Option<Paid> {
+        let is_other = |from: &Live| from.info.caller.process != at.info.caller.process;
+        let alike = self.0.lock().get(&call).map(|alike| {
+            let others = alike.iter().filter(|(from, _)| is_other(from));
+            others
+                .map(|(from, paid)| (Arc::clone(from), paid.seq))
+                .collect::<Vec<_>>()
+        })?;
+        let mut feeding = alike.into_iter().filter(|(from, _)| feeds(from, at));
+        feeding.find_map(|(_, seq)| self.remove(call, seq))
+    }
+
+    pub fn remove(&self, call: blake3::Hash, seq: u64) -> Option<Paid> {
+        let mut flights = self.0.lock();
+        let alike = flights.get_mut(&call)?;
+        let (_, paid) = alike.remove(alike.iter().position(|(_, paid)| paid.seq == seq)?);
+        if alike.is_empty() {
+            flights.remove(&call);
+        }
+        Some(paid)
+    }
+}
+
+/// Whether the first session's server is the second one's client, started it, is connected to
+/// it, or runs the container whose stdio it holds.
+fn feeds(first: &Live, second: &Live) -> bool {
+    let (Some(server), Some(client)) = (first.info.server_process, second.info.caller.process)
+    else {
+        return false;
+    };
+    second
+        .client_lineage
+        .get_or_init(|| process::lineage(client))
+        .contains(&server)
+        || runs_container(&first.info, &second.info)
+        || first
+            .server_peers
+            .get_or_init(|| process::socket_peers(server))
+            .contains(&client)
+}
+
+fn runs_container(first: &SessionInfo, second: &SessionInfo) -> bool {
+    let shim = &second.caller;
+    first.server.as_str().starts_with("oci:")
+        && first.started <= second.started
+        && (shim.uid == Some(0) || shim.uid == first.caller.uid)
+        && shim
+            .command
+            .as_deref()
+            .is_some_and(|name| CONTAINER_SHIMS.iter().any(|shim| name.starts_with(shim)))
+}

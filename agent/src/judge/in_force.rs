@@ -1,0 +1,257 @@
+//! The policy in force: loading it, replacing it, and adding to it for one cgroup.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::anyhow;
+use jiff::Timestamp;
+use mcpfence_core::identity::{Caller, ServerName};
+use mcpfence_core::policy::{self, Diagnostic, Policy, Selection, Source};
+use mcpfence_core::record::PolicyRecord;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::files::OnDisk;
+use super::journal;
+use super::{FileStatus, PolicyStatus};
+
+const LAST_GOOD: &str = "last-good-policy.json";
+/// Keeps an overlay's counters apart from those of a host file with the same name.
+const OVERLAY_REALM: &str = "run/";
+
+#[derive(Clone, Default)]
+pub(super) struct InForce {
+    pub policy: Policy,
+    overlays: Vec<Arc<Added>>,
+    loaded: Timestamp,
+    error: Option<String>,
+    warnings: Vec<Diagnostic>,
+}
+
+/// A policy for the callers in one cgroup and below it.
+pub(super) struct Added {
+    cgroup: String,
+    policy: Policy,
+}
+
+impl InForce {
+    pub fn of(policy: Policy) -> Self {
+        Self {
+            policy,
+            ..Self::default()
+        }
+    }
+
+    /// The files that apply, and the hash by which records name the policy.
+    pub fn select(&self, server: &ServerName, caller: &Caller) -> (Selection, Option<String>) {
+        let mut selection = self.policy.select(server, caller);
+        let mut hashes = Vec::from_iter(self.policy.hash());
+        for overlay in &self.overlays {
+            let cgroup = caller.cgroup.as_deref().map(Path::new);
+            if cgroup.is_some_and(|cgroup| cgroup.starts_with(&overlay.cgroup)) {
+                selection.extend(overlay.policy.select(server, caller));
+                hashes.extend(overlay.policy.hash());
+            }
+        }
+        (selection, (!hashes.is_empty()).then(|| hashes.join("+")))
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        std::iter::once(&self.policy).chain(self.overlays.iter().map(|overlay| &overlay.policy))
+    }
+}
+
+pub(super) struct Keeper {
+    path: Option<PathBuf>,
+    last_good: PathBuf,
+    has_fleet: bool,
+    current: Mutex<Arc<InForce>>,
+    /// Grows with each change, so that a session need take no lock to see that there was none.
+    generation: AtomicU64,
+    reloading: Mutex<()>,
+}
+
+impl Keeper {
+    /// Sessions that an earlier run left behind have no path but through us. So a bad policy
+    /// stops only a first start; after that the last good one stands in, as in a reload.
+    pub fn open(
+        path: Option<&Path>,
+        directory: &Path,
+        has_fleet: bool,
+    ) -> anyhow::Result<(Self, PolicyRecord)> {
+        let keeper = Self {
+            path: path.map(Path::to_owned),
+            last_good: directory.join(LAST_GOOD),
+            has_fleet,
+            current: Mutex::default(),
+            generation: AtomicU64::new(0),
+            reloading: Mutex::new(()),
+        };
+        let mut record = keeper.reload(None);
+        if let Some(error) = &record.error {
+            let policy = keeper.read_last_good().ok_or_else(|| anyhow!("{error}"))?;
+            tracing::error!("the last good policy stays in force:\n{error}");
+            keeper.change(|now| (now.policy, now.loaded) = (policy, Timestamp::now()));
+            record = keeper.record(None, None);
+        }
+        Ok((keeper, record))
+    }
+
+    pub fn current(&self) -> Arc<InForce> {
+        Arc::clone(&self.current.lock())
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
+    }
+
+    /// Takes all files or none. The record says which.
+    pub fn reload(&self, by: Option<&str>) -> PolicyRecord {
+        let _one_at_a_time = self.reloading.lock();
+        let previous = self.current().policy.hash().map(Into::into);
+        let on_disk = self
+            .path
+            .as_deref()
+            .map(OnDisk::read_trusted)
+            .unwrap_or_default();
+        match self.load(&on_disk, "") {
+            Ok((policy, warnings)) => {
+                warnings
+                    .iter()
+                    .for_each(|warning| tracing::warn!("{warning}"));
+                if let Err(error) = self.write_last_good(&on_disk.sources) {
+                    tracing::warn!("cannot write {}: {error}", self.last_good.display());
+                }
+                self.change(|now| {
+                    (now.policy, now.warnings) = (policy, warnings);
+                    (now.loaded, now.error) = (Timestamp::now(), None);
+                });
+            }
+            Err(error) => self.change(|now| now.error = Some(error)),
+        }
+        self.record(previous, by)
+    }
+
+    pub fn add(&self, cgroup: &str, path: &Path) -> Result<Arc<Added>, String> {
+        let (policy, _) = self.load(&OnDisk::read_trusted(path), OVERLAY_REALM)?;
+        let added = Arc::new(Added {
+            cgroup: cgroup.into(),
+            policy,
+        });
+        self.change(|now| now.overlays.push(Arc::clone(&added)));
+        Ok(added)
+    }
+
+    pub fn remove(&self, added: &Arc<Added>) {
+        self.change(|now| now.overlays.retain(|other| !Arc::ptr_eq(other, added)));
+    }
+
+    pub fn status(&self) -> PolicyStatus {
+        let current = self.current();
+        let files = current.policy.files().iter().map(|file| FileStatus {
+            name: file.name().into(),
+            enforced: file.enforced(),
+        });
+        PolicyStatus {
+            path: self.path.as_ref().map(|path| path.display().to_string()),
+            hash: current.policy.hash().map(Into::into),
+            loaded: current.loaded,
+            files: files.collect(),
+            error: current.error.clone(),
+            warnings: current.warnings.clone(),
+        }
+    }
+
+    fn load(&self, on_disk: &OnDisk, realm: &str) -> Result<(Policy, Vec<Diagnostic>), String> {
+        let loaded = on_disk.load(realm);
+        let (mut errors, warnings): (Vec<_>, _) = loaded
+            .diagnostics
+            .into_iter()
+            .partition(Diagnostic::is_error);
+        errors.extend(
+            loaded
+                .policy
+                .iter()
+                .filter(|_| !self.has_fleet)
+                .flat_map(Policy::needs_fleet_store),
+        );
+        match loaded.policy.filter(|_| errors.is_empty()) {
+            Some(policy) => Ok((policy, warnings)),
+            None => Err(errors
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join("\n")),
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut InForce)) {
+        change(Arc::make_mut(&mut self.current.lock()));
+        self.generation.fetch_add(1, Ordering::Release);
+    }
+
+    fn record(&self, previous: Option<String>, by: Option<&str>) -> PolicyRecord {
+        let current = self.current();
+        PolicyRecord {
+            previous,
+            error: current.error.clone(),
+            ..record_of(&current.policy, by)
+        }
+    }
+
+    fn write_last_good(&self, sources: &[Source]) -> std::io::Result<()> {
+        let files = sources
+            .iter()
+            .map(|source| (source.path.clone(), hex::encode(&source.bytes)));
+        let bytes = serde_json::to_vec(&LastGood {
+            version: 1,
+            files: files.collect(),
+        })?;
+        if fs::read(&self.last_good).is_ok_and(|saved| saved == bytes) {
+            return Ok(());
+        }
+        let draft = self.last_good.with_extension("new");
+        journal::write_synced(&draft, &bytes)?;
+        fs::rename(draft, &self.last_good)
+    }
+
+    fn read_last_good(&self) -> Option<Policy> {
+        let saved: LastGood = serde_json::from_slice(&fs::read(&self.last_good).ok()?).ok()?;
+        journal::check_version(&self.last_good, saved.version).ok()?;
+        let sources = saved.files.into_iter().map(|(path, bytes)| {
+            Some(Source {
+                path,
+                bytes: hex::decode(bytes).ok()?,
+            })
+        });
+        policy::load(&sources.collect::<Option<Vec<_>>>()?).policy
+    }
+}
+
+impl Added {
+    pub fn record(&self) -> PolicyRecord {
+        record_of(&self.policy, Some(&format!("run in {}", self.cgroup)))
+    }
+}
+
+fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
+    PolicyRecord {
+        policy: policy.hash().map(Into::into),
+        files: policy
+            .files()
+            .iter()
+            .map(|file| file.path().into())
+            .collect(),
+        by: by.map(Into::into),
+        ..PolicyRecord::default()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct LastGood {
+    version: u32,
+    /// Each file's path, and its bytes in hex.
+    files: Vec<(String, String)>,
+}

@@ -1,0 +1,244 @@
+//! Every server and tool that was seen, for each user.
+//!
+//! A user chooses what their server is called and what it lists, so users share no entry:
+//! one could otherwise change the class or the pin of another's tool.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
+use mcpfence_core::policy::Definition;
+use mcpfence_core::risk::Assessment;
+use serde::{Deserialize, Serialize};
+
+use super::journal::{Journal, State};
+
+/// Past this, the user's server that was seen longest ago is dropped.
+const MAX_SERVERS_PER_USER: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Inventory {
+    pub users: BTreeMap<Option<u32>, Holdings>,
+}
+
+#[derive(Default)]
+pub(super) struct Holdings {
+    pub servers: BTreeMap<ServerName, Server>,
+    pub tools: usize,
+    /// The size of the definitions that are kept.
+    pub bytes: usize,
+}
+
+pub(super) struct Server {
+    pub sighting: Sighting,
+    pub tools: BTreeMap<String, Tool>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Sighting {
+    /// The latest, which tells what files apply.
+    pub caller: Caller,
+    pub transports: BTreeSet<Transport>,
+    pub self_reported: Option<String>,
+    pub first_seen: Timestamp,
+    pub last_seen: Timestamp,
+    pub was_governed: bool,
+    pub misses: u64,
+    /// Why the latest one to start could not be governed.
+    pub uncovered: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Tool {
+    pub assessment: Assessment,
+    /// Absent if the tool was called and never listed.
+    pub accepted: Option<Definition>,
+    /// The latest definition, if it is not the accepted one.
+    pub changed: Option<Definition>,
+    /// The assessment is from this run, and so from this version's classifier.
+    #[serde(skip)]
+    pub is_fresh: bool,
+}
+
+impl Tool {
+    pub fn latest(&self) -> Option<&Definition> {
+        self.changed.as_ref().or(self.accepted.as_ref())
+    }
+
+    fn bytes(&self) -> usize {
+        let definitions = self.accepted.iter().chain(&self.changed);
+        definitions
+            .flat_map(|definition| &definition.text)
+            .map(String::len)
+            .sum()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Entry {
+    Server {
+        server: ServerName,
+        sighting: Sighting,
+    },
+    Tool {
+        uid: Option<u32>,
+        server: ServerName,
+        name: String,
+        tool: Tool,
+    },
+    Dropped {
+        uid: Option<u32>,
+        server: ServerName,
+    },
+}
+
+impl State for Inventory {
+    const FILE: &str = "inventory.log";
+    type Entry = Entry;
+
+    fn apply(&mut self, entry: Entry) {
+        match entry {
+            Entry::Server { server, sighting } => {
+                let servers = &mut self.users.entry(sighting.caller.uid).or_default().servers;
+                let tools = servers
+                    .remove(&server)
+                    .map(|known| known.tools)
+                    .unwrap_or_default();
+                servers.insert(server, Server { sighting, tools });
+            }
+            Entry::Tool {
+                uid,
+                server,
+                name,
+                tool,
+            } => {
+                let holdings = self.users.entry(uid).or_default();
+                if let Some(server) = holdings.servers.get_mut(&server) {
+                    holdings.tools += 1;
+                    holdings.bytes += tool.bytes();
+                    let replaced = server.tools.insert(name, tool);
+                    holdings.release(replaced);
+                }
+            }
+            Entry::Dropped { uid, server } => {
+                let holdings = self.users.entry(uid).or_default();
+                let dropped = holdings.servers.remove(&server).into_iter();
+                holdings.release(dropped.flat_map(|server| server.tools.into_values()));
+            }
+        }
+    }
+
+    fn snapshot(&self) -> impl Iterator<Item = Entry> {
+        self.servers().flat_map(|(name, server)| {
+            let tools = server.tools.iter().map(|(tool_name, tool)| Entry::Tool {
+                uid: server.sighting.caller.uid,
+                server: name.clone(),
+                name: tool_name.clone(),
+                tool: tool.clone(),
+            });
+            let (name, sighting) = (name.clone(), server.sighting.clone());
+            std::iter::once(Entry::Server {
+                server: name,
+                sighting,
+            })
+            .chain(tools)
+        })
+    }
+}
+
+impl Holdings {
+    fn release(&mut self, tools: impl IntoIterator<Item = Tool>) {
+        for tool in tools {
+            self.tools -= 1;
+            self.bytes -= tool.bytes();
+        }
+    }
+}
+
+impl Inventory {
+    pub fn servers(&self) -> impl Iterator<Item = (&ServerName, &Server)> {
+        self.users.values().flat_map(|holdings| &holdings.servers)
+    }
+
+    pub fn server(&self, uid: Option<u32>, name: &ServerName) -> Option<&Server> {
+        self.users.get(&uid)?.servers.get(name)
+    }
+
+    /// Servers with no tool go first, since they hold no pin.
+    fn to_drop(&self, uid: Option<u32>) -> Option<ServerName> {
+        let servers = &self.users.get(&uid)?.servers;
+        let candidates = servers
+            .iter()
+            .filter(|_| servers.len() >= MAX_SERVERS_PER_USER);
+        let least = candidates
+            .min_by_key(|(_, server)| (!server.tools.is_empty(), server.sighting.last_seen));
+        least.map(|(name, _)| name.clone())
+    }
+}
+
+impl Journal<Inventory> {
+    pub fn governed(&self, info: &SessionInfo) {
+        self.sight(&info.server, &info.caller, info.transport, |sighting| {
+            sighting.was_governed = true;
+            sighting.uncovered = None;
+        });
+    }
+
+    /// A session is still there: it says what it is called, or it ends.
+    pub fn seen(&self, info: &SessionInfo, self_reported: Option<&str>) {
+        self.sight(&info.server, &info.caller, info.transport, |sighting| {
+            sighting.was_governed = true;
+            sighting.self_reported = self_reported
+                .map(Into::into)
+                .or(sighting.self_reported.take());
+        });
+    }
+
+    pub fn missed(&self, server: &ServerName, miss: &Miss) {
+        self.sight(server, &miss.caller, miss.transport, |sighting| {
+            sighting.misses += 1;
+            // After an escape, the same server's later requests are judged.
+            if miss.reason != MissReason::Escaped || !sighting.was_governed {
+                let detail = mcpfence_core::text::clipped(&miss.detail, 256);
+                sighting.uncovered = Some(format!("{}: {detail}", miss.reason.as_str()));
+            }
+        });
+    }
+
+    fn sight(
+        &self,
+        name: &ServerName,
+        caller: &Caller,
+        transport: Transport,
+        change: impl FnOnce(&mut Sighting),
+    ) {
+        let (uid, now) = (caller.uid, Timestamp::now());
+        let mut inventory = self.lock();
+        let known = inventory
+            .server(uid, name)
+            .map(|server| server.sighting.clone());
+        let dropped = known.is_none().then(|| inventory.to_drop(uid)).flatten();
+        let mut sighting = known.unwrap_or_else(|| Sighting {
+            caller: Caller::default(),
+            transports: BTreeSet::new(),
+            self_reported: None,
+            first_seen: now,
+            last_seen: now,
+            was_governed: false,
+            misses: 0,
+            uncovered: None,
+        });
+        sighting.caller = caller.clone();
+        sighting.last_seen = now;
+        sighting.transports.insert(transport);
+        change(&mut sighting);
+        let dropped = dropped.map(|server| Entry::Dropped { uid, server });
+        let server = name.clone();
+        inventory.commit(
+            dropped
+                .into_iter()
+                .chain([Entry::Server { server, sighting }]),
+        );
+    }
+}

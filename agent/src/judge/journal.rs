@@ -1,0 +1,251 @@
+//! State that survives a crash: each change is appended to a file before it takes effect, and
+//! the file is rewritten in the background once it has grown.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Write};
+use std::ops::{Deref, DerefMut};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use parking_lot::{Mutex, MutexGuard};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+/// A file is rewritten when it has doubled, and grown by at least this.
+const MIN_GROWTH: usize = 1 << 20;
+/// A larger buffer is not kept for the next entry.
+const KEPT_BUFFER: usize = 16 << 10;
+
+pub(super) trait State: Default {
+    const FILE: &str;
+    type Entry: Serialize + DeserializeOwned;
+
+    fn apply(&mut self, entry: Self::Entry);
+
+    /// The entries that rebuild this state.
+    fn snapshot(&self) -> impl Iterator<Item = Self::Entry>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    version: u32,
+}
+
+pub(super) struct Journal<S> {
+    path: PathBuf,
+    open: Mutex<Open<S>>,
+}
+
+/// The state, to read or to tidy. A change that must last goes through [`Self::commit`].
+pub(super) struct Open<S> {
+    state: S,
+    file: Option<File>,
+    buffer: Vec<u8>,
+    /// What was appended while the file is being rewritten.
+    tail: Option<Vec<u8>>,
+    rewritten_bytes: usize,
+    appended_bytes: usize,
+    unsynced: bool,
+    /// The file lacks a change, or holds what should be gone.
+    stale: bool,
+    errors: u64,
+}
+
+impl<S: State> Journal<S> {
+    /// A disk that cannot be written is no error: the state then lives in memory until it can.
+    pub fn open(directory: &Path) -> anyhow::Result<Self> {
+        let path = directory.join(S::FILE);
+        let (state, length) = read::<S>(&path)?;
+        let start = |mut file: File| {
+            // A blank line ends one that a crash cut short.
+            file.write_all(&if length == 0 { header() } else { b"\n".into() })?;
+            Ok(file)
+        };
+        let file = private().append(true).open(&path).and_then(start);
+        let open = Open {
+            state,
+            stale: file.is_err(),
+            errors: file.is_err().into(),
+            file: file.ok(),
+            buffer: Vec::new(),
+            tail: None,
+            rewritten_bytes: 0,
+            appended_bytes: length,
+            unsynced: false,
+        };
+        Ok(Self {
+            path,
+            open: Mutex::new(open),
+        })
+    }
+
+    pub fn read_only(directory: &Path) -> anyhow::Result<S> {
+        read(&directory.join(S::FILE)).map(|(state, _)| state)
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Open<S>> {
+        self.open.lock()
+    }
+
+    pub fn errors(&self) -> u64 {
+        self.lock().errors
+    }
+
+    /// Brings the file to disk, and rewrites it if that is due. One thread at a time may call it.
+    pub fn maintain(&self) {
+        let mut open = self.lock();
+        let result = if open.stale || open.appended_bytes > open.rewritten_bytes.max(MIN_GROWTH) {
+            self.rewrite(open)
+        } else if std::mem::take(&mut open.unsynced) {
+            let file = open.file.as_ref().map(File::try_clone);
+            drop(open);
+            file.map_or(Ok(()), |file| file?.sync_data())
+        } else {
+            return;
+        };
+        if let Err(error) = result {
+            let mut open = self.lock();
+            open.tail = None;
+            open.failed(&error);
+        }
+    }
+
+    /// Holds the lock to copy the state and to swap the files, but not while the disk works.
+    fn rewrite(&self, mut open: MutexGuard<'_, Open<S>>) -> io::Result<()> {
+        let mut bytes = header();
+        open.state
+            .snapshot()
+            .try_for_each(|entry| encode(&entry, &mut bytes))?;
+        open.tail = Some(Vec::new());
+        let draft = self.path.with_extension("new");
+        let mut file = MutexGuard::unlocked(&mut open, || write_synced(&draft, &bytes))?;
+        let tail = open.tail.take().unwrap_or_default();
+        file.write_all(&tail)?;
+        fs::rename(&draft, &self.path)?;
+        let old = open.file.replace(file);
+        (open.rewritten_bytes, open.appended_bytes) = (bytes.len(), tail.len());
+        open.stale = false;
+        drop(open);
+        drop(old);
+        Ok(())
+    }
+}
+
+impl<S: State> Open<S> {
+    /// Appends the entries in one write, and applies them.
+    pub fn commit(&mut self, entries: impl IntoIterator<Item = S::Entry>) {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.clear();
+        // The write that failed may have left half a line.
+        buffer.extend(self.stale.then_some(b'\n'));
+        let mut result = Ok(());
+        for entry in entries {
+            result = result.and(encode(&entry, &mut buffer));
+            self.state.apply(entry);
+        }
+        if let (Some(file), false) = (&mut self.file, buffer.is_empty()) {
+            result = result.and(file.write_all(&buffer));
+            self.unsynced = true;
+        }
+        self.tail.iter_mut().for_each(|tail| tail.extend(&buffer));
+        self.appended_bytes += buffer.len();
+        if let Err(error) = result {
+            self.failed(&error);
+        }
+        if buffer.capacity() <= KEPT_BUFFER {
+            self.buffer = buffer;
+        }
+    }
+
+    /// Has the file rewritten soon, so that what was removed leaves the disk too.
+    pub fn purge(&mut self) {
+        self.appended_bytes = usize::MAX / 2;
+    }
+
+    fn failed(&mut self, error: &io::Error) {
+        if !self.stale {
+            tracing::warn!(
+                "cannot write {}; its state is kept in memory: {error}",
+                S::FILE
+            );
+        }
+        self.stale = true;
+        self.errors += 1;
+    }
+}
+
+impl<S> Deref for Open<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.state
+    }
+}
+
+impl<S> DerefMut for Open<S> {
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.state
+    }
+}
+
+/// The state and the file's length.
+fn read<S: State>(path: &Path) -> anyhow::Result<(S, usize)> {
+    let cannot = || format!("cannot read {}", path.display());
+    let (mut state, mut length, mut damaged) = (S::default(), 0, 0);
+    let file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok((state, length)),
+        file => file.with_context(cannot)?,
+    };
+    for line in BufReader::new(file).split(b'\n') {
+        let line = line.with_context(cannot)?;
+        let header = (length == 0).then(|| serde_json::from_slice::<Header>(&line).ok());
+        length += line.len() + 1;
+        match header.flatten() {
+            Some(Header { version }) => check_version(path, version)?,
+            None if line.is_empty() => {}
+            None => match serde_json::from_slice(&line) {
+                Ok(entry) => state.apply(entry),
+                Err(_) => damaged += 1,
+            },
+        }
+    }
+    if damaged > 0 {
+        tracing::warn!("{}: skipped {damaged} damaged lines", path.display());
+    }
+    Ok((state, length))
+}
+
+pub(super) fn check_version(path: &Path, version: u32) -> anyhow::Result<()> {
+    if version > VERSION {
+        let path = path.display();
+        bail!(
+            "{path} has format version {version}, and this mcpfence reads up to {VERSION}; upgrade it, or remove the file"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let mut file = private().write(true).truncate(true).open(path)?;
+    file.write_all(bytes)?;
+    file.sync_data()?;
+    Ok(file)
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}
+
+fn header() -> Vec<u8> {
+    format!("{{\"version\":{VERSION}}}\n").into_bytes()
+}
+
+fn encode(entry: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
+    let result = serde_json::to_writer(&mut *out, entry);
+    out.push(b'\n');
+    Ok(result?)
+}

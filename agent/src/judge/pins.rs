@@ -1,0 +1,264 @@
+//! A tool's first definition is the accepted one. Any other is a change, until someone accepts it.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use mcpfence_core::identity::SessionInfo;
+use mcpfence_core::json::Json;
+use mcpfence_core::policy::Definition;
+use mcpfence_core::record::{Event, Party, ToolChange, ToolsAccepted};
+use mcpfence_core::risk::{self, Class};
+
+use super::approver::Approver;
+use super::inventory::{Entry, Inventory, Tool};
+use super::journal::Journal;
+use super::{Acceptance, ActionError, Engine, ToolView, Viewer};
+
+const MAX_TOOLS_PER_USER: usize = 20_000;
+/// Past this, a user's definitions are known by their hashes alone.
+const MAX_BYTES_PER_USER: usize = 8 << 20;
+const MAX_NAME_BYTES: usize = 512;
+/// A model can make names up, so one that was never listed is kept only on a server this small.
+const MAX_TOOLS_FOR_UNLISTED: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Known {
+    pub class: Class,
+    /// Its definition is not the accepted one, or there was no room to keep one.
+    pub changed: bool,
+    /// The inventory lacks it, and has room for it.
+    pub is_new: bool,
+}
+
+/// One session's view of its server's tools.
+#[derive(Default)]
+pub(super) struct Pins {
+    /// The hashes of what this session was shown in place of the accepted definitions. Another
+    /// session may since have been shown the accepted ones.
+    differing: HashMap<String, String>,
+}
+
+impl Pins {
+    pub fn lookup(&self, inventory: &Journal<Inventory>, info: &SessionInfo, name: &str) -> Known {
+        let inventory = inventory.lock();
+        let server = inventory.server(info.caller.uid, &info.server);
+        if let Some(tool) = server.and_then(|server| server.tools.get(name)) {
+            let accepted = tool.accepted.as_ref().map(|accepted| &accepted.hash);
+            let saw_another = self
+                .differing
+                .get(name)
+                .is_some_and(|seen| Some(seen) != accepted);
+            return Known {
+                class: tool.assessment.class,
+                changed: tool.changed.is_some() || saw_another,
+                is_new: false,
+            };
+        }
+        let has_room = has_room(&inventory, info, name);
+        let is_small = server.is_some_and(|server| server.tools.len() < MAX_TOOLS_FOR_UNLISTED);
+        drop(inventory);
+        Known {
+            class: risk::classify_name(mcpfence_core::text::clipped(name, MAX_NAME_BYTES)).class,
+            changed: !has_room,
+            is_new: has_room && is_small,
+        }
+    }
+
+    /// Takes in one entry of a list. Gives whether it counts as changed, and the record to
+    /// write if it differs from the last one seen.
+    pub fn listed(
+        &mut self,
+        journal: &Journal<Inventory>,
+        info: &SessionInfo,
+        name: &str,
+        written: Json<'_>,
+    ) -> (bool, Option<ToolChange>) {
+        let mut definition = Definition::of(written);
+        let hash = definition.hash.clone();
+        let is_same = |other: &Definition| other.hash == hash;
+        let find = |inventory: &Inventory| {
+            inventory
+                .server(info.caller.uid, &info.server)?
+                .tools
+                .get(name)
+                .cloned()
+        };
+        let known = find(&journal.lock())
+            .filter(|tool| tool.is_fresh && tool.latest().is_some_and(is_same));
+        let (changed, previous) = match known {
+            Some(tool) => (tool.changed.is_some(), None),
+            None => {
+                let assessment = risk::classify(written);
+                let mut inventory = journal.lock();
+                let before = find(&inventory);
+                if before.is_none() && !has_room(&inventory, info, name) {
+                    return (true, None);
+                }
+                let holdings = inventory.users.get(&info.caller.uid);
+                if holdings.is_some_and(|holdings| holdings.bytes >= MAX_BYTES_PER_USER) {
+                    definition.text = None;
+                }
+                let previous = before.as_ref().and_then(Tool::latest).cloned();
+                let accepted = before
+                    .and_then(|tool| tool.accepted)
+                    .unwrap_or_else(|| definition.clone());
+                let changed = !is_same(&accepted);
+                let tool = Tool {
+                    assessment,
+                    changed: changed.then(|| definition.clone()),
+                    accepted: Some(accepted),
+                    is_fresh: true,
+                };
+                inventory.commit([entry(info, name, tool)]);
+                (changed, previous.filter(|previous| !is_same(previous)))
+            }
+        };
+        match changed {
+            true => self.differing.insert(name.into(), hash.clone()),
+            false => self.differing.remove(name),
+        };
+        let record = previous.map(|previous| ToolChange {
+            party: info.into(),
+            tool: name.into(),
+            diff: previous.diff(&definition),
+            old: previous.hash,
+            new: hash,
+            pinned: false,
+        });
+        (changed, record)
+    }
+}
+
+/// Notes a tool that was called and never listed, as in a session that we joined late.
+pub(super) fn note_unlisted(journal: &Journal<Inventory>, info: &SessionInfo, name: &str) {
+    let tool = Tool {
+        assessment: risk::classify_name(name),
+        accepted: None,
+        changed: None,
+        is_fresh: true,
+    };
+    let mut inventory = journal.lock();
+    let server = inventory.server(info.caller.uid, &info.server);
+    if server.is_some_and(|server| !server.tools.contains_key(name)) {
+        inventory.commit([entry(info, name, tool)]);
+    }
+}
+
+fn has_room(inventory: &Inventory, info: &SessionInfo, name: &str) -> bool {
+    let holdings = inventory.users.get(&info.caller.uid);
+    let holdings = holdings.filter(|holdings| holdings.servers.contains_key(&info.server));
+    name.len() <= MAX_NAME_BYTES
+        && holdings.is_some_and(|holdings| holdings.tools < MAX_TOOLS_PER_USER)
+}
+
+fn entry(info: &SessionInfo, name: &str, tool: Tool) -> Entry {
+    Entry::Tool {
+        uid: info.caller.uid,
+        server: info.server.clone(),
+        name: name.into(),
+        tool,
+    }
+}
+
+impl Engine {
+    /// Makes the latest definitions the accepted ones, and gives those tools as they were.
+    pub fn accept(&self, which: &Acceptance, by: &Viewer) -> Result<Vec<ToolView>, ActionError> {
+        let fits = |wanted: &Option<String>, value: &str| {
+            wanted.as_deref().is_none_or(|wanted| wanted == value)
+        };
+        let mut chosen = self.tools(by);
+        chosen.retain(|tool| {
+            tool.diff.is_some()
+                && fits(&which.server, tool.server.as_str())
+                && fits(&which.tool, &tool.name)
+                && fits(&which.user, tool.user.as_deref().unwrap_or_default())
+        });
+        narrow(
+            &mut chosen,
+            |_| true,
+            ActionError::NotFound,
+            "no such tool has a changed definition",
+        )?;
+        let is_seen = |tool: &ToolView| fits(&which.hash, tool.hash.as_deref().unwrap_or_default());
+        narrow(
+            &mut chosen,
+            is_seen,
+            ActionError::Conflict,
+            "the definition has changed again; look at the new diff",
+        )?;
+        let (current, mut inventory) = (self.0.policy.current(), self.0.inventory.lock());
+        let may = |tool: &ToolView| {
+            inventory
+                .server(tool.uid, &tool.server)
+                .is_some_and(|server| {
+                    may_accept(
+                        by,
+                        &current.select(&tool.server, &server.sighting.caller).0,
+                        tool.uid,
+                    )
+                })
+        };
+        let who =
+            "only root, or another user in the pinning file's `approvers`, may accept a change";
+        narrow(&mut chosen, may, ActionError::Forbidden, who)?;
+        chosen.retain(|view| {
+            let server = inventory.server(view.uid, &view.server);
+            let tool = server.and_then(|server| server.tools.get(&view.name));
+            let tool = tool
+                .filter(|tool| tool.changed.as_ref().map(|new| &new.hash) == view.hash.as_ref());
+            let Some(mut tool) = tool.cloned() else {
+                return false;
+            };
+            tool.accepted = tool.changed.take();
+            let (server, name) = (view.server.clone(), view.name.clone());
+            inventory.commit([Entry::Tool {
+                uid: view.uid,
+                server,
+                name,
+                tool,
+            }]);
+            true
+        });
+        drop(inventory);
+        for tool in &chosen {
+            self.0.record(Event::ToolsAccepted(ToolsAccepted {
+                party: Party {
+                    uid: tool.uid,
+                    user: tool.user.clone(),
+                    server: Some(tool.server.to_string()),
+                    session: None,
+                },
+                tool: tool.name.clone(),
+                new: tool.hash.clone().unwrap_or_default(),
+                by: by.user.clone(),
+                by_uid: Some(by.uid),
+            }));
+        }
+        Ok(chosen)
+    }
+}
+
+/// As with an approval, the agent's own shell must not be enough.
+pub(super) fn may_accept(
+    by: &Viewer,
+    selection: &mcpfence_core::policy::Selection,
+    owner: Option<u32>,
+) -> bool {
+    let pinning = selection.pinning(Timestamp::now());
+    let groups: Vec<_> = pinning.map(|file| file.approvers().to_vec()).collect();
+    Approver::from(by).may_approve(owner, &groups)
+}
+
+fn narrow(
+    tools: &mut Vec<ToolView>,
+    keep: impl Fn(&ToolView) -> bool,
+    error: fn(String) -> ActionError,
+    message: &str,
+) -> Result<(), ActionError> {
+    tools.retain(keep);
+    if tools.is_empty() {
+        Err(error(message.into()))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,329 @@
+//! Builds the views.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use jiff::Timestamp;
+use mcpfence_core::identity::ServerName;
+use mcpfence_core::policy::{Owner, Policy, Selection};
+use mcpfence_core::text;
+
+use super::fleet::Fleet;
+use super::in_force::InForce;
+use super::inventory::{Inventory, Sighting, Tool};
+use super::journal::Journal;
+use super::webhook::Webhook;
+use super::{
+    Coverage, DIRECTORY, Engine, LimitView, ServerView, SessionView, Status, ToolView, Viewer, pins,
+};
+
+const MAX_DESCRIPTION_BYTES: usize = 200;
+
+/// What `servers` and `tools` would show, from a state directory with no daemon.
+pub fn saved_inventory(
+    state_dir: &Path,
+    policy: &Policy,
+) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
+    anyhow::ensure!(
+        state_dir.is_dir(),
+        "{} is not a directory",
+        state_dir.display()
+    );
+    let inventory = Journal::<Inventory>::read_only(&state_dir.join(DIRECTORY))?;
+    let (policy, root) = (InForce::of(policy.clone()), Viewer::root());
+    let seen = copy(&inventory, true);
+    Ok((servers(&seen, &policy, &root), tools(&seen, &policy, &root)))
+}
+
+impl Engine {
+    pub fn status(&self) -> Status {
+        let shared = &self.0;
+        let totals = shared.totals.lock().clone();
+        let sessions = shared.sessions.lock().len() as u64;
+        let approvals_pending = shared.approvals.lock().pending() as u64;
+        let inventory = shared.inventory.lock();
+        let all_tools = inventory
+            .servers()
+            .flat_map(|(_, server)| server.tools.values());
+        let tools_changed = all_tools.filter(|tool| tool.changed.is_some()).count() as u64;
+        drop(inventory);
+        Status {
+            policy: shared.policy.status(),
+            sessions,
+            approvals_pending,
+            tools_changed,
+            state_errors: shared.counters.errors()
+                + shared.history.errors()
+                + shared.inventory.errors()
+                + shared.approvals.errors(),
+            webhook_failures: shared.webhook.as_ref().map_or(0, Webhook::failures),
+            fleet: shared.fleet.as_ref().map(Fleet::status),
+            ..totals
+        }
+    }
+
+    /// Oldest first.
+    pub fn sessions(&self, viewer: &Viewer) -> Vec<SessionView> {
+        let policy = self.0.policy.current();
+        let mut sessions: Vec<_> = self.0.sessions.lock().values().cloned().collect();
+        sessions.retain(|live| viewer.sees(live.info.caller.uid));
+        sessions.sort_by_key(|live| live.info.started);
+        let views = sessions.iter().map(|live| {
+            let (info, tally) = (live.info.clone(), live.tally.lock().clone());
+            let (selection, _) = policy.select(&info.server, &info.caller);
+            SessionView {
+                id: info.id,
+                uid: info.caller.uid,
+                user: info.caller.user,
+                server: info.server,
+                transport: info.transport,
+                coverage: coverage(&selection).0,
+                files: selection.files().map(|file| file.name().into()).collect(),
+                started: info.started,
+                adopted: info.adopted,
+                server_pid: info.server_process.map(|process| process.pid),
+                client_pid: info.caller.process.map(|process| process.pid),
+                command: info.caller.command,
+                cgroup: info.caller.cgroup,
+                client_name: tally.said.client,
+                server_name: tally.said.server,
+                protocol: tally.said.protocol,
+                calls: tally.calls,
+                denied: tally.denied,
+                last_call: tally.last_call,
+            }
+        });
+        views.collect()
+    }
+
+    pub fn servers(&self, viewer: &Viewer) -> Vec<ServerView> {
+        let seen = copy(&self.0.inventory.lock(), false);
+        let mut views = servers(&seen, &self.0.policy.current(), viewer);
+        let sessions = self.0.sessions.lock();
+        for live in sessions
+            .values()
+            .filter(|live| viewer.sees(live.info.caller.uid))
+        {
+            if let Ok(at) = views.binary_search_by(|view| view.name.cmp(&live.info.server)) {
+                views[at].sessions += 1;
+            }
+        }
+        views
+    }
+
+    /// The viewer's own tools, and the changes that they may accept.
+    pub fn tools(&self, viewer: &Viewer) -> Vec<ToolView> {
+        let seen = copy(&self.0.inventory.lock(), true);
+        tools(&seen, &self.0.policy.current(), viewer)
+    }
+
+    /// The fullest first.
+    pub fn limits(&self, viewer: &Viewer) -> Vec<LimitView> {
+        let policy = self.0.policy.current();
+        let mut limits: HashMap<_, Vec<_>> = HashMap::new();
+        for file in policy.policies().flat_map(Policy::files) {
+            for (limit, counter) in file.limits() {
+                limits.entry(counter.key.as_str()).or_default().push((
+                    file.enforced(),
+                    limit,
+                    counter,
+                ));
+            }
+        }
+        let mut views = Vec::new();
+        for (owner, key, seconds, used) in self.0.counters.usage() {
+            let (uid, server, session) = self.identify(&owner);
+            // A per-tool counter's key ends in a blank and the tool's name.
+            let mut keys = std::iter::once(key.as_str())
+                .chain(key.match_indices(' ').map(|(at, _)| &key[..at]));
+            let readers = keys.find_map(|key| limits.get(key)).into_iter().flatten();
+            let readers = readers.filter(|(_, limit, counter)| {
+                limit.window == seconds && counter.scope == owner.scope()
+            });
+            let Some((enforced, limit, counter)) = readers
+                .min_by_key(|(_, limit, _)| limit.max)
+                .filter(|_| viewer.sees(uid))
+            else {
+                continue;
+            };
+            let tool = key.get(counter.key.len() + 1..);
+            views.push(LimitView {
+                rule: limit.id.as_str().into(),
+                counter: text::printable(tool.unwrap_or(&counter.name)).into_owned(),
+                scope: counter.scope.as_str().into(),
+                uid,
+                user: server.as_ref().and_then(|server| {
+                    self.0
+                        .inventory
+                        .lock()
+                        .server(uid, server)?
+                        .sighting
+                        .caller
+                        .user
+                        .clone()
+                }),
+                server,
+                session,
+                enforced: *enforced,
+                window_seconds: seconds,
+                used: used.to_string(),
+                max: limit.max.to_string(),
+                share: used.billionths() as f64 / limit.max.billionths().max(1) as f64,
+            });
+        }
+        views.sort_by(|one, other| {
+            other
+                .share
+                .total_cmp(&one.share)
+                .then(one.rule.cmp(&other.rule))
+        });
+        views
+    }
+
+    fn identify(&self, owner: &Owner) -> (Option<u32>, Option<ServerName>, Option<String>) {
+        match owner {
+            Owner::Grant { uid, server, .. } => (*uid, server.clone(), None),
+            Owner::Session(id) => {
+                let live = self.0.sessions.lock().get(id).cloned();
+                let uid = live.as_ref().and_then(|live| live.info.caller.uid);
+                (
+                    uid,
+                    live.map(|live| live.info.server.clone()),
+                    Some(id.clone()),
+                )
+            }
+            Owner::Host | Owner::Fleet => (None, None, None),
+        }
+    }
+}
+
+/// One user's server, copied so that no call waits while a view is built.
+struct Seen {
+    name: ServerName,
+    sighting: Sighting,
+    tool_count: usize,
+    tools: BTreeMap<String, Tool>,
+}
+
+fn copy(inventory: &Inventory, with_tools: bool) -> Vec<Seen> {
+    let seen = inventory.servers().map(|(name, server)| Seen {
+        name: name.clone(),
+        sighting: server.sighting.clone(),
+        tool_count: server.tools.len(),
+        tools: if with_tools {
+            server.tools.clone()
+        } else {
+            BTreeMap::new()
+        },
+    });
+    seen.collect()
+}
+
+fn coverage(selection: &Selection) -> (Coverage, Option<String>) {
+    let reason = match selection.files().next() {
+        _ if selection.enforces() => return (Coverage::Enforced, None),
+        Some(_) => "the files that apply only observe",
+        None => "no policy file applies",
+    };
+    (Coverage::Observed, Some(reason.into()))
+}
+
+/// In the order of their names.
+fn servers(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ServerView> {
+    let mut views = BTreeMap::new();
+    for Seen {
+        name,
+        sighting,
+        tool_count,
+        ..
+    } in seen
+        .iter()
+        .filter(|seen| viewer.sees(seen.sighting.caller.uid))
+    {
+        let view = views.entry(name).or_insert_with(|| ServerView {
+            name: name.clone(),
+            self_reported: None,
+            users: Vec::new(),
+            transports: Vec::new(),
+            files: Vec::new(),
+            coverage: Coverage::Enforced,
+            reason: None,
+            misses: 0,
+            sessions: 0,
+            tools: 0,
+            first_seen: sighting.first_seen,
+            last_seen: sighting.last_seen,
+        });
+        let (selection, _) = policy.select(name, &sighting.caller);
+        let (coverage, reason) = match &sighting.uncovered {
+            Some(reason) => (Coverage::NotCovered, Some(reason.clone())),
+            None => coverage(&selection),
+        };
+        if coverage > view.coverage {
+            (view.coverage, view.reason) = (coverage, reason);
+        }
+        view.self_reported = view
+            .self_reported
+            .take()
+            .or_else(|| sighting.self_reported.clone());
+        merge(&mut view.users, sighting.caller.user.clone());
+        merge(&mut view.transports, sighting.transports.iter().copied());
+        merge(
+            &mut view.files,
+            selection.files().map(|file| file.name().into()),
+        );
+        view.misses += sighting.misses;
+        view.tools = view.tools.max(*tool_count as u64);
+        view.first_seen = view.first_seen.min(sighting.first_seen);
+        view.last_seen = view.last_seen.max(sighting.last_seen);
+    }
+    views.into_values().collect()
+}
+
+fn merge<T: Ord>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
+    list.extend(more);
+    list.sort();
+    list.dedup();
+}
+
+fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
+    let now = Timestamp::now();
+    let mut views = Vec::new();
+    for server in seen {
+        let caller = &server.sighting.caller;
+        let (selection, _) = policy.select(&server.name, caller);
+        let may_accept = pins::may_accept(viewer, &selection, caller.uid);
+        for (name, tool) in &server.tools {
+            let (class, changed) = (tool.assessment.class, tool.changed.is_some());
+            if !(viewer.sees(caller.uid) || (changed && may_accept)) {
+                continue;
+            }
+            let standing = selection.standing(name, class, changed, now);
+            let description = tool.latest().and_then(|latest| latest.description());
+            views.push(ToolView {
+                name: name.clone(),
+                server: server.name.clone(),
+                uid: caller.uid,
+                user: caller.user.clone(),
+                class,
+                risk: class.risk().into(),
+                evidence: tool.assessment.evidence.clone(),
+                description: description
+                    .map(|text| text::clipped(&text, MAX_DESCRIPTION_BYTES).into()),
+                verdict: standing.verdict,
+                rule: standing.rule,
+                would: standing.would,
+                hash: tool.latest().map(|latest| latest.hash.clone()),
+                diff: tool
+                    .accepted
+                    .as_ref()
+                    .zip(tool.changed.as_ref())
+                    .map(|(old, new)| old.diff(new)),
+            });
+        }
+    }
+    views.sort_by(|one, other| {
+        (&one.server, &one.name, one.uid).cmp(&(&other.server, &other.name, other.uid))
+    });
+    views
+}

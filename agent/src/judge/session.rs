@@ -1,0 +1,230 @@
+//! The judge of one session.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use jiff::Timestamp;
+use mcpfence_core::identity::{ProcessId, SessionInfo};
+use mcpfence_core::json::Json;
+use mcpfence_core::judge::{Call, Decision, Introduction, Judge, Outcome, Refusal, Ticket};
+use mcpfence_core::policy::{Owners, Selection};
+use mcpfence_core::record::{
+    Event, OutcomeRecord, RefusalRecord, SessionEnd, SessionStart, Verdict,
+};
+use parking_lot::Mutex;
+
+use super::Shared;
+use super::history::Tally;
+use super::pins::Pins;
+
+/// What other threads may see of a session.
+pub(super) struct Live {
+    pub info: SessionInfo,
+    pub tally: Mutex<Tally>,
+    /// These two are looked up when a call may have come through a hop.
+    pub client_lineage: OnceLock<Vec<ProcessId>>,
+    pub server_peers: OnceLock<Vec<ProcessId>>,
+}
+
+pub(super) struct Session {
+    pub shared: Arc<Shared>,
+    pub live: Arc<Live>,
+    pub owners: Owners,
+    pub selection: Selection,
+    pub policy_hash: Option<String>,
+    pub pins: Pins,
+    /// `${project}`, once it was looked for. The agent cannot move it afterwards.
+    pub project: OnceLock<Option<String>>,
+    /// The unanswered calls that a later hop may claim, by record.
+    pub flights: HashMap<u64, blake3::Hash>,
+    generation: u64,
+    suspended: bool,
+}
+
+impl Session {
+    pub fn start(shared: &Arc<Shared>, info: SessionInfo, resumed: bool) -> Self {
+        shared
+            .recorder
+            .record_soon(Event::SessionStart(SessionStart::new(&info, resumed)));
+        shared.inventory.governed(&info);
+        shared.totals.lock().sessions_total += 1;
+        let generation = shared.policy.generation();
+        let (selection, policy_hash) = shared.policy.current().select(&info.server, &info.caller);
+        let live = Arc::new(Live {
+            tally: Mutex::new(shared.history.resume(&info.id)),
+            client_lineage: OnceLock::new(),
+            server_peers: OnceLock::new(),
+            info,
+        });
+        let info = &live.info;
+        shared
+            .sessions
+            .lock()
+            .insert(info.id.clone(), Arc::clone(&live));
+        Self {
+            shared: Arc::clone(shared),
+            owners: Owners::new(Some(&info.server), &info.caller, &info.id),
+            live,
+            selection,
+            policy_hash,
+            pins: Pins::default(),
+            project: OnceLock::new(),
+            flights: HashMap::new(),
+            generation,
+            suspended: false,
+        }
+    }
+
+    /// The files that apply now, after any reload.
+    fn refresh(&mut self) -> &Selection {
+        let generation = self.shared.policy.generation();
+        if generation != self.generation {
+            let (current, info) = (self.shared.policy.current(), &self.live.info);
+            (self.selection, self.policy_hash) = current.select(&info.server, &info.caller);
+            self.generation = generation;
+        }
+        &self.selection
+    }
+}
+
+impl Judge for Session {
+    fn enforcing(&mut self) -> bool {
+        self.refresh().enforces()
+    }
+
+    fn may_block(&mut self) -> bool {
+        self.refresh().may_wait()
+    }
+
+    fn decide(&mut self, call: &Call<'_>) -> Decision {
+        let (began, now) = (Instant::now(), Timestamp::now());
+        self.refresh();
+        let judged = self.judge(call, now);
+        self.flights.extend(judged.flight);
+        {
+            let mut tally = self.live.tally.lock();
+            tally.calls += 1;
+            tally.denied += u64::from(judged.verdict != Verdict::Allow);
+            tally.last_call = Some(now);
+        }
+        let mut totals = self.shared.totals.lock();
+        *totals.calls.entry(judged.verdict).or_default() += 1;
+        totals.would_stop += u64::from(judged.would_stop);
+        totals.latency.observe(began.elapsed());
+        judged.decision
+    }
+
+    fn finished(&mut self, ticket: Ticket, outcome: Outcome) {
+        if let Some(call) = self.flights.remove(&ticket.seq) {
+            self.shared.hops.remove(call, ticket.seq);
+        }
+        *self
+            .shared
+            .totals
+            .lock()
+            .outcomes
+            .entry(outcome)
+            .or_default() += 1;
+        // A call that went unrecorded has no number to refer to.
+        if ticket.seq != 0 {
+            self.shared
+                .recorder
+                .record_soon(Event::Outcome(OutcomeRecord {
+                    party: (&self.live.info).into(),
+                    call: ticket.seq,
+                    outcome: outcome.as_str().into(),
+                    duration_us: micros_since(ticket.started),
+                }));
+        }
+    }
+
+    fn refused(&mut self, refusal: &Refusal) {
+        *self
+            .shared
+            .totals
+            .lock()
+            .refusals
+            .entry(refusal.rule)
+            .or_default() += 1;
+        self.shared.record(Event::Refusal(RefusalRecord {
+            party: (&self.live.info).into(),
+            verdict: if refusal.enforced {
+                Verdict::Deny
+            } else {
+                Verdict::Allow
+            },
+            rule: refusal.rule.as_str().into(),
+            reason: refusal.detail.clone(),
+        }));
+    }
+
+    fn wants_lists_whole(&mut self) -> bool {
+        self.refresh().may_hide()
+    }
+
+    fn listed(&mut self, tool: Json<'_>) -> bool {
+        let Some(name) = tool.get("name").and_then(Json::as_str) else {
+            return true;
+        };
+        let now = Timestamp::now();
+        let (changed, record) =
+            self.pins
+                .listed(&self.shared.inventory, &self.live.info, &name, tool);
+        let shown = !self.refresh().hides(&name, changed, now);
+        if let Some(mut record) = record {
+            record.pinned = changed && self.selection.pinning(now).next().is_some();
+            self.shared.record(Event::ToolChanged(record));
+        }
+        shown
+    }
+
+    fn introduced(&mut self, new: &Introduction) {
+        let said = &mut self.live.tally.lock().said;
+        if new.server.is_some() && new.server != said.server {
+            self.shared
+                .inventory
+                .seen(&self.live.info, new.server.as_deref());
+        }
+        said.client = new.client.clone().or(said.client.take());
+        said.server = new.server.clone().or(said.server.take());
+        said.protocol = new.protocol.clone().or(said.protocol.take());
+    }
+
+    fn suspend(mut self: Box<Self>) {
+        self.suspended = true;
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let (shared, info) = (&self.shared, &self.live.info);
+        shared.sessions.lock().remove(&info.id);
+        for (seq, call) in self.flights.drain() {
+            shared.hops.remove(call, seq);
+        }
+        let tally = self.live.tally.lock().clone();
+        if self.suspended {
+            return shared.history.suspend(&info.id, tally);
+        }
+        shared.counters.end_session(&self.owners);
+        shared.inventory.seen(info, None);
+        shared.recorder.record_soon(Event::SessionEnd(SessionEnd {
+            party: info.into(),
+            calls: tally.calls,
+            denied: tally.denied,
+            duration_us: micros_since(info.started),
+            client_name: tally.said.client,
+            server_name: tally.said.server,
+            protocol: tally.said.protocol,
+        }));
+    }
+}
+
+fn micros_since(time: Timestamp) -> u64 {
+    Timestamp::now()
+        .duration_since(time)
+        .as_micros()
+        .try_into()
+        .unwrap_or(0)
+}
