@@ -103,6 +103,10 @@ impl Webhook {
     }
 }
 
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds for every target"
+)]
 fn new_agent(uri: &ureq::http::Uri) -> ureq::Agent {
     let is_tls = uri.scheme_str() == Some("https");
     let roots = is_tls.then(|| rustls_native_certs::load_native_certs().certs);

@@ -41,7 +41,7 @@ pub use load::{Entry, Loaded, MAX_FILE_BYTES, Source, load, load_in};
 pub use number::Amount;
 pub use simulate::Simulator;
 pub use standing::{Standing, ToolVerdict};
-pub use syntax::{At, JsonText, parse};
+pub use syntax::{At, JsonText, decode, parse};
 pub use who::Selection;
 
 /// Any number of files. With none, everything is allowed.

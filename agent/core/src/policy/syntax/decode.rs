@@ -1,15 +1,10 @@
 //! The encodings and line ends with which editors save a file.
 
 use super::{Place, Problem};
-use crate::policy::MAX_FILE_BYTES;
 
 const SAVE_AS_UTF8: &str = "save the file as UTF-8";
 
 pub(super) fn to_text(bytes: &[u8]) -> Result<String, Problem> {
-    if bytes.len() > MAX_FILE_BYTES {
-        let message = format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
-        return Err(Problem::new(message).fix("split it into several files"));
-    }
     let text = match bytes {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
             return Err(Problem::new("the file is in UTF-32").fix(SAVE_AS_UTF8));

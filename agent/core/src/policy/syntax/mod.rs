@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 pub use de::{At, JsonText};
 pub(super) use tree::{Node, Place, Problem};
 
-use super::{Diagnostic, Severity, Source};
+use super::{Diagnostic, MAX_FILE_BYTES, Severity, Source};
 use crate::text;
 
 const MAX_EXCERPT_BYTES: usize = 240;
@@ -23,6 +23,12 @@ pub fn parse<T: DeserializeOwned>(source: &Source) -> Result<T, Diagnostic> {
     tree.read().map_err(|problem| text.error(problem))
 }
 
+/// A file's text with LF line ends, whether it was saved as UTF-8 or as UTF-16.
+pub fn decode(source: &Source) -> Result<String, Diagnostic> {
+    decode::to_text(&source.bytes)
+        .map_err(|problem| problem.into_diagnostic(Severity::Error, &source.path))
+}
+
 /// A file in UTF-8, with LF line ends.
 pub(super) struct Text<'a> {
     path: &'a str,
@@ -31,14 +37,19 @@ pub(super) struct Text<'a> {
 
 impl<'a> Text<'a> {
     pub fn decode(source: &'a Source) -> Result<Self, Diagnostic> {
-        let text = |content| Self {
-            path: &source.path,
-            content,
-        };
-        match decode::to_text(&source.bytes) {
-            Ok(content) => Ok(text(content)),
-            Err(problem) => Err(text(String::new()).error(problem)),
+        if source.bytes.len() > MAX_FILE_BYTES {
+            let problem = Problem::new(format!(
+                "the file is larger than {} MiB",
+                MAX_FILE_BYTES >> 20
+            ));
+            return Err(problem
+                .fix("split it")
+                .into_diagnostic(Severity::Error, &source.path));
         }
+        Ok(Self {
+            path: &source.path,
+            content: decode(source)?,
+        })
     }
 
     pub fn tree(&self) -> Result<Node, Problem> {
