@@ -2,9 +2,164 @@
 
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::ensure;
+use jiff::Timestamp;
+use mcpfence_core::json::{Json, Kind, quote};
+use mcpfence_core::text::clipped;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`approvals` is not implemented yet")
+use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone, print_line};
+use crate::control::Client;
+use crate::judge::{ApprovalStage, ApprovalView};
+
+/// Longer arguments are cut in the table, with a note that says so.
+const MAX_TABLE_BYTES: usize = 1000;
+
+/// Deeper values stay on one line.
+const MAX_INDENT: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show this request in full
+    id: Option<String>,
+    /// Include requests that were decided and have not expired
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    socket: SocketArg,
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut approvals = Client::new(&args.socket.socket).approvals()?;
+    if let Some(id) = &args.id {
+        approvals.retain(|approval| approval.id == *id);
+        ensure!(!approvals.is_empty(), "there is no request {id} that you may see; it may have expired or been used");
+    } else if !args.all {
+        approvals.retain(|approval| approval.state == ApprovalStage::Pending);
+    }
+    if args.json.json {
+        output::print_json_lines(&approvals)?;
+    } else if args.id.is_some() {
+        approvals.iter().try_for_each(print_whole)?;
+    } else if approvals.is_empty() {
+        print_line("No call is waiting for approval.")?;
+    } else {
+        table(&approvals).print()?;
+        print_line("")?;
+        print_line("Decide with `mcpfence approve ID` or `mcpfence reject ID`. `mcpfence approvals ID` shows one in full.")?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn table(approvals: &[ApprovalView]) -> Table {
+    let mut table = Table::new(&["ID", "STATE", "EXPIRES", "USER", "SERVER", "TOOL", "ARGUMENTS"]);
+    for approval in approvals {
+        let mut arguments = clipped(&approval.arguments, MAX_TABLE_BYTES).to_owned();
+        if let cut @ 1.. = approval.arguments.len() - arguments.len() {
+            arguments += &format!("… [{} more]", output::bytes(cut as u64));
+        }
+        let tone = match approval.state {
+            ApprovalStage::Pending => Tone::Warning,
+            ApprovalStage::Approved => Tone::Good,
+            ApprovalStage::Rejected => Tone::Bad,
+        };
+        table.row([
+            approval.id.as_str().into(),
+            Cell::new(approval.state.as_str(), tone),
+            format!("in {}", time_left(approval)).into(),
+            Cell::optional(approval.user.as_ref()),
+            approval.server.as_str().into(),
+            approval.tool.as_str().into(),
+            arguments.into(),
+        ]);
+    }
+    table
+}
+
+pub fn print_whole(approval: &ApprovalView) -> std::io::Result<()> {
+    describe(approval).iter().try_for_each(|line| print_line(line))
+}
+
+pub fn time_left(approval: &ApprovalView) -> String {
+    let seconds = approval.expires.duration_since(Timestamp::now()).as_secs();
+    match u64::try_from(seconds) {
+        Ok(seconds @ 1..) => output::duration(seconds.saturating_mul(1_000_000)),
+        _ => "0s".to_owned(),
+    }
+}
+
+/// All that an approver needs, with nothing cut. The lines are not yet safe to print.
+pub fn describe(approval: &ApprovalView) -> Vec<String> {
+    let by = approval.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+    let state = format!("{}{by}, expires in {}", approval.state.as_str(), time_left(approval));
+    let groups = approval.approvers.iter().map(|groups| groups.join(" or "));
+    let approvers = if approval.approvers.is_empty() || approval.approvers.iter().any(Vec::is_empty) {
+        "root".to_owned()
+    } else {
+        format!("root, or another user in {}", groups.collect::<Vec<_>>().join(" and in "))
+    };
+    let mut lines = facts([
+        ("id", Some(approval.id.as_str())),
+        ("state", Some(&state)),
+        ("note", approval.note.as_deref()),
+        ("user", Some(approval.user.as_deref().unwrap_or("unknown"))),
+        ("server", Some(approval.server.as_str())),
+        (approval.kind.as_str(), Some(&approval.tool)),
+        ("rule", Some(&approval.rule)),
+        ("reason", Some(&approval.reason)),
+        ("approvers", Some(&approvers)),
+    ]);
+    lines.push("arguments".to_owned());
+    match Json::parse_lenient(approval.arguments.as_bytes()) {
+        Ok(arguments) => indent(arguments, String::new(), 1, &mut lines),
+        Err(_) => lines.push(format!("  {}", approval.arguments)),
+    }
+    lines
+}
+
+/// Names beside their values, without those that have none.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<impl AsRef<str>>)>) -> Vec<String> {
+    let line = |(name, value): (&str, Option<_>)| {
+        let value = value.as_ref().map(AsRef::<str>::as_ref).filter(|value| !value.is_empty())?;
+        Some(format!("{name:11}{value}"))
+    };
+    facts.into_iter().filter_map(line).collect()
+}
+
+/// One line for each value, as it was written: a parsed tree would round large numbers.
+fn indent(value: Json<'_>, label: String, depth: usize, lines: &mut Vec<String>) {
+    let margin = "  ".repeat(depth);
+    let members: Vec<(String, Json<'_>)> = match value.kind() {
+        _ if depth > MAX_INDENT => Vec::new(),
+        Kind::Object => value.entries().map(|(key, member)| (format!("{}: ", quote(&key)), member)).collect(),
+        _ => value.items().map(|item| (String::new(), item)).collect(),
+    };
+    if members.is_empty() {
+        return lines.push(format!("{margin}{label}{value}"));
+    }
+    let (open, close) = if value.kind() == Kind::Object { ('{', '}') } else { ('[', ']') };
+    lines.push(format!("{margin}{label}{open}"));
+    for (index, (label, member)) in members.into_iter().enumerate() {
+        if let Some(previous) = lines.last_mut().filter(|_| index > 0) {
+            previous.push(',');
+        }
+        indent(member, label, depth + 1, lines);
+    }
+    lines.push(format!("{margin}{close}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn indented_arguments_keep_every_digit_and_every_value() {
+        let deep = format!("{}1{}", "[".repeat(40), "]".repeat(40));
+        let text = format!(r#"{{"n":9007199254740993,"to":["a",{{}}],"deep":{deep}}}"#);
+        let mut lines = Vec::new();
+        indent(Json::parse(text.as_bytes()).unwrap(), String::new(), 0, &mut lines);
+        assert_eq!(lines[..3], ["{", r#"  "n": 9007199254740993,"#, r#"  "to": ["#]);
+        assert_eq!(lines.concat().replace(' ', ""), text);
+    }
 }

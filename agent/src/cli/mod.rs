@@ -6,6 +6,7 @@ mod audit;
 mod daemon;
 mod doctor;
 mod install;
+mod inventory;
 mod manual;
 mod off;
 mod on;

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+pub use super::approve::Args;
+use crate::control::Client;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`reject` is not implemented yet")
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let approval = Client::new(&args.socket.socket).reject(&args.id, args.note.as_deref())?;
+    args.report(&approval, "Rejected.")
 }

@@ -1,0 +1,71 @@
+//! The servers and tools that were seen, from the daemon or from its state directory.
+
+use std::path::{Path, PathBuf};
+
+use mcpfence_core::identity::ServerName;
+
+use super::output::SourceArgs;
+use super::policy::load;
+use crate::control::Client;
+use crate::judge::{self, ServerView, ToolView};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct Selector {
+    /// Only this server: its name, any part of it, or a glob
+    #[arg(long, value_name = "NAME")]
+    pub server: Option<String>,
+    /// Only this user
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+}
+
+impl Selector {
+    /// Says why there are no `things` to show, and what to do about it.
+    pub fn nothing(&self, things: &str) -> String {
+        if self.server.is_some() || self.user.is_some() {
+            format!("No {things} fit that filter. `mcpfence servers` lists the names.")
+        } else {
+            format!("No {things} seen yet. Use an MCP client while mcpfence runs, then look again.")
+        }
+    }
+
+    /// Keeps the rows of the chosen server. A whole name selects no other that contains it.
+    fn keep_server<T>(&self, rows: &mut Vec<T>, name: impl Fn(&T) -> &ServerName) {
+        let Some(wanted) = &self.server else { return };
+        if rows.iter().any(|row| name(row).as_str() == wanted) {
+            rows.retain(|row| name(row).as_str() == wanted);
+        } else {
+            rows.retain(|row| has_in_order(name(row).as_str(), wanted));
+        }
+    }
+}
+
+fn has_in_order(name: &str, pattern: &str) -> bool {
+    let rest = pattern.split('*').try_fold(name, |rest, part| Some(rest.split_once(part)?.1));
+    rest.is_some()
+}
+
+/// `policy` gives the verdicts when there is no daemon to ask.
+pub fn servers(source: &SourceArgs, policy: Option<&PathBuf>, only: &Selector) -> anyhow::Result<Vec<ServerView>> {
+    let mut servers = match &source.state_dir {
+        Some(directory) => saved(directory, policy)?.0,
+        None => Client::new(&source.socket.socket).servers()?,
+    };
+    only.keep_server(&mut servers, |server| &server.name);
+    servers.retain(|server| only.user.iter().all(|user| server.users.contains(user)));
+    Ok(servers)
+}
+
+pub fn tools(source: &SourceArgs, policy: Option<&PathBuf>, only: &Selector) -> anyhow::Result<Vec<ToolView>> {
+    let mut tools = match &source.state_dir {
+        Some(directory) => saved(directory, policy)?.1,
+        None => Client::new(&source.socket.socket).tools()?,
+    };
+    only.keep_server(&mut tools, |tool| &tool.server);
+    tools.retain(|tool| only.user.is_none() || tool.user == only.user);
+    Ok(tools)
+}
+
+fn saved(directory: &Path, policy: Option<&PathBuf>) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
+    judge::saved_inventory(directory, &load::named_or_installed(policy)?)
+}

@@ -1,0 +1,69 @@
+//! `mcpfence policy check`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use mcpfence_core::policy::Loaded;
+
+use super::load;
+use crate::cli::output::{self, JsonArg, counted, print_line};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Policy files or directories
+    #[arg(value_name = "POLICY", default_value = load::INSTALLED)]
+    policies: Vec<PathBuf>,
+    /// The same as POLICY, as the other commands spell it
+    #[arg(long, hide = true, conflicts_with = "policies")]
+    policy: Option<PathBuf>,
+    /// Exit 1 on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut failed = false;
+    for path in args.policy.map_or(args.policies, |path| vec![path]) {
+        let loaded = load::read(&path)?;
+        failed |= loaded.policy.is_none() || (args.strict && !loaded.diagnostics.is_empty());
+        if args.json.json {
+            output::print_json_lines(&loaded.diagnostics)?;
+            continue;
+        }
+        for found in &loaded.diagnostics {
+            load::render(found).iter().try_for_each(|line| print_line(line))?;
+            print_line("")?;
+        }
+        print_line(&summary(&path, &loaded))?;
+    }
+    Ok(output::exit_code(failed))
+}
+
+fn summary(path: &Path, loaded: &Loaded) -> String {
+    let errors = loaded.diagnostics.iter().filter(|found| found.is_error()).count();
+    let warnings = loaded.diagnostics.len() - errors;
+    let mut parts = vec![match &loaded.policy {
+        None => counted(errors as u64, "error"),
+        Some(policy) => {
+            let enforced = policy.files().iter().map(|file| file.enforced());
+            format!("ok, {}", modes(enforced))
+        }
+    }];
+    parts.extend((warnings > 0).then(|| counted(warnings as u64, "warning")));
+    format!("{}: {}", path.display(), parts.join(", "))
+}
+
+/// As `2 files enforced, 1 file observing`, from whether each file is enforced.
+pub fn modes(files: impl Iterator<Item = bool>) -> String {
+    let (enforced, observing) = files.fold((0, 0), |(enforced, observing), is_enforced| {
+        (enforced + u64::from(is_enforced), observing + u64::from(!is_enforced))
+    });
+    match (enforced, observing) {
+        (0, 0) => "no policy files, so every call is allowed".to_owned(),
+        (_, 0) => format!("{} in enforce mode", counted(enforced, "file")),
+        (0, _) => format!("{} in observe mode", counted(observing, "file")),
+        _ => format!("{} in enforce mode and {observing} in observe mode", counted(enforced, "file")),
+    }
+}

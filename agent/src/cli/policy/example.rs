@@ -1,0 +1,141 @@
+//! Describes a call that was never made, and reads the result.
+
+use std::ffi::CString;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, ensure};
+use jiff::Timestamp;
+use mcpfence_core::identity::{Caller, ProcessId, ServerName};
+use mcpfence_core::json::{Json, Kind};
+use mcpfence_core::judge::CallKind;
+use mcpfence_core::policy::{Example, ExampleArgs, Explanation};
+use mcpfence_core::record::Verdict;
+use mcpfence_core::risk::Class;
+use nix::unistd::{Group, User, getgrouplist, getuid};
+
+use crate::judge;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The call")]
+#[group(id = "call", multiple = true)]
+pub struct CallArgs {
+    /// The tool's name; or the prompt's, or the resource's URI
+    #[arg(value_name = "TOOL", required_unless_present = "record")]
+    name: Option<String>,
+    /// Its arguments, as a JSON object
+    #[arg(value_name = "ARGUMENTS")]
+    arguments: Option<String>,
+    /// TOOL names a prompt
+    #[arg(long, conflicts_with = "resource")]
+    prompt: bool,
+    /// TOOL is the URI of a resource
+    #[arg(long, conflicts_with = "arguments")]
+    resource: bool,
+    /// The server, as `mcpfence servers` names it [default: unknown, which fits every `match`]
+    #[arg(long, value_name = "NAME")]
+    server: Option<String>,
+    /// The caller [default: you]
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// The caller's groups [default: those of the account]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    group: Vec<String>,
+    /// The caller's cgroup [default: unknown]
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<String>,
+    /// What ${project} stands for [default: the git repository that you are in]
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
+    /// The tool's class [default: guessed from its name]
+    #[arg(long, value_name = "CLASS", value_parser = class)]
+    risk: Option<Class>,
+    /// A call that the agent made earlier; may be repeated
+    #[arg(long, value_name = "SERVER/TOOL")]
+    called: Vec<String>,
+}
+
+impl CallArgs {
+    pub fn example(self) -> anyhow::Result<Example> {
+        let kind = match (self.prompt, self.resource) {
+            (true, _) => CallKind::Prompt,
+            (_, true) => CallKind::Resource,
+            _ => CallKind::Tool,
+        };
+        let name = self.name.unwrap_or_default();
+        let mut caller = account(self.user.as_deref());
+        caller.cgroup = self.cgroup;
+        if !self.group.is_empty() {
+            caller.groups = Some(self.group);
+        }
+        let project = self.project.map(std::path::absolute).transpose()?;
+        Ok(Example {
+            server: self.server.as_deref().map(ServerName::new),
+            caller,
+            kind,
+            args: arguments(kind, &name, self.arguments)?,
+            name,
+            class: self.risk,
+            called: self.called,
+            project: project.map(|path| path.display().to_string()).or_else(judge::project_here),
+            time: Timestamp::now(),
+            ..Example::default()
+        })
+    }
+}
+
+/// Stands for the one client that makes the calls of an example.
+pub const CLIENT: ProcessId = ProcessId { pid: 1, start: 0 };
+
+pub fn arguments(kind: CallKind, name: &str, json: Option<String>) -> anyhow::Result<ExampleArgs> {
+    if kind == CallKind::Resource {
+        ensure!(json.is_none(), "a resource has no arguments but its URI");
+        return Ok(ExampleArgs::Whole(serde_json::json!({"uri": name}).to_string()));
+    }
+    let json = json.unwrap_or_else(|| "{}".to_owned());
+    let advice = r#"the arguments must be a JSON object, such as {"path": "/etc/passwd"}"#;
+    let parsed = Json::parse(json.as_bytes()).context(advice)?;
+    ensure!(parsed.kind() == Kind::Object, advice);
+    Ok(ExampleArgs::Whole(json))
+}
+
+pub fn class(name: &str) -> anyhow::Result<Class> {
+    let found = Class::ALL.into_iter().find(|class| class.as_str() == name);
+    found.ok_or_else(|| anyhow!("the classes are {}", Class::ALL.map(Class::as_str).join(", ")))
+}
+
+/// What this host knows of a user; by default, of the person at the keyboard.
+pub fn account(name: Option<&str>) -> Caller {
+    let sudoer = std::env::var("SUDO_USER").ok().filter(|_| getuid().is_root());
+    let name = name.map(str::to_owned).or(sudoer);
+    let found = match &name {
+        Some(name) => User::from_name(name),
+        None => User::from_uid(getuid()),
+    };
+    let caller = Caller { process: Some(CLIENT), ..Caller::default() };
+    let Ok(Some(user)) = found else {
+        let user = name.or_else(|| Some(getuid().to_string()));
+        return Caller { user, ..caller };
+    };
+    Caller {
+        uid: Some(user.uid.as_raw()),
+        groups: groups_of(&user),
+        home: user.dir.to_str().map(str::to_owned),
+        user: Some(user.name),
+        ..caller
+    }
+}
+
+fn groups_of(user: &User) -> Option<Vec<String>> {
+    let ids = getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?;
+    let name = |id| Group::from_gid(id).ok().flatten().map_or_else(|| id.to_string(), |group| group.name);
+    Some(ids.into_iter().map(name).collect())
+}
+
+/// The verdict and its rule as if files in observe mode were enforced: that is what they are tried for.
+pub fn as_enforced(explanation: &Explanation) -> (Verdict, Option<&str>) {
+    let Some(would) = explanation.would.filter(|would| *would > explanation.verdict) else {
+        return (explanation.verdict, explanation.rule.as_deref());
+    };
+    let file = explanation.files.iter().find(|file| file.applies && file.verdict == would);
+    (would, file.and_then(|file| file.rule.as_deref()))
+}

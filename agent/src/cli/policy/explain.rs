@@ -1,0 +1,174 @@
+//! `mcpfence policy explain`.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use mcpfence_core::policy::{Example, Explanation, FileTrace, Policy, Simulator};
+use mcpfence_core::record::{CallRecord, Event, Record, Verdict};
+
+use super::example::{self, CallArgs};
+use super::{load, replay};
+use crate::audit::Query;
+use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, local_time, print_line};
+use crate::control::Source;
+use crate::judge;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mcpfence policy explain --policy draft write_file '{\"path\": \"/etc/hosts\"}'
+  mcpfence policy explain --record 1042
+
+Limits start empty. Exits 1 unless the call would be allowed.")]
+pub struct Args {
+    /// A policy file or directory
+    #[arg(long, value_name = "POLICY", default_value = load::INSTALLED)]
+    policy: PathBuf,
+    /// Explain the call with this number (`seq`) in the audit trail
+    #[arg(long, value_name = "SEQ", conflicts_with = "call")]
+    record: Option<u64>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    json: JsonArg,
+    #[command(flatten)]
+    call: CallArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let policy = load::valid(&args.policy)?;
+    let mut simulator = Simulator::new(&policy);
+    let (example, explanation, recorded) = match args.record {
+        Some(seq) => {
+            let (example, call) = recorded_call(&args.source, seq)?;
+            let explanation = simulator.judge(&example);
+            (example, explanation, Some(call))
+        }
+        None => {
+            let example = args.call.example()?;
+            let explanation = simulator.judge_with(&example, &mut judge::resolve_here);
+            (example, explanation, None)
+        }
+    };
+    if args.json.json {
+        output::print_json(&explanation)?;
+    } else {
+        print_call(&example)?;
+        print_reasoning(&explanation)?;
+        print_verdict(&explanation, recorded.as_ref().map(|call| (call, &policy)))?;
+    }
+    let allowed = explanation.verdict == Verdict::Allow && explanation.lacks.is_empty();
+    Ok(output::exit_code(!allowed))
+}
+
+fn recorded_call(source: &SourceArgs, seq: u64) -> anyhow::Result<(Example, CallRecord)> {
+    let query = Query { after: seq.checked_sub(1), ..Query::default() };
+    let record = FIRST_RECORD;
+    let record = record.filter(|record| record.seq == seq).with_context(|| {
+        format!("there is no record {seq} that you may read; `mcpfence audit` shows their numbers")
+    })?;
+    match record.event {
+        Event::Call(call) => Ok((Example::from_record(&call, record.time), call)),
+        Event::Outcome(outcome) => bail!("record {seq} is the outcome of call {}", outcome.call),
+        _ => bail!("record {seq} is not a call"),
+    }
+}
+
+fn print_call(example: &Example) -> io::Result<()> {
+    let server = example.server.as_ref().map_or("an unknown server", |name| name.as_str());
+    let user = example.caller.user.as_deref().unwrap_or("an unknown user");
+    let (kind, time) = (example.kind.as_str(), local_time(example.time));
+    print_line(&format!("The {kind} {} on {server}, called by {user} at {time}", example.name))
+}
+
+/// Each file's rules with their lines, then the values that they read.
+pub fn print_reasoning(explanation: &Explanation) -> io::Result<()> {
+    for file in explanation.files.iter().filter(|file| file.applies) {
+        print_line("")?;
+        print_file(file)?;
+    }
+    let others = explanation.files.iter().filter(|file| !file.applies);
+    let others: Vec<&str> = others.map(|file| file.name.as_str()).collect();
+    if !others.is_empty() {
+        print_line("")?;
+        print_line(&format!("Ruled out by `match` or `unless`: {}", others.join(", ")))?;
+    }
+    let mut values = Table::default();
+    for (path, json) in &explanation.values {
+        values.row([format!("  {path}"), json.clone()]);
+    }
+    for (literal, real) in &explanation.resolved {
+        match real {
+            Some(real) if real == literal => {}
+            Some(real) => values.row([format!("  {literal}"), format!("leads to {real}")]),
+            None => values.row([format!("  {literal}"), "could not be resolved".to_owned()]),
+        }
+    }
+    if !values.is_empty() {
+        print_line("")?;
+        print_line("Values read:")?;
+    }
+    values.print()
+}
+
+fn print_file(file: &FileTrace) -> io::Result<()> {
+    let line = file.line.map(|line| format!(":{line}")).unwrap_or_default();
+    let mode = if file.enforced { "" } else { " (observe mode)" };
+    let verdict = file.verdict.as_str();
+    let mut heading = Table::default().whole(&[0]);
+    heading.row([
+        Cell::new(format!("{}{line}", file.path), Tone::Strong),
+        Cell::new(format!("{verdict}{mode}"), Tone::of_verdict(verdict)),
+    ]);
+    heading.print()?;
+
+    let mut steps = Table::default();
+    for step in &file.steps {
+        let pointer = step.rule.split_once('#').map_or(&*step.rule, |(_, pointer)| pointer);
+        let tone = if step.outcome == "fired" { Tone::Bad } else { Tone::Plain };
+        steps.row([format!("  line {}", step.line).into(), Cell::new(&step.outcome, tone), pointer.into()]);
+        for condition in &step.conditions {
+            let tone = if condition.truth == "unknown" { Tone::Warning } else { Tone::Faint };
+            steps.row([
+                Cell::new(format!("  line {}", condition.line), Tone::Faint),
+                Cell::new(format!("  {}", condition.truth), tone),
+                Cell::new(format!("  {}", condition.condition), Tone::Faint),
+            ]);
+        }
+    }
+    steps.print()
+}
+
+fn print_verdict(explanation: &Explanation, recorded: Option<(&CallRecord, &Policy)>) -> io::Result<()> {
+    let ruling = |verdict: Verdict, rule: Option<&str>| {
+        let by = rule.map(|rule| format!(", by {rule}")).unwrap_or_default();
+        Cell::new(format!("{}{by}", verdict.as_str()), Tone::of_verdict(verdict.as_str()))
+    };
+    let mut table = Table::default();
+    if !explanation.lacks.is_empty() {
+        let lacks = explanation.lacks.join(", ");
+        table.row([Cell::from("Verdict:"), Cell::new(format!("unknown: the record did not keep {lacks}"), Tone::Warning)]);
+        table.row(["", replay::KEEP_VALUES]);
+    } else {
+        table.row(["Verdict:".into(), ruling(explanation.verdict, explanation.rule.as_deref())]);
+        let (would, rule) = example::as_enforced(explanation);
+        if would != explanation.verdict {
+            table.row(["If enforced:".into(), ruling(would, rule)]);
+        }
+        if let Some(message) = &explanation.message {
+            table.row(["The model reads:", message]);
+        }
+    }
+    if let Some((call, policy)) = recorded {
+        table.row(["Recorded:".into(), ruling(call.verdict, call.rule.as_deref())]);
+        if call.policy.as_deref() != policy.hash() {
+            table.row(["", "Another policy was in force then."]);
+        } else if call.verdict != explanation.verdict {
+            table.row(["", "Limits and earlier calls are not counted here; `policy replay` counts them."]);
+        }
+    }
+    print_line("")?;
+    table.print()
+}

@@ -1,0 +1,231 @@
+//! `mcpfence policy replay`.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+use mcpfence_core::policy::{Example, Explanation, Simulator};
+use mcpfence_core::record::{CallRecord, Event, Record, Verdict};
+use serde::Serialize;
+
+use super::{example, load};
+use crate::audit::Query;
+use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, counted, print_line};
+use crate::control::Source;
+
+pub const KEEP_VALUES: &str = "A record keeps only the values that a rule read. Run the policy in observe mode for a while first.";
+
+/// A model can make up any number of tool names. Calls past this many rows are only counted.
+const MAX_ROWS: usize = 10_000;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Files in observe mode are replayed as if they were enforced.
+Exits 1 if a verdict would change, or a call could not be judged.")]
+pub struct Args {
+    /// The candidate: a policy file or directory
+    #[arg(value_name = "POLICY", required_unless_present = "policy")]
+    candidate: Option<PathBuf>,
+    /// The same as POLICY, as the other commands spell it
+    #[arg(long, hide = true, conflicts_with = "candidate")]
+    policy: Option<PathBuf>,
+    /// Only calls since this time, such as 2h, 7d or 2026-01-31
+    #[arg(long, value_name = "TIME", value_parser = PARSE_TIME)]
+    since: Option<Timestamp>,
+    /// Only calls before this time
+    #[arg(long, value_name = "TIME", value_parser = PARSE_TIME)]
+    until: Option<Timestamp>,
+    /// Only this user's calls
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+/// What the calls of one row have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Change {
+    /// Absent if the calls could not be judged.
+    verdict: Option<Verdict>,
+    recorded: Verdict,
+    server: Option<String>,
+    tool: String,
+    rule: Option<String>,
+    /// What a rule needs and the records did not keep.
+    lacks: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Calls {
+    calls: u64,
+    users: BTreeSet<String>,
+    /// The first of them, for `policy explain --record`.
+    seq: u64,
+}
+
+#[derive(Default, Serialize)]
+struct Totals {
+    calls: u64,
+    unchanged: u64,
+    denied: u64,
+    pending: u64,
+    allowed: u64,
+    unjudged: u64,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+enum Line<'a> {
+    Changed(Row<'a>),
+    Unjudged(Row<'a>),
+    Totals(&'a Totals),
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    change: &'a Change,
+    #[serde(flatten)]
+    calls: &'a Calls,
+}
+
+#[derive(Default)]
+struct Report {
+    changes: BTreeMap<Change, Calls>,
+    totals: Totals,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let path = args.candidate.or(args.policy).unwrap_or_default();
+    let policy = load::valid(&path)?;
+    let query = Query {
+        since: args.since,
+        until: args.until,
+        user: args.user,
+        kind: Some("call".into()),
+        ..Query::default()
+    };
+    let mut simulator = Simulator::new(&policy);
+    let mut report = Report::default();
+    let source = Source::new(&args.source.socket.socket, args.source.state_dir.as_deref());
+    source.records(&query)?.for_each(|line| {
+        match Record::parse(line) {
+            Ok(Record { seq, time, event: Event::Call(call), .. }) => {
+                let explanation = simulator.judge(&Example::from_record(&call, time));
+                report.add(seq, call, &explanation);
+            }
+            _ => report.add_unreadable(),
+        }
+        Ok(())
+    })?;
+    if args.json.json {
+        report.print_json()?;
+    } else {
+        report.print(&path.display().to_string())?;
+    }
+    Ok(output::exit_code(report.totals.unchanged < report.totals.calls))
+}
+
+impl Report {
+    fn add(&mut self, seq: u64, call: CallRecord, explanation: &Explanation) {
+        let (verdict, rule) = example::as_enforced(explanation);
+        let verdict = explanation.lacks.is_empty().then_some(verdict);
+        let unchanged = verdict == Some(call.verdict);
+        self.totals.calls += 1;
+        *match verdict {
+            _ if unchanged => &mut self.totals.unchanged,
+            Some(Verdict::Deny) => &mut self.totals.denied,
+            Some(Verdict::Pending) => &mut self.totals.pending,
+            Some(Verdict::Allow) => &mut self.totals.allowed,
+            None => &mut self.totals.unjudged,
+        } += 1;
+        if unchanged {
+            return;
+        }
+        let change = Change {
+            verdict,
+            recorded: call.verdict,
+            server: call.party.server,
+            tool: call.tool,
+            rule: verdict.and(rule).map(str::to_owned),
+            lacks: explanation.lacks.clone(),
+        };
+        if self.changes.len() < MAX_ROWS || self.changes.contains_key(&change) {
+            let calls = self.changes.entry(change).or_insert_with(|| Calls { seq, ..Calls::default() });
+            calls.calls += 1;
+            calls.users.extend(call.party.user);
+        }
+    }
+
+    fn add_unreadable(&mut self) {
+        self.totals.calls += 1;
+        self.totals.unjudged += 1;
+    }
+
+    /// The strictest verdicts first, and within each the most frequent.
+    fn rows(&self) -> Vec<Row<'_>> {
+        let mut rows: Vec<Row<'_>> = self.changes.iter().map(|(change, calls)| Row { change, calls }).collect();
+        rows.sort_by_key(|row| Reverse((row.change.verdict, row.calls.calls)));
+        rows
+    }
+
+    fn print_json(&self) -> anyhow::Result<()> {
+        let rows = self.rows().into_iter().map(|row| match row.change.verdict {
+            Some(_) => Line::Changed(row),
+            None => Line::Unjudged(row),
+        });
+        output::print_json_lines(rows.chain([Line::Totals(&self.totals)]))
+    }
+
+    fn print(&self, policy: &str) -> std::io::Result<()> {
+        if self.totals.calls == 0 {
+            return print_line("There are no recorded calls to replay.");
+        }
+        let rows = self.rows();
+        if !rows.is_empty() {
+            table(&rows).print()?;
+            print_line("")?;
+        }
+        let Totals { calls, unchanged, denied, pending, allowed, unjudged } = self.totals;
+        let changes = [(denied, "newly denied"), (pending, "newly in need of approval"), (allowed, "newly allowed")];
+        let changes = changes.iter().filter(|(count, _)| *count > 0);
+        let changes: String = changes.map(|(count, what)| format!(", {count} {what}")).collect();
+        let calls = counted(calls, "call");
+        print_line(&format!("{calls}: {unchanged} unchanged{changes}, {unjudged} could not be judged."))?;
+        if rows.len() == MAX_ROWS {
+            print_line(&format!("The table stops at {MAX_ROWS} rows. Narrow it with --since or --user."))?;
+        }
+        if rows.iter().any(|row| row.change.verdict.is_none()) {
+            print_line(KEEP_VALUES)?;
+        }
+        rows.first().map_or(Ok(()), |row| {
+            print_line(&format!("To see why: mcpfence policy explain --policy {policy} --record {}", row.calls.seq))
+        })
+    }
+}
+
+fn table(rows: &[Row<'_>]) -> Table {
+    let mut table = Table::new(&["CALLS", "WAS", "WOULD BE", "SERVER", "TOOL", "USERS", "SEQ", "RULE"]).right(&[0, 6]);
+    for Row { change, calls } in rows {
+        let verdict = change.verdict.map_or("unknown", Verdict::as_str);
+        let users: Vec<&str> = calls.users.iter().map(String::as_str).collect();
+        table.row([
+            calls.calls.to_string().into(),
+            change.recorded.as_str().into(),
+            Cell::new(verdict, Tone::of_verdict(verdict)),
+            Cell::optional(change.server.as_ref()),
+            change.tool.as_str().into(),
+            Cell::optional((!users.is_empty()).then(|| users.join(","))),
+            calls.seq.to_string().into(),
+            match change.verdict {
+                Some(_) => Cell::optional(change.rule.as_ref()),
+                None => Cell::new(format!("not kept: {}", change.lacks.join(", ")), Tone::Faint),
+            },
+        ]);
+    }
+    table
+}

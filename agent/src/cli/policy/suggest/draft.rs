@@ -1,0 +1,228 @@
+//! The text of a suggested policy. Servers choose the names in it, so none may act as YAML or as a glob.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Formatter};
+
+use mcpfence_core::identity::ServerName;
+use mcpfence_core::risk::Class;
+use mcpfence_core::text::{clipped, printable};
+
+const GLOB_CHARACTERS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
+
+/// The protocol's advice is 128. The inventory may have clipped a name that is far longer.
+const MAX_NAME_BYTES: usize = 200;
+
+/// Comments line up after entries of up to this width.
+const MAX_ALIGNED: usize = 40;
+
+const CLASSES: [(Class, &str); 5] = [
+    (Class::Read, "Read: allowed. A read can still return a secret, or carry data out in a URL."),
+    (Class::Write, "Write: 30 a minute for each user."),
+    (Class::Execute, "Execute: 10 a minute for each user. These can do whatever their code does."),
+    (Class::Financial, "Financial: a person approves each call."),
+    (Class::Other, "Not classified: a person approves each call."),
+];
+
+pub struct Tool {
+    pub name: String,
+    pub class: Class,
+    pub evidence: Vec<String>,
+    /// False if it was only ever called, so that its name is all that is known.
+    pub listed: bool,
+}
+
+pub struct Draft {
+    servers: Vec<ServerName>,
+    tools: Vec<Tool>,
+    /// Names that cannot be written down safely. `default: deny` covers them.
+    left_out: Vec<Tool>,
+    observe: bool,
+}
+
+impl Draft {
+    /// Where a name occurs twice, the more careful class counts.
+    pub fn new(by_server: BTreeMap<Option<ServerName>, Vec<Tool>>, observe: bool) -> Self {
+        let servers = by_server.keys().flatten().cloned().collect();
+        let mut tools: Vec<Tool> = by_server.into_values().flatten().collect();
+        tools.sort_by(|a, b| (&a.name, b.class, b.listed).cmp(&(&b.name, a.class, a.listed)));
+        tools.dedup_by(|later, first| later.name == first.name);
+        let (tools, left_out) = tools.into_iter().partition(|tool| is_literal(&tool.name));
+        Self { servers, tools, left_out, observe }
+    }
+
+    pub fn tool_count(&self) -> usize {
+        self.tools.len() + self.left_out.len()
+    }
+
+    fn of_class(&self, class: Class) -> Vec<&Tool> {
+        self.tools.iter().filter(|tool| tool.class == class).collect()
+    }
+
+    fn write_head(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "# Written by `mcpfence policy suggest`. Each tool's class is a guess from what its server says")?;
+        writeln!(f, "# about it, so read the lists before you enforce them.")?;
+        writeln!(f, "version: \"1\"")?;
+        if self.observe {
+            writeln!(f, "mode: observe  # records what it would stop; change to `enforce` when that looks right")?;
+        } else {
+            writeln!(f, "mode: enforce  # `observe` only records what it would stop")?;
+        }
+        writeln!(f, "default: deny  # a tool that is not named below, such as a new one")?;
+        writeln!(f, "# pin: true    # hide a tool whose definition changes, until `mcpfence tools accept`")?;
+        if self.tools.iter().any(|tool| matches!(tool.class, Class::Financial | Class::Other)) {
+            writeln!(f, "# approvers: [security]  # groups that may approve; root always may")?;
+        }
+        writeln!(f)?;
+        match self.servers.len() {
+            0 => return writeln!(f, "# With no `match`, this file applies to every server. `mcpfence servers` gives their names.\n# match: {{server: [\"npm:example\"]}}"),
+            1 => writeln!(f, "# Other servers are not affected.")?,
+            _ => writeln!(f, "# These servers share the lists below; `policy suggest --out DIR` writes a file for each.")?,
+        }
+        writeln!(f, "match:\n  server:")?;
+        self.servers.iter().try_for_each(|server| {
+            // A wider `match` can only restrict more.
+            writeln!(f, "    - {}", quoted(&server.as_str().replace(GLOB_CHARACTERS, "?")))
+        })
+    }
+
+    fn write_hidden(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let hidden = self.of_class(Class::Destructive);
+        if hidden.is_empty() {
+            return Ok(());
+        }
+        writeln!(f, "\n# Destructive: denied, and removed from the list that the model sees.\nhide:")?;
+        write_entries(f, &hidden, |name| format!("- {name}"), |_| None)
+    }
+
+    fn write_tools(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut heading = "\ntools:\n";
+        for (class, comment) in CLASSES {
+            let tools = self.of_class(class);
+            if tools.is_empty() {
+                continue;
+            }
+            writeln!(f, "{}  # {comment}", std::mem::replace(&mut heading, "\n"))?;
+            let limit = |max: u32| move |name: &str| {
+                Some(format!("limits: [{{counter: {name}, max: {max}, window: minute, scope: grant}}]"))
+            };
+            let key = |name: &str| format!("{name}:");
+            match class {
+                Class::Read => write_entries(f, &tools, |name| format!("{name}: {{}}"), |_| None),
+                Class::Write => write_entries(f, &tools, key, limit(30)),
+                Class::Execute => write_entries(f, &tools, key, limit(10)),
+                _ => write_entries(f, &tools, key, |_| Some("action: require_approval".into())),
+            }?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Draft {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write_head(f)?;
+        self.write_hidden(f)?;
+        self.write_tools(f)?;
+        if !self.left_out.is_empty() {
+            writeln!(f, "\n# Left out, and so denied, because of their unusual names:")?;
+        }
+        for tool in &self.left_out {
+            writeln!(f, "#   {}", quoted(clipped(&tool.name, MAX_NAME_BYTES)))?;
+        }
+        Ok(())
+    }
+}
+
+/// Writes each tool's `entry` with its evidence beside it, and its `body` below.
+fn write_entries(
+    f: &mut Formatter<'_>,
+    tools: &[&Tool],
+    entry: impl Fn(&str) -> String,
+    body: impl Fn(&str) -> Option<String>,
+) -> fmt::Result {
+    let lengths = tools.iter().map(|tool| entry(&scalar(&tool.name)).len());
+    let width = lengths.max().unwrap_or(0).min(MAX_ALIGNED);
+    for tool in tools {
+        let name = scalar(&tool.name);
+        let why = printable(tool.evidence.first().map_or("", String::as_str));
+        let unlisted = if tool.listed { "" } else { "; called, but never listed" };
+        writeln!(f, "  {:width$}  # {why}{unlisted}", entry(&name))?;
+        body(&name).iter().try_for_each(|body| writeln!(f, "    {body}"))?;
+    }
+    Ok(())
+}
+
+/// Whether `name`, read as a glob, fits only itself, and a person can see all of it.
+fn is_literal(name: &str) -> bool {
+    let plain = |character: char| {
+        character.is_alphanumeric()
+            || (character.is_ascii() && !character.is_ascii_control() && !GLOB_CHARACTERS.contains(&character))
+    };
+    !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && name.chars().all(plain)
+}
+
+/// Quoted only where some YAML reader would take it for something else.
+fn scalar(name: &str) -> String {
+    const KEYWORDS: [&str; 9] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
+    let plain = name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        && !KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(name));
+    if plain { name.to_owned() } else { quoted(name) }
+}
+
+fn quoted(text: &str) -> String {
+    let mut out = String::from('"');
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => out.extend(['\\', character]),
+            ' '..='~' => out.push(character),
+            _ if character.is_alphanumeric() => out.push(character),
+            _ => out.push_str(&format!("\\U{:08x}", u32::from(character))),
+        }
+    }
+    out + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use mcpfence_core::identity::Caller;
+    use mcpfence_core::policy::{self, Source, ToolVerdict};
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn name() -> impl Strategy<Value = String> {
+        prop_oneof!["[a-c_]{1,3}", "[ -~]{0,5}", "(?s).{0,4}", "true|null|~|1e3|<<|\\*|a: b|\n- x"]
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn whatever_a_server_calls_its_tools_each_gets_its_class_and_no_other_is_allowed(
+            server in name(),
+            classes in prop::collection::btree_map(name(), prop::sample::select(&Class::ALL[..]), 0..8),
+        ) {
+            let server = ServerName::new(&format!("exe:{server}"));
+            let tools = classes.iter().map(|(name, &class)| Tool { name: name.clone(), class, evidence: Vec::new(), listed: true });
+            let text = Draft::new([(Some(server.clone()), tools.collect())].into(), false).to_string();
+            let loaded = policy::load(&[Source { path: "draft.yaml".into(), bytes: text.clone().into_bytes() }]);
+            prop_assert!(loaded.diagnostics.is_empty(), "{:?}\n{text}", loaded.diagnostics);
+
+            let selection = loaded.policy.unwrap().select(&server, &Caller::default());
+            let verdict = |name: &str| selection.standing(name, Class::Read, false, Timestamp::UNIX_EPOCH).verdict;
+            prop_assert_eq!(verdict("never_listed"), ToolVerdict::Deny);
+            for (name, class) in &classes {
+                let expected = match class {
+                    _ if !is_literal(name) => ToolVerdict::Deny,
+                    Class::Read => ToolVerdict::Allow,
+                    Class::Write | Class::Execute => ToolVerdict::Limited,
+                    Class::Financial | Class::Other => ToolVerdict::Approval,
+                    Class::Destructive => ToolVerdict::Hidden,
+                };
+                prop_assert_eq!(verdict(name), expected, "{:?}\n{}", name, text);
+            }
+        }
+    }
+}

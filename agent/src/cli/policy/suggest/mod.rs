@@ -1,0 +1,151 @@
+//! `mcpfence policy suggest`.
+
+mod draft;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use mcpfence_core::identity::ServerName;
+use mcpfence_core::text::clipped;
+
+use self::draft::{Draft, Tool};
+use crate::cli::inventory::{self, Selector};
+use crate::cli::output::{SourceArgs, counted, print_line};
+use crate::cli::tools::saved;
+
+/// Leaves room in a file name for a prefix, a number and the extension.
+const MAX_STEM_BYTES: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write one file for each server into this directory, instead of one for all to stdout
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Write `mode: observe`, which records what would be stopped and stops nothing
+    #[arg(long)]
+    observe: bool,
+    /// Use a saved tools/list result, or - for stdin; --server names its server
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["state_dir", "user"])]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    only: Selector,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+/// Tools by server. A saved list may have no server.
+type Tools = BTreeMap<Option<ServerName>, Vec<Tool>>;
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let tools = match &args.from {
+        Some(file) => saved_tools(file, &args.only)?,
+        None => seen_tools(&args.source, &args.only)?,
+    };
+    match &args.out {
+        Some(directory) => write_files(directory, tools, args.observe)?,
+        None => {
+            let text = Draft::new(tools, args.observe).to_string();
+            io::stdout().write_all(text.as_bytes())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn saved_tools(file: &Path, only: &Selector) -> anyhow::Result<Tools> {
+    let tools = saved::read(file)?.into_iter().map(|tool| Tool {
+        name: tool.name,
+        class: tool.assessment.class,
+        evidence: tool.assessment.evidence,
+        listed: true,
+    });
+    let server = only.server.as_deref().map(ServerName::new);
+    Ok(Tools::from([(server, tools.collect())]))
+}
+
+fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<Tools> {
+    let mut tools = Tools::new();
+    for tool in inventory::tools(source, None, only)? {
+        tools.entry(Some(tool.server)).or_default().push(Tool {
+            name: tool.name,
+            class: tool.class,
+            evidence: tool.evidence,
+            listed: tool.hash.is_some(),
+        });
+    }
+    if tools.is_empty() {
+        bail!("{}", only.nothing("tools"));
+    }
+    Ok(tools)
+}
+
+fn write_files(directory: &Path, tools: Tools, observe: bool) -> anyhow::Result<()> {
+    let mut taken = BTreeSet::new();
+    let mut files = Vec::new();
+    for (server, tools) in tools {
+        let path = directory.join(file_name(server.as_ref(), &mut taken));
+        if path.symlink_metadata().is_ok() {
+            bail!(
+                "{} exists and may hold your edits, so nothing was written; choose another directory, or one server with --server",
+                path.display()
+            );
+        }
+        files.push((path, Draft::new(Tools::from([(server, tools)]), observe)));
+    }
+    fs::create_dir_all(directory)
+        .with_context(|| format!("cannot create {}", directory.display()))?;
+    for (path, draft) in files {
+        // The daemon refuses a file that others can write, whatever the umask allows.
+        let mut options = OpenOptions::new();
+        let file = options.write(true).create_new(true).mode(0o644).open(&path);
+        file.and_then(|mut file| file.write_all(draft.to_string().as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        let tools = counted(draft.tool_count() as u64, "tool");
+        print_line(&format!("Wrote {} ({tools})", path.display()))?;
+    }
+    let next = format!("mcpfence policy replay {}", directory.display());
+    Ok(print_line(&format!("Read and edit, then see what would change: {next}"))?)
+}
+
+/// From the last part of the server's name: the stem begins each of the file's rule ids.
+fn file_name(server: Option<&ServerName>, taken: &mut BTreeSet<String>) -> String {
+    let name = server.map_or("", ServerName::as_str);
+    let name = name.split_once(':').map_or(name, |(_, rest)| rest);
+    let parts: Vec<&str> = name.rsplit('/').take(2).collect();
+    let name = match parts[..] {
+        // In `@playwright/mcp` only the scope says anything.
+        [last @ ("mcp" | "server" | "mcp-server"), scope] => format!("{scope}-{last}"),
+        _ => parts.first().copied().unwrap_or_default().to_owned(),
+    };
+    let words = name.split(|character: char| !character.is_ascii_alphanumeric());
+    let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
+    let stem = clipped(&words.join("-"), MAX_STEM_BYTES).to_ascii_lowercase();
+    let stem = if stem.is_empty() { "server" } else { &stem };
+    let mut file = format!("{stem}.yaml");
+    let mut number = 1;
+    while !taken.insert(file.clone()) {
+        number += 1;
+        file = format!("{stem}-{number}.yaml");
+    }
+    file
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn file_names_are_short_distinct_and_stay_in_the_directory() {
+        let mut taken = BTreeSet::new();
+        let names = ["npm:@acme/server-notes", "npm:@playwright/mcp", "py:server_notes", "exe:/../.."]
+            .map(|name| file_name(Some(&ServerName::new(name)), &mut taken));
+        assert_eq!(
+            names,
+            ["server-notes.yaml", "playwright-mcp.yaml", "server-notes-2.yaml", "server.yaml"]
+        );
+    }
+}

@@ -1,0 +1,121 @@
+//! The format of a test file. Nothing in it is looked up on this host, so it means the same anywhere.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use mcpfence_core::identity::{Caller, ServerName};
+use mcpfence_core::judge::CallKind;
+use mcpfence_core::policy::{At, Example, JsonText};
+use mcpfence_core::record::Verdict;
+use mcpfence_core::risk::Class;
+use mcpfence_core::text::clipped;
+use serde::Deserialize;
+
+use crate::cli::policy::example;
+
+/// Bounds the time that one test takes.
+const MAX_AFTER: u32 = 1_000_000;
+
+/// How much of the arguments stands in for a missing name.
+const MAX_TITLE_BYTES: usize = 100;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Suite {
+    pub policy: Option<String>,
+    #[serde(default)]
+    pub defaults: Case,
+    pub tests: Vec<At<Case>>,
+}
+
+/// One test as it is written, or the defaults for all.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    name: Option<String>,
+    tool: Option<String>,
+    prompt: Option<String>,
+    resource: Option<String>,
+    args: Option<JsonText>,
+    expect: Option<Verdict>,
+    rule: Option<String>,
+    after: Option<u32>,
+    approved: Option<bool>,
+    server: Option<String>,
+    user: Option<String>,
+    groups: Option<Vec<String>>,
+    cgroup: Option<String>,
+    home: Option<String>,
+    project: Option<String>,
+    risk: Option<Class>,
+    called: Option<Vec<String>>,
+    links: Option<BTreeMap<String, String>>,
+    time: Option<Timestamp>,
+}
+
+pub struct Test {
+    pub name: String,
+    pub example: Example,
+    /// How many times the same call is made first.
+    pub after: u32,
+    pub expect: Verdict,
+    /// The end of the id of the rule that must decide.
+    pub rule: Option<String>,
+}
+
+impl Case {
+    pub fn with(&self, defaults: &Self) -> anyhow::Result<Test> {
+        macro_rules! given {
+            ($field:ident) => {
+                self.$field.as_ref().or(defaults.$field.as_ref())
+            };
+        }
+        let (kind, target) = self.target()?.or(defaults.target()?).context("this test needs a `tool`, a `prompt` or a `resource`")?;
+        let expect = given!(expect).context("this test needs `expect`: allow, deny or pending")?;
+        let after = given!(after).copied().unwrap_or(0);
+        ensure!(after <= MAX_AFTER, "`after` may be at most {MAX_AFTER}");
+        let args = given!(args).map(|json| json.0.clone());
+        let title = format!("{target} {}", clipped(args.as_deref().unwrap_or(""), MAX_TITLE_BYTES));
+        let user = given!(user).map_or("nobody", String::as_str);
+        let links = given!(links).into_iter().flatten();
+        let example = Example {
+            server: given!(server).map(|name| ServerName::new(name)),
+            caller: Caller {
+                user: Some(user.to_owned()),
+                groups: Some(given!(groups).cloned().unwrap_or_default()),
+                cgroup: Some(given!(cgroup).map_or("/", String::as_str).to_owned()),
+                home: Some(given!(home).cloned().unwrap_or_else(|| format!("/home/{user}"))),
+                process: Some(example::CLIENT),
+                ..Caller::default()
+            },
+            kind,
+            name: target.to_owned(),
+            args: example::arguments(kind, target, args)?,
+            class: given!(risk).copied(),
+            called: given!(called).cloned().unwrap_or_default(),
+            project: given!(project).cloned(),
+            resolved: links.map(|(link, real)| (link.clone(), Some(real.clone()))).collect(),
+            time: given!(time).copied().unwrap_or_else(Timestamp::now),
+            approved: given!(approved) == Some(&true),
+            ..Example::default()
+        };
+        Ok(Test {
+            name: self.name.clone().unwrap_or_else(|| title.trim_end().to_owned()),
+            example,
+            after,
+            expect: *expect,
+            rule: given!(rule).cloned(),
+        })
+    }
+
+    fn target(&self) -> anyhow::Result<Option<(CallKind, &str)>> {
+        Ok(match (&self.tool, &self.prompt, &self.resource) {
+            (None, None, None) => None,
+            (Some(tool), None, None) => Some((CallKind::Tool, tool)),
+            (None, Some(prompt), None) => Some((CallKind::Prompt, prompt)),
+            (None, None, Some(uri)) => Some((CallKind::Resource, uri)),
+            _ => bail!("give only one of `tool`, `prompt` and `resource`"),
+        })
+    }
+}

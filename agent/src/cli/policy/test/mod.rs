@@ -1,0 +1,142 @@
+//! `mcpfence policy test`.
+
+mod cases;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, ensure};
+use mcpfence_core::policy::{self, At, Explanation, Policy, Simulator, Source};
+use mcpfence_core::record::Verdict;
+use serde::Serialize;
+
+use self::cases::{Case, Suite};
+use super::{example, explain, load};
+use crate::cli::output::{self, Cell, JsonArg, Table, Tone, print_line};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+A test file is YAML or JSON:
+  policy: ../policy.d             # relative to this file
+  defaults: {server: \"py:mcp-server-git\", user: ci, project: /src/app}
+  tests:
+    - {tool: git_status, args: {repo_path: /src/app}, expect: allow}
+    - {tool: git_reset, expect: deny, rule: \"#/default\"}
+
+Exits 1 if a test fails.")]
+pub struct Args {
+    /// Files of example calls with their expected verdicts
+    #[arg(value_name = "TESTS", required = true)]
+    files: Vec<PathBuf>,
+    /// Test this policy file or directory, not the one that each file names
+    #[arg(long, value_name = "POLICY")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    file: String,
+    line: u32,
+    name: String,
+    passed: bool,
+    expected: Verdict,
+    expected_rule: Option<String>,
+    verdict: Verdict,
+    rule: Option<String>,
+    /// The call that went wrong, counted from 1, in a test that makes several.
+    call: Option<u32>,
+    #[serde(skip)]
+    explanation: Explanation,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut outcomes = Vec::new();
+    for file in &args.files {
+        outcomes.extend(run_file(file, args.policy.as_deref())?);
+    }
+    if args.json.json {
+        output::print_json_lines(&outcomes)?;
+    } else {
+        report(&outcomes)?;
+    }
+    Ok(output::exit_code(outcomes.iter().any(|outcome| !outcome.passed)))
+}
+
+fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<Outcome>> {
+    let path = file.display().to_string();
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read {path}"))?;
+    let suite: Suite = policy::parse(&Source { path: path.clone(), bytes }).map_err(|found| {
+        let shown = load::render(&found).join("\n");
+        anyhow!("{path} is not a file of tests; `mcpfence policy test --help` shows one\n{shown}")
+    })?;
+    ensure!(!suite.tests.is_empty(), "{path} has no tests");
+    let beside = suite.policy.as_ref().map(|policy| file.with_file_name("").join(policy));
+    let policy = policy.or(beside.as_deref()).with_context(|| {
+        format!("{path} names no policy; add `policy: PATH` to it, or give --policy")
+    })?;
+    let policy = load::valid(policy)?;
+    let run = |case: &At<Case>| {
+        run_case(&policy, &path, case, &suite.defaults).with_context(|| format!("{path}:{}", case.line))
+    };
+    suite.tests.iter().map(run).collect()
+}
+
+/// Each test starts with empty counters. The calls before its last must all be allowed.
+fn run_case(policy: &Policy, file: &str, case: &At<Case>, defaults: &Case) -> anyhow::Result<Outcome> {
+    let test = case.value.with(defaults)?;
+    let mut simulator = Simulator::new(policy);
+    let mut call = 1;
+    let mut explanation = simulator.judge(&test.example);
+    while call <= test.after && example::as_enforced(&explanation).0 == Verdict::Allow {
+        call += 1;
+        explanation = simulator.judge(&test.example);
+    }
+    let is_last = call > test.after;
+    let (verdict, rule) = example::as_enforced(&explanation);
+    let rule_fits = |end: &String| rule.is_some_and(|rule| rule.ends_with(end));
+    Ok(Outcome {
+        file: file.to_owned(),
+        line: case.line,
+        name: test.name,
+        passed: is_last && verdict == test.expect && test.rule.iter().all(rule_fits),
+        expected: if is_last { test.expect } else { Verdict::Allow },
+        expected_rule: test.rule.filter(|_| is_last),
+        verdict,
+        rule: rule.map(str::to_owned),
+        call: (test.after > 0).then_some(call),
+        explanation,
+    })
+}
+
+fn report(outcomes: &[Outcome]) -> anyhow::Result<()> {
+    let mut table = Table::default();
+    for outcome in outcomes {
+        let mark = match outcome.passed {
+            true => Cell::new("ok", Tone::Good),
+            false => Cell::new("FAILED", Tone::Bad),
+        };
+        table.row([mark, outcome.name.as_str().into()]);
+    }
+    table.print()?;
+    let failed: Vec<&Outcome> = outcomes.iter().filter(|outcome| !outcome.passed).collect();
+    for outcome in &failed {
+        let by = |rule: &Option<String>| rule.as_ref().map(|rule| format!(" by {rule}")).unwrap_or_default();
+        let call = outcome.call.map(|call| format!("call {call}: ")).unwrap_or_default();
+        print_line("")?;
+        print_line(&format!(
+            "{}:{}: {}: {call}expected {}{}, got {}{}",
+            outcome.file,
+            outcome.line,
+            outcome.name,
+            outcome.expected.as_str(),
+            by(&outcome.expected_rule),
+            outcome.verdict.as_str(),
+            by(&outcome.rule),
+        ))?;
+        explain::print_reasoning(&outcome.explanation)?;
+    }
+    print_line("")?;
+    Ok(print_line(&format!("{} passed, {} failed", outcomes.len() - failed.len(), failed.len()))?)
+}

@@ -1,0 +1,35 @@
+//! Shows how a tool's definition differs from the accepted one.
+
+use std::io;
+
+use crate::cli::output::{Cell, Table, Tone, print_line};
+use crate::judge::ToolView;
+
+/// Each change, and the command that accepts just that one.
+pub fn print_waiting(tools: &[ToolView]) -> io::Result<()> {
+    for tool in tools.iter().filter(|tool| tool.diff.is_some()) {
+        print_line("")?;
+        print("Changed", tool)?;
+        // By hash, since the server chooses the name and this line is pasted into a root shell.
+        if let Some(hash) = &tool.hash {
+            print_line(&format!("To accept it: mcpfence tools accept --hash {hash}"))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn print(what: &str, tool: &ToolView) -> io::Result<()> {
+    let user = tool.user.as_deref().unwrap_or("an unknown user");
+    let mut lines = Table::default();
+    let heading = format!("{what}: {} on {}, for {user}", tool.name, tool.server);
+    lines.row([Cell::new(heading, Tone::Strong)]);
+    for line in tool.diff.iter().flat_map(|diff| diff.lines()) {
+        let tone = match line.chars().next() {
+            Some('+') => Tone::Good,
+            Some('-') => Tone::Bad,
+            _ => Tone::Plain,
+        };
+        lines.row([Cell::new(format!("  {line}"), tone)]);
+    }
+    lines.print()
+}

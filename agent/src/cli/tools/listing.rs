@@ -1,0 +1,107 @@
+//! Tables of tools, the riskiest first.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io;
+
+use mcpfence_core::policy::{Standing, ToolVerdict};
+use mcpfence_core::risk::Class;
+use serde::Serialize;
+
+use crate::cli::output::{Cell, Table, Tone, counted, print_line};
+use crate::judge::ToolView;
+
+/// Its JSON fields are those of [`ToolView`] that need no server.
+#[derive(PartialEq, Serialize)]
+pub struct Row<'a> {
+    pub name: &'a str,
+    pub class: Class,
+    pub risk: &'a str,
+    pub evidence: &'a [String],
+    #[serde(flatten)]
+    pub standing: Standing,
+    #[serde(skip)]
+    pub changed: bool,
+}
+
+impl<'a> From<&'a ToolView> for Row<'a> {
+    fn from(tool: &'a ToolView) -> Self {
+        Self {
+            name: &tool.name,
+            class: tool.class,
+            risk: &tool.risk,
+            evidence: &tool.evidence,
+            standing: Standing { verdict: tool.verdict, rule: tool.rule.clone(), would: tool.would },
+            changed: tool.diff.is_some(),
+        }
+    }
+}
+
+/// One table for each server, shared by the users to whom it looks the same.
+pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
+    let mut by_user: BTreeMap<(&str, &str), Vec<Row<'_>>> = BTreeMap::new();
+    for tool in tools {
+        let key = (tool.server.as_str(), tool.user.as_deref().unwrap_or("an unknown user"));
+        by_user.entry(key).or_default().push(tool.into());
+    }
+    let mut tables: Vec<(&str, Vec<&str>, Vec<Row<'_>>)> = Vec::new();
+    for ((server, user), rows) in by_user {
+        match tables.iter_mut().find(|table| table.0 == server && table.2 == rows) {
+            Some((_, users, _)) => users.push(user),
+            None => tables.push((server, vec![user], rows)),
+        }
+    }
+    for (index, (server, users, rows)) in tables.into_iter().enumerate() {
+        if index > 0 {
+            print_line("")?;
+        }
+        let mut heading = Table::default();
+        heading.row([Cell::new(format!("{server}, used by {}", users.join(", ")), Tone::Strong)]);
+        heading.print()?;
+        print(rows, true)?;
+    }
+    Ok(())
+}
+
+pub fn print(mut rows: Vec<Row<'_>>, with_verdicts: bool) -> io::Result<()> {
+    rows.sort_by_key(|row| (Reverse(row.class), row.name));
+    let mut header = vec!["TOOL", "CLASS", "RISK"];
+    header.extend(with_verdicts.then_some("VERDICT"));
+    header.push("EVIDENCE");
+    let mut table = Table::new(&header);
+    for row in &rows {
+        let tone = class_tone(row.class);
+        let mut cells = vec![row.name.into(), Cell::new(row.class.as_str(), tone), Cell::new(row.risk, tone)];
+        cells.extend(with_verdicts.then(|| verdict(row)));
+        cells.push(Cell::new(row.evidence.join("; "), Tone::Faint));
+        table.row(cells);
+    }
+    table.print()?;
+    let classes: Vec<String> = rows
+        .chunk_by(|a, b| a.class == b.class)
+        .filter_map(|alike| Some(format!("{} {}", alike.len(), alike.first()?.class)))
+        .collect();
+    let total = counted(rows.len() as u64, "tool");
+    print_line(format!("{total}: {}", classes.join(", ")).trim_end_matches(": "))
+}
+
+fn verdict(row: &Row<'_>) -> Cell {
+    let standing = &row.standing;
+    let mut text = standing.verdict.as_str().to_owned();
+    text.extend(standing.would.map(|would| format!(" (would be {})", would.as_str())));
+    text.extend(row.changed.then_some(", changed"));
+    let tone = match standing.verdict {
+        ToolVerdict::Deny | ToolVerdict::Hidden => Tone::Bad,
+        ToolVerdict::Allow | ToolVerdict::Limited if !row.changed => Tone::Good,
+        _ => Tone::Warning,
+    };
+    Cell::new(text, tone)
+}
+
+fn class_tone(class: Class) -> Tone {
+    match class {
+        Class::Read | Class::Write => Tone::Plain,
+        Class::Execute | Class::Other => Tone::Warning,
+        Class::Destructive | Class::Financial => Tone::Bad,
+    }
+}

@@ -1,0 +1,116 @@
+//! `mcpfence tools`.
+
+mod accept;
+mod changes;
+mod listing;
+pub(super) mod saved;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+use mcpfence_core::identity::ServerName;
+use mcpfence_core::risk::Class;
+
+use self::listing::Row;
+use super::inventory::{self, Selector};
+use super::output::{self, JsonArg, SourceArgs, print_line};
+use super::policy::{example, load};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits 1 if a tool's definition has changed and was not accepted.")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    only: Selector,
+    /// Only tools of these classes: read, write, execute, destructive, financial, other
+    #[arg(long, value_delimiter = ',', value_parser = example::class)]
+    class: Vec<Class>,
+    /// Only tools whose definition has changed
+    #[arg(long, conflicts_with = "from")]
+    changed: bool,
+    /// Classify a saved tools/list result, or - for stdin; needs no daemon
+    #[arg(long, value_name = "FILE", conflicts_with = "state_dir")]
+    from: Option<PathBuf>,
+    /// With --from or --state-dir: show the verdicts of this policy
+    #[arg(long, value_name = "POLICY")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Accept changed definitions, so that pinned tools work again
+    Accept(accept::Args),
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match (&args.command, &args.from) {
+        (Some(Command::Accept(accept)), _) => accept::run(accept, &args),
+        (None, Some(file)) => list_saved(&args, file),
+        (None, None) => list_seen(&args),
+    }
+}
+
+impl Args {
+    fn wants(&self, class: Class) -> bool {
+        self.class.is_empty() || self.class.contains(&class)
+    }
+}
+
+fn list_seen(args: &Args) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(
+        args.policy.is_none() || args.source.state_dir.is_some(),
+        "--policy needs --from or --state-dir: the daemon gives the verdicts of the policy in force"
+    );
+    let mut tools = inventory::tools(&args.source, args.policy.as_ref(), &args.only)?;
+    let any_seen = !tools.is_empty();
+    tools.retain(|tool| args.wants(tool.class) && (tool.diff.is_some() || !args.changed));
+    if args.json.json {
+        output::print_json_lines(&tools)?;
+    } else if !any_seen {
+        print_line(&args.only.nothing("tools"))?;
+    } else if tools.is_empty() {
+        print_line(if args.changed { "No definition has changed." } else { "No tool is of that class." })?;
+    } else {
+        listing::print_by_server(&tools)?;
+        changes::print_waiting(&tools)?;
+    }
+    Ok(output::exit_code(tools.iter().any(|tool| tool.diff.is_some())))
+}
+
+fn list_saved(args: &Args, file: &Path) -> anyhow::Result<ExitCode> {
+    let tools = saved::read(file)?;
+    let policy = args.policy.as_deref().map(load::valid).transpose()?;
+    let caller = example::account(args.only.user.as_deref());
+    let selection = policy.map(|policy| match &args.only.server {
+        Some(server) => policy.select(&ServerName::new(server), &caller),
+        None => policy.select_any(&caller),
+    });
+    let now = Timestamp::now();
+    let wanted = tools.iter().filter(|tool| args.wants(tool.assessment.class));
+    let rows: Vec<Row<'_>> = wanted
+        .map(|tool| {
+            let class = tool.assessment.class;
+            let standing = selection.as_ref().map(|files| files.standing(&tool.name, class, false, now));
+            Row {
+                name: &tool.name,
+                class,
+                risk: class.risk(),
+                evidence: &tool.assessment.evidence,
+                standing: standing.unwrap_or_default(),
+                changed: false,
+            }
+        })
+        .collect();
+    if args.json.json {
+        output::print_json_lines(&rows)?;
+    } else {
+        listing::print(rows, selection.is_some())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,64 @@
+//! A row in full, as lines that are not yet safe to print.
+
+use super::feed::Call;
+use crate::cli::approvals::facts;
+use crate::cli::output::{duration, local_time};
+use crate::judge::{LimitView, SessionView};
+
+pub fn of_call(call: &Call) -> Vec<String> {
+    let record = &call.record;
+    let mut lines = facts([
+        ("time", Some(local_time(call.time))),
+        ("user", record.party.user.clone()),
+        ("server", record.party.server.clone()),
+        ("tool", Some(record.tool.clone())),
+        ("class", record.class.clone()),
+        ("verdict", Some(record.verdict.as_str().to_owned())),
+        ("rule", record.rule.clone()),
+        ("reason", record.reason.clone()),
+        ("approval", record.approval.clone()),
+        ("arguments", Some(record.arg_names.join(", "))),
+    ]);
+    let observed = record.observed.iter().map(|seen| {
+        ("would be", Some(format!("{}, by {}", seen.verdict.as_str(), seen.rule)))
+    });
+    let values = record.values.iter().map(|(path, value)| ("read", Some(format!("{path} = {}", value.json()))));
+    lines.extend(facts(observed.chain(values)));
+    lines.extend([String::new(), format!("mcpfence policy explain --record {}", call.seq)]);
+    lines
+}
+
+pub fn of_session(session: &SessionView) -> Vec<String> {
+    facts([
+        ("session", Some(session.id.clone())),
+        ("started", Some(local_time(session.started))),
+        ("user", session.user.clone()),
+        ("client", session.client_name.clone().or(session.command.clone())),
+        ("client pid", session.client_pid.map(|pid| pid.to_string())),
+        ("cgroup", session.cgroup.clone()),
+        ("server", Some(session.server.to_string())),
+        ("server pid", session.server_pid.map(|pid| pid.to_string())),
+        ("transport", Some(session.transport.as_str().to_owned())),
+        ("protocol", session.protocol.clone()),
+        ("coverage", Some(session.coverage.as_str().to_owned())),
+        ("policy", Some(session.files.join(", "))),
+        ("calls", Some(format!("{}, of which {} denied", session.calls, session.denied))),
+    ])
+}
+
+pub fn of_limit(limit: &LimitView) -> Vec<String> {
+    facts([
+        ("counter", Some(limit.counter.clone())),
+        ("used", Some(format!("{} of {} in {}", limit.used, limit.max, window(limit)))),
+        ("rule", Some(limit.rule.clone())),
+        ("mode", Some(if limit.enforced { "enforce" } else { "observe" }.to_owned())),
+        ("scope", Some(limit.scope.clone())),
+        ("user", limit.user.clone()),
+        ("server", limit.server.as_ref().map(ToString::to_string)),
+        ("session", limit.session.clone()),
+    ])
+}
+
+pub fn window(limit: &LimitView) -> String {
+    duration(u64::from(limit.window_seconds) * 1_000_000)
+}

@@ -1,0 +1,113 @@
+//! Fetches what the screen shows, on threads of its own, and outlasts restarts of the daemon.
+
+use std::path::Path;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use mcpfence_core::record::{CallRecord, Event, Record};
+
+use super::state::MAX_CALLS;
+use crate::audit::Query;
+use crate::control::Client;
+use crate::judge::{ApprovalStage, ApprovalView, LimitView, SessionView, Status};
+
+/// Updates that may wait for the screen. Past this, the threads wait too.
+pub const QUEUE: usize = 64;
+
+const REFRESH: Duration = Duration::from_secs(1);
+
+pub enum Update {
+    Snapshot(Box<Snapshot>),
+    Calls(Vec<Call>),
+    Unreachable(String),
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub status: Status,
+    /// The most recently active first.
+    pub sessions: Vec<SessionView>,
+    /// The nearest to its cap first.
+    pub limits: Vec<LimitView>,
+    /// The pending ones, oldest first, so that a new one does not move the selection.
+    pub approvals: Vec<ApprovalView>,
+}
+
+pub struct Call {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub record: CallRecord,
+}
+
+impl Snapshot {
+    pub fn fetch(client: &Client) -> anyhow::Result<Self> {
+        let mut sessions = client.sessions()?;
+        sessions.sort_by_key(|session| std::cmp::Reverse(session.last_call.unwrap_or(session.started)));
+        let mut limits = client.limits()?;
+        limits.sort_by(|a, b| b.share.total_cmp(&a.share));
+        let mut approvals = client.approvals()?;
+        approvals.retain(|approval| approval.state == ApprovalStage::Pending);
+        approvals.sort_by_key(|approval| approval.requested);
+        Ok(Self { status: STATUS, sessions, limits, approvals })
+    }
+}
+
+/// The threads end when the receiver is dropped, or with the process.
+pub fn start(socket: &Path) -> Receiver<Update> {
+    let (sender, receiver) = sync_channel(QUEUE);
+    for work in [refresh, follow] {
+        let (client, sender) = (Client::new(socket), sender.clone());
+        thread::spawn(move || work(&client, &sender));
+    }
+    receiver
+}
+
+fn refresh(client: &Client, updates: &SyncSender<Update>) {
+    loop {
+        thread::sleep(REFRESH);
+        let update = match Snapshot::fetch(client) {
+            Ok(snapshot) => Update::Snapshot(Box::new(snapshot)),
+            Err(error) => Update::Unreachable(format!("{error:#}")),
+        };
+        if updates.send(update).is_err() {
+            return;
+        }
+    }
+}
+
+fn follow(client: &Client, updates: &SyncSender<Update>) {
+    let mut cursor = None;
+    // `refresh` reports a daemon that is down.
+    while updates.send(Update::Calls(Vec::new())).is_ok() {
+        let _ = follow_from(client, &mut cursor, updates);
+        thread::sleep(REFRESH);
+    }
+}
+
+fn follow_from(client: &Client, cursor: &mut Option<u64>, updates: &SyncSender<Update>) -> anyhow::Result<()> {
+    let mut records = client.records(&Query {
+        kind: Some("call".into()),
+        follow: true,
+        after: *cursor,
+        last: cursor.is_none().then_some(MAX_CALLS as u64),
+        ..Query::default()
+    })?;
+    while let Some(batch) = records.next_batch()? {
+        let lines = batch.split(|byte| *byte == b'\n');
+        let calls: Vec<Call> = lines.filter_map(call).collect();
+        if let Some(last) = calls.last() {
+            *cursor = Some(last.seq);
+            updates.send(Update::Calls(calls))?;
+        }
+    }
+    Ok(())
+}
+
+fn call(line: &[u8]) -> Option<Call> {
+    match Record::parse(line).ok()? {
+        Record { seq, time, event: Event::Call(record), .. } => Some(Call { seq, time, record }),
+        _ => None,
+    }
+}

@@ -1,0 +1,88 @@
+//! `mcpfence top`: a live view of sessions, calls, limits and approvals.
+
+mod details;
+mod draw;
+mod feed;
+mod grid;
+mod panels;
+mod rates;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use anyhow::ensure;
+use jiff::Timestamp;
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyEventKind};
+
+use self::feed::{Snapshot, Update};
+use self::state::{Action, Decision, State};
+use super::output::SocketArg;
+use crate::control::Client;
+
+/// A flood of calls redraws the screen no more often than this.
+const FRAME: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Keys: tab changes the panel, the arrows select, enter shows details, a approves, r rejects,
+d shows only stopped calls, p pauses the calls, q quits.")]
+pub struct Args {
+    #[command(flatten)]
+    socket: SocketArg,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        io::stdout().is_terminal(),
+        "`top` needs a terminal; for a stream of calls use `mcpfence audit --follow`"
+    );
+    let client = Client::new(&args.socket.socket);
+    let state = State::new(Snapshot::fetch(&client)?);
+    let updates = feed::start(&args.socket.socket);
+    let result = watch(&mut ratatui::try_init()?, state, &client, &updates);
+    ratatui::restore();
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+fn watch(
+    terminal: &mut DefaultTerminal,
+    mut state: State,
+    client: &Client,
+    updates: &Receiver<Update>,
+) -> anyhow::Result<()> {
+    let mut stale = true;
+    loop {
+        for update in updates.try_iter().take(feed::QUEUE) {
+            state.update(update);
+            stale = true;
+        }
+        if std::mem::take(&mut stale) {
+            terminal.draw(|frame| draw::screen(frame, &mut state, Timestamp::now()))?;
+        }
+        if !event::poll(FRAME)? {
+            continue;
+        }
+        stale = true;
+        let action = match event::read()? {
+            Event::Key(key) if key.kind == KeyEventKind::Press => state.press(key),
+            _ => None,
+        };
+        match action {
+            Some(Action::Quit) => return Ok(()),
+            Some(Action::Decide(decision, id)) => {
+                let result = match decision {
+                    Decision::Approve => client.approve(&id, None),
+                    Decision::Reject => client.reject(&id, None),
+                };
+                state.decided(result.map_err(|error| format!("{error:#}")));
+            }
+            None => {}
+        }
+    }
+}

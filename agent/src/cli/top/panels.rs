@@ -1,0 +1,169 @@
+//! The title, columns and rows of each panel.
+
+use std::ops::Range;
+
+use jiff::tz::TimeZone;
+use mcpfence_core::record::Verdict;
+use ratatui::style::{Color, Stylize};
+use ratatui::text::Span;
+
+use super::details;
+use super::feed::Call;
+use super::grid::{Column, Fit, text};
+use super::state::{Panel, State};
+use crate::cli::approvals::time_left;
+use crate::cli::output::age;
+use crate::judge::{ApprovalView, Coverage, LimitView, SessionView};
+
+type Row = Vec<Span<'static>>;
+
+/// The share of its cap at which a limit turns yellow.
+const NEAR: f64 = 0.8;
+const BAR_CELLS: usize = 10;
+
+const WIDE: usize = 100;
+const VERY_WIDE: usize = 130;
+
+const fn column(title: &'static str, fit: Fit, needs: usize) -> Column {
+    Column { title, fit, needs }
+}
+
+const SESSIONS: [Column; 9] = [
+    column("USER", Fit::Start, 0),
+    column("CLIENT", Fit::Start, WIDE),
+    column("SERVER", Fit::End, 0),
+    column("VIA", Fit::Whole, WIDE),
+    column("COVERAGE", Fit::Whole, 0),
+    column("CALLS", Fit::Number, 0),
+    column("DENIED", Fit::Number, 0),
+    column("IDLE", Fit::Number, 0),
+    column("POLICY", Fit::Start, VERY_WIDE),
+];
+
+const LIMITS: [Column; 6] = [
+    column("USED", Fit::Whole, 0),
+    column("", Fit::Number, 0),
+    column("PER", Fit::Whole, 0),
+    column("COUNTER", Fit::Start, 0),
+    column("USER", Fit::Start, 0),
+    column("SERVER", Fit::End, 0),
+];
+
+const APPROVALS: [Column; 6] = [
+    column("ID", Fit::Whole, 0),
+    column("LEFT", Fit::Number, WIDE),
+    column("USER", Fit::Start, 0),
+    column("SERVER", Fit::End, WIDE),
+    column("TOOL", Fit::Start, 0),
+    column("ARGUMENTS", Fit::Start, 0),
+];
+
+const CALLS: [Column; 6] = [
+    column("TIME", Fit::Whole, 0),
+    column("VERDICT", Fit::Whole, 0),
+    column("USER", Fit::Start, 0),
+    column("SERVER", Fit::End, 0),
+    column("TOOL", Fit::Start, 0),
+    column("RULE", Fit::End, 0),
+];
+
+pub fn title(panel: Panel, state: &State) -> String {
+    let count = state.row_count(panel);
+    match panel {
+        Panel::Calls => {
+            let name = if state.only_stopped { "Stopped calls" } else { "Calls" };
+            let paused = state.held.as_ref().map(|held| format!(": paused, {} new", held.len()));
+            format!("{name}{}", paused.unwrap_or_default())
+        }
+        Panel::Sessions => format!("Sessions: {count}"),
+        Panel::Limits => format!("Limits in use: {count}"),
+        Panel::Approvals => format!("Waiting for approval: {count}"),
+    }
+}
+
+/// Only the rows in `range` are built: there may be thousands.
+pub fn content(panel: Panel, state: &State, range: Range<usize>) -> (&'static [Column], Vec<Row>) {
+    let (snapshot, start, count) = (&state.snapshot, range.start, range.len());
+    match panel {
+        Panel::Sessions => (&SESSIONS, snapshot.sessions.iter().skip(start).take(count).map(session).collect()),
+        Panel::Limits => (&LIMITS, snapshot.limits.iter().skip(start).take(count).map(limit).collect()),
+        Panel::Approvals => (&APPROVALS, snapshot.approvals.iter().skip(start).take(count).map(approval).collect()),
+        Panel::Calls => (&CALLS, state.calls().skip(start).take(count).map(call).collect()),
+    }
+}
+
+pub fn color(verdict: Verdict) -> Color {
+    match verdict {
+        Verdict::Allow => Color::Green,
+        Verdict::Pending => Color::Yellow,
+        Verdict::Deny => Color::Red,
+    }
+}
+
+fn optional(value: Option<impl AsRef<str>>) -> Span<'static> {
+    value.map_or("-".dim(), text)
+}
+
+fn session(session: &SessionView) -> Row {
+    let enforced = session.coverage == Coverage::Enforced;
+    vec![
+        optional(session.user.as_ref()),
+        optional(session.client_name.as_ref().or(session.command.as_ref())),
+        text(session.server.as_str()),
+        text(session.transport.as_str()),
+        text(session.coverage.as_str()).fg(if enforced { Color::Green } else { Color::Yellow }),
+        text(session.calls.to_string()),
+        text(session.denied.to_string()),
+        text(age(session.last_call.unwrap_or(session.started))),
+        text(session.files.join(",")),
+    ]
+}
+
+fn limit(limit: &LimitView) -> Row {
+    let filled = ((limit.share * BAR_CELLS as f64) as usize).min(BAR_CELLS);
+    let bar = "█".repeat(filled) + &"░".repeat(BAR_CELLS - filled);
+    let color = match limit.share {
+        1.0.. => Color::Red,
+        NEAR.. => Color::Yellow,
+        _ => Color::Green,
+    };
+    let mode = if limit.enforced { "" } else { " (observe)" };
+    vec![
+        text(bar).fg(color),
+        text(format!("{}/{}", limit.used, limit.max)),
+        text(details::window(limit)),
+        text(format!("{}{mode}", limit.counter)),
+        optional(limit.user.as_ref()),
+        optional(limit.server.as_ref().map(|server| server.as_str())),
+    ]
+}
+
+fn approval(approval: &ApprovalView) -> Row {
+    vec![
+        text(&approval.id).yellow(),
+        text(time_left(approval)),
+        optional(approval.user.as_ref()),
+        text(approval.server.as_str()),
+        text(&approval.tool),
+        text(&approval.arguments),
+    ]
+}
+
+fn call(call: &Call) -> Row {
+    let record = &call.record;
+    let observed = record.observed.iter().max_by_key(|seen| seen.verdict);
+    let (verdict, rule) = match observed.filter(|_| record.verdict == Verdict::Allow) {
+        Some(seen) if seen.verdict == Verdict::Deny => ("would deny".magenta(), Some(&seen.rule)),
+        Some(seen) if seen.verdict == Verdict::Pending => ("would ask".magenta(), Some(&seen.rule)),
+        _ => (record.verdict.as_str().fg(color(record.verdict)), record.rule.as_ref()),
+    };
+    let time = TimeZone::system().to_datetime(call.time);
+    vec![
+        text(time.strftime("%H:%M:%S").to_string()).dim(),
+        verdict,
+        optional(record.party.user.as_ref()),
+        optional(record.party.server.as_ref()),
+        text(&record.tool),
+        text(rule.map_or("", String::as_str)),
+    ]
+}
