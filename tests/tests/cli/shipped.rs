@@ -1,0 +1,60 @@
+//! What is in policies/ and in the guide is current and does what it says.
+
+use std::fs;
+use std::path::PathBuf;
+
+use mcpfence_tests::*;
+
+use crate::assert_shows;
+
+fn in_checkout(sandbox: &Sandbox, args: &[&str]) -> Finished {
+    run(sandbox.outside(ROOT).command("mcpfence").args(args).current_dir(repository()))
+}
+
+fn files(folder: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(repository().join(folder)).unwrap();
+    entries.map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let printed = in_checkout(&Sandbox::new(), &["policy", "schema"]).success().stdout;
+    let published = fs::read_to_string(repository().join("policies/schema.json")).unwrap();
+    assert!(printed == published, "run `mcpfence policy schema > policies/schema.json`");
+}
+
+#[test]
+fn every_starter_passes_a_strict_check_and_its_own_tests() {
+    let sandbox = Sandbox::new();
+    in_checkout(&sandbox, &["policy", "check", "--strict", "policies/starters"]).success();
+    let starters = files("policies/starters");
+    assert!(starters.len() >= 3);
+    for starter in starters {
+        let tests = format!("policies/tests/{}", starter.file_name().unwrap().display());
+        let shown = in_checkout(&sandbox, &["policy", "test", &tests]).success().stdout;
+        assert_shows(&shown, &["passed, 0 failed"]);
+    }
+}
+
+#[test]
+fn the_example_policies_pass_the_check() {
+    let sandbox = Sandbox::new();
+    let examples = [files("tests/policies/examples"), files("tests/policies/policylayer")].concat();
+    assert!(examples.len() >= 12);
+    for example in examples {
+        in_checkout(&sandbox, &["policy", "check", example.to_str().unwrap()]).success();
+    }
+}
+
+/// A block of YAML in the guide that starts with `# draft/NAME` or `# tests.yaml` is that file.
+#[test]
+fn the_policy_in_the_guide_passes_the_tests_in_the_guide() {
+    let sandbox = Sandbox::new();
+    let guide = fs::read_to_string(repository().join("docs/writing-a-policy.md")).unwrap();
+    for block in guide.split("```yaml\n# ").skip(1) {
+        let (name, rest) = block.split_once('\n').unwrap();
+        sandbox.write(name, rest.split_once("```").unwrap().0);
+    }
+    crate::offline(&sandbox, &["policy", "check", "--strict", "draft"]).success();
+    crate::offline(&sandbox, &["policy", "test", "tests.yaml"]).success();
+}
