@@ -81,7 +81,8 @@ impl Draft {
         writeln!(f, "match:\n  server:")?;
         self.servers.iter().try_for_each(|server| {
             // A wider `match` can only restrict more.
-            writeln!(f, "    - {}", quoted(&server.as_str().replace(GLOB_CHARACTERS, "?")))
+            let is_special = |character: char| GLOB_CHARACTERS.contains(&character) || character.is_whitespace();
+            writeln!(f, "    - {}", quoted(&server.as_str().replace(is_special, "*")))
         })
     }
 
@@ -157,7 +158,7 @@ fn is_literal(name: &str) -> bool {
         character.is_alphanumeric()
             || (character.is_ascii() && !character.is_ascii_control() && !GLOB_CHARACTERS.contains(&character))
     };
-    !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && name.chars().all(plain)
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.trim() == name && name.chars().all(plain)
 }
 
 /// Quoted only where some YAML reader would take it for something else.
