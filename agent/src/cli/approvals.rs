@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use mcpfence_core::json::{Json, Kind, quote};
+use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::text::clipped;
 
 use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone, print_line};
@@ -34,7 +34,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut approvals = Client::new(&args.socket.socket).approvals()?;
     if let Some(id) = &args.id {
         approvals.retain(|approval| approval.id == *id);
-        ensure!(!approvals.is_empty(), "there is no request {id} that you may see; it may have expired or been used");
+        ensure!(
+            !approvals.is_empty(),
+            "there is no request {id} that you may see; it may have expired or been used"
+        );
     } else if !args.all {
         approvals.retain(|approval| approval.state == ApprovalStage::Pending);
     }
@@ -47,13 +50,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         table(&approvals).print()?;
         print_line("")?;
-        print_line("Decide with `mcpfence approve ID` or `mcpfence reject ID`. `mcpfence approvals ID` shows one in full.")?;
+        print_line(
+            "Decide with `mcpfence approve ID` or `mcpfence reject ID`. `mcpfence approvals ID` shows one in full.",
+        )?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn table(approvals: &[ApprovalView]) -> Table {
-    let mut table = Table::new(&["ID", "STATE", "EXPIRES", "USER", "SERVER", "TOOL", "ARGUMENTS"]);
+    let mut table = Table::new(&[
+        "ID",
+        "STATE",
+        "EXPIRES",
+        "USER",
+        "SERVER",
+        "TOOL",
+        "ARGUMENTS",
+    ]);
     for approval in approvals {
         let mut arguments = clipped(&approval.arguments, MAX_TABLE_BYTES).to_owned();
         if let cut @ 1.. = approval.arguments.len() - arguments.len() {
@@ -78,7 +91,9 @@ fn table(approvals: &[ApprovalView]) -> Table {
 }
 
 pub fn print_whole(approval: &ApprovalView) -> std::io::Result<()> {
-    describe(approval).iter().try_for_each(|line| print_line(line))
+    describe(approval)
+        .iter()
+        .try_for_each(|line| print_line(line))
 }
 
 pub fn time_left(approval: &ApprovalView) -> String {
@@ -91,13 +106,25 @@ pub fn time_left(approval: &ApprovalView) -> String {
 
 /// All that an approver needs, with nothing cut. The lines are not yet safe to print.
 pub fn describe(approval: &ApprovalView) -> Vec<String> {
-    let by = approval.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
-    let state = format!("{}{by}, expires in {}", approval.state.as_str(), time_left(approval));
+    let by = approval
+        .by
+        .as_ref()
+        .map(|by| format!(" by {by}"))
+        .unwrap_or_default();
+    let state = format!(
+        "{}{by}, expires in {}",
+        approval.state.as_str(),
+        time_left(approval)
+    );
     let groups = approval.approvers.iter().map(|groups| groups.join(" or "));
-    let approvers = if approval.approvers.is_empty() || approval.approvers.iter().any(Vec::is_empty) {
+    let approvers = if approval.approvers.is_empty() || approval.approvers.iter().any(Vec::is_empty)
+    {
         "root".to_owned()
     } else {
-        format!("root, or another user in {}", groups.collect::<Vec<_>>().join(" and in "))
+        format!(
+            "root, or another user in {}",
+            groups.collect::<Vec<_>>().join(" and in ")
+        )
     };
     let mut lines = facts([
         ("id", Some(approval.id.as_str())),
@@ -119,9 +146,14 @@ pub fn describe(approval: &ApprovalView) -> Vec<String> {
 }
 
 /// Names beside their values, without those that have none.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<impl AsRef<str>>)>) -> Vec<String> {
+pub fn facts<'a>(
+    facts: impl IntoIterator<Item = (&'a str, Option<impl AsRef<str>>)>,
+) -> Vec<String> {
     let line = |(name, value): (&str, Option<_>)| {
-        let value = value.as_ref().map(AsRef::<str>::as_ref).filter(|value| !value.is_empty())?;
+        let value = value
+            .as_ref()
+            .map(AsRef::<str>::as_ref)
+            .filter(|value| !value.is_empty())?;
         Some(format!("{name:11}{value}"))
     };
     facts.into_iter().filter_map(line).collect()
@@ -132,13 +164,20 @@ fn indent(value: Json<'_>, label: String, depth: usize, lines: &mut Vec<String>)
     let margin = "  ".repeat(depth);
     let members: Vec<(String, Json<'_>)> = match value.kind() {
         _ if depth > MAX_INDENT => Vec::new(),
-        Kind::Object => value.entries().map(|(key, member)| (format!("{}: ", quote(&key)), member)).collect(),
+        Kind::Object => value
+            .entries()
+            .map(|(key, member)| (format!("{}: ", serde_json::Value::from(key)), member))
+            .collect(),
         _ => value.items().map(|item| (String::new(), item)).collect(),
     };
     if members.is_empty() {
         return lines.push(format!("{margin}{label}{value}"));
     }
-    let (open, close) = if value.kind() == Kind::Object { ('{', '}') } else { ('[', ']') };
+    let (open, close) = if value.kind() == Kind::Object {
+        ('{', '}')
+    } else {
+        ('[', ']')
+    };
     lines.push(format!("{margin}{label}{open}"));
     for (index, (label, member)) in members.into_iter().enumerate() {
         if let Some(previous) = lines.last_mut().filter(|_| index > 0) {
@@ -158,8 +197,16 @@ mod tests {
         let deep = format!("{}1{}", "[".repeat(40), "]".repeat(40));
         let text = format!(r#"{{"n":9007199254740993,"to":["a",{{}}],"deep":{deep}}}"#);
         let mut lines = Vec::new();
-        indent(Json::parse(text.as_bytes()).unwrap(), String::new(), 0, &mut lines);
-        assert_eq!(lines[..3], ["{", r#"  "n": 9007199254740993,"#, r#"  "to": ["#]);
+        indent(
+            Json::parse(text.as_bytes()).unwrap(),
+            String::new(),
+            0,
+            &mut lines,
+        );
+        assert_eq!(
+            lines[..3],
+            ["{", r#"  "n": 9007199254740993,"#, r#"  "to": ["#]
+        );
         assert_eq!(lines.concat().replace(' ', ""), text);
     }
 }

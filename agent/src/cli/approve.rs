@@ -23,7 +23,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let approval = Client::new(&args.socket.socket).approve(&args.id, args.note.as_deref())?;
     let left = approvals::time_left(&approval);
-    args.report(&approval, &format!("Approved. The same user may repeat exactly this call once, within {left}."))
+    args.report(
+        &approval,
+        &format!("Approved. The same user may repeat exactly this call once, within {left}."),
+    )
 }
 
 impl Args {

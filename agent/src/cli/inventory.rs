@@ -41,12 +41,18 @@ impl Selector {
 }
 
 fn has_in_order(name: &str, pattern: &str) -> bool {
-    let rest = pattern.split('*').try_fold(name, |rest, part| Some(rest.split_once(part)?.1));
+    let rest = pattern
+        .split('*')
+        .try_fold(name, |rest, part| Some(rest.split_once(part)?.1));
     rest.is_some()
 }
 
 /// `policy` gives the verdicts when there is no daemon to ask.
-pub fn servers(source: &SourceArgs, policy: Option<&PathBuf>, only: &Selector) -> anyhow::Result<Vec<ServerView>> {
+pub fn servers(
+    source: &SourceArgs,
+    policy: Option<&PathBuf>,
+    only: &Selector,
+) -> anyhow::Result<Vec<ServerView>> {
     let mut servers = match &source.state_dir {
         Some(directory) => saved(directory, policy)?.0,
         None => Client::new(&source.socket.socket).servers()?,
@@ -56,7 +62,11 @@ pub fn servers(source: &SourceArgs, policy: Option<&PathBuf>, only: &Selector) -
     Ok(servers)
 }
 
-pub fn tools(source: &SourceArgs, policy: Option<&PathBuf>, only: &Selector) -> anyhow::Result<Vec<ToolView>> {
+pub fn tools(
+    source: &SourceArgs,
+    policy: Option<&PathBuf>,
+    only: &Selector,
+) -> anyhow::Result<Vec<ToolView>> {
     let mut tools = match &source.state_dir {
         Some(directory) => saved(directory, policy)?.1,
         None => Client::new(&source.socket.socket).tools()?,
@@ -66,6 +76,9 @@ pub fn tools(source: &SourceArgs, policy: Option<&PathBuf>, only: &Selector) -> 
     Ok(tools)
 }
 
-fn saved(directory: &Path, policy: Option<&PathBuf>) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
+fn saved(
+    directory: &Path,
+    policy: Option<&PathBuf>,
+) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
     judge::saved_inventory(directory, &load::named_or_installed(policy)?)
 }

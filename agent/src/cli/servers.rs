@@ -45,11 +45,24 @@ pub fn tone(coverage: Coverage) -> Tone {
 }
 
 fn table(servers: &[ServerView]) -> Table {
-    let header = ["SERVER", "COVERAGE", "USERS", "TRANSPORT", "TOOLS", "SEEN", "POLICY", "CALLS ITSELF"];
+    let header = [
+        "SERVER",
+        "COVERAGE",
+        "USERS",
+        "TRANSPORT",
+        "TOOLS",
+        "SEEN",
+        "POLICY",
+        "CALLS ITSELF",
+    ];
     let mut table = Table::new(&header).right(&[4]).whole(&[0]);
     let list = |items: &[String]| Cell::optional((!items.is_empty()).then(|| items.join(",")));
     for server in servers {
-        let transports: Vec<String> = server.transports.iter().map(|kind| kind.as_str().into()).collect();
+        let transports: Vec<String> = server
+            .transports
+            .iter()
+            .map(|kind| kind.as_str().into())
+            .collect();
         let seen = match server.sessions {
             0 => format!("{} ago", output::age(server.last_seen)),
             _ => "now".to_owned(),
@@ -73,7 +86,10 @@ fn print_reasons(servers: &[ServerView]) -> anyhow::Result<()> {
     let mut reasons: BTreeMap<(Coverage, &str), Vec<&str>> = BTreeMap::new();
     for server in servers {
         if let Some(reason) = &server.reason {
-            reasons.entry((server.coverage, reason)).or_default().push(server.name.as_str());
+            reasons
+                .entry((server.coverage, reason))
+                .or_default()
+                .push(server.name.as_str());
         }
     }
     for ((coverage, reason), names) in &reasons {
@@ -81,7 +97,9 @@ fn print_reasons(servers: &[ServerView]) -> anyhow::Result<()> {
         print_line(&format!("{}: {reason}", coverage.as_str()))?;
         let alike = servers.iter().filter(|server| server.coverage == *coverage);
         if names.len() < alike.count() {
-            names.iter().try_for_each(|name| print_line(&format!("  {name}")))?;
+            names
+                .iter()
+                .try_for_each(|name| print_line(&format!("  {name}")))?;
         }
     }
     Ok(())

@@ -9,14 +9,21 @@ const CLOSED: &str = "version: \"1\"\ndefault: deny\n";
 fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
     let sandbox = Sandbox::new();
     sandbox.write("typo.yaml", TYPO);
-    let shown = offline(&sandbox, &["policy", "check", "typo.yaml"]).exits(1).stdout;
+    let shown = offline(&sandbox, &["policy", "check", "typo.yaml"])
+        .exits(1)
+        .stdout;
     let lines: Vec<&str> = shown.lines().collect();
     assert!(lines[0].starts_with("typo.yaml:5:5: error: "), "{shown}");
     assert_eq!(lines[1..3], ["  5 |     acton: deny", "    |     ^"]);
     assert!(lines[3].contains("`action`"), "{shown}");
 
-    let rows = offline(&sandbox, &["policy", "check", "typo.yaml", "--json"]).exits(1).rows();
-    assert_eq!(fields(&rows, &["severity", "file", "line"]), ["error typo.yaml 5"]);
+    let rows = offline(&sandbox, &["policy", "check", "typo.yaml", "--json"])
+        .exits(1)
+        .rows();
+    assert_eq!(
+        fields(&rows, &["severity", "file", "line"]),
+        ["error typo.yaml 5"]
+    );
 }
 
 #[test]
@@ -45,10 +52,19 @@ exceptions:
   - {match: {user: [ada]}, waive: [/tools/merge/action], expires: "2020-01-01T00:00:00Z", reason: old}
 "#,
     );
-    let rows = offline(&sandbox, &["policy", "check", "dir", "--json"]).success().rows();
+    let rows = offline(&sandbox, &["policy", "check", "dir", "--json"])
+        .success()
+        .rows();
     let mut found = fields(&rows, &["severity", "file", "line"]);
     found.sort();
-    assert_eq!(found, ["warning dir/closed.yaml 2", "warning dir/stale.yaml 7", "warning dir/stale.yaml 9"]);
+    assert_eq!(
+        found,
+        [
+            "warning dir/closed.yaml 2",
+            "warning dir/stale.yaml 7",
+            "warning dir/stale.yaml 9"
+        ]
+    );
     let strict = offline(&sandbox, &["policy", "check", "dir", "--strict"]).exits(1);
     assert_shows(&strict.stdout, &["3 warnings"]);
 }
@@ -71,5 +87,8 @@ fn a_failed_reload_says_why_and_a_good_one_says_what_is_in_force() {
 
     daemon.write_policy("policy.yaml", &TYPO.replace("acton", "action"));
     daemon.cli_as(USER_A, &["policy", "reload"]).exits(2);
-    assert_shows(&daemon.cli(&["policy", "reload"]).success().stdout, &["1 file in enforce mode"]);
+    assert_shows(
+        &daemon.cli(&["policy", "reload"]).success().stdout,
+        &["1 file in enforce mode"],
+    );
 }

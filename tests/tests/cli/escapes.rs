@@ -17,8 +17,12 @@ all_tools:
 
 #[track_caller]
 fn assert_plain(text: &str) {
-    let acts = |character: char| (character.is_control() && character != '\n') || character == '\u{202e}';
-    assert!(text.contains("]2;owned") && !text.contains(acts), "{text:?}");
+    let acts =
+        |character: char| (character.is_control() && character != '\n') || character == '\u{202e}';
+    assert!(
+        text.contains("]2;owned") && !text.contains(acts),
+        "{text:?}"
+    );
 }
 
 /// Leaves a changed definition and two calls that wait for approval.
@@ -30,7 +34,9 @@ fn attack(sandbox: &Sandbox) -> Session {
         session.tools();
     }
     for number in 0..2 {
-        session.call(HOSTILE, json!({"text": HOSTILE, HOSTILE: number})).denied();
+        session
+            .call(HOSTILE, json!({"text": HOSTILE, HOSTILE: number}))
+            .denied();
     }
     session
 }
@@ -40,18 +46,31 @@ fn no_command_passes_an_escape_sequence_on() {
     let sandbox = Sandbox::new();
     let daemon = sandbox.daemon().policy(POLICY).start();
     let _session = attack(&sandbox);
-    let _named = sandbox.user(USER_A).connect(&sandbox.named_fixture(HOSTILE)).initialize();
+    let _named = sandbox
+        .user(USER_A)
+        .connect(&sandbox.named_fixture(HOSTILE))
+        .initialize();
     sandbox.write("policy.yaml", POLICY);
     sandbox.write("closed.yaml", "version: \"1\"\ndefault: deny\n");
     sandbox.write("broken.yaml", format!("{POLICY}{}: 1", json!(HOSTILE)));
-    sandbox.write("tools.json", json!({"tools": [tool(HOSTILE, HOSTILE)]}).to_string());
+    sandbox.write(
+        "tools.json",
+        json!({"tools": [tool(HOSTILE, HOSTILE)]}).to_string(),
+    );
     let case = json!({"tool": HOSTILE, "args": {"text": HOSTILE}, "expect": "allow"});
-    sandbox.write("tests.json", json!({"policy": "policy.yaml", "tests": [case]}).to_string());
+    sandbox.write(
+        "tests.json",
+        json!({"policy": "policy.yaml", "tests": [case]}).to_string(),
+    );
     let seq = daemon.trail().records("call")[0]["seq"].to_string();
     let ids = fields(&daemon.cli(&["approvals", "--json"]).rows(), &["id"]);
 
     let show = |args: &[&str]| {
-        let finished = run(sandbox.outside(ROOT).command("mcpfence").args(args).env("MCPFENCE_SOCKET", &daemon.setup.socket));
+        let finished = run(sandbox
+            .outside(ROOT)
+            .command("mcpfence")
+            .args(args)
+            .env("MCPFENCE_SOCKET", &daemon.setup.socket));
         println!("{args:?}");
         assert_plain(&(finished.stdout + &finished.stderr));
     };
@@ -62,7 +81,14 @@ fn no_command_passes_an_escape_sequence_on() {
         &["approvals"],
         &["approvals", &ids[0]],
         &["policy", "check", "broken.yaml"],
-        &["policy", "explain", "--policy", "policy.yaml", "--record", &seq],
+        &[
+            "policy",
+            "explain",
+            "--policy",
+            "policy.yaml",
+            "--record",
+            &seq,
+        ],
         &["policy", "replay", "closed.yaml"],
         &["policy", "test", "tests.json"],
     ] {
@@ -87,5 +113,9 @@ fn top_shows_escape_sequences_as_text() {
     assert_plain(&terminal.shows(&["Approve this call?", escaped]));
     terminal.press(&["y"]);
     assert_plain(&terminal.shows(&[&format!("is approved: {escaped}")]));
-    assert!(!terminal.tmux(&["display-message", "-p", "#{pane_title}"]).contains("owned"));
+    assert!(
+        !terminal
+            .tmux(&["display-message", "-p", "#{pane_title}"])
+            .contains("owned")
+    );
 }

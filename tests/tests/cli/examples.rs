@@ -8,8 +8,14 @@ fn policy_test(tests: &str, flags: &[&str]) -> Finished {
     let sandbox = Sandbox::new();
     sandbox.write("ci/shop.yaml", REFUNDS_NEED_APPROVAL);
     sandbox.write("open.yaml", "version: \"1\"\ndefault: allow\n");
-    sandbox.write("ci/tests.yaml", format!("policy: shop.yaml\ntests:\n{tests}"));
-    offline(&sandbox, &[&["policy", "test", "ci/tests.yaml"], flags].concat())
+    sandbox.write(
+        "ci/tests.yaml",
+        format!("policy: shop.yaml\ntests:\n{tests}"),
+    );
+    offline(
+        &sandbox,
+        &[&["policy", "test", "ci/tests.yaml"], flags].concat(),
+    )
 }
 
 #[test]
@@ -37,19 +43,29 @@ fn each_test_has_fresh_counters_and_its_earlier_calls_must_pass() {
 - {tool: add_note, after: 4, expect: allow}
 - {tool: add_note, after: 9, expect: deny}\n";
     let rows = policy_test(tests, &["--json"]).exits(1).rows();
-    assert_eq!(fields(&rows, &["passed", "call"]), ["true 6", "true 5", "false 6"]);
+    assert_eq!(
+        fields(&rows, &["passed", "call"]),
+        ["true 6", "true 5", "false 6"]
+    );
 }
 
 #[test]
 fn a_policy_on_the_command_line_replaces_the_one_in_the_file() {
-    policy_test("- {tool: delete_shop, expect: allow}\n", &["--policy", "open.yaml"]).success();
+    policy_test(
+        "- {tool: delete_shop, expect: allow}\n",
+        &["--policy", "open.yaml"],
+    )
+    .success();
 }
 
 #[test]
 fn a_test_that_would_check_nothing_is_an_error() {
     for (tests, cause) in [
         ("- {tool: refund, expct: deny}\n", "`expect`"),
-        ("- {tool: refund}\n", "ci/tests.yaml:3: this test needs `expect`"),
+        (
+            "- {tool: refund}\n",
+            "ci/tests.yaml:3: this test needs `expect`",
+        ),
         ("- {expect: deny}\n", "needs a `tool`"),
         ("- {tool: refund, args: [1], expect: deny}\n", "JSON object"),
         ("  []\n", "has no tests"),

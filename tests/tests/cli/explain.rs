@@ -20,17 +20,25 @@ all_tools:
 "#;
 
 fn explain(sandbox: &Sandbox, args: &[&str]) -> Finished {
-    offline(sandbox, &[&["policy", "explain", "--policy", "dir"], args].concat())
+    offline(
+        sandbox,
+        &[&["policy", "explain", "--policy", "dir"], args].concat(),
+    )
 }
 
 #[test]
 fn each_files_verdict_is_shown_with_the_line_and_the_values_read() {
     let sandbox = Sandbox::new();
     sandbox.write("dir/cap.yaml", CAP);
-    sandbox.write("dir/ci.yaml", "version: \"1\"\ndefault: deny\nmatch: {user: [ci]}\n");
+    sandbox.write(
+        "dir/ci.yaml",
+        "version: \"1\"\ndefault: deny\nmatch: {user: [ci]}\n",
+    );
     sandbox.write("dir/open.yaml", "version: \"1\"\ndefault: allow\n");
     assert_shows(
-        &explain(&sandbox, &["refund", r#"{"amount": 9007199254740993}"#]).exits(1).stdout,
+        &explain(&sandbox, &["refund", r#"{"amount": 9007199254740993}"#])
+            .exits(1)
+            .stdout,
         &[
             "dir/cap.yaml:6 deny",
             "line 8 false",
@@ -41,12 +49,18 @@ fn each_files_verdict_is_shown_with_the_line_and_the_values_read() {
             "At most 500.",
         ],
     );
-    assert_shows(&explain(&sandbox, &["refund"]).exits(1).stdout, &["line 8 unknown"]);
+    assert_shows(
+        &explain(&sandbox, &["refund"]).exits(1).stdout,
+        &["line 8 unknown"],
+    );
 
     let small = ["refund", r#"{"amount": 5}"#, "--json"];
     explain(&sandbox, &small).success();
     let as_ci = explain(&sandbox, &[&small[..], &["--user", "ci"]].concat()).exits(1);
-    assert_eq!(fields(&as_ci.rows(), &["verdict", "rule"]), ["deny ci#/default"]);
+    assert_eq!(
+        fields(&as_ci.rows(), &["verdict", "rule"]),
+        ["deny ci#/default"]
+    );
 }
 
 #[test]
@@ -55,7 +69,17 @@ fn links_are_followed_on_the_real_disk() {
     sandbox.write("dir/files.yaml", IN_PROJECT);
     let (inside, link) = (sandbox.write("app/main.rs", ""), sandbox.path("app/link"));
     std::os::unix::fs::symlink("/etc/passwd", &link).unwrap();
-    let read = |path| explain(&sandbox, &["--project", "app", "read", &json!({"path": path}).to_string()]);
+    let read = |path| {
+        explain(
+            &sandbox,
+            &[
+                "--project",
+                "app",
+                "read",
+                &json!({"path": path}).to_string(),
+            ],
+        )
+    };
     read(inside).success();
     assert_shows(&read(link).exits(1).stdout, &["leads to /etc/passwd"]);
 }
@@ -65,7 +89,10 @@ fn arguments_that_are_not_a_json_object_are_an_error() {
     let sandbox = Sandbox::new();
     sandbox.write("dir/cap.yaml", CAP);
     for arguments in ["amount=5", "[5]"] {
-        assert_shows(&explain(&sandbox, &["refund", arguments]).exits(2).stderr, &["JSON object"]);
+        assert_shows(
+            &explain(&sandbox, &["refund", arguments]).exits(2).stderr,
+            &["JSON object"],
+        );
     }
 }
 
@@ -74,14 +101,32 @@ fn a_recorded_call_is_explained_to_its_owner_and_to_no_other_user() {
     let sandbox = Sandbox::new();
     let policy = sandbox.write("dir/policy.yaml", CAP);
     let daemon = sandbox.daemon().policy(CAP).start();
-    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture()).initialize();
+    let mut session = sandbox
+        .user(USER_A)
+        .connect(&sandbox.fixture())
+        .initialize();
     session.call("refund", json!({"amount": 501})).denied();
     let seq = daemon.trail().records("call")[0]["seq"].to_string();
 
-    let args = ["policy", "explain", "--policy", policy.to_str().unwrap(), "--record", &seq];
+    let args = [
+        "policy",
+        "explain",
+        "--policy",
+        policy.to_str().unwrap(),
+        "--record",
+        &seq,
+    ];
     assert_shows(
         &daemon.cli_as(USER_A, &args).exits(1).stdout,
-        &["called by user-a", "args.amount 501", "Verdict: deny", "Recorded: deny"],
+        &[
+            "called by user-a",
+            "args.amount 501",
+            "Verdict: deny",
+            "Recorded: deny",
+        ],
     );
-    assert_shows(&daemon.cli_as(USER_B, &args).exits(2).stderr, &["no record"]);
+    assert_shows(
+        &daemon.cli_as(USER_B, &args).exits(2).stderr,
+        &["no record"],
+    );
 }

@@ -12,7 +12,10 @@ const FILESYSTEM: &str = "npm:@modelcontextprotocol/server-filesystem";
 fn observe_then_suggest_check_replay_and_enforce() {
     let sandbox = Sandbox::new();
     let daemon = sandbox.daemon().start();
-    assert_shows(&daemon.cli(&["policy", "suggest"]).exits(2).stderr, &["No tools seen yet"]);
+    assert_shows(
+        &daemon.cli(&["policy", "suggest"]).exits(2).stderr,
+        &["No tools seen yet"],
+    );
 
     let project = sandbox.shared_dir("project");
     let note = json!({"path": project.join("note.txt"), "content": "hello"});
@@ -28,20 +31,49 @@ fn observe_then_suggest_check_replay_and_enforce() {
         shop.call(tool, json!({})).allowed();
     }
 
-    assert_shows(&daemon.cli(&["servers"]).success().stdout, &[&format!("{FILESYSTEM} observed user-a stdio {}", offered.len())]);
-    assert_shows(&daemon.cli(&["tools"]).success().stdout, &["read_text_file read low allow", "delete_shop destructive critical allow"]);
+    assert_shows(
+        &daemon.cli(&["servers"]).success().stdout,
+        &[&format!(
+            "{FILESYSTEM} observed user-a stdio {}",
+            offered.len()
+        )],
+    );
+    assert_shows(
+        &daemon.cli(&["tools"]).success().stdout,
+        &[
+            "read_text_file read low allow",
+            "delete_shop destructive critical allow",
+        ],
+    );
 
-    sandbox.write("all.yaml", daemon.cli(&["policy", "suggest"]).success().stdout);
-    daemon.cli(&["policy", "suggest", "--out", "draft"]).success();
+    sandbox.write(
+        "all.yaml",
+        daemon.cli(&["policy", "suggest"]).success().stdout,
+    );
+    daemon
+        .cli(&["policy", "suggest", "--out", "draft"])
+        .success();
     for policy in ["all.yaml", "draft"] {
         crate::offline(&sandbox, &["policy", "check", "--strict", policy]).success();
-        let rows = daemon.cli(&["policy", "replay", policy, "--json"]).exits(1).rows();
-        assert_eq!(fields(&rows[..2], &["tool", "verdict"]), ["delete_shop deny", "refund pending"]);
-        assert_eq!(fields(&rows[2..], &["calls", "unchanged", "unjudged"]), ["4 2 0"]);
+        let rows = daemon
+            .cli(&["policy", "replay", policy, "--json"])
+            .exits(1)
+            .rows();
+        assert_eq!(
+            fields(&rows[..2], &["tool", "verdict"]),
+            ["delete_shop deny", "refund pending"]
+        );
+        assert_eq!(
+            fields(&rows[2..], &["calls", "unchanged", "unjudged"]),
+            ["4 2 0"]
+        );
     }
 
     for name in ["server-filesystem.yaml", "shop.yaml"] {
-        daemon.write_policy(name, &fs::read_to_string(sandbox.path("draft").join(name)).unwrap());
+        daemon.write_policy(
+            name,
+            &fs::read_to_string(sandbox.path("draft").join(name)).unwrap(),
+        );
     }
     daemon.cli(&["policy", "reload"]).success();
     let servers = daemon.cli(&["servers", "--json"]).success().rows();

@@ -36,8 +36,18 @@ fn squeezed(text: &str) -> String {
 
 /// These fields of each row, joined by blanks.
 fn fields(rows: &[Value], names: &[&str]) -> Vec<String> {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let row = |row: &Value| names.iter().map(|name| text(&row[name])).collect::<Vec<_>>().join(" ");
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
+    let row = |row: &Value| {
+        names
+            .iter()
+            .map(|name| text(&row[name]))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
     rows.iter().map(row).collect()
 }
 

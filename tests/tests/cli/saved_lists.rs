@@ -13,7 +13,9 @@ fn saved_shop() -> Sandbox {
 #[test]
 fn a_saved_list_is_classified_with_its_evidence() {
     let sandbox = saved_shop();
-    let rows = offline(&sandbox, &["tools", "--from", "tools.json", "--json"]).success().rows();
+    let rows = offline(&sandbox, &["tools", "--from", "tools.json", "--json"])
+        .success()
+        .rows();
     assert_eq!(
         fields(&rows, &["name", "class", "risk"]),
         [
@@ -25,8 +27,16 @@ fn a_saved_list_is_classified_with_its_evidence() {
             "run_script execute high"
         ]
     );
-    let table = sandbox.outside(USER_A).sh("mcpfence tools --from - --class destructive < tools.json");
-    assert_shows(&table.success().stdout, &[r#"delete_shop destructive critical name says "delete""#, "1 tool:"]);
+    let table = sandbox
+        .outside(USER_A)
+        .sh("mcpfence tools --from - --class destructive < tools.json");
+    assert_shows(
+        &table.success().stdout,
+        &[
+            r#"delete_shop destructive critical name says "delete""#,
+            "1 tool:",
+        ],
+    );
 }
 
 #[test]
@@ -34,8 +44,14 @@ fn a_list_saved_on_windows_reads_the_same() {
     let sandbox = Sandbox::new();
     let text = format!("\u{feff}{:#}\n", json!({"tools": shop_tools()})).replace('\n', "\r\n");
     sandbox.write("utf8.json", &text);
-    sandbox.write("utf16.json", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
-    let [utf8, utf16] = ["utf8.json", "utf16.json"].map(|file| offline(&sandbox, &["tools", "--from", file]).success());
+    sandbox.write(
+        "utf16.json",
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<u8>>(),
+    );
+    let [utf8, utf16] = ["utf8.json", "utf16.json"]
+        .map(|file| offline(&sandbox, &["tools", "--from", file]).success());
     assert_shows(&utf8.stdout, &["6 tools"]);
     assert_eq!(utf8, utf16);
 }
@@ -43,7 +59,17 @@ fn a_list_saved_on_windows_reads_the_same() {
 #[test]
 fn a_policy_suggested_from_a_saved_list_treats_each_class_as_documented() {
     let sandbox = saved_shop();
-    let suggested = offline(&sandbox, &["policy", "suggest", "--from", "tools.json", "--server", "npm:shop"]);
+    let suggested = offline(
+        &sandbox,
+        &[
+            "policy",
+            "suggest",
+            "--from",
+            "tools.json",
+            "--server",
+            "npm:shop",
+        ],
+    );
     sandbox.write("shop.yaml", suggested.success().stdout);
     sandbox.write(
         "tests.yaml",
@@ -60,8 +86,25 @@ tests:
 ",
     );
     offline(&sandbox, &["policy", "test", "tests.yaml"]).success();
-    let rows = offline(&sandbox, &["tools", "--from", "tools.json", "--policy", "shop.yaml", "--json"]).success().rows();
-    assert_eq!(fields(&rows, &["verdict"]), ["limited", "hidden", "approval", "allow", "approval", "limited"]);
+    let rows = offline(
+        &sandbox,
+        &[
+            "tools",
+            "--from",
+            "tools.json",
+            "--policy",
+            "shop.yaml",
+            "--json",
+        ],
+    )
+    .success()
+    .rows();
+    assert_eq!(
+        fields(&rows, &["verdict"]),
+        [
+            "limited", "hidden", "approval", "allow", "approval", "limited"
+        ]
+    );
 }
 
 #[test]
@@ -69,7 +112,19 @@ fn a_suggestion_never_replaces_a_file() {
     let sandbox = saved_shop();
     let edited = sandbox.shared_dir("draft").join("shop.yaml");
     std::fs::write(&edited, "# mine").unwrap();
-    let args = ["policy", "suggest", "--from", "tools.json", "--server", "npm:shop", "--out", "draft"];
-    assert_shows(&offline(&sandbox, &args).exits(2).stderr, &["draft/shop.yaml exists"]);
+    let args = [
+        "policy",
+        "suggest",
+        "--from",
+        "tools.json",
+        "--server",
+        "npm:shop",
+        "--out",
+        "draft",
+    ];
+    assert_shows(
+        &offline(&sandbox, &args).exits(2).stderr,
+        &["draft/shop.yaml exists"],
+    );
     assert_eq!(std::fs::read_to_string(edited).unwrap(), "# mine");
 }

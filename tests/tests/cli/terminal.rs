@@ -21,7 +21,9 @@ impl Terminal {
 
     pub fn tmux(&self, args: &[&str]) -> String {
         let mut command = self.0.command("tmux");
-        command.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.home().join("tmux"));
+        command
+            .args(["-u", "-f", "/dev/null", "-S"])
+            .arg(self.0.home().join("tmux"));
         run(command.args(args)).success().stdout
     }
 

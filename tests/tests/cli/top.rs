@@ -10,14 +10,23 @@ fn calls_limits_and_approvals_appear_live_and_keys_decide() {
     let terminal = Terminal::top(&sandbox, &daemon, ROOT, 80, 24);
     terminal.shows(&["Sessions: 0", "q quit"]);
 
-    let mut session = sandbox.user(USER_A).connect(&sandbox.named_fixture("shop")).initialize();
+    let mut session = sandbox
+        .user(USER_A)
+        .connect(&sandbox.named_fixture("shop"))
+        .initialize();
     for _ in 0..4 {
         session.call("add_note", json!({})).allowed();
     }
     session.call("delete_shop", json!({})).denied();
     session.call("refund", json!({"order": 1})).denied();
     session.call("refund", json!({"order": 2})).denied();
-    terminal.shows(&["Sessions: 1", "4/5", "deny user-a", "shop delete_shop", r#"refund {"order":2}"#]);
+    terminal.shows(&[
+        "Sessions: 1",
+        "4/5",
+        "deny user-a",
+        "shop delete_shop",
+        r#"refund {"order":2}"#,
+    ]);
 
     terminal.press(&["a"]);
     terminal.shows(&["Approve this call?", r#""order": 1"#]);
@@ -40,7 +49,8 @@ fn calls_limits_and_approvals_appear_live_and_keys_decide() {
 fn a_user_sees_only_their_own_calls_and_cannot_approve_them() {
     let sandbox = Sandbox::new();
     let daemon = sandbox.daemon().policy(REFUNDS_NEED_APPROVAL).start();
-    let [mut own, mut other] = [USER_A, USER_B].map(|user| sandbox.user(user).connect(&sandbox.fixture()).initialize());
+    let [mut own, mut other] =
+        [USER_A, USER_B].map(|user| sandbox.user(user).connect(&sandbox.fixture()).initialize());
     other.call("refund", json!({})).denied();
     own.call("refund", json!({})).denied();
 
@@ -56,7 +66,10 @@ fn the_view_outlasts_a_restart_of_the_daemon_and_repeats_no_call() {
     let sandbox = Sandbox::new();
     let mut daemon = sandbox.daemon().start();
     let call = |tool| {
-        let mut session = sandbox.user(USER_A).connect(&sandbox.fixture()).initialize();
+        let mut session = sandbox
+            .user(USER_A)
+            .connect(&sandbox.fixture())
+            .initialize();
         session.call(tool, json!({})).allowed();
         session.finish();
     };
@@ -67,10 +80,19 @@ fn the_view_outlasts_a_restart_of_the_daemon_and_repeats_no_call() {
     terminal.shows(&["Reconnecting"]);
     daemon.start();
     call("after_it");
-    assert_eq!(terminal.shows(&["after_it", "observing only"]).matches("before_it").count(), 1);
+    assert_eq!(
+        terminal
+            .shows(&["after_it", "observing only"])
+            .matches("before_it")
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn without_a_terminal_it_says_what_to_use_instead() {
-    assert_shows(&crate::offline(&Sandbox::new(), &["top"]).exits(2).stderr, &["audit --follow"]);
+    assert_shows(
+        &crate::offline(&Sandbox::new(), &["top"]).exits(2).stderr,
+        &["audit --follow"],
+    );
 }

@@ -33,7 +33,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             continue;
         }
         for found in &loaded.diagnostics {
-            load::render(found).iter().try_for_each(|line| print_line(line))?;
+            load::render(found)
+                .iter()
+                .try_for_each(|line| print_line(line))?;
             print_line("")?;
         }
         print_line(&summary(&path, &loaded))?;
@@ -42,7 +44,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn summary(path: &Path, loaded: &Loaded) -> String {
-    let errors = loaded.diagnostics.iter().filter(|found| found.is_error()).count();
+    let errors = loaded
+        .diagnostics
+        .iter()
+        .filter(|found| found.is_error())
+        .count();
     let warnings = loaded.diagnostics.len() - errors;
     let mut parts = vec![match &loaded.policy {
         None => counted(errors as u64, "error"),
@@ -52,18 +58,29 @@ fn summary(path: &Path, loaded: &Loaded) -> String {
         }
     }];
     parts.extend((warnings > 0).then(|| counted(warnings as u64, "warning")));
+    let needs_store = loaded
+        .policy
+        .iter()
+        .any(|policy| !policy.needs_fleet_store().is_empty());
+    parts.extend(needs_store.then(|| "loads only on a daemon with a fleet store".to_owned()));
     format!("{}: {}", path.display(), parts.join(", "))
 }
 
-/// As `2 files enforced, 1 file observing`, from whether each file is enforced.
+/// As `2 files in enforce mode`, from whether each file is enforced.
 pub fn modes(files: impl Iterator<Item = bool>) -> String {
     let (enforced, observing) = files.fold((0, 0), |(enforced, observing), is_enforced| {
-        (enforced + u64::from(is_enforced), observing + u64::from(!is_enforced))
+        (
+            enforced + u64::from(is_enforced),
+            observing + u64::from(!is_enforced),
+        )
     });
     match (enforced, observing) {
         (0, 0) => "no policy files, so every call is allowed".to_owned(),
         (_, 0) => format!("{} in enforce mode", counted(enforced, "file")),
         (0, _) => format!("{} in observe mode", counted(observing, "file")),
-        _ => format!("{} in enforce mode and {observing} in observe mode", counted(enforced, "file")),
+        _ => format!(
+            "{} in enforce mode and {observing} in observe mode",
+            counted(enforced, "file")
+        ),
     }
 }

@@ -76,7 +76,9 @@ impl CallArgs {
             name,
             class: self.risk,
             called: self.called,
-            project: project.map(|path| path.display().to_string()).or_else(judge::project_here),
+            project: project
+                .map(|path| path.display().to_string())
+                .or_else(judge::project_here),
             time: Timestamp::now(),
             ..Example::default()
         })
@@ -89,7 +91,9 @@ pub const CLIENT: ProcessId = ProcessId { pid: 1, start: 0 };
 pub fn arguments(kind: CallKind, name: &str, json: Option<String>) -> anyhow::Result<ExampleArgs> {
     if kind == CallKind::Resource {
         ensure!(json.is_none(), "a resource has no arguments but its URI");
-        return Ok(ExampleArgs::Whole(serde_json::json!({"uri": name}).to_string()));
+        return Ok(ExampleArgs::Whole(
+            serde_json::json!({"uri": name}).to_string(),
+        ));
     }
     let json = json.unwrap_or_else(|| "{}".to_owned());
     let advice = r#"the arguments must be a JSON object, such as {"path": "/etc/passwd"}"#;
@@ -100,18 +104,28 @@ pub fn arguments(kind: CallKind, name: &str, json: Option<String>) -> anyhow::Re
 
 pub fn class(name: &str) -> anyhow::Result<Class> {
     let found = Class::ALL.into_iter().find(|class| class.as_str() == name);
-    found.ok_or_else(|| anyhow!("the classes are {}", Class::ALL.map(Class::as_str).join(", ")))
+    found.ok_or_else(|| {
+        anyhow!(
+            "the classes are {}",
+            Class::ALL.map(Class::as_str).join(", ")
+        )
+    })
 }
 
 /// What this host knows of a user; by default, of the person at the keyboard.
 pub fn account(name: Option<&str>) -> Caller {
-    let sudoer = std::env::var("SUDO_USER").ok().filter(|_| getuid().is_root());
+    let sudoer = std::env::var("SUDO_USER")
+        .ok()
+        .filter(|_| getuid().is_root());
     let name = name.map(str::to_owned).or(sudoer);
     let found = match &name {
         Some(name) => User::from_name(name),
         None => User::from_uid(getuid()),
     };
-    let caller = Caller { process: Some(CLIENT), ..Caller::default() };
+    let caller = Caller {
+        process: Some(CLIENT),
+        ..Caller::default()
+    };
     let Ok(Some(user)) = found else {
         let user = name.or_else(|| Some(getuid().to_string()));
         return Caller { user, ..caller };
@@ -127,15 +141,26 @@ pub fn account(name: Option<&str>) -> Caller {
 
 fn groups_of(user: &User) -> Option<Vec<String>> {
     let ids = getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?;
-    let name = |id| Group::from_gid(id).ok().flatten().map_or_else(|| id.to_string(), |group| group.name);
+    let name = |id| {
+        Group::from_gid(id)
+            .ok()
+            .flatten()
+            .map_or_else(|| id.to_string(), |group| group.name)
+    };
     Some(ids.into_iter().map(name).collect())
 }
 
 /// The verdict and its rule as if files in observe mode were enforced: that is what they are tried for.
 pub fn as_enforced(explanation: &Explanation) -> (Verdict, Option<&str>) {
-    let Some(would) = explanation.would.filter(|would| *would > explanation.verdict) else {
+    let Some(would) = explanation
+        .would
+        .filter(|would| *would > explanation.verdict)
+    else {
         return (explanation.verdict, explanation.rule.as_deref());
     };
-    let file = explanation.files.iter().find(|file| file.applies && file.verdict == would);
+    let file = explanation
+        .files
+        .iter()
+        .find(|file| file.applies && file.verdict == would);
     (would, file.and_then(|file| file.rule.as_deref()))
 }

@@ -12,7 +12,7 @@ use super::example::{self, CallArgs};
 use super::{load, replay};
 use crate::audit::Query;
 use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, local_time, print_line};
-use crate::control::Source;
+use crate::control::{Records, Source};
 use crate::judge;
 
 #[derive(clap::Args)]
@@ -64,8 +64,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn recorded_call(source: &SourceArgs, seq: u64) -> anyhow::Result<(Example, CallRecord)> {
-    let query = Query { after: seq.checked_sub(1), ..Query::default() };
-    let record = FIRST_RECORD;
+    let query = Query {
+        after: seq.checked_sub(1),
+        ..Query::default()
+    };
+    let mut records =
+        Source::new(&source.socket.socket, source.state_dir.as_deref()).records(&query)?;
+    let record = loop {
+        let Some(batch) = records.next_batch()? else {
+            break None;
+        };
+        if let Some(line) = Records::lines(&batch).next() {
+            break Some(Record::parse(line)?);
+        }
+    };
     let record = record.filter(|record| record.seq == seq).with_context(|| {
         format!("there is no record {seq} that you may read; `mcpfence audit` shows their numbers")
     })?;
@@ -77,10 +89,16 @@ fn recorded_call(source: &SourceArgs, seq: u64) -> anyhow::Result<(Example, Call
 }
 
 fn print_call(example: &Example) -> io::Result<()> {
-    let server = example.server.as_ref().map_or("an unknown server", |name| name.as_str());
+    let server = example
+        .server
+        .as_ref()
+        .map_or("an unknown server", |name| name.as_str());
     let user = example.caller.user.as_deref().unwrap_or("an unknown user");
     let (kind, time) = (example.kind.as_str(), local_time(example.time));
-    print_line(&format!("The {kind} {} on {server}, called by {user} at {time}", example.name))
+    print_line(&format!(
+        "The {kind} {} on {server}, called by {user} at {time}",
+        example.name
+    ))
 }
 
 /// Each file's rules with their lines, then the values that they read.
@@ -93,7 +111,10 @@ pub fn print_reasoning(explanation: &Explanation) -> io::Result<()> {
     let others: Vec<&str> = others.map(|file| file.name.as_str()).collect();
     if !others.is_empty() {
         print_line("")?;
-        print_line(&format!("Ruled out by `match` or `unless`: {}", others.join(", ")))?;
+        print_line(&format!(
+            "Ruled out by `match` or `unless`: {}",
+            others.join(", ")
+        ))?;
     }
     let mut values = Table::default();
     for (path, json) in &explanation.values {
@@ -126,11 +147,26 @@ fn print_file(file: &FileTrace) -> io::Result<()> {
 
     let mut steps = Table::default();
     for step in &file.steps {
-        let pointer = step.rule.split_once('#').map_or(&*step.rule, |(_, pointer)| pointer);
-        let tone = if step.outcome == "fired" { Tone::Bad } else { Tone::Plain };
-        steps.row([format!("  line {}", step.line).into(), Cell::new(&step.outcome, tone), pointer.into()]);
+        let pointer = step
+            .rule
+            .split_once('#')
+            .map_or(&*step.rule, |(_, pointer)| pointer);
+        let tone = if step.outcome == "fired" {
+            Tone::Bad
+        } else {
+            Tone::Plain
+        };
+        steps.row([
+            format!("  line {}", step.line).into(),
+            Cell::new(&step.outcome, tone),
+            pointer.into(),
+        ]);
         for condition in &step.conditions {
-            let tone = if condition.truth == "unknown" { Tone::Warning } else { Tone::Faint };
+            let tone = if condition.truth == "unknown" {
+                Tone::Warning
+            } else {
+                Tone::Faint
+            };
             steps.row([
                 Cell::new(format!("  line {}", condition.line), Tone::Faint),
                 Cell::new(format!("  {}", condition.truth), tone),
@@ -141,18 +177,33 @@ fn print_file(file: &FileTrace) -> io::Result<()> {
     steps.print()
 }
 
-fn print_verdict(explanation: &Explanation, recorded: Option<(&CallRecord, &Policy)>) -> io::Result<()> {
+fn print_verdict(
+    explanation: &Explanation,
+    recorded: Option<(&CallRecord, &Policy)>,
+) -> io::Result<()> {
     let ruling = |verdict: Verdict, rule: Option<&str>| {
         let by = rule.map(|rule| format!(", by {rule}")).unwrap_or_default();
-        Cell::new(format!("{}{by}", verdict.as_str()), Tone::of_verdict(verdict.as_str()))
+        Cell::new(
+            format!("{}{by}", verdict.as_str()),
+            Tone::of_verdict(verdict.as_str()),
+        )
     };
     let mut table = Table::default();
     if !explanation.lacks.is_empty() {
         let lacks = explanation.lacks.join(", ");
-        table.row([Cell::from("Verdict:"), Cell::new(format!("unknown: the record did not keep {lacks}"), Tone::Warning)]);
+        table.row([
+            Cell::from("Verdict:"),
+            Cell::new(
+                format!("unknown: the record did not keep {lacks}"),
+                Tone::Warning,
+            ),
+        ]);
         table.row(["", replay::KEEP_VALUES]);
     } else {
-        table.row(["Verdict:".into(), ruling(explanation.verdict, explanation.rule.as_deref())]);
+        table.row([
+            "Verdict:".into(),
+            ruling(explanation.verdict, explanation.rule.as_deref()),
+        ]);
         let (would, rule) = example::as_enforced(explanation);
         if would != explanation.verdict {
             table.row(["If enforced:".into(), ruling(would, rule)]);
@@ -162,11 +213,17 @@ fn print_verdict(explanation: &Explanation, recorded: Option<(&CallRecord, &Poli
         }
     }
     if let Some((call, policy)) = recorded {
-        table.row(["Recorded:".into(), ruling(call.verdict, call.rule.as_deref())]);
+        table.row([
+            "Recorded:".into(),
+            ruling(call.verdict, call.rule.as_deref()),
+        ]);
         if call.policy.as_deref() != policy.hash() {
             table.row(["", "Another policy was in force then."]);
         } else if call.verdict != explanation.verdict {
-            table.row(["", "Limits and earlier calls are not counted here; `policy replay` counts them."]);
+            table.row([
+                "",
+                "Limits and earlier calls are not counted here; `policy replay` counts them.",
+            ]);
         }
     }
     print_line("")?;

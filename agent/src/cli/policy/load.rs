@@ -10,9 +10,6 @@ use crate::judge;
 
 pub const INSTALLED: &str = "/etc/mcpfence/policy.d";
 
-/// Characters shown on each side of a mistake: minified JSON is all one line.
-const EXCERPT_REACH: usize = 70;
-
 /// Fails only if `path` cannot be looked at. Mistakes in the files are in the result.
 pub fn read(path: &Path) -> anyhow::Result<Loaded> {
     if path == Path::new(INSTALLED) && !path.exists() {
@@ -29,7 +26,11 @@ pub fn valid(path: &Path) -> anyhow::Result<Policy> {
     loaded.policy.with_context(|| {
         let errors = loaded.diagnostics.iter().filter(|found| found.is_error());
         let shown: Vec<String> = errors.flat_map(render).collect();
-        format!("{} is not a valid policy\n{}", path.display(), shown.join("\n"))
+        format!(
+            "{} is not a valid policy\n{}",
+            path.display(),
+            shown.join("\n")
+        )
     })
 }
 
@@ -51,29 +52,17 @@ pub fn render(found: &Diagnostic) -> Vec<String> {
     let mut lines = vec![headline.to_string()];
     let number = found.line.map(|line| line.to_string()).unwrap_or_default();
     let gutter = " ".repeat(number.len());
-    if let Some(excerpt) = &found.excerpt {
-        let column = found.column.unwrap_or(1).saturating_sub(1) as usize;
-        let (before, after) = around(excerpt, column);
-        lines.push(format!("  {number} | {before}{after}"));
-        if found.column.is_some() {
-            lines.push(format!("  {gutter} | {}^", " ".repeat(before.width())));
-        }
+    let column = found.column.unwrap_or(1).saturating_sub(1) as usize;
+    // Of a long line, as in minified JSON, only the start is known.
+    let excerpt = found.excerpt.as_ref();
+    if let Some(excerpt) = excerpt.filter(|text| text.chars().count() >= column) {
+        lines.push(format!("  {number} | {excerpt}"));
+        let before: String = excerpt.chars().take(column).collect();
+        lines.push(format!("  {gutter} | {}^", " ".repeat(before.width())));
     }
     let fixes = found.suggestion.iter();
     lines.extend(fixes.map(|fix| format!("  {gutter} = {fix}")));
     lines
-}
-
-fn around(line: &str, column: usize) -> (String, String) {
-    let skipped = column.saturating_sub(EXCERPT_REACH);
-    let mut characters = line.chars().skip(skipped);
-    let mut before: String = characters.by_ref().take(column - skipped).collect();
-    let mut after: String = characters.by_ref().take(EXCERPT_REACH).collect();
-    if skipped > 0 {
-        before.insert(0, '…');
-    }
-    after.extend(characters.next().map(|_| '…'));
-    (before, after)
 }
 
 #[cfg(test)]
@@ -83,18 +72,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_caret_finds_its_column_in_a_long_line_of_wide_characters() {
-        let found = Diagnostic {
-            line: Some(1),
-            column: Some(501),
-            excerpt: Some(format!("{}HERE{}", "語".repeat(500), "x".repeat(500))),
-            ..Diagnostic::about(Severity::Error, "p.json", "unknown key", Some("remove it"))
+    fn the_caret_is_under_the_mistake_or_is_not_shown() {
+        let at = |column| {
+            render(&Diagnostic {
+                line: Some(1),
+                column: Some(column),
+                excerpt: Some("語: x".into()),
+                ..Diagnostic::about(Severity::Error, "p.yaml", "wrong", Some("fix it"))
+            })
         };
-        let lines = render(&found);
-        let (before, _) = lines[1].split_once("HERE").unwrap();
-        assert_eq!(lines[0], "p.json:1:501: error: unknown key");
-        assert_eq!(lines[2].find('^'), Some(before.width()));
-        assert!(lines[1].chars().count() < 160);
-        assert_eq!(lines[3], "    = remove it");
+        assert_eq!(
+            at(4),
+            [
+                "p.yaml:1:4: error: wrong",
+                "  1 | 語: x",
+                "    |     ^",
+                "    = fix it"
+            ]
+        );
+        assert_eq!(at(500), ["p.yaml:1:500: error: wrong", "    = fix it"]);
     }
 }

@@ -32,10 +32,10 @@ pub struct Args {
     #[arg(long, hide = true, conflicts_with = "candidate")]
     policy: Option<PathBuf>,
     /// Only calls since this time, such as 2h, 7d or 2026-01-31
-    #[arg(long, value_name = "TIME", value_parser = PARSE_TIME)]
+    #[arg(long, value_name = "TIME", value_parser = str::parse::<Timestamp>)]
     since: Option<Timestamp>,
     /// Only calls before this time
-    #[arg(long, value_name = "TIME", value_parser = PARSE_TIME)]
+    #[arg(long, value_name = "TIME", value_parser = str::parse::<Timestamp>)]
     until: Option<Timestamp>,
     /// Only this user's calls
     #[arg(long, value_name = "NAME")]
@@ -114,7 +114,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = Source::new(&args.source.socket.socket, args.source.state_dir.as_deref());
     source.records(&query)?.for_each(|line| {
         match Record::parse(line) {
-            Ok(Record { seq, time, event: Event::Call(call), .. }) => {
+            Ok(Record {
+                seq,
+                time,
+                event: Event::Call(call),
+                ..
+            }) => {
                 let explanation = simulator.judge(&Example::from_record(&call, time));
                 report.add(seq, call, &explanation);
             }
@@ -127,7 +132,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         report.print(&path.display().to_string())?;
     }
-    Ok(output::exit_code(report.totals.unchanged < report.totals.calls))
+    Ok(output::exit_code(
+        report.totals.unchanged < report.totals.calls,
+    ))
 }
 
 impl Report {
@@ -155,7 +162,10 @@ impl Report {
             lacks: explanation.lacks.clone(),
         };
         if self.changes.len() < MAX_ROWS || self.changes.contains_key(&change) {
-            let calls = self.changes.entry(change).or_insert_with(|| Calls { seq, ..Calls::default() });
+            let calls = self.changes.entry(change).or_insert_with(|| Calls {
+                seq,
+                ..Calls::default()
+            });
             calls.calls += 1;
             calls.users.extend(call.party.user);
         }
@@ -168,7 +178,11 @@ impl Report {
 
     /// The strictest verdicts first, and within each the most frequent.
     fn rows(&self) -> Vec<Row<'_>> {
-        let mut rows: Vec<Row<'_>> = self.changes.iter().map(|(change, calls)| Row { change, calls }).collect();
+        let mut rows: Vec<Row<'_>> = self
+            .changes
+            .iter()
+            .map(|(change, calls)| Row { change, calls })
+            .collect();
         rows.sort_by_key(|row| Reverse((row.change.verdict, row.calls.calls)));
         rows
     }
@@ -190,26 +204,49 @@ impl Report {
             table(&rows).print()?;
             print_line("")?;
         }
-        let Totals { calls, unchanged, denied, pending, allowed, unjudged } = self.totals;
-        let changes = [(denied, "newly denied"), (pending, "newly in need of approval"), (allowed, "newly allowed")];
+        let Totals {
+            calls,
+            unchanged,
+            denied,
+            pending,
+            allowed,
+            unjudged,
+        } = self.totals;
+        let changes = [
+            (denied, "newly denied"),
+            (pending, "newly in need of approval"),
+            (allowed, "newly allowed"),
+        ];
         let changes = changes.iter().filter(|(count, _)| *count > 0);
-        let changes: String = changes.map(|(count, what)| format!(", {count} {what}")).collect();
+        let changes: String = changes
+            .map(|(count, what)| format!(", {count} {what}"))
+            .collect();
         let calls = counted(calls, "call");
-        print_line(&format!("{calls}: {unchanged} unchanged{changes}, {unjudged} could not be judged."))?;
+        print_line(&format!(
+            "{calls}: {unchanged} unchanged{changes}, {unjudged} could not be judged."
+        ))?;
         if rows.len() == MAX_ROWS {
-            print_line(&format!("The table stops at {MAX_ROWS} rows. Narrow it with --since or --user."))?;
+            print_line(&format!(
+                "The table stops at {MAX_ROWS} rows. Narrow it with --since or --user."
+            ))?;
         }
         if rows.iter().any(|row| row.change.verdict.is_none()) {
             print_line(KEEP_VALUES)?;
         }
         rows.first().map_or(Ok(()), |row| {
-            print_line(&format!("To see why: mcpfence policy explain --policy {policy} --record {}", row.calls.seq))
+            print_line(&format!(
+                "To see why: mcpfence policy explain --policy {policy} --record {}",
+                row.calls.seq
+            ))
         })
     }
 }
 
 fn table(rows: &[Row<'_>]) -> Table {
-    let mut table = Table::new(&["CALLS", "WAS", "WOULD BE", "SERVER", "TOOL", "USERS", "SEQ", "RULE"]).right(&[0, 6]);
+    let mut table = Table::new(&[
+        "CALLS", "WAS", "WOULD BE", "SERVER", "TOOL", "USERS", "SEQ", "RULE",
+    ])
+    .right(&[0, 6]);
     for Row { change, calls } in rows {
         let verdict = change.verdict.map_or("unknown", Verdict::as_str);
         let users: Vec<&str> = calls.users.iter().map(String::as_str).collect();
@@ -223,7 +260,10 @@ fn table(rows: &[Row<'_>]) -> Table {
             calls.seq.to_string().into(),
             match change.verdict {
                 Some(_) => Cell::optional(change.rule.as_ref()),
-                None => Cell::new(format!("not kept: {}", change.lacks.join(", ")), Tone::Faint),
+                None => Cell::new(
+                    format!("not kept: {}", change.lacks.join(", ")),
+                    Tone::Faint,
+                ),
             },
         ]);
     }

@@ -11,7 +11,9 @@ use crate::control::Client;
 use crate::judge::Acceptance;
 
 #[derive(clap::Args)]
-#[command(after_help = "With no filter, every change is accepted. `mcpfence tools --changed` shows them first.")]
+#[command(
+    after_help = "With no filter, every change is accepted. `mcpfence tools --changed` shows them first."
+)]
 pub struct Args {
     /// Only the tool with this name
     tool: Option<String>,

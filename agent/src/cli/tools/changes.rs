@@ -12,7 +12,9 @@ pub fn print_waiting(tools: &[ToolView]) -> io::Result<()> {
         print("Changed", tool)?;
         // By hash, since the server chooses the name and this line is pasted into a root shell.
         if let Some(hash) = &tool.hash {
-            print_line(&format!("To accept it: mcpfence tools accept --hash {hash}"))?;
+            print_line(&format!(
+                "To accept it: mcpfence tools accept --hash {hash}"
+            ))?;
         }
     }
     Ok(())

@@ -31,7 +31,11 @@ impl<'a> From<&'a ToolView> for Row<'a> {
             class: tool.class,
             risk: &tool.risk,
             evidence: &tool.evidence,
-            standing: Standing { verdict: tool.verdict, rule: tool.rule.clone(), would: tool.would },
+            standing: Standing {
+                verdict: tool.verdict,
+                rule: tool.rule.clone(),
+                would: tool.would,
+            },
             changed: tool.diff.is_some(),
         }
     }
@@ -41,12 +45,18 @@ impl<'a> From<&'a ToolView> for Row<'a> {
 pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
     let mut by_user: BTreeMap<(&str, &str), Vec<Row<'_>>> = BTreeMap::new();
     for tool in tools {
-        let key = (tool.server.as_str(), tool.user.as_deref().unwrap_or("an unknown user"));
+        let key = (
+            tool.server.as_str(),
+            tool.user.as_deref().unwrap_or("an unknown user"),
+        );
         by_user.entry(key).or_default().push(tool.into());
     }
     let mut tables: Vec<(&str, Vec<&str>, Vec<Row<'_>>)> = Vec::new();
     for ((server, user), rows) in by_user {
-        match tables.iter_mut().find(|table| table.0 == server && table.2 == rows) {
+        match tables
+            .iter_mut()
+            .find(|table| table.0 == server && table.2 == rows)
+        {
             Some((_, users, _)) => users.push(user),
             None => tables.push((server, vec![user], rows)),
         }
@@ -56,7 +66,10 @@ pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
             print_line("")?;
         }
         let mut heading = Table::default();
-        heading.row([Cell::new(format!("{server}, used by {}", users.join(", ")), Tone::Strong)]);
+        heading.row([Cell::new(
+            format!("{server}, used by {}", users.join(", ")),
+            Tone::Strong,
+        )]);
         heading.print()?;
         print(rows, true)?;
     }
@@ -71,7 +84,11 @@ pub fn print(mut rows: Vec<Row<'_>>, with_verdicts: bool) -> io::Result<()> {
     let mut table = Table::new(&header);
     for row in &rows {
         let tone = class_tone(row.class);
-        let mut cells = vec![row.name.into(), Cell::new(row.class.as_str(), tone), Cell::new(row.risk, tone)];
+        let mut cells = vec![
+            row.name.into(),
+            Cell::new(row.class.as_str(), tone),
+            Cell::new(row.risk, tone),
+        ];
         cells.extend(with_verdicts.then(|| verdict(row)));
         cells.push(Cell::new(row.evidence.join("; "), Tone::Faint));
         table.row(cells);
@@ -88,7 +105,11 @@ pub fn print(mut rows: Vec<Row<'_>>, with_verdicts: bool) -> io::Result<()> {
 fn verdict(row: &Row<'_>) -> Cell {
     let standing = &row.standing;
     let mut text = standing.verdict.as_str().to_owned();
-    text.extend(standing.would.map(|would| format!(" (would be {})", would.as_str())));
+    text.extend(
+        standing
+            .would
+            .map(|would| format!(" (would be {})", would.as_str())),
+    );
     text.extend(row.changed.then_some(", changed"));
     let tone = match standing.verdict {
         ToolVerdict::Deny | ToolVerdict::Hidden => Tone::Bad,

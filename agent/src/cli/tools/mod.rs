@@ -75,12 +75,18 @@ fn list_seen(args: &Args) -> anyhow::Result<ExitCode> {
     } else if !any_seen {
         print_line(&args.only.nothing("tools"))?;
     } else if tools.is_empty() {
-        print_line(if args.changed { "No definition has changed." } else { "No tool is of that class." })?;
+        print_line(if args.changed {
+            "No definition has changed."
+        } else {
+            "No tool is of that class."
+        })?;
     } else {
         listing::print_by_server(&tools)?;
         changes::print_waiting(&tools)?;
     }
-    Ok(output::exit_code(tools.iter().any(|tool| tool.diff.is_some())))
+    Ok(output::exit_code(
+        tools.iter().any(|tool| tool.diff.is_some()),
+    ))
 }
 
 fn list_saved(args: &Args, file: &Path) -> anyhow::Result<ExitCode> {
@@ -92,11 +98,15 @@ fn list_saved(args: &Args, file: &Path) -> anyhow::Result<ExitCode> {
         None => policy.select_any(&caller),
     });
     let now = Timestamp::now();
-    let wanted = tools.iter().filter(|tool| args.wants(tool.assessment.class));
+    let wanted = tools
+        .iter()
+        .filter(|tool| args.wants(tool.assessment.class));
     let rows: Vec<Row<'_>> = wanted
         .map(|tool| {
             let class = tool.assessment.class;
-            let standing = selection.as_ref().map(|files| files.standing(&tool.name, class, false, now));
+            let standing = selection
+                .as_ref()
+                .map(|files| files.standing(&tool.name, class, false, now));
             Row {
                 name: &tool.name,
                 class,

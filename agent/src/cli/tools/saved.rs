@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use mcpfence_core::json::{Json, Kind};
-use mcpfence_core::policy;
+use mcpfence_core::policy::{self, Source};
 use mcpfence_core::risk::{self, Assessment};
 
-/// As large as a message on the wire may be.
-const MAX_BYTES: u64 = 64 << 20;
+/// One byte past the limit shows that a file is too large.
+const READ_BYTES: u64 = policy::MAX_FILE_BYTES as u64 + 1;
 
 pub struct SavedTool {
     pub name: String,
@@ -20,16 +20,18 @@ pub struct SavedTool {
 pub fn read(path: &Path) -> anyhow::Result<Vec<SavedTool>> {
     let mut bytes = Vec::new();
     let name = if path == Path::new("-") {
-        std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        std::io::stdin().take(READ_BYTES).read_to_end(&mut bytes)?;
         "standard input".to_owned()
     } else {
         std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(READ_BYTES).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {}", path.display()))?;
         path.display().to_string()
     };
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is larger than 64 MiB");
-    let text = policy::decode(&name, &bytes)?;
+    let text = policy::decode(&Source {
+        path: name.clone(),
+        bytes,
+    })?;
     parse(&text).with_context(|| format!("{name} is not a tools/list result"))
 }
 
@@ -41,21 +43,32 @@ fn parse(text: &str) -> anyhow::Result<Vec<SavedTool>> {
         Err(error) => lines(text).ok_or_else(|| locate(text, &error))?,
     };
     let lists: Vec<Json<'_>> = messages.into_iter().filter_map(list_in).collect();
-    ensure!(!lists.is_empty(), r#"expected {{"tools": [{{"name": ...}}, ...]}}"#);
+    ensure!(
+        !lists.is_empty(),
+        r#"expected {{"tools": [{{"name": ...}}, ...]}}"#
+    );
     let tools = lists.into_iter().flat_map(Json::items).enumerate();
     tools
         .map(|(index, tool)| {
             let Some(name) = tool.get("name").and_then(Json::as_str) else {
-                bail!(r#"tool number {} has no "name" that is a string"#, index + 1);
+                bail!(
+                    r#"tool number {} has no "name" that is a string"#,
+                    index + 1
+                );
             };
-            Ok(SavedTool { name: name.into_owned(), assessment: risk::classify(tool) })
+            Ok(SavedTool {
+                name: name.into_owned(),
+                assessment: risk::classify(tool),
+            })
         })
         .collect()
 }
 
 fn lines(text: &str) -> Option<Vec<Json<'_>>> {
     let lines = text.lines().filter(|line| !line.trim().is_empty());
-    lines.map(|line| Json::parse_lenient(line.as_bytes()).ok()).collect()
+    lines
+        .map(|line| Json::parse_lenient(line.as_bytes()).ok())
+        .collect()
 }
 
 fn list_in(message: Json<'_>) -> Option<Json<'_>> {
@@ -84,8 +97,17 @@ mod tests {
 
             {"id":2,"result":{"tools":[{"name":"b"}]}}"#;
         let result = format!("{{\n\"tools\": {both}\n}}\n");
-        for text in [both, &result, &format!(r#"{{"id":1,"result":{result}}}"#), transcript] {
-            let names: Vec<String> = parse(text).unwrap().into_iter().map(|tool| tool.name).collect();
+        for text in [
+            both,
+            &result,
+            &format!(r#"{{"id":1,"result":{result}}}"#),
+            transcript,
+        ] {
+            let names: Vec<String> = parse(text)
+                .unwrap()
+                .into_iter()
+                .map(|tool| tool.name)
+                .collect();
             assert_eq!(names, ["a", "b"], "{text}");
         }
     }

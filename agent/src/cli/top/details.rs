@@ -20,11 +20,20 @@ pub fn of_call(call: &Call) -> Vec<String> {
         ("arguments", Some(record.arg_names.join(", "))),
     ]);
     let observed = record.observed.iter().map(|seen| {
-        ("would be", Some(format!("{}, by {}", seen.verdict.as_str(), seen.rule)))
+        (
+            "would be",
+            Some(format!("{}, by {}", seen.verdict.as_str(), seen.rule)),
+        )
     });
-    let values = record.values.iter().map(|(path, value)| ("read", Some(format!("{path} = {}", value.json()))));
+    let values = record
+        .values
+        .iter()
+        .map(|(path, value)| ("read", Some(format!("{path} = {}", value.json()))));
     lines.extend(facts(observed.chain(values)));
-    lines.extend([String::new(), format!("mcpfence policy explain --record {}", call.seq)]);
+    lines.extend([
+        String::new(),
+        format!("mcpfence policy explain --record {}", call.seq),
+    ]);
     lines
 }
 
@@ -33,7 +42,10 @@ pub fn of_session(session: &SessionView) -> Vec<String> {
         ("session", Some(session.id.clone())),
         ("started", Some(local_time(session.started))),
         ("user", session.user.clone()),
-        ("client", session.client_name.clone().or(session.command.clone())),
+        (
+            "client",
+            session.client_name.clone().or(session.command.clone()),
+        ),
         ("client pid", session.client_pid.map(|pid| pid.to_string())),
         ("cgroup", session.cgroup.clone()),
         ("server", Some(session.server.to_string())),
@@ -42,16 +54,33 @@ pub fn of_session(session: &SessionView) -> Vec<String> {
         ("protocol", session.protocol.clone()),
         ("coverage", Some(session.coverage.as_str().to_owned())),
         ("policy", Some(session.files.join(", "))),
-        ("calls", Some(format!("{}, of which {} denied", session.calls, session.denied))),
+        (
+            "calls",
+            Some(format!(
+                "{}, of which {} denied",
+                session.calls, session.denied
+            )),
+        ),
     ])
 }
 
 pub fn of_limit(limit: &LimitView) -> Vec<String> {
     facts([
         ("counter", Some(limit.counter.clone())),
-        ("used", Some(format!("{} of {} in {}", limit.used, limit.max, window(limit)))),
+        (
+            "used",
+            Some(format!(
+                "{} of {} in {}",
+                limit.used,
+                limit.max,
+                window(limit)
+            )),
+        ),
         ("rule", Some(limit.rule.clone())),
-        ("mode", Some(if limit.enforced { "enforce" } else { "observe" }.to_owned())),
+        (
+            "mode",
+            Some(if limit.enforced { "enforce" } else { "observe" }.to_owned()),
+        ),
         ("scope", Some(limit.scope.clone())),
         ("user", limit.user.clone()),
         ("server", limit.server.as_ref().map(ToString::to_string)),

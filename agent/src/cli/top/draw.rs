@@ -20,7 +20,8 @@ const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"]
 const PANEL_HEAD: u16 = 2;
 
 pub fn screen(frame: &mut Frame<'_>, state: &mut State, now: Timestamp) {
-    let [head, rates, body, foot] = Layout::vertical([Length(1), Length(1), Fill(1), Length(1)]).areas(frame.area());
+    let [head, rates, body, foot] =
+        Layout::vertical([Length(1), Length(1), Fill(1), Length(1)]).areas(frame.area());
     frame.render_widget(headline(state), head);
     frame.render_widget(rate_line(state, now, rates.width), rates);
     frame.render_widget(footer(state), foot);
@@ -38,7 +39,10 @@ pub fn screen(frame: &mut Frame<'_>, state: &mut State, now: Timestamp) {
             rows => Length(PANEL_HEAD + rows.min(most.max(1))),
         }
     });
-    for (panel, area) in Panel::ALL.into_iter().zip(Layout::vertical(heights).areas::<4>(body)) {
+    for (panel, area) in Panel::ALL
+        .into_iter()
+        .zip(Layout::vertical(heights).areas::<4>(body))
+    {
         draw_panel(frame, state, panel, area);
     }
 }
@@ -50,20 +54,48 @@ fn headline(state: &State) -> Line<'static> {
         return line;
     }
     let status = &state.snapshot.status;
-    let enforced = status.policy.files.iter().filter(|file| file.enforced).count();
+    let enforced = status
+        .policy
+        .files
+        .iter()
+        .filter(|file| file.enforced)
+        .count();
     let mut parts = vec![match enforced {
         0 => "observing only".yellow(),
         files => text(format!("enforcing {}", counted(files as u64, "file"))),
     }];
     // What is wrong comes before the counts, which a narrow screen may cut off.
-    let problems = [(status.misses.values().sum(), "missed"), (status.tools_changed, "changed")];
-    parts.extend(status.policy.error.as_ref().map(|_| "reload failed".red().bold()));
-    parts.extend(problems.iter().filter(|(count, _)| *count > 0).map(|(count, what)| text(format!("{count} {what}")).red().bold()));
-    for (verdict, what) in [(Verdict::Allow, "allowed"), (Verdict::Deny, "denied"), (Verdict::Pending, "asked")] {
+    let problems = [
+        (status.misses.values().sum(), "missed"),
+        (status.tools_changed, "changed"),
+    ];
+    parts.extend(
+        status
+            .policy
+            .error
+            .as_ref()
+            .map(|_| "reload failed".red().bold()),
+    );
+    parts.extend(
+        problems
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| text(format!("{count} {what}")).red().bold()),
+    );
+    for (verdict, what) in [
+        (Verdict::Allow, "allowed"),
+        (Verdict::Deny, "denied"),
+        (Verdict::Pending, "asked"),
+    ] {
         let count = status.calls.get(&verdict).unwrap_or(&0);
         parts.push(text(format!("{count} {what}")).fg(panels::color(verdict)));
     }
-    line.extend(parts.into_iter().flat_map(|part| [" · ".dim(), part]).skip(1));
+    line.extend(
+        parts
+            .into_iter()
+            .flat_map(|part| [" · ".dim(), part])
+            .skip(1),
+    );
     line
 }
 
@@ -73,14 +105,28 @@ fn rate_line(state: &State, now: Timestamp, width: u16) -> Line<'static> {
     let stopped = state.rates.average(now, |second| second.stopped);
     let mut line = Line::from(format!("{calls:7.1} calls/s {stopped:6.1} stopped/s  "));
     let room = u32::from(width).saturating_sub(line.width() as u32);
-    let peak = state.rates.history(now, room).map(|second| second.calls).max().unwrap_or(0);
-    line.extend(state.rates.history(now, room).map(|second| match second.calls as usize {
-        0 => Span::raw(" "),
-        calls => {
-            let bar = BARS[(calls * BARS.len()).div_ceil(peak as usize) - 1];
-            bar.fg(if second.stopped > 0 { Color::Red } else { Color::Cyan })
-        }
-    }));
+    let peak = state
+        .rates
+        .history(now, room)
+        .map(|second| second.calls)
+        .max()
+        .unwrap_or(0);
+    line.extend(
+        state
+            .rates
+            .history(now, room)
+            .map(|second| match second.calls as usize {
+                0 => Span::raw(" "),
+                calls => {
+                    let bar = BARS[(calls * BARS.len()).div_ceil(peak as usize) - 1];
+                    bar.fg(if second.stopped > 0 {
+                        Color::Red
+                    } else {
+                        Color::Cyan
+                    })
+                }
+            }),
+    );
     line
 }
 
@@ -89,9 +135,22 @@ fn footer(state: &State) -> Line<'static> {
         (Some(Ok(done)), _) => return text(done).green().into(),
         (Some(Err(cause)), _) => return text(cause).red().bold().into(),
         (None, Some(dialog)) => match dialog.asking {
-            Some(Decision::Approve) => &[("y", "yes, approve this call"), ("n", "no"), ("↑↓", "scroll")],
-            Some(Decision::Reject) => &[("y", "yes, reject this call"), ("n", "no"), ("↑↓", "scroll")],
-            None if dialog.approval.is_some() => &[("a", "approve"), ("r", "reject"), ("↑↓", "scroll"), ("esc", "back")],
+            Some(Decision::Approve) => &[
+                ("y", "yes, approve this call"),
+                ("n", "no"),
+                ("↑↓", "scroll"),
+            ],
+            Some(Decision::Reject) => &[
+                ("y", "yes, reject this call"),
+                ("n", "no"),
+                ("↑↓", "scroll"),
+            ],
+            None if dialog.approval.is_some() => &[
+                ("a", "approve"),
+                ("r", "reject"),
+                ("↑↓", "scroll"),
+                ("esc", "back"),
+            ],
             None => &[("↑↓", "scroll"), ("esc", "back")],
         },
         (None, None) => &[
@@ -100,20 +159,38 @@ fn footer(state: &State) -> Line<'static> {
             ("a", "approve"),
             ("r", "reject"),
             ("d", if state.only_stopped { "all" } else { "stopped" }),
-            ("p", if state.held.is_some() { "resume" } else { "pause" }),
+            (
+                "p",
+                if state.held.is_some() {
+                    "resume"
+                } else {
+                    "pause"
+                },
+            ),
             ("q", "quit"),
         ],
     };
-    let spans = keys.iter().flat_map(|(key, does)| [text(format!(" {key}")).bold().cyan(), text(format!(" {does} "))]);
+    let spans = keys.iter().flat_map(|(key, does)| {
+        [
+            text(format!(" {key}")).bold().cyan(),
+            text(format!(" {does} ")),
+        ]
+    });
     Line::from_iter(spans)
 }
 
 fn draw_panel(frame: &mut Frame<'_>, state: &State, panel: Panel, area: Rect) {
     let focused = state.focus == panel;
-    let title = text(format!(" {} ", panels::title(panel, state))).bold().not_dim();
+    let title = text(format!(" {} ", panels::title(panel, state)))
+        .bold()
+        .not_dim();
     let block = Block::new()
         .borders(Borders::TOP)
-        .border_style(if focused { Style::new().cyan() } else { Style::new().dim() })
+        .border_style(if focused {
+            Style::new().cyan()
+        } else {
+            Style::new().dim()
+        })
         .title(Line::from(vec!["─".into(), title]));
     let room = usize::from(area.height.saturating_sub(PANEL_HEAD));
     let selected = state.selected(panel);
@@ -124,7 +201,14 @@ fn draw_panel(frame: &mut Frame<'_>, state: &State, panel: Panel, area: Rect) {
     let mut lines = grid::lines(columns, rows, usize::from(area.width).saturating_sub(2));
     for (index, line) in lines.iter_mut().enumerate() {
         let is_marked = index > 0 && marked == Some(index);
-        line.spans.insert(0, if is_marked { "▸ ".cyan() } else { "  ".into() });
+        line.spans.insert(
+            0,
+            if is_marked {
+                "▸ ".cyan()
+            } else {
+                "  ".into()
+            },
+        );
         if is_marked && focused {
             line.style = Style::new().bold();
         }
@@ -138,7 +222,10 @@ fn draw_dialog(frame: &mut Frame<'_>, dialog: &mut Dialog, area: Rect) {
         Some(Decision::Reject) => (" Reject this call? ", Color::Red),
         None => (" Details ", Color::Cyan),
     };
-    let mut block = Block::bordered().border_style(color).title(title.bold()).padding(Padding::horizontal(1));
+    let mut block = Block::bordered()
+        .border_style(color)
+        .title(title.bold())
+        .padding(Padding::horizontal(1));
     let inner = block.inner(area);
     let lines = grid::wrapped(&dialog.lines, inner.width.into());
     let overflow = lines.len().saturating_sub(inner.height.into());
@@ -147,6 +234,10 @@ fn draw_dialog(frame: &mut Frame<'_>, dialog: &mut Dialog, area: Rect) {
         let more = format!(" ↓ {} ", counted(below as u64, "more line"));
         block = block.title_bottom(more.bold().reversed());
     }
-    let visible: Vec<Line<'_>> = lines.into_iter().skip(dialog.scroll).take(inner.height.into()).collect();
+    let visible: Vec<Line<'_>> = lines
+        .into_iter()
+        .skip(dialog.scroll)
+        .take(inner.height.into())
+        .collect();
     frame.render_widget(Paragraph::new(visible).block(block), area);
 }

@@ -10,7 +10,7 @@ use mcpfence_core::record::{CallRecord, Event, Record};
 
 use super::state::MAX_CALLS;
 use crate::audit::Query;
-use crate::control::Client;
+use crate::control::{Client, Records};
 use crate::judge::{ApprovalStage, ApprovalView, LimitView, SessionView, Status};
 
 /// Updates that may wait for the screen. Past this, the threads wait too.
@@ -44,13 +44,19 @@ pub struct Call {
 impl Snapshot {
     pub fn fetch(client: &Client) -> anyhow::Result<Self> {
         let mut sessions = client.sessions()?;
-        sessions.sort_by_key(|session| std::cmp::Reverse(session.last_call.unwrap_or(session.started)));
+        sessions
+            .sort_by_key(|session| std::cmp::Reverse(session.last_call.unwrap_or(session.started)));
         let mut limits = client.limits()?;
         limits.sort_by(|a, b| b.share.total_cmp(&a.share));
         let mut approvals = client.approvals()?;
         approvals.retain(|approval| approval.state == ApprovalStage::Pending);
         approvals.sort_by_key(|approval| approval.requested);
-        Ok(Self { status: STATUS, sessions, limits, approvals })
+        Ok(Self {
+            status: client.status()?.judge,
+            sessions,
+            limits,
+            approvals,
+        })
     }
 }
 
@@ -86,7 +92,11 @@ fn follow(client: &Client, updates: &SyncSender<Update>) {
     }
 }
 
-fn follow_from(client: &Client, cursor: &mut Option<u64>, updates: &SyncSender<Update>) -> anyhow::Result<()> {
+fn follow_from(
+    client: &Client,
+    cursor: &mut Option<u64>,
+    updates: &SyncSender<Update>,
+) -> anyhow::Result<()> {
     let mut records = client.records(&Query {
         kind: Some("call".into()),
         follow: true,
@@ -95,8 +105,7 @@ fn follow_from(client: &Client, cursor: &mut Option<u64>, updates: &SyncSender<U
         ..Query::default()
     })?;
     while let Some(batch) = records.next_batch()? {
-        let lines = batch.split(|byte| *byte == b'\n');
-        let calls: Vec<Call> = lines.filter_map(call).collect();
+        let calls: Vec<Call> = Records::lines(&batch).filter_map(call).collect();
         if let Some(last) = calls.last() {
             *cursor = Some(last.seq);
             updates.send(Update::Calls(calls))?;
@@ -107,7 +116,12 @@ fn follow_from(client: &Client, cursor: &mut Option<u64>, updates: &SyncSender<U
 
 fn call(line: &[u8]) -> Option<Call> {
     match Record::parse(line).ok()? {
-        Record { seq, time, event: Event::Call(record), .. } => Some(Call { seq, time, record }),
+        Record {
+            seq,
+            time,
+            event: Event::Call(record),
+            ..
+        } => Some(Call { seq, time, record }),
         _ => None,
     }
 }

@@ -33,21 +33,38 @@ pub fn text(text: impl AsRef<str>) -> Span<'static> {
 }
 
 /// The header and the rows, with the widest columns cut until all fit in `width`.
-pub fn lines(columns: &[Column], mut rows: Vec<Vec<Span<'static>>>, width: usize) -> Vec<Line<'static>> {
+pub fn lines(
+    columns: &[Column],
+    mut rows: Vec<Vec<Span<'static>>>,
+    width: usize,
+) -> Vec<Line<'static>> {
     rows.insert(0, columns.iter().map(|column| column.title.dim()).collect());
-    let shown = columns.iter().enumerate().filter(|(_, column)| column.needs <= width);
-    let widest = |index: usize| rows.iter().filter_map(|row| row.get(index)).map(Span::width).max();
-    let mut shown: Vec<(usize, Fit, usize)> =
-        shown.map(|(index, column)| (index, column.fit, widest(index).unwrap_or(0))).collect();
+    let shown = columns
+        .iter()
+        .enumerate()
+        .filter(|(_, column)| column.needs <= width);
+    let widest = |index: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(index))
+            .map(Span::width)
+            .max()
+    };
+    let mut shown: Vec<(usize, Fit, usize)> = shown
+        .map(|(index, column)| (index, column.fit, widest(index).unwrap_or(0)))
+        .collect();
     let needed: usize = shown.iter().map(|(_, _, width)| width + GAP).sum();
     for _ in width + GAP..needed {
-        let flexible = shown.iter_mut().filter(|(_, fit, _)| matches!(fit, Fit::Start | Fit::End));
+        let flexible = shown
+            .iter_mut()
+            .filter(|(_, fit, _)| matches!(fit, Fit::Start | Fit::End));
         if let Some(width) = flexible.map(|(_, _, width)| width).max() {
             *width = width.saturating_sub(1);
         }
     }
     let line = |row: &Vec<Span<'static>>| {
-        let cells = shown.iter().filter_map(|&(index, fit, width)| Some(cell(row.get(index)?, fit, width)));
+        let cells = shown
+            .iter()
+            .filter_map(|&(index, fit, width)| Some(cell(row.get(index)?, fit, width)));
         Line::from_iter(cells)
     };
     rows.iter().map(line).collect()

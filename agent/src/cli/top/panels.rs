@@ -71,8 +71,15 @@ pub fn title(panel: Panel, state: &State) -> String {
     let count = state.row_count(panel);
     match panel {
         Panel::Calls => {
-            let name = if state.only_stopped { "Stopped calls" } else { "Calls" };
-            let paused = state.held.as_ref().map(|held| format!(": paused, {} new", held.len()));
+            let name = if state.only_stopped {
+                "Stopped calls"
+            } else {
+                "Calls"
+            };
+            let paused = state
+                .held
+                .as_ref()
+                .map(|held| format!(": paused, {} new", held.len()));
             format!("{name}{}", paused.unwrap_or_default())
         }
         Panel::Sessions => format!("Sessions: {count}"),
@@ -85,10 +92,40 @@ pub fn title(panel: Panel, state: &State) -> String {
 pub fn content(panel: Panel, state: &State, range: Range<usize>) -> (&'static [Column], Vec<Row>) {
     let (snapshot, start, count) = (&state.snapshot, range.start, range.len());
     match panel {
-        Panel::Sessions => (&SESSIONS, snapshot.sessions.iter().skip(start).take(count).map(session).collect()),
-        Panel::Limits => (&LIMITS, snapshot.limits.iter().skip(start).take(count).map(limit).collect()),
-        Panel::Approvals => (&APPROVALS, snapshot.approvals.iter().skip(start).take(count).map(approval).collect()),
-        Panel::Calls => (&CALLS, state.calls().skip(start).take(count).map(call).collect()),
+        Panel::Sessions => (
+            &SESSIONS,
+            snapshot
+                .sessions
+                .iter()
+                .skip(start)
+                .take(count)
+                .map(session)
+                .collect(),
+        ),
+        Panel::Limits => (
+            &LIMITS,
+            snapshot
+                .limits
+                .iter()
+                .skip(start)
+                .take(count)
+                .map(limit)
+                .collect(),
+        ),
+        Panel::Approvals => (
+            &APPROVALS,
+            snapshot
+                .approvals
+                .iter()
+                .skip(start)
+                .take(count)
+                .map(approval)
+                .collect(),
+        ),
+        Panel::Calls => (
+            &CALLS,
+            state.calls().skip(start).take(count).map(call).collect(),
+        ),
     }
 }
 
@@ -111,7 +148,11 @@ fn session(session: &SessionView) -> Row {
         optional(session.client_name.as_ref().or(session.command.as_ref())),
         text(session.server.as_str()),
         text(session.transport.as_str()),
-        text(session.coverage.as_str()).fg(if enforced { Color::Green } else { Color::Yellow }),
+        text(session.coverage.as_str()).fg(if enforced {
+            Color::Green
+        } else {
+            Color::Yellow
+        }),
         text(session.calls.to_string()),
         text(session.denied.to_string()),
         text(age(session.last_call.unwrap_or(session.started))),
@@ -155,7 +196,10 @@ fn call(call: &Call) -> Row {
     let (verdict, rule) = match observed.filter(|_| record.verdict == Verdict::Allow) {
         Some(seen) if seen.verdict == Verdict::Deny => ("would deny".magenta(), Some(&seen.rule)),
         Some(seen) if seen.verdict == Verdict::Pending => ("would ask".magenta(), Some(&seen.rule)),
-        _ => (record.verdict.as_str().fg(color(record.verdict)), record.rule.as_ref()),
+        _ => (
+            record.verdict.as_str().fg(color(record.verdict)),
+            record.rule.as_ref(),
+        ),
     };
     let time = TimeZone::system().to_datetime(call.time);
     vec![

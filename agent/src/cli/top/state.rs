@@ -94,7 +94,8 @@ impl State {
             Update::Unreachable(cause) => self.unreachable = Some(cause),
             Update::Calls(calls) => {
                 for call in calls {
-                    self.rates.count(call.time, call.record.verdict != Verdict::Allow);
+                    self.rates
+                        .count(call.time, call.record.verdict != Verdict::Allow);
                     self.add(call);
                 }
             }
@@ -112,7 +113,11 @@ impl State {
     }
 
     fn shows(&self, call: &Call) -> bool {
-        let strictest = call.record.would.unwrap_or_default().max(call.record.verdict);
+        let strictest = call
+            .record
+            .would
+            .unwrap_or_default()
+            .max(call.record.verdict);
         !self.only_stopped || strictest != Verdict::Allow
     }
 
@@ -139,14 +144,24 @@ impl State {
 
     pub fn decided(&mut self, result: Result<ApprovalView, String>) {
         self.notice = Some(result.map(|decided| {
-            self.snapshot.approvals.retain(|approval| approval.id != decided.id);
-            format!("{} is {}: {}", decided.id, decided.state.as_str(), decided.tool)
+            self.snapshot
+                .approvals
+                .retain(|approval| approval.id != decided.id);
+            format!(
+                "{} is {}: {}",
+                decided.id,
+                decided.state.as_str(),
+                decided.tool
+            )
         }));
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Action> {
         self.notice = None;
-        if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
+        if key
+            .modifiers
+            .intersects(KeyModifiers::CONTROL | KeyModifiers::ALT)
+        {
             return (key.code == KeyCode::Char('c')).then_some(Action::Quit);
         }
         if self.dialog.is_some() {
@@ -181,7 +196,9 @@ impl State {
             }
             (KeyCode::Char('a'), _) if decidable => dialog.asking = Some(Decision::Approve),
             (KeyCode::Char('r'), _) if decidable => dialog.asking = Some(Decision::Reject),
-            (KeyCode::Esc | KeyCode::Char('q' | 'n'), _) | (KeyCode::Enter, None) => self.dialog = None,
+            (KeyCode::Esc | KeyCode::Char('q' | 'n'), _) | (KeyCode::Enter, None) => {
+                self.dialog = None
+            }
             _ => dialog.scroll = moved(dialog.scroll, code),
         }
         None
@@ -199,9 +216,16 @@ impl State {
             Panel::Approvals => self.selected_approval().map(approvals::describe),
             Panel::Calls => self.calls().nth(index).map(details::of_call),
         };
-        let approval = self.selected_approval().filter(|_| panel == Panel::Approvals);
+        let approval = self
+            .selected_approval()
+            .filter(|_| panel == Panel::Approvals);
         let approval = approval.map(|approval| approval.id.clone());
-        self.dialog = lines.map(|lines| Dialog { lines, scroll: 0, approval, asking });
+        self.dialog = lines.map(|lines| Dialog {
+            lines,
+            scroll: 0,
+            approval,
+            asking,
+        });
     }
 }
 

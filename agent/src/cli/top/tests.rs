@@ -23,7 +23,10 @@ fn approval(id: &str, tool: &str, arguments: &Value) -> ApprovalView {
 }
 
 fn waiting(approvals: Vec<ApprovalView>) -> Snapshot {
-    Snapshot { approvals, ..Snapshot::default() }
+    Snapshot {
+        approvals,
+        ..Snapshot::default()
+    }
 }
 
 fn calls(tool: &str, verdict: Verdict, count: usize) -> Update {
@@ -31,7 +34,11 @@ fn calls(tool: &str, verdict: Verdict, count: usize) -> Update {
         seq: 7,
         time: START,
         record: CallRecord {
-            party: Party { user: Some("alice".into()), server: Some("npm:pay".into()), ..Party::default() },
+            party: Party {
+                user: Some("alice".into()),
+                server: Some("npm:pay".into()),
+                ..Party::default()
+            },
             tool: tool.into(),
             verdict,
             ..CallRecord::default()
@@ -62,8 +69,16 @@ fn full(text: &str) -> State {
 fn screen(state: &mut State, width: u16, height: u16) -> String {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     let now = Timestamp::from_second(1).unwrap();
-    terminal.draw(|frame| draw::screen(frame, state, now)).unwrap();
-    terminal.backend().buffer().content.iter().map(|cell| cell.symbol()).collect()
+    terminal
+        .draw(|frame| draw::screen(frame, state, now))
+        .unwrap();
+    terminal
+        .backend()
+        .buffer()
+        .content
+        .iter()
+        .map(|cell| cell.symbol())
+        .collect()
 }
 
 fn press(state: &mut State, keys: &str) -> Option<Action> {
@@ -73,13 +88,22 @@ fn press(state: &mut State, keys: &str) -> Option<Action> {
         '$' => KeyCode::End,
         key => KeyCode::Char(key),
     };
-    keys.chars().filter_map(|key| state.press(code(key).into())).last()
+    keys.chars()
+        .filter_map(|key| state.press(code(key).into()))
+        .last()
 }
 
 #[test]
 fn all_four_panels_and_every_key_fit_in_80_by_24() {
     let shown = screen(&mut full("fetch"), 80, 24);
-    for part in ["Sessions: 30", "27/30", r#"{"fetch":"fetch"}"#, "deny", "3.0 calls/s", "q quit"] {
+    for part in [
+        "Sessions: 30",
+        "27/30",
+        r#"{"fetch":"fetch"}"#,
+        "deny",
+        "3.0 calls/s",
+        "q quit",
+    ] {
         assert!(shown.contains(part), "{part} is not in {shown}");
     }
 }
@@ -91,7 +115,10 @@ fn escape_sequences_are_text_in_every_panel_and_dialog() {
         press(&mut state, keys);
         let shown = screen(&mut state, 240, 40);
         assert!(shown.contains(r"\u{1b}[2J"), "{shown}");
-        assert!(!shown.contains(|c: char| c.is_control() || c == '\u{202e}'), "{shown:?}");
+        assert!(
+            !shown.contains(|c: char| c.is_control() || c == '\u{202e}'),
+            "{shown:?}"
+        );
     }
 }
 
@@ -100,8 +127,13 @@ fn the_smallest_screens_are_drawn_without_a_panic() {
     let mut state = full(&"語x".repeat(50));
     for keys in ["$", "a$"] {
         press(&mut state, keys);
-        for (width, height) in (0..30).step_by(3).flat_map(|width| (0..14).map(move |height| (width, height))) {
-            assert!(screen(&mut state, width, height).chars().count() <= usize::from(width * height));
+        for (width, height) in (0..30)
+            .step_by(3)
+            .flat_map(|width| (0..14).map(move |height| (width, height)))
+        {
+            assert!(
+                screen(&mut state, width, height).chars().count() <= usize::from(width * height)
+            );
         }
     }
 }
@@ -114,8 +146,14 @@ fn a_decision_needs_a_yes_and_is_about_the_call_that_was_shown() {
 
     assert_eq!(press(&mut state, "ja"), None);
     state.update(Update::Snapshot(Box::new(waiting(vec![third]))));
-    assert_eq!(press(&mut state, "y"), Some(Action::Decide(Decision::Approve, "a2".into())));
-    assert_eq!(press(&mut state, "ry"), Some(Action::Decide(Decision::Reject, "a3".into())));
+    assert_eq!(
+        press(&mut state, "y"),
+        Some(Action::Decide(Decision::Approve, "a2".into()))
+    );
+    assert_eq!(
+        press(&mut state, "ry"),
+        Some(Action::Decide(Decision::Reject, "a3".into()))
+    );
 }
 
 #[test]
@@ -136,7 +174,12 @@ fn a_pause_holds_the_calls_back_and_loses_none() {
     state.update(calls("older", Verdict::Allow, 1));
     state.update(calls("newer", Verdict::Deny, 1));
     assert!(screen(&mut state, 80, 24).contains("paused, 2 new"));
-    let tools = |state: &State| state.calls().map(|call| call.record.tool.clone()).collect::<Vec<_>>();
+    let tools = |state: &State| {
+        state
+            .calls()
+            .map(|call| call.record.tool.clone())
+            .collect::<Vec<_>>()
+    };
     assert!(tools(&state).is_empty());
     press(&mut state, "p");
     assert_eq!(tools(&state), ["newer", "older"]);

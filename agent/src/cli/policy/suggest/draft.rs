@@ -16,9 +16,15 @@ const MAX_NAME_BYTES: usize = 200;
 const MAX_ALIGNED: usize = 40;
 
 const CLASSES: [(Class, &str); 5] = [
-    (Class::Read, "Read: allowed. A read can still return a secret, or carry data out in a URL."),
+    (
+        Class::Read,
+        "Read: allowed. A read can still return a secret, or carry data out in a URL.",
+    ),
     (Class::Write, "Write: 30 a minute for each user."),
-    (Class::Execute, "Execute: 10 a minute for each user. These can do whatever their code does."),
+    (
+        Class::Execute,
+        "Execute: 10 a minute for each user. These can do whatever their code does.",
+    ),
     (Class::Financial, "Financial: a person approves each call."),
     (Class::Other, "Not classified: a person approves each call."),
 ];
@@ -47,7 +53,12 @@ impl Draft {
         tools.sort_by(|a, b| (&a.name, b.class, b.listed).cmp(&(&b.name, a.class, a.listed)));
         tools.dedup_by(|later, first| later.name == first.name);
         let (tools, left_out) = tools.into_iter().partition(|tool| is_literal(&tool.name));
-        Self { servers, tools, left_out, observe }
+        Self {
+            servers,
+            tools,
+            left_out,
+            observe,
+        }
     }
 
     pub fn tool_count(&self) -> usize {
@@ -55,34 +66,72 @@ impl Draft {
     }
 
     fn of_class(&self, class: Class) -> Vec<&Tool> {
-        self.tools.iter().filter(|tool| tool.class == class).collect()
+        self.tools
+            .iter()
+            .filter(|tool| tool.class == class)
+            .collect()
     }
 
     fn write_head(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "# Written by `mcpfence policy suggest`. Each tool's class is a guess from what its server says")?;
+        writeln!(
+            f,
+            "# Written by `mcpfence policy suggest`. Each tool's class is a guess from what its server says"
+        )?;
         writeln!(f, "# about it, so read the lists before you enforce them.")?;
         writeln!(f, "version: \"1\"")?;
         if self.observe {
-            writeln!(f, "mode: observe  # records what it would stop; change to `enforce` when that looks right")?;
+            writeln!(
+                f,
+                "mode: observe  # records what it would stop; change to `enforce` when that looks right"
+            )?;
         } else {
-            writeln!(f, "mode: enforce  # `observe` only records what it would stop")?;
+            writeln!(
+                f,
+                "mode: enforce  # `observe` only records what it would stop"
+            )?;
         }
-        writeln!(f, "default: deny  # a tool that is not named below, such as a new one")?;
-        writeln!(f, "# pin: true    # hide a tool whose definition changes, until `mcpfence tools accept`")?;
-        if self.tools.iter().any(|tool| matches!(tool.class, Class::Financial | Class::Other)) {
-            writeln!(f, "# approvers: [security]  # groups that may approve; root always may")?;
+        writeln!(
+            f,
+            "default: deny  # a tool that is not named below, such as a new one"
+        )?;
+        writeln!(
+            f,
+            "# pin: true    # hide a tool whose definition changes, until `mcpfence tools accept`"
+        )?;
+        if self
+            .tools
+            .iter()
+            .any(|tool| matches!(tool.class, Class::Financial | Class::Other))
+        {
+            writeln!(
+                f,
+                "# approvers: [security]  # groups that may approve; root always may"
+            )?;
         }
         writeln!(f)?;
         match self.servers.len() {
-            0 => return writeln!(f, "# With no `match`, this file applies to every server. `mcpfence servers` gives their names.\n# match: {{server: [\"npm:example\"]}}"),
+            0 => {
+                return writeln!(
+                    f,
+                    "# With no `match`, this file applies to every server. `mcpfence servers` gives their names.\n# match: {{server: [\"npm:example\"]}}"
+                );
+            }
             1 => writeln!(f, "# Other servers are not affected.")?,
-            _ => writeln!(f, "# These servers share the lists below; `policy suggest --out DIR` writes a file for each.")?,
+            _ => writeln!(
+                f,
+                "# These servers share the lists below; `policy suggest --out DIR` writes a file for each."
+            )?,
         }
         writeln!(f, "match:\n  server:")?;
         self.servers.iter().try_for_each(|server| {
             // A wider `match` can only restrict more.
-            let is_special = |character: char| GLOB_CHARACTERS.contains(&character) || character.is_whitespace();
-            writeln!(f, "    - {}", quoted(&server.as_str().replace(is_special, "*")))
+            let is_special =
+                |character: char| GLOB_CHARACTERS.contains(&character) || character.is_whitespace();
+            writeln!(
+                f,
+                "    - {}",
+                quoted(&server.as_str().replace(is_special, "*"))
+            )
         })
     }
 
@@ -91,7 +140,10 @@ impl Draft {
         if hidden.is_empty() {
             return Ok(());
         }
-        writeln!(f, "\n# Destructive: denied, and removed from the list that the model sees.\nhide:")?;
+        writeln!(
+            f,
+            "\n# Destructive: denied, and removed from the list that the model sees.\nhide:"
+        )?;
         write_entries(f, &hidden, |name| format!("- {name}"), |_| None)
     }
 
@@ -103,8 +155,12 @@ impl Draft {
                 continue;
             }
             writeln!(f, "{}  # {comment}", std::mem::replace(&mut heading, "\n"))?;
-            let limit = |max: u32| move |name: &str| {
-                Some(format!("limits: [{{counter: {name}, max: {max}, window: minute, scope: grant}}]"))
+            let limit = |max: u32| {
+                move |name: &str| {
+                    Some(format!(
+                        "limits: [{{counter: {name}, max: {max}, window: minute, scope: grant}}]"
+                    ))
+                }
             };
             let key = |name: &str| format!("{name}:");
             match class {
@@ -124,7 +180,10 @@ impl fmt::Display for Draft {
         self.write_hidden(f)?;
         self.write_tools(f)?;
         if !self.left_out.is_empty() {
-            writeln!(f, "\n# Left out, and so denied, because of their unusual names:")?;
+            writeln!(
+                f,
+                "\n# Left out, and so denied, because of their unusual names:"
+            )?;
         }
         for tool in &self.left_out {
             writeln!(f, "#   {}", quoted(clipped(&tool.name, MAX_NAME_BYTES)))?;
@@ -145,9 +204,15 @@ fn write_entries(
     for tool in tools {
         let name = scalar(&tool.name);
         let why = printable(tool.evidence.first().map_or("", String::as_str));
-        let unlisted = if tool.listed { "" } else { "; called, but never listed" };
+        let unlisted = if tool.listed {
+            ""
+        } else {
+            "; called, but never listed"
+        };
         writeln!(f, "  {:width$}  # {why}{unlisted}", entry(&name))?;
-        body(&name).iter().try_for_each(|body| writeln!(f, "    {body}"))?;
+        body(&name)
+            .iter()
+            .try_for_each(|body| writeln!(f, "    {body}"))?;
     }
     Ok(())
 }
@@ -156,7 +221,9 @@ fn write_entries(
 fn is_literal(name: &str) -> bool {
     let plain = |character: char| {
         character.is_alphanumeric()
-            || (character.is_ascii() && !character.is_ascii_control() && !GLOB_CHARACTERS.contains(&character))
+            || (character.is_ascii()
+                && !character.is_ascii_control()
+                && !GLOB_CHARACTERS.contains(&character))
     };
     (1..=MAX_NAME_BYTES).contains(&name.len()) && name.trim() == name && name.chars().all(plain)
 }
@@ -165,7 +232,9 @@ fn is_literal(name: &str) -> bool {
 fn scalar(name: &str) -> String {
     const KEYWORDS: [&str; 9] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
     let plain = name.starts_with(|first: char| first.is_ascii_alphabetic())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
         && !KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(name));
     if plain { name.to_owned() } else { quoted(name) }
 }
@@ -194,7 +263,12 @@ mod tests {
     use super::*;
 
     fn name() -> impl Strategy<Value = String> {
-        prop_oneof!["[a-c_]{1,3}", "[ -~]{0,5}", "(?s).{0,4}", "true|null|~|1e3|<<|\\*|a: b|\n- x"]
+        prop_oneof![
+            "[a-c_]{1,3}",
+            "[ -~]{0,5}",
+            "(?s).{0,4}",
+            "true|null|~|1e3|<<|\\*|a: b|\n- x"
+        ]
     }
 
     proptest! {

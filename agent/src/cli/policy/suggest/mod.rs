@@ -108,7 +108,9 @@ fn write_files(directory: &Path, tools: Tools, observe: bool) -> anyhow::Result<
         print_line(&format!("Wrote {} ({tools})", path.display()))?;
     }
     let next = format!("mcpfence policy replay {}", directory.display());
-    Ok(print_line(&format!("Read and edit, then see what would change: {next}"))?)
+    Ok(print_line(&format!(
+        "Read and edit, then see what would change: {next}"
+    ))?)
 }
 
 /// From the last part of the server's name: the stem begins each of the file's rule ids.
@@ -141,11 +143,21 @@ mod tests {
     #[test]
     fn file_names_are_short_distinct_and_stay_in_the_directory() {
         let mut taken = BTreeSet::new();
-        let names = ["npm:@acme/server-notes", "npm:@playwright/mcp", "py:server_notes", "exe:/../.."]
-            .map(|name| file_name(Some(&ServerName::new(name)), &mut taken));
+        let names = [
+            "npm:@acme/server-notes",
+            "npm:@playwright/mcp",
+            "py:server_notes",
+            "exe:/../..",
+        ]
+        .map(|name| file_name(Some(&ServerName::new(name)), &mut taken));
         assert_eq!(
             names,
-            ["server-notes.yaml", "playwright-mcp.yaml", "server-notes-2.yaml", "server.yaml"]
+            [
+                "server-notes.yaml",
+                "playwright-mcp.yaml",
+                "server-notes-2.yaml",
+                "server.yaml"
+            ]
         );
     }
 }

@@ -71,12 +71,18 @@ impl Case {
                 self.$field.as_ref().or(defaults.$field.as_ref())
             };
         }
-        let (kind, target) = self.target()?.or(defaults.target()?).context("this test needs a `tool`, a `prompt` or a `resource`")?;
+        let (kind, target) = self
+            .target()?
+            .or(defaults.target()?)
+            .context("this test needs a `tool`, a `prompt` or a `resource`")?;
         let expect = given!(expect).context("this test needs `expect`: allow, deny or pending")?;
         let after = given!(after).copied().unwrap_or(0);
         ensure!(after <= MAX_AFTER, "`after` may be at most {MAX_AFTER}");
         let args = given!(args).map(|json| json.0.clone());
-        let title = format!("{target} {}", clipped(args.as_deref().unwrap_or(""), MAX_TITLE_BYTES));
+        let title = format!(
+            "{target} {}",
+            clipped(args.as_deref().unwrap_or(""), MAX_TITLE_BYTES)
+        );
         let user = given!(user).map_or("nobody", String::as_str);
         let links = given!(links).into_iter().flatten();
         let example = Example {
@@ -85,7 +91,11 @@ impl Case {
                 user: Some(user.to_owned()),
                 groups: Some(given!(groups).cloned().unwrap_or_default()),
                 cgroup: Some(given!(cgroup).map_or("/", String::as_str).to_owned()),
-                home: Some(given!(home).cloned().unwrap_or_else(|| format!("/home/{user}"))),
+                home: Some(
+                    given!(home)
+                        .cloned()
+                        .unwrap_or_else(|| format!("/home/{user}")),
+                ),
                 process: Some(example::CLIENT),
                 ..Caller::default()
             },
@@ -95,13 +105,18 @@ impl Case {
             class: given!(risk).copied(),
             called: given!(called).cloned().unwrap_or_default(),
             project: given!(project).cloned(),
-            resolved: links.map(|(link, real)| (link.clone(), Some(real.clone()))).collect(),
+            resolved: links
+                .map(|(link, real)| (link.clone(), Some(real.clone())))
+                .collect(),
             time: given!(time).copied().unwrap_or_else(Timestamp::now),
             approved: given!(approved) == Some(&true),
             ..Example::default()
         };
         Ok(Test {
-            name: self.name.clone().unwrap_or_else(|| title.trim_end().to_owned()),
+            name: self
+                .name
+                .clone()
+                .unwrap_or_else(|| title.trim_end().to_owned()),
             example,
             after,
             expect: *expect,

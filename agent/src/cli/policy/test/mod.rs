@@ -61,30 +61,45 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         report(&outcomes)?;
     }
-    Ok(output::exit_code(outcomes.iter().any(|outcome| !outcome.passed)))
+    Ok(output::exit_code(
+        outcomes.iter().any(|outcome| !outcome.passed),
+    ))
 }
 
 fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<Outcome>> {
     let path = file.display().to_string();
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {path}"))?;
-    let suite: Suite = policy::parse(&Source { path: path.clone(), bytes }).map_err(|found| {
+    let suite: Suite = policy::parse(&Source {
+        path: path.clone(),
+        bytes,
+    })
+    .map_err(|found| {
         let shown = load::render(&found).join("\n");
         anyhow!("{path} is not a file of tests; `mcpfence policy test --help` shows one\n{shown}")
     })?;
     ensure!(!suite.tests.is_empty(), "{path} has no tests");
-    let beside = suite.policy.as_ref().map(|policy| file.with_file_name("").join(policy));
+    let beside = suite
+        .policy
+        .as_ref()
+        .map(|policy| file.with_file_name("").join(policy));
     let policy = policy.or(beside.as_deref()).with_context(|| {
         format!("{path} names no policy; add `policy: PATH` to it, or give --policy")
     })?;
     let policy = load::valid(policy)?;
     let run = |case: &At<Case>| {
-        run_case(&policy, &path, case, &suite.defaults).with_context(|| format!("{path}:{}", case.line))
+        run_case(&policy, &path, case, &suite.defaults)
+            .with_context(|| format!("{path}:{}", case.line))
     };
     suite.tests.iter().map(run).collect()
 }
 
 /// Each test starts with empty counters. The calls before its last must all be allowed.
-fn run_case(policy: &Policy, file: &str, case: &At<Case>, defaults: &Case) -> anyhow::Result<Outcome> {
+fn run_case(
+    policy: &Policy,
+    file: &str,
+    case: &At<Case>,
+    defaults: &Case,
+) -> anyhow::Result<Outcome> {
     let test = case.value.with(defaults)?;
     let mut simulator = Simulator::new(policy);
     let mut call = 1;
@@ -122,8 +137,15 @@ fn report(outcomes: &[Outcome]) -> anyhow::Result<()> {
     table.print()?;
     let failed: Vec<&Outcome> = outcomes.iter().filter(|outcome| !outcome.passed).collect();
     for outcome in &failed {
-        let by = |rule: &Option<String>| rule.as_ref().map(|rule| format!(" by {rule}")).unwrap_or_default();
-        let call = outcome.call.map(|call| format!("call {call}: ")).unwrap_or_default();
+        let by = |rule: &Option<String>| {
+            rule.as_ref()
+                .map(|rule| format!(" by {rule}"))
+                .unwrap_or_default()
+        };
+        let call = outcome
+            .call
+            .map(|call| format!("call {call}: "))
+            .unwrap_or_default();
         print_line("")?;
         print_line(&format!(
             "{}:{}: {}: {call}expected {}{}, got {}{}",
@@ -138,5 +160,9 @@ fn report(outcomes: &[Outcome]) -> anyhow::Result<()> {
         explain::print_reasoning(&outcome.explanation)?;
     }
     print_line("")?;
-    Ok(print_line(&format!("{} passed, {} failed", outcomes.len() - failed.len(), failed.len()))?)
+    Ok(print_line(&format!(
+        "{} passed, {} failed",
+        outcomes.len() - failed.len(),
+        failed.len()
+    ))?)
 }
