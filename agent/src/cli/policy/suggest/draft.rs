@@ -225,7 +225,10 @@ fn is_literal(name: &str) -> bool {
                 && !character.is_ascii_control()
                 && !GLOB_CHARACTERS.contains(&character))
     };
-    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.trim() == name && name.chars().all(plain)
+    name.len() <= MAX_NAME_BYTES
+        && name.contains(char::is_alphanumeric)
+        && name.trim() == name
+        && name.chars().all(plain)
 }
 
 /// Quoted only where some YAML reader would take it for something else.
