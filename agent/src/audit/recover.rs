@@ -115,7 +115,7 @@ struct End {
 impl End {
     fn find(dir: &Path, segments: &[Entry]) -> io::Result<Self> {
         let mut end = Self::default();
-        let mut was_off = false;
+        let (mut was_off, mut stopped) = (false, None);
         for entry in segments.iter().rev() {
             let Some(file) = entry.open(dir)? else {
                 continue;
@@ -133,18 +133,21 @@ impl End {
                 };
                 let seq = summary.seq;
                 end.last.get_or_insert((Head { seq, hash }, time));
-                let ending = match summary.kind {
-                    "on" | "prune" | "recovery" | "loss" => continue,
-                    "off" => {
-                        was_off = true;
-                        continue;
+                match summary.kind {
+                    "on" | "prune" | "recovery" | "loss" => {}
+                    "off" => was_off = true,
+                    "stop" if stopped.is_none() => stopped = Some(time),
+                    _ => {
+                        let ending = match (was_off, stopped) {
+                            (true, _) => Ending::Off,
+                            (false, Some(_)) => Ending::Stopped,
+                            (false, None) => Ending::Crash,
+                        };
+                        let time = stopped.unwrap_or(time);
+                        end.last_run = Some(LastRun { time, ending });
+                        return Ok(end);
                     }
-                    _ if was_off => Ending::Off,
-                    "stop" => Ending::Stopped,
-                    _ => Ending::Crash,
-                };
-                end.last_run = Some(LastRun { time, ending });
-                return Ok(end);
+                }
             }
         }
         Ok(end)

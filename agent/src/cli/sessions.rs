@@ -2,9 +2,62 @@
 
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone};
+use crate::control::Client;
+use crate::judge::Coverage;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`sessions` is not implemented yet")
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    socket: SocketArg,
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut sessions = Client::new(&args.socket.socket).sessions()?;
+    sessions.sort_by_key(|session| session.started);
+    if args.json.json {
+        output::print_json_lines(&sessions)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if sessions.is_empty() {
+        output::print_line("No session is open.")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let header = [
+        "SESSION",
+        "USER",
+        "CLIENT",
+        "SERVER",
+        "PID",
+        "TRANSPORT",
+        "COVERAGE",
+        "CALLS",
+        "DENIED",
+        "AGE",
+    ];
+    let mut table = Table::new(&header).right(&[4, 7, 8, 9]);
+    for session in &sessions {
+        let tone = match session.coverage {
+            Coverage::Enforced => Tone::Good,
+            Coverage::Observed => Tone::Warning,
+            Coverage::NotCovered => Tone::Bad,
+        };
+        table.row([
+            Cell::from(&session.id),
+            Cell::optional(session.user.as_ref()),
+            Cell::optional(session.command.as_ref()),
+            session.server.as_str().into(),
+            Cell::optional(session.server_pid),
+            session.transport.as_str().into(),
+            Cell::new(session.coverage.as_str(), tone),
+            session.calls.to_string().into(),
+            session.denied.to_string().into(),
+            output::age(session.started).into(),
+        ]);
+    }
+    table.print()?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
 use mcpfence_core::record::Head;
 
 use super::client::Answer;
@@ -64,7 +63,7 @@ impl Source {
 fn with_hint(error: ClientError) -> anyhow::Error {
     match error {
         ClientError::NotRunning(_) => {
-            anyhow!("{error}\nWith --state-dir, the trail is read without one.")
+            anyhow::Error::from(error).context("cannot read the audit trail without --state-dir")
         }
         _ => error.into(),
     }

@@ -1,0 +1,114 @@
+//! A record's fields as the table and the CSV export show them.
+
+use mcpfence_core::record::{ApprovalState, CallRecord, Event, Verdict};
+
+use crate::cli::output::{self, counted};
+
+/// What the record says beyond its user, server, tool and verdict.
+pub fn detail(event: &Event) -> String {
+    match event {
+        Event::Call(call) => call_detail(call),
+        Event::Outcome(outcome) => format!("of call {}", outcome.call),
+        Event::Refusal(refusal) => format!("{}: {}", refusal.rule, refusal.reason),
+        Event::SessionStart(start) => {
+            let how = match (start.resumed, start.adopted) {
+                (true, _) => ", resumed",
+                (_, true) => ", adopted while running",
+                _ => "",
+            };
+            let client = start.command.as_deref().unwrap_or("an unknown client");
+            format!("{} from {client}{how}", start.transport.as_str())
+        }
+        Event::SessionEnd(end) => {
+            let (calls, lasted) = (
+                counted(end.calls, "call"),
+                output::duration(end.duration_us),
+            );
+            format!("{calls}, {} denied, in {lasted}", end.denied)
+        }
+        Event::Miss(miss) => {
+            let killed = if miss.killed {
+                "; the server was killed"
+            } else {
+                ""
+            };
+            format!("{}: {}{killed}", miss.reason.as_str(), miss.detail)
+        }
+        Event::Approval(approval) => {
+            let state = match approval.state {
+                ApprovalState::Approved => "approved",
+                ApprovalState::Rejected => "rejected",
+                ApprovalState::Expired => "expired",
+            };
+            let (by, note) = (after(" by ", &approval.by), after(": ", &approval.note));
+            format!("{} {state}{by}{note}", approval.approval)
+        }
+        Event::ToolChanged(change) if change.pinned => "denied until it is accepted".to_owned(),
+        Event::ToolChanged(_) => "its definition changed".to_owned(),
+        Event::ToolsAccepted(accepted) => format!("by {}", accepted.by),
+        Event::Policy(policy) => match &policy.error {
+            Some(error) => format!("not loaded: {}", error.lines().next().unwrap_or("")),
+            None if policy.files.is_empty() => "no files".to_owned(),
+            None => format!(
+                "loaded {}{}",
+                policy.files.join(", "),
+                after(" by ", &policy.by)
+            ),
+        },
+        Event::Start(start) => format!("version {}, scope {}", start.version, start.scope),
+        Event::Stop(stop) => stop.reason.clone(),
+        Event::Gap(gap) => {
+            let since = after(" since ", &gap.since.map(output::local_time));
+            let resumed = counted(gap.sessions_resumed, "session");
+            format!(
+                "not governing{since} ({}); {resumed} resumed, {} closed",
+                gap.reason, gap.sessions_closed
+            )
+        }
+        Event::Off(switch) | Event::On(switch) => {
+            format!("by {}{}", switch.by, after(": ", &switch.reason))
+        }
+        Event::Prune(prune) => format!(
+            "{} removed for {}",
+            counted(prune.removed, "record"),
+            prune.reason
+        ),
+        Event::Recovery(found) => {
+            let (torn, missing) = (
+                counted(found.torn_bytes, "torn byte"),
+                counted(found.missing, "record"),
+            );
+            format!("{}: {torn} removed, {missing} missing", found.file)
+        }
+        Event::Loss(loss) => {
+            let (records, since) = (
+                counted(loss.records, "record"),
+                output::local_time(loss.since),
+            );
+            format!("{records} not written since {since}: {}", loss.reason)
+        }
+    }
+}
+
+fn call_detail(call: &CallRecord) -> String {
+    let strictest = call.observed.iter().rev().max_by_key(|seen| seen.verdict);
+    match strictest.filter(|seen| seen.verdict > call.verdict && call.verdict == Verdict::Allow) {
+        Some(seen) => format!("would {}: {}", seen.verdict.as_str(), seen.rule),
+        None => {
+            let approval = call.approval.as_ref().map(|id| format!("(approval {id})"));
+            let parts: Vec<&str> = call
+                .rule
+                .iter()
+                .chain(&approval)
+                .map(String::as_str)
+                .collect();
+            parts.join(" ")
+        }
+    }
+}
+
+fn after(prefix: &str, text: &Option<String>) -> String {
+    text.as_ref()
+        .map(|text| format!("{prefix}{text}"))
+        .unwrap_or_default()
+}

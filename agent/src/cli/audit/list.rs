@@ -1,0 +1,197 @@
+//! Prints records, and follows them across restarts of the daemon.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::builder::PossibleValuesParser;
+use mcpfence_core::record::line::terminal_safe;
+use mcpfence_core::record::{Event, Summary};
+
+use super::csv::Csv;
+use super::cursor::{Cursor, Uninterrupted};
+use super::filters::Filters;
+use super::rows::{self, Rows};
+use crate::audit::{Extent, Query, ScanError};
+use crate::control::{ClientError, Records, Source};
+
+/// On a terminal only, so that a pipe never gets less than was asked for.
+const SHOWN_BY_DEFAULT: u64 = 100;
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
+#[group(id = "list")]
+pub struct Args {
+    /// Only the last N [default: all, or 100 in a table on a terminal]
+    #[arg(short = 'n', long, value_name = "N")]
+    last: Option<u64>,
+    /// Keep printing new records, also after the daemon restarts
+    #[arg(short, long, conflicts_with = "until")]
+    follow: bool,
+    /// Start after the record with this number
+    #[arg(long, value_name = "SEQ", visible_alias = "cursor")]
+    after: Option<u64>,
+    /// Start where this file says, and keep it up to date
+    #[arg(long, value_name = "FILE", conflicts_with = "after")]
+    cursor_file: Option<PathBuf>,
+    /// Only these kinds of record [default: all, less the routine ones in a table]
+    #[arg(long, value_delimiter = ',', value_parser = kinds())]
+    kind: Vec<String>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+fn kinds() -> PossibleValuesParser {
+    PossibleValuesParser::new(Event::KINDS.into_iter().chain(["all"]))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub trait Printer {
+    /// Takes whole lines of the trail. An empty batch means that nothing came for a while.
+    fn print(&mut self, batch: &[u8]) -> anyhow::Result<()>;
+
+    /// Prints whatever was held back.
+    fn flush(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+struct JsonLines;
+
+impl Printer for JsonLines {
+    fn print(&mut self, batch: &[u8]) -> anyhow::Result<()> {
+        let mut out = io::stdout().lock();
+        // The daemon writes only safe lines, but the files may have been tampered with.
+        if out.is_terminal() {
+            let text = String::from_utf8_lossy(batch).replace(|c| c < ' ' && c != '\n', "\u{fffd}");
+            return Ok(out.write_all(terminal_safe(&text).as_bytes())?);
+        }
+        Ok(out.write_all(batch)?)
+    }
+}
+
+pub fn run(source: &Source, args: &Args, format: Format) -> anyhow::Result<ExitCode> {
+    let is_table = format == Format::Table;
+    let kind = match args.kind.as_slice() {
+        [] if is_table => Some(rows::NOTABLE_KINDS.to_owned()),
+        kinds if kinds.is_empty() || kinds.iter().any(|kind| kind == "all") => None,
+        kinds => Some(kinds.join(",")),
+    };
+    let mut query = Query {
+        kind,
+        after: args.after,
+        last: args.last,
+        follow: args.follow,
+        outcomes: is_table,
+        ..args.filters.query()
+    };
+    let has_start = query.since.is_some() || args.after.is_some() || args.cursor_file.is_some();
+    let is_cut = is_table && io::stdout().is_terminal() && !has_start && args.last.is_none();
+    if is_cut {
+        query.last = Some(SHOWN_BY_DEFAULT);
+    }
+    let cursor = args.cursor_file.as_deref().map(Cursor::new);
+    if let Some(cursor) = &cursor {
+        cursor.resume(source, &mut query)?;
+    }
+
+    let mut listing = Listing {
+        source,
+        query,
+        cursor,
+    };
+    match format {
+        Format::Json => listing.print(&mut JsonLines)?,
+        Format::Csv => listing.print(&mut Csv::default())?,
+        Format::Table => {
+            let mut rows = Rows::new(args.kind.iter().any(|kind| kind == "outcome"), args.follow);
+            listing.print(&mut rows)?;
+            if rows.count() == 0 {
+                eprintln!("No record matches.");
+            } else if is_cut && rows.count() >= SHOWN_BY_DEFAULT {
+                eprintln!("These are the last {SHOWN_BY_DEFAULT}. --since or --last shows more.");
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Listing<'a> {
+    source: &'a Source,
+    /// Moves on as records are printed, so that asking again repeats and skips nothing.
+    query: Query,
+    cursor: Option<Cursor<'a>>,
+}
+
+impl Listing<'_> {
+    fn print(&mut self, printer: &mut impl Printer) -> anyhow::Result<()> {
+        let mut opened = Ok(self.source.records(&self.query)?);
+        loop {
+            let was_connected = opened.is_ok();
+            let result = opened.and_then(|records| self.drain(records, printer));
+            printer.flush()?;
+            match result {
+                Err(error) if self.query.follow && is_passing(&error) => {
+                    if was_connected {
+                        eprintln!("mcpfence: the stream broke off; resuming when the trail can be read");
+                    }
+                    std::thread::sleep(RECONNECT_PAUSE);
+                }
+                result => return result,
+            }
+            opened = self.source.records(&self.query);
+        }
+    }
+
+    fn drain(&mut self, mut records: Records, printer: &mut impl Printer) -> anyhow::Result<()> {
+        let extent = records.extent();
+        self.check_start(extent)?;
+        while let Some(batch) = records.next_batch()? {
+            let _whole = self.cursor.as_ref().map(|_| Uninterrupted::begin());
+            printer.print(&batch)?;
+            if let Some(newest) = Records::lines(&batch).last().and_then(Summary::of) {
+                (self.query.after, self.query.last) = (Some(newest.seq), None);
+                if let Some(cursor) = &self.cursor {
+                    printer.flush()?;
+                    cursor.save(&newest)?;
+                }
+            } else if self.query.last == Some(0) {
+                (self.query.after, self.query.last) = (Some(extent.last), None);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_start(&self, extent: Extent) -> anyhow::Result<()> {
+        match self.query.after {
+            Some(after) if after > extent.last => {
+                bail!(
+                    "there is no record {after}: the trail ends at {}",
+                    extent.last
+                )
+            }
+            Some(after) if after.saturating_add(1) < extent.complete_from => eprintln!(
+                "mcpfence: of records {} to {}, only those that pruning spared are left",
+                after + 1,
+                extent.complete_from - 1
+            ),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn is_passing(error: &anyhow::Error) -> bool {
+    use ClientError::{HungUp, NotRunning};
+    matches!(error.downcast_ref(), Some(HungUp | NotRunning(_)))
+        || matches!(error.downcast_ref(), Some(ScanError::Overtaken(_)))
+}

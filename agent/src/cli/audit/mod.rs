@@ -1,0 +1,72 @@
+//! `mcpfence audit`.
+
+mod csv;
+mod cursor;
+mod describe;
+mod filters;
+mod list;
+mod rows;
+mod stats;
+mod verify;
+
+use std::process::ExitCode;
+
+use super::output::{JsonArg, SourceArgs};
+use crate::control::Source;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mcpfence audit --since 1h --verdict deny
+  mcpfence audit --follow --json --cursor-file /var/lib/shipper/cursor
+  mcpfence audit stats --by user,day
+  mcpfence audit export --format csv --since 2026-01-01 > calls.csv")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Box<Command>>,
+    #[command(flatten)]
+    list: Box<list::Args>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Check that no record was changed, removed or added
+    Verify(verify::Args),
+    /// Count calls by user, server, tool, rule or time
+    Stats(stats::Args),
+    /// Write records as JSON Lines or CSV
+    Export {
+        #[arg(long, value_enum, default_value = "jsonl")]
+        format: ExportFormat,
+        #[command(flatten)]
+        list: list::Args,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ExportFormat {
+    Jsonl,
+    Csv,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let source = Source::new(&args.source.socket.socket, args.source.state_dir.as_deref());
+    let json = args.json.json;
+    if args.command.is_some() && *args.list != list::Args::default() {
+        anyhow::bail!("filters go after `stats` or `export`, and `verify` takes none");
+    }
+    match args.command.as_deref() {
+        None if json => list::run(&source, &args.list, list::Format::Json),
+        None => list::run(&source, &args.list, list::Format::Table),
+        Some(Command::Verify(args)) => verify::run(&source, args, json),
+        Some(Command::Stats(args)) => stats::run(&source, args, json),
+        Some(Command::Export { format, list }) => match format {
+            ExportFormat::Jsonl => list::run(&source, list, list::Format::Json),
+            ExportFormat::Csv => list::run(&source, list, list::Format::Csv),
+        },
+    }
+}

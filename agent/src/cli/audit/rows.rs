@@ -1,0 +1,147 @@
+//! Records as a table, with each call's outcome in the call's own row.
+
+use std::time::{Duration, Instant};
+
+use mcpfence_core::record::{Event, OutcomeRecord, Record, Summary, Verdict};
+
+use super::describe;
+use super::list::Printer;
+use crate::cli::output::{self, Cell, Table, Tone};
+use crate::control::Records;
+
+/// What a table shows unless `--kind` says otherwise.
+pub const NOTABLE_KINDS: &str =
+    "call,refusal,miss,approval,tool_changed,tools_accepted,gap,off,on,recovery,loss";
+
+/// Rows are held back for their outcomes, and to size the columns, up to these limits.
+const MAX_HELD: usize = 2000;
+const MAX_WAIT: Duration = Duration::from_millis(300);
+
+const HEADER: [&str; 8] = [
+    "SEQ", "TIME", "USER", "SERVER", "TOOL", "VERDICT", "OUTCOME", "DETAIL",
+];
+const OUTCOME_COLUMN: usize = 6;
+
+pub struct Rows {
+    table: Table,
+    held: Vec<(u64, [Cell; 8])>,
+    held_since: Instant,
+    /// Outcomes were asked for, so none is left out.
+    all_outcomes: bool,
+    is_live: bool,
+    count: u64,
+}
+
+impl Rows {
+    pub fn new(all_outcomes: bool, is_live: bool) -> Self {
+        Self {
+            table: Table::new(&HEADER).right(&[0]),
+            held: Vec::new(),
+            held_since: Instant::now(),
+            all_outcomes,
+            is_live,
+            count: 0,
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    fn print_oldest(&mut self, rows: usize) -> anyhow::Result<()> {
+        for (_, cells) in self.held.drain(..rows) {
+            self.table.row(cells);
+        }
+        if rows > 0 {
+            self.table.print()?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, line: &[u8]) {
+        let Some(summary) = Summary::of(line) else {
+            return;
+        };
+        let event = Record::parse(line).map(|record| record.event);
+        let mut outcome = Cell::from("");
+        if let Ok(Event::Outcome(ended)) = &event {
+            outcome = outcome_cell(ended);
+            if let Ok(call) = self.held.binary_search_by_key(&ended.call, |(seq, _)| *seq) {
+                self.held[call].1[OUTCOME_COLUMN] = outcome;
+                return;
+            }
+            // Its call has been printed, and only bad news is worth another row.
+            if ended.outcome == "ok" && !self.all_outcomes {
+                return;
+            }
+        }
+        let verdict = match &event {
+            Ok(Event::Call(call)) => {
+                let is_observed =
+                    call.verdict == Verdict::Allow && call.would > Some(Verdict::Allow);
+                let name = call.verdict.as_str();
+                Cell::new(
+                    name,
+                    if is_observed {
+                        Tone::Warning
+                    } else {
+                        Tone::of_verdict(name)
+                    },
+                )
+            }
+            Ok(Event::Refusal(refusal)) if refusal.verdict == Verdict::Deny => {
+                Cell::new("refused", Tone::Bad)
+            }
+            _ => Cell::new(format!("({})", summary.kind), Tone::Warning),
+        };
+        let time = summary.time.parse().map(output::local_time);
+        if self.held.is_empty() {
+            self.held_since = Instant::now();
+        }
+        self.count += 1;
+        self.held.push((
+            summary.seq,
+            [
+                Cell::new(summary.seq.to_string(), Tone::Faint),
+                Cell::optional(time.ok()),
+                Cell::optional(summary.user),
+                Cell::optional(summary.server),
+                Cell::optional(summary.tool),
+                verdict,
+                outcome,
+                event
+                    .map_or_else(|error| error.to_string(), |event| describe::detail(&event))
+                    .into(),
+            ],
+        ));
+    }
+}
+
+fn outcome_cell(ended: &OutcomeRecord) -> Cell {
+    let tone = if ended.outcome == "ok" {
+        Tone::Plain
+    } else {
+        Tone::Warning
+    };
+    Cell::new(
+        format!("{} {}", ended.outcome, output::duration(ended.duration_us)),
+        tone,
+    )
+}
+
+impl Printer for Rows {
+    fn print(&mut self, batch: &[u8]) -> anyhow::Result<()> {
+        Records::lines(batch).for_each(|line| self.add(line));
+        if self.held.len() > MAX_HELD {
+            // The newer half stays, since its outcomes are still to come.
+            self.print_oldest(MAX_HELD / 2)?;
+        } else if self.is_live && self.held_since.elapsed() > MAX_WAIT {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        self.print_oldest(self.held.len())
+    }
+}

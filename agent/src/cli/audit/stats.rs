@@ -1,0 +1,63 @@
+//! `mcpfence audit stats`.
+
+use std::process::ExitCode;
+
+use super::filters::Filters;
+use crate::audit::stats::By;
+use crate::cli::output::{self, Cell, Table, Tone};
+use crate::control::Source;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to group calls by; times are in UTC
+    #[arg(long, value_delimiter = ',', default_value = "user,server,tool")]
+    by: Vec<By>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode> {
+    let rows = source.stats(&args.filters.query(), &args.by)?;
+    if json {
+        output::print_json_lines(&rows)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if rows.is_empty() {
+        eprintln!("No call matches.");
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let title = |field: &By| {
+        let zone = if field.is_time() { " (UTC)" } else { "" };
+        field.as_str().to_uppercase() + zone
+    };
+    let titles: Vec<String> = args.by.iter().map(title).collect();
+    let counts = ["CALLS", "ALLOW", "DENY", "PENDING", "WOULD STOP"];
+    let header: Vec<&str> = titles.iter().map(String::as_str).chain(counts).collect();
+    let mut table = Table::new(&header).right(&Vec::from_iter(titles.len()..header.len()));
+    for row in &rows {
+        let group = args.by.iter().map(|field| {
+            Cell::optional(
+                row.group
+                    .get(field.as_str())
+                    .and_then(|value| value.as_str()),
+            )
+        });
+        let counts = [
+            (row.counts.calls, Tone::Plain),
+            (row.counts.allow, Tone::Plain),
+            (row.counts.deny, Tone::Bad),
+            (row.counts.pending, Tone::Warning),
+            (row.counts.would_stop, Tone::Warning),
+        ];
+        let counts = counts.map(|(count, tone)| {
+            Cell::new(
+                count.to_string(),
+                if count == 0 { Tone::Faint } else { tone },
+            )
+        });
+        table.row(group.chain(counts));
+    }
+    table.print()?;
+    Ok(ExitCode::SUCCESS)
+}
