@@ -7,7 +7,10 @@ fn a_hundred_mebibytes_through_a_cap_of_ten_stay_within_it() {
     let trail = open(&dir, 10);
     let heavy = |uid| {
         let cgroup = Some("x".repeat(8 << 10));
-        Event::Call(CallRecord { cgroup, ..call_record(uid, "heavy") })
+        Event::Call(CallRecord {
+            cgroup,
+            ..call_record(uid, "heavy")
+        })
     };
     let largest = std::thread::scope(|scope| {
         let (trail, dir) = (&trail, dir.path());
@@ -20,13 +23,23 @@ fn a_hundred_mebibytes_through_a_cap_of_ten_stay_within_it() {
                 (0..(100 << 20) / (8 << 10) / 2).map(size_after_one).max()
             })
         };
-        [1000, 2000].map(flood).map(|writer| writer.join().unwrap()).into_iter().max()
+        [1000, 2000]
+            .map(flood)
+            .map(|writer| writer.join().unwrap())
+            .into_iter()
+            .max()
     });
-    assert!((8 << 20..=10 << 20).contains(&largest.flatten().unwrap()), "{largest:?}");
+    assert!(
+        (8 << 20..=10 << 20).contains(&largest.flatten().unwrap()),
+        "{largest:?}"
+    );
 
     trail.close();
     let report = assert_intact(&dir);
-    assert_eq!(report.records + report.kept_records + report.pruned_records, report.head.seq);
+    assert_eq!(
+        report.records + report.kept_records + report.pruned_records,
+        report.head.seq
+    );
 }
 
 #[test]
@@ -34,10 +47,22 @@ fn one_users_flood_pushes_out_only_that_users_history() {
     let dir = scratch();
     let trail = open(&dir, 2);
     write(&trail, 600, |index| call(1000 + index as u32 % 3, "early"));
-    write(&trail, 6000, |index| if index % 50 == 0 { call(1000, "during") } else { bulky(2000) });
+    write(&trail, 6000, |index| {
+        if index % 50 == 0 {
+            call(1000, "during")
+        } else {
+            bulky(2000)
+        }
+    });
     trail.close();
 
-    assert_eq!((find(&dir, "tool=early").len(), find(&dir, "tool=during").len()), (600, 120));
+    assert_eq!(
+        (
+            find(&dir, "tool=early").len(),
+            find(&dir, "tool=during").len()
+        ),
+        (600, 120)
+    );
     let flood = find(&dir, "user=2000").len();
     assert!((400..1000).contains(&flood), "{flood}");
     assert!(seqs(&find(&dir, "")).is_sorted_by(|a, b| a < b));
@@ -69,7 +94,10 @@ fn old_records_are_pruned_while_nothing_is_written() {
     flooded.close();
     assert!(assert_intact(&dir).kept_records > 0);
 
-    let settings = Settings { max_age: Duration::from_secs(1), ..capped(1) };
+    let settings = Settings {
+        max_age: Duration::from_secs(1),
+        ..capped(1)
+    };
     let trail = Trail::open(dir.path(), &settings).unwrap();
     trail.record(call(1000, "ls")).unwrap();
     wait_until(|| find(&dir, "kind=call").is_empty());
@@ -96,7 +124,14 @@ fn a_step_that_was_cut_short_still_verifies_and_is_finished_at_the_next_start() 
     let content = fs::read(&oldest).unwrap();
     // This cap is passed by less than one of those segments.
     let max_size = ByteSize::kib(1200);
-    let trail = Trail::open(dir.path(), &Settings { max_size, ..capped(1) }).unwrap();
+    let trail = Trail::open(
+        dir.path(),
+        &Settings {
+            max_size,
+            ..capped(1)
+        },
+    )
+    .unwrap();
     wait_until(|| !oldest.exists());
     trail.close();
     let expected = find(&dir, "");
@@ -104,7 +139,11 @@ fn a_step_that_was_cut_short_still_verifies_and_is_finished_at_the_next_start() 
 
     let kept = files::list(dir.path()).unwrap().remove(0);
     fs::write(&oldest, content).unwrap();
-    fs::rename(dir.path().join(&kept.name), dir.path().join(kept.draft().name)).unwrap();
+    fs::rename(
+        dir.path().join(&kept.name),
+        dir.path().join(kept.draft().name),
+    )
+    .unwrap();
     fs::write(dir.path().join(Entry::kept(9, 9).draft().name), "half").unwrap();
     assert_intact(&dir);
 
@@ -123,7 +162,7 @@ fn readers_see_a_sound_trail_while_it_is_pruned() {
     write(&trail, 30, |_| call(1000, "quiet"));
     std::thread::scope(|scope| {
         let reader = scope.spawn(|| {
-            for _ in 0..200 {
+            while trail.health().pruned_records < 5000 {
                 assert_intact(&dir);
                 assert_eq!(seqs(&find(&dir, "user=1000")), Vec::from_iter(1..=30));
             }
@@ -132,5 +171,4 @@ fn readers_see_a_sound_trail_while_it_is_pruned() {
             trail.record(bulky(2000)).unwrap();
         }
     });
-    assert!(trail.health().pruned_records > 0);
 }

@@ -43,7 +43,11 @@ fn call_record(uid: u32, tool: &str) -> CallRecord {
     CallRecord {
         party: party(uid),
         tool: tool.into(),
-        verdict: if tool == "rm" { Verdict::Deny } else { Verdict::Allow },
+        verdict: if tool == "rm" {
+            Verdict::Deny
+        } else {
+            Verdict::Allow
+        },
         rule: (tool == "rm").then(|| "policy#/default".into()),
         method: "tools/call".into(),
         ..CallRecord::default()
@@ -71,7 +75,9 @@ fn write(trail: &Trail, count: usize, event: impl Fn(usize) -> Event) {
 /// A closed trail of calls, in segments of about 100 lines.
 fn trail_of(count: usize) -> TempDir {
     let dir = scratch();
-    write(&open(&dir, 1), count, |index| call(1000, &format!("t{index}")));
+    write(&open(&dir, 1), count, |index| {
+        call(1000, &format!("t{index}"))
+    });
     dir
 }
 
@@ -81,7 +87,8 @@ fn open(dir: &TempDir, cap_mib: u64) -> Arc<Trail> {
 
 fn drain(scan: &mut Scan) -> Vec<Value> {
     let mut found = Vec::new();
-    scan.for_each(|_, line| found.push(serde_json::from_slice(line).unwrap())).unwrap();
+    scan.for_each(|_, line| found.push(serde_json::from_slice(line).unwrap()))
+        .unwrap();
     found
 }
 
@@ -91,12 +98,18 @@ fn find(dir: &TempDir, parameters: &str) -> Vec<Value> {
 }
 
 fn seqs(records: &[Value]) -> Vec<u64> {
-    records.iter().map(|record| record["seq"].as_u64().unwrap()).collect()
+    records
+        .iter()
+        .map(|record| record["seq"].as_u64().unwrap())
+        .collect()
 }
 
 fn paths(dir: &TempDir) -> Vec<PathBuf> {
     let entries = files::list(dir.path()).unwrap();
-    entries.iter().map(|entry| dir.path().join(&entry.name)).collect()
+    entries
+        .iter()
+        .map(|entry| dir.path().join(&entry.name))
+        .collect()
 }
 
 fn copy_of(dir: &Path) -> TempDir {

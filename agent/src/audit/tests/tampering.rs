@@ -1,13 +1,16 @@
 use mcpfence_core::record::Head;
-use mcpfence_core::record::line::{self, Link, Origin};
 use mcpfence_core::record::Record;
+use mcpfence_core::record::line::{self, Link, Origin};
 
 use super::*;
 use crate::audit::verify::{Finding, Problem};
 
 fn lines_of(path: &Path) -> Vec<Vec<u8>> {
     let bytes = fs::read(path).unwrap();
-    bytes.split_inclusive(|byte| *byte == b'\n').map(<[u8]>::to_vec).collect()
+    bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .map(<[u8]>::to_vec)
+        .collect()
 }
 
 /// What verify finds with one file changed. The file is put back afterwards.
@@ -51,7 +54,10 @@ fn a_change_to_any_byte_of_a_line_is_found_at_that_line() {
         for (at, flip) in (0..line.len()).flat_map(|at| [(at, 0x01), (at, 0x20)]) {
             let found = findings_after(path, |lines| lines[index][at] ^= flip);
             let is_there = |finding: &Finding| finding.place.line == Some(index as u64 + 1);
-            assert!(found.iter().any(is_there), "line {index}, byte {at}: {found:?}");
+            assert!(
+                found.iter().any(is_there),
+                "line {index}, byte {at}: {found:?}"
+            );
         }
     }
 }
@@ -65,16 +71,34 @@ fn each_kind_of_change_gives_one_finding_that_names_it() {
         other => panic!("{other:#?}"),
     };
     assert_eq!(only(&|lines| lines[6][70] ^= 1), (Problem::Edited, 7));
-    assert_eq!(only(&|lines| lines[6] = b"oops\n".to_vec()), (Problem::Edited, 7));
-    assert_eq!(only(&|lines| lines[6] = forged(&lines[6], before(&lines[6])).0), (Problem::Edited, 8));
+    assert_eq!(
+        only(&|lines| lines[6] = b"oops\n".to_vec()),
+        (Problem::Edited, 7)
+    );
+    assert_eq!(
+        only(&|lines| lines[6] = forged(&lines[6], before(&lines[6])).0),
+        (Problem::Edited, 8)
+    );
     assert_eq!(only(&|lines| drop(lines.remove(6))), (Problem::Removed, 7));
     assert_eq!(only(&|lines| drop(lines.remove(0))), (Problem::Removed, 1));
     assert_eq!(only(&|lines| drop(lines.pop())), (Problem::CutOff, 19));
     assert_eq!(only(&|lines| lines.swap(6, 7)), (Problem::Reordered, 8));
-    assert_eq!(only(&|lines| lines[3..10].rotate_left(3)), (Problem::Reordered, 8));
-    assert_eq!(only(&|lines| lines.insert(6, lines[2].clone())), (Problem::Inserted, 7));
-    assert_eq!(only(&|lines| lines.insert(6, b"\n".to_vec())), (Problem::Inserted, 7));
-    assert_eq!(only(&|lines| lines.push(b"{}".to_vec())), (Problem::Inserted, 21));
+    assert_eq!(
+        only(&|lines| lines[3..10].rotate_left(3)),
+        (Problem::Reordered, 8)
+    );
+    assert_eq!(
+        only(&|lines| lines.insert(6, lines[2].clone())),
+        (Problem::Inserted, 7)
+    );
+    assert_eq!(
+        only(&|lines| lines.insert(6, b"\n".to_vec())),
+        (Problem::Inserted, 7)
+    );
+    assert_eq!(
+        only(&|lines| lines.push(b"{}".to_vec())),
+        (Problem::Inserted, 21)
+    );
 }
 
 #[test]
@@ -85,7 +109,11 @@ fn any_missing_segment_is_found() {
     for index in 0..count {
         let dir = copy_of(whole.path());
         fs::remove_file(&paths(&dir)[index]).unwrap();
-        let expected = if index + 1 == count { Problem::CutOff } else { Problem::MissingFile };
+        let expected = if index + 1 == count {
+            Problem::CutOff
+        } else {
+            Problem::MissingFile
+        };
         assert_eq!(problems(&dir, &[]), [expected]);
     }
 }
@@ -119,13 +147,19 @@ fn after_pruning_the_oldest_segment_and_the_kept_records_are_still_guarded() {
     write(&trail, 600, |_| bulky(2000));
     trail.close();
     let kept = &paths(&whole)[0];
-    assert_eq!((assert_intact(&whole).kept_records, lines_of(kept).len()), (5, 5));
+    assert_eq!(
+        (assert_intact(&whole).kept_records, lines_of(kept).len()),
+        (5, 5)
+    );
 
     let first = |change: &dyn Fn(&mut Vec<Vec<u8>>)| findings_after(kept, change)[0].problem;
     assert_eq!(first(&|lines| lines[2][70] ^= 1), Problem::Edited);
     assert_eq!(first(&|lines| lines.swap(1, 2)), Problem::Edited);
     assert_eq!(first(&|lines| drop(lines.pop())), Problem::Removed);
-    assert_eq!(first(&|lines| lines.push(lines[0].clone())), Problem::Inserted);
+    assert_eq!(
+        first(&|lines| lines.push(lines[0].clone())),
+        Problem::Inserted
+    );
     for index in [0, 1] {
         let dir = copy_of(whole.path());
         fs::remove_file(&paths(&dir)[index]).unwrap();

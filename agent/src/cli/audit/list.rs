@@ -142,7 +142,9 @@ impl Listing<'_> {
             match result {
                 Err(error) if self.query.follow && is_passing(&error) => {
                     if was_connected {
-                        eprintln!("mcpfence: the stream broke off; resuming when the trail can be read");
+                        eprintln!(
+                            "mcpfence: the stream broke off; resuming when the trail can be read"
+                        );
                     }
                     std::thread::sleep(RECONNECT_PAUSE);
                 }

@@ -14,6 +14,8 @@ use std::process::ExitCode;
 use super::output::{JsonArg, SourceArgs};
 use crate::control::Source;
 
+pub(super) use filters::time;
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
