@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    apt_install(&["gcc", "iproute2", "libc6-dev", "socat"])?;
+    apt_install(&["gcc", "iproute2", "libc6-dev", "socat", "time"])?;
     let kvlar = crate_peer("kvlar-cli", "0.4.0", &[])?.join("bin/kvlar");
     // Its optional features are exporters, OAuth and other transports.
     let mcp_proxy = crate_peer("mcp-proxy", "0.6.0", &["--no-default-features"])?;

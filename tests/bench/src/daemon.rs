@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +14,7 @@ use crate::lab::{Lab, Process, retry};
 
 pub struct Daemon {
     process: Process,
-    _dir: tempfile::TempDir,
+    dir: tempfile::TempDir,
 }
 
 impl Daemon {
@@ -54,7 +55,11 @@ impl Daemon {
             Ok(false)
         })?;
         ensure!(!ended, "the daemon ended: {}", fs::read_to_string(log)?);
-        Ok(Self { process, _dir: dir })
+        Ok(Self { process, dir })
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.dir.path().join("state")
     }
 
     /// A number from /proc/PID/status. Sizes are in KiB.

@@ -1,10 +1,12 @@
 //! The rows of the results, each of which can be measured alone.
 
+mod audit;
 mod bystanders;
 mod hold;
 mod http;
 mod memory;
 mod stdio;
+mod verdict;
 
 use std::time::Instant;
 
@@ -23,6 +25,8 @@ const ROWS: &[(&str, Measure)] = &[
     ("hold", hold::at_session_start),
     ("bystanders", bystanders::slowdown),
     ("memory", memory::idle),
+    ("verdict", verdict::by_policy_size),
+    ("audit", audit::queries),
 ];
 
 /// One row's failure does not cost the figures of the others.
