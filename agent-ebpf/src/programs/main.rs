@@ -1,1 +1,73 @@
-fn main() {}
+//! The kernel programs. Each checks the scope before it looks at anything else.
+
+#![no_std]
+#![no_main]
+// Kernel memory and BPF helpers are reached only through unsafe code.
+#![allow(unsafe_code)]
+
+mod hold;
+mod kernel;
+mod maps;
+mod stdio;
+mod syscall;
+mod watch;
+mod window;
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+
+use crate::kernel::Task;
+use crate::maps::{in_scope, setup};
+use crate::syscall::Syscall;
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+pub fn on_exec(context: RawTracePointContext) -> i32 {
+    if in_scope() {
+        watch::executed(&context);
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn on_fork(context: RawTracePointContext) -> i32 {
+    if in_scope() {
+        watch::forked(Task::at(context.arg(1)));
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+pub fn on_exit(_: RawTracePointContext) -> i32 {
+    if in_scope() {
+        watch::exited();
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sys_exit")]
+pub fn on_syscall_exit(context: RawTracePointContext) -> i32 {
+    if !in_scope() {
+        return 0;
+    }
+    let result: i64 = context.arg(1);
+    if result < 0 {
+        return 0;
+    }
+    let call = Syscall::new(context.arg(0), result as u64);
+    if call.is_read() {
+        stdio::read_completed(&call);
+    } else if call.number == setup!(syscalls.pipe2) || call.number == setup!(syscalls.pipe) {
+        watch::pipe_made(&call);
+    }
+    0
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}
+
+/// The kernel offers its tracing helpers only to programs under a GPL-compatible licence.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 7] = *b"GPL v2\0";

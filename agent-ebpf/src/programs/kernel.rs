@@ -1,0 +1,169 @@
+//! Reads kernel structures by the offsets that the daemon found in BTF.
+
+use aya_ebpf::helpers::{
+    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_get_current_uid_gid, bpf_probe_read_kernel,
+    bpf_probe_read_user,
+};
+use mcpfence_ebpf::SHELLS;
+use mcpfence_ebpf::matcher::word;
+use mcpfence_ebpf::types::ChannelId;
+
+use crate::maps::setup;
+
+const S_IFMT: u16 = 0o170000;
+const S_IFIFO: u16 = 0o010000;
+const S_IFSOCK: u16 = 0o140000;
+const S_ISUID: u16 = 0o004000;
+const PIPEFS_MAGIC: u64 = 0x5049_5045;
+const PIDTYPE_PGID: u32 = 2;
+const PIDTYPE_SID: u32 = 3;
+
+/// The member at `offset` of a kernel struct, or zero if it cannot be read.
+#[inline(always)]
+pub fn member<T: Default>(base: u64, offset: u32) -> T {
+    // SAFETY: the helper checks the address, and `T` is always made of integers.
+    unsafe { bpf_probe_read_kernel((base + u64::from(offset)) as *const T) }.unwrap_or_default()
+}
+
+/// A value in the current process, or zero if it cannot be read.
+#[inline(always)]
+pub fn user<T: Default>(address: u64) -> T {
+    // SAFETY: the helper checks the address, and `T` is always made of integers.
+    unsafe { bpf_probe_read_user(address as *const T) }.unwrap_or_default()
+}
+
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    (bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+#[inline(always)]
+pub fn current_tid() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
+
+#[inline(always)]
+pub fn current_uid() -> u32 {
+    bpf_get_current_uid_gid() as u32
+}
+
+/// A `struct task_struct *`.
+#[derive(Clone, Copy)]
+pub struct Task(u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn at(address: u64) -> Self {
+        Self(address)
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        member(self.0, setup!(offsets.task_tgid))
+    }
+
+    #[inline(always)]
+    pub fn process_start(self) -> u64 {
+        member(self.leader().0, setup!(offsets.task_start_boottime))
+    }
+
+    /// Whether every thread of the process has begun to exit.
+    #[inline(always)]
+    pub fn is_last_thread(self) -> bool {
+        member::<u32>(self.signal(), setup!(offsets.signal_live)) == 0
+    }
+
+    #[inline(always)]
+    pub fn is_traced(self) -> bool {
+        member::<u32>(self.0, setup!(offsets.task_ptrace)) != 0
+            || member::<u32>(self.leader().0, setup!(offsets.task_ptrace)) != 0
+    }
+
+    /// sudo makes its user ids equal, so the program's file counts too.
+    #[inline(always)]
+    pub fn is_setuid(self, uid: u32) -> bool {
+        let credentials = member(self.0, setup!(offsets.task_cred));
+        let memory = member(self.0, setup!(offsets.task_mm));
+        let program = member(memory, setup!(offsets.mm_exe_file));
+        let inode = member(program, setup!(offsets.file_inode));
+        member::<u32>(credentials, setup!(offsets.cred_euid)) != uid
+            || member::<u16>(inode, setup!(offsets.inode_mode)) & S_ISUID != 0
+    }
+
+    /// Whether the parent runs this process as a job, and would take a stop for Ctrl-Z.
+    #[inline(always)]
+    pub fn is_shell_job(self) -> bool {
+        let parent = Self(member(self.0, setup!(offsets.task_real_parent)));
+        let group = self.id(PIDTYPE_PGID);
+        if group == parent.id(PIDTYPE_PGID) || self.id(PIDTYPE_SID) != parent.id(PIDTYPE_SID) {
+            return false;
+        }
+        let terminal = member(self.signal(), setup!(offsets.signal_tty));
+        member::<u64>(terminal, setup!(offsets.tty_foreground)) == group || parent.is_shell()
+    }
+
+    /// The `struct file *` behind a descriptor, or zero.
+    #[inline(always)]
+    pub fn file(self, fd: u32) -> u64 {
+        let files = member(self.0, setup!(offsets.task_files));
+        let table = member(files, setup!(offsets.files_fdt));
+        if fd >= member(table, setup!(offsets.fdtable_max_fds)) {
+            return 0;
+        }
+        let slots: u64 = member(table, setup!(offsets.fdtable_fd));
+        member(slots + 8 * u64::from(fd), 0)
+    }
+
+    #[inline(always)]
+    pub fn channel(self, fd: u32) -> ChannelId {
+        let inode = member(self.file(fd), setup!(offsets.file_inode));
+        let number = || member(inode, setup!(offsets.inode_ino));
+        let is_anonymous = || {
+            let filesystem = member(inode, setup!(offsets.inode_sb));
+            member::<u64>(filesystem, setup!(offsets.sb_magic)) == PIPEFS_MAGIC
+        };
+        match member::<u16>(inode, setup!(offsets.inode_mode)) & S_IFMT {
+            S_IFSOCK => ChannelId::socket(number()),
+            S_IFIFO if is_anonymous() => ChannelId::pipe(number()),
+            _ => ChannelId::NONE,
+        }
+    }
+
+    #[inline(always)]
+    fn is_shell(self) -> bool {
+        // The kernel pads a name with zeros.
+        let name: u64 = member(self.0, setup!(offsets.task_comm));
+        SHELL_NAMES.into_iter().any(|shell| shell == name)
+    }
+
+    #[inline(always)]
+    fn leader(self) -> Self {
+        Self(member(self.0, setup!(offsets.task_group_leader)))
+    }
+
+    #[inline(always)]
+    fn signal(self) -> u64 {
+        member(self.0, setup!(offsets.task_signal))
+    }
+
+    /// The `struct pid *` of the process group or the session.
+    #[inline(always)]
+    fn id(self, kind: u32) -> u64 {
+        member(self.signal(), setup!(offsets.signal_pids) + 8 * kind)
+    }
+}
+
+const SHELL_NAMES: [u64; SHELLS.len()] = {
+    let (mut names, mut index) = ([0; SHELLS.len()], 0);
+    while index < SHELLS.len() {
+        names[index] = word(SHELLS[index]);
+        index += 1;
+    }
+    names
+};

@@ -1,0 +1,144 @@
+//! The first bytes of a read, copied out of the reader's memory.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::{bpf_loop, generated};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
+use mcpfence_ebpf::matcher::Matcher;
+use mcpfence_ebpf::types::{Event, WINDOW, WINDOW_PIECES};
+
+use crate::kernel::user;
+use crate::maps::{entry, setup};
+use crate::syscall::Syscall;
+
+/// Too large for a program's 512 bytes of stack.
+#[repr(C)]
+pub struct Scratch {
+    pub event: Event,
+    /// The verifier bounds a copy's offset and length separately, so it wants room for both.
+    _overrun: [u8; WINDOW],
+    /// Kept in a map, where the verifier does not follow its many states.
+    pub matcher: Matcher,
+}
+
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+/// Where a read put its bytes.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    /// The bytes themselves, or an array of `iovec` if `pieces` is not zero.
+    address: u64,
+    pieces: u64,
+    length: u64,
+}
+
+impl Buffer {
+    #[inline(always)]
+    pub fn of(call: &Syscall) -> Self {
+        /// Where `msg_iov` and `msg_iovlen` are in a `struct msghdr`.
+        const MSG_IOV: u64 = 16;
+        let [address, pieces] = if call.number == setup!(syscalls.readv) {
+            [call.arg::<1>(), call.arg::<2>()]
+        } else if call.number == setup!(syscalls.recvmsg) {
+            user(call.arg::<1>() + MSG_IOV)
+        } else {
+            [call.arg::<1>(), 0]
+        };
+        Self {
+            address,
+            pieces,
+            length: call.result,
+        }
+    }
+
+    /// The byte at `position`, if it lies within the pieces that we look at.
+    #[inline(always)]
+    pub fn byte(self, mut position: u64) -> Option<u8> {
+        for index in 0..WINDOW_PIECES as u64 {
+            let [start, length] = self.piece(index)?;
+            if position < length {
+                return Some(user(start + position));
+            }
+            position -= length;
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn piece(self, index: u64) -> Option<[u64; 2]> {
+        match self.pieces {
+            0 if index == 0 => Some([self.address, self.length]),
+            pieces if index < pieces => Some(user(self.address + 16 * index)),
+            _ => None,
+        }
+    }
+}
+
+impl Scratch {
+    /// This CPU's scratch space, with the start of `buffer` in its event.
+    #[inline(always)]
+    pub fn with(buffer: Buffer) -> Option<&'static mut Self> {
+        let scratch = entry(SCRATCH.get_ptr_mut(0))?;
+        scratch.event.window_length = 0;
+        for index in 0..WINDOW_PIECES as u64 {
+            let Some([start, length]) = buffer.piece(index) else {
+                break;
+            };
+            scratch.append(start, length, buffer.length);
+        }
+        Some(scratch)
+    }
+
+    /// Runs the matcher over the window. `length` is that of the whole read.
+    #[inline(always)]
+    pub fn could_be_request(&mut self, mid_line: bool, length: u64) -> bool {
+        self.matcher = Matcher::new(mid_line);
+        let seen = self.event.window_length;
+        let mut context: *mut Self = self;
+        // SAFETY: `feed` has the signature that the helper calls, and gets the context it expects.
+        unsafe {
+            bpf_loop(
+                seen as u32,
+                feed as *mut c_void,
+                (&raw mut context).cast(),
+                0,
+            )
+        };
+        self.matcher.could_be_request(length > seen)
+    }
+
+    #[inline(always)]
+    fn append(&mut self, start: u64, available: u64, total: u64) {
+        let filled = self.event.window_length;
+        let count = available.min(total.min(WINDOW as u64).saturating_sub(filled));
+        if count == 0 {
+            return;
+        }
+        // The masks change nothing, but they show the verifier the bounds.
+        let offset = opaque(filled) as usize & (WINDOW - 1);
+        let size = (opaque(count - 1) as u32 & (WINDOW as u32 - 1)) + 1;
+        // SAFETY: offset + size is at most the window and the overrun after it.
+        let failed = unsafe {
+            let target = self.event.window.as_mut_ptr().add(offset);
+            generated::bpf_probe_read_user(target.cast(), size, start as *const c_void)
+        };
+        if failed == 0 {
+            self.event.window_length = filled + count;
+        }
+    }
+}
+
+/// The body of the `bpf_loop`: returning 1 ends it.
+extern "C" fn feed(index: u64, context: &mut &mut Scratch) -> u64 {
+    let byte = context.event.window[index as usize & (WINDOW - 1)];
+    context.matcher.feed(byte).into()
+}
+
+/// Keeps the compiler from dropping a mask that it can prove needless.
+#[inline(always)]
+fn opaque(value: u64) -> u64 {
+    // SAFETY: a read of a local.
+    unsafe { core::ptr::read_volatile(&raw const value) }
+}

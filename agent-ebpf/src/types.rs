@@ -1,0 +1,216 @@
+//! Map keys, map values, events and globals.
+
+/// How much of a read the kernel looks at, and sends along with its event.
+pub const WINDOW: usize = 1024;
+
+/// How many pieces of a `readv` or `recvmsg` fill the window. musl's stdio uses two.
+pub const WINDOW_PIECES: usize = 4;
+
+/// An anonymous pipe or a socket, by inode. Zero is none.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ChannelId(pub u64);
+
+impl ChannelId {
+    pub const NONE: Self = Self(0);
+
+    pub const fn pipe(inode: u64) -> Self {
+        Self(inode << 1)
+    }
+
+    pub const fn socket(inode: u64) -> Self {
+        Self(inode << 1 | 1)
+    }
+
+    pub const fn inode(self) -> u64 {
+        self.0 >> 1
+    }
+
+    pub const fn is_socket(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// Who made a pipe. All zero if that happened outside the scope or before we started.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Maker {
+    pub pid: u32,
+    pub read_fd: u32,
+    pub write_fd: u32,
+}
+
+/// A process whose standard input and output are both channels, so it could be a server.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Watched {
+    pub input: ChannelId,
+    pub output: ChannelId,
+    pub input_maker: Maker,
+    pub output_maker: Maker,
+    /// The thread that was held last. While its hold is open, every read of the input is held.
+    pub holder: u32,
+    /// Reads of the input so far, up to 255.
+    pub reads: u8,
+    /// The last read did not end a line.
+    pub mid_line: u8,
+    /// Found by a scan of /proc, so it may be in the middle of a session.
+    pub scanned: u8,
+    /// We have already said why it cannot be held.
+    pub reported: u8,
+}
+
+/// What the hook did about a read.
+pub mod action {
+    /// The process was sent SIGSTOP before it could run on the bytes.
+    pub const STOPPED: u8 = 1;
+    /// It runs on: a shell would have taken a stop for Ctrl-Z.
+    pub const RUNNING: u8 = 2;
+    pub const TRACED: u8 = 3;
+    pub const PRIVILEGED: u8 = 4;
+    pub const OVER_LIMIT: u8 = 5;
+}
+
+/// What a read looked like.
+pub mod traffic {
+    pub const STDIO: u8 = 1;
+    pub const HTTP: u8 = 2;
+}
+
+/// One completed read, with all that it takes to run it again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hold {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// When the process started, in nanoseconds since boot.
+    pub process_start: u64,
+    pub channel: ChannelId,
+    pub syscall: u64,
+    pub args: [u64; 3],
+    /// What the read returned.
+    pub length: u64,
+    pub pc: u64,
+    pub sp: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub uid: u32,
+    pub action: u8,
+    pub traffic: u8,
+    /// The thread ran on with the bytes of an earlier hold.
+    pub escaped: u8,
+    /// The bytes continue a line of which the process already has the start.
+    pub mid_line: u8,
+}
+
+impl Hold {
+    pub const fn fd(&self) -> i32 {
+        self.args[0] as i32
+    }
+}
+
+/// Every hold is followed by one of these, so each SIGSTOP reaches a daemon that will undo it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub hold: Hold,
+    pub window_length: u64,
+    pub window: [u8; WINDOW],
+}
+
+impl Event {
+    /// The first bytes that were read.
+    pub fn bytes(&self) -> &[u8] {
+        let bytes = self.window.get(..self.window_length as usize);
+        bytes.unwrap_or(&self.window)
+    }
+}
+
+/// Indexes of the `LOSSES` array.
+pub mod loss {
+    /// A read that should have been held was not: the event buffer or the table of holds was full.
+    pub const HOLD: u32 = 0;
+    /// A process could not be watched: the table was full.
+    pub const WATCH: u32 = 1;
+    pub const KINDS: u32 = 2;
+}
+
+/// The global that the daemon sets before it loads the programs.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setup {
+    /// Nonzero for the whole host; otherwise the scope is the cgroup in `SCOPE`.
+    pub whole_host: u32,
+    pub own_pid: u32,
+    pub holds_per_second: u32,
+    pub syscalls: Syscalls,
+    pub registers: Registers,
+    pub offsets: Offsets,
+}
+
+impl Setup {
+    /// Nothing is in scope under this value.
+    pub const UNSET: Self = {
+        #[allow(unsafe_code)]
+        // SAFETY: every field is an integer.
+        unsafe {
+            core::mem::zeroed()
+        }
+    };
+}
+
+/// This architecture's syscall numbers.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Syscalls {
+    pub read: u32,
+    pub readv: u32,
+    pub recvfrom: u32,
+    pub recvmsg: u32,
+    pub pipe: u32,
+    pub pipe2: u32,
+}
+
+/// Where this architecture keeps things in `pt_regs`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers {
+    pub syscall: u32,
+    pub args: [u32; 4],
+    pub pc: u32,
+    pub sp: u32,
+    /// A task is 64-bit if the word at `mode`, masked with `mode_mask`, is `mode_native`.
+    pub mode: u32,
+    pub mode_mask: u32,
+    pub mode_native: u32,
+}
+
+/// Offsets of kernel struct members, from BTF. Each is named for its struct and member.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Offsets {
+    pub task_comm: u32,
+    pub task_cred: u32,
+    pub task_files: u32,
+    pub task_group_leader: u32,
+    pub task_mm: u32,
+    pub task_ptrace: u32,
+    pub task_real_parent: u32,
+    pub task_signal: u32,
+    pub task_start_boottime: u32,
+    pub task_tgid: u32,
+    pub cred_euid: u32,
+    pub mm_exe_file: u32,
+    pub signal_live: u32,
+    pub signal_pids: u32,
+    pub signal_tty: u32,
+    pub tty_foreground: u32,
+    pub files_fdt: u32,
+    pub fdtable_fd: u32,
+    pub fdtable_max_fds: u32,
+    pub file_inode: u32,
+    pub inode_ino: u32,
+    pub inode_mode: u32,
+    pub inode_sb: u32,
+    pub sb_magic: u32,
+}
