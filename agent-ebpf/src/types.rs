@@ -38,6 +38,8 @@ pub struct Maker {
     pub pid: u32,
     pub read_fd: u32,
     pub write_fd: u32,
+    /// The pipe is some program's standard output, so its maker is not the one who writes to it.
+    pub is_output: u32,
 }
 
 /// A process whose standard input and output are both channels, so it could be a server.
@@ -209,6 +211,9 @@ pub struct Offsets {
     pub fdtable_fd: u32,
     pub fdtable_max_fds: u32,
     pub file_inode: u32,
+    pub file_private: u32,
+    pub socket_sk: u32,
+    pub sock_family: u32,
     pub inode_ino: u32,
     pub inode_mode: u32,
     pub inode_sb: u32,

@@ -15,6 +15,7 @@ const S_IFIFO: u16 = 0o010000;
 const S_IFSOCK: u16 = 0o140000;
 const S_ISUID: u16 = 0o004000;
 const PIPEFS_MAGIC: u64 = 0x5049_5045;
+const AF_UNIX: u16 = 1;
 const PIDTYPE_PGID: u32 = 2;
 const PIDTYPE_SID: u32 = 3;
 
@@ -133,6 +134,24 @@ impl Task {
             S_IFIFO if is_anonymous() => ChannelId::pipe(number()),
             _ => ChannelId::NONE,
         }
+    }
+
+    /// The `struct sock *` behind a descriptor that is known to be a socket.
+    #[inline(always)]
+    pub fn sock(self, fd: u32) -> u64 {
+        let socket = member(self.file(fd), setup!(offsets.file_private));
+        member(socket, setup!(offsets.socket_sk))
+    }
+
+    /// As [`Self::channel`], but never a socket that another host could write to.
+    #[inline(always)]
+    pub fn local_channel(self, fd: u32) -> ChannelId {
+        let channel = self.channel(fd);
+        let family = || member::<u16>(self.sock(fd), setup!(offsets.sock_family));
+        if channel.is_socket() && family() != AF_UNIX {
+            return ChannelId::NONE;
+        }
+        channel
     }
 
     #[inline(always)]

@@ -12,7 +12,14 @@ use crate::syscall::Syscall;
 #[inline(always)]
 pub fn executed(context: &RawTracePointContext) {
     let (task, pid) = (Task::current(), current_pid());
-    let (input, output) = (task.channel(0), task.channel(1));
+    let (input, output) = (task.local_channel(0), task.local_channel(1));
+    if output != ChannelId::NONE && !output.is_socket() {
+        let maker = Maker {
+            is_output: 1,
+            ..maker_of(output)
+        };
+        let _ = MAKERS.insert(output, maker, 0);
+    }
     if input == ChannelId::NONE || output == ChannelId::NONE || DISMISSED.get_ptr(input).is_some() {
         let _ = WATCHED.remove(pid);
         return;
@@ -67,6 +74,7 @@ pub fn pipe_made(call: &Syscall) {
         pid: current_pid(),
         read_fd,
         write_fd,
+        is_output: 0,
     };
     if call.is_native() {
         let _ = MAKERS.insert(Task::current().channel(read_fd), maker, 0);

@@ -6,6 +6,7 @@ pub mod histogram;
 pub mod identity;
 pub mod json;
 pub mod judge;
+pub mod naming;
 pub mod policy;
 pub mod record;
 pub mod risk;

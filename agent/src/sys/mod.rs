@@ -1,4 +1,25 @@
-//! System calls, and the home of unsafe.
+//! The operating system's interfaces, and the only home of unsafe code in this crate.
 
+pub mod accounts;
+#[allow(unsafe_code)]
+pub mod alarm;
+pub mod arch;
+pub mod cgroup;
+pub mod channel;
+#[allow(unsafe_code)]
+pub mod launch;
+pub mod letters;
+#[allow(unsafe_code)]
+pub mod memory;
 #[allow(unsafe_code)]
 pub mod peer;
+#[allow(unsafe_code)]
+mod plain_data;
+pub mod process;
+pub mod procfs;
+#[allow(unsafe_code)]
+pub mod ptrace;
+#[allow(unsafe_code)]
+pub mod systemd;
+
+pub use plain_data::Plain;

@@ -1,0 +1,196 @@
+//! Makes system calls on a stopped thread of another process.
+
+use std::io;
+use std::os::fd::RawFd;
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::Call;
+use crate::sys::arch::{self, Registers, SYSCALL_INSTRUCTION};
+use crate::sys::process::Memory;
+use crate::sys::procfs::Status;
+use crate::sys::ptrace::{Stop, Tracee};
+
+/// Borrowed at the stack pointer, where memory is sure to be. Below it, a Go stack may end.
+const SCRATCH_BYTES: usize = 32;
+
+/// All that it takes to give a thread back as it was.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Borrowed {
+    pub tid: u32,
+    registers: Registers,
+    signal_mask: u64,
+    scratch: [u8; SCRATCH_BYTES],
+    /// The address of a system call instruction.
+    gate: u64,
+}
+
+impl Borrowed {
+    /// Changes nothing yet. `after_call` is an address to which a system call has returned.
+    pub fn new(thread: Tracee, memory: &Memory, after_call: u64) -> io::Result<Self> {
+        let gate = after_call.wrapping_sub(SYSCALL_INSTRUCTION.len() as u64);
+        if memory.read(gate, SYSCALL_INSTRUCTION.len())? != SYSCALL_INSTRUCTION {
+            return Err(io::Error::other("its code has changed since the read"));
+        }
+        let registers = thread.registers()?;
+        let mut scratch = [0; SCRATCH_BYTES];
+        scratch.copy_from_slice(&memory.read(registers.sp(), SCRATCH_BYTES)?);
+        Ok(Self {
+            tid: thread.tid(),
+            registers,
+            signal_mask: thread.signal_mask()?,
+            scratch,
+            gate,
+        })
+    }
+
+    /// Whether the thread is still where we left it. Our calls never move its stack.
+    pub fn is_unmoved(&self, thread: Tracee) -> io::Result<bool> {
+        Ok(thread.registers()?.sp() == self.registers.sp())
+    }
+
+    pub fn restore_signal_mask(&self, thread: Tracee) -> io::Result<()> {
+        thread.set_signal_mask(self.signal_mask)
+    }
+}
+
+pub struct Injector<'a> {
+    thread: Tracee,
+    memory: &'a Memory,
+    borrowed: Borrowed,
+}
+
+impl<'a> Injector<'a> {
+    /// With `kill_if_we_die`, our death ends the process, which beats running on our registers.
+    pub fn new(
+        thread: Tracee,
+        memory: &'a Memory,
+        borrowed: Borrowed,
+        kill_if_we_die: bool,
+    ) -> io::Result<Self> {
+        let options = libc::PTRACE_O_EXITKILL * i32::from(kill_if_we_die);
+        if let Err(error) = thread.set_options(options | libc::PTRACE_O_SUSPEND_SECCOMP) {
+            if Status::of(thread.tid())?.has_seccomp {
+                return Err(io::Error::other(format!(
+                    "cannot suspend its seccomp filter ({error}): that takes CAP_SYS_ADMIN, \
+                     and no filter on the daemon"
+                )));
+            }
+            thread.set_options(options)?;
+        }
+        // Signals wait, and are delivered once the mask is back.
+        thread.set_signal_mask(u64::MAX)?;
+        Ok(Self {
+            thread,
+            memory,
+            borrowed,
+        })
+    }
+
+    /// Returns the end to read and the end to write.
+    pub fn pipe(&self) -> io::Result<[RawFd; 2]> {
+        self.syscall(libc::SYS_pipe2, &[self.scratch(), libc::O_CLOEXEC as u64])?;
+        self.descriptor_pair()
+    }
+
+    pub fn socket_pair(&self) -> io::Result<[RawFd; 2]> {
+        let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
+        let args = [libc::AF_UNIX as u64, kind as u64, 0, self.scratch()];
+        self.syscall(libc::SYS_socketpair, &args)?;
+        self.descriptor_pair()
+    }
+
+    /// Opens a pipe's end again, so that it can have flags of its own.
+    pub fn reopen(&self, fd: RawFd, flags: u32) -> io::Result<RawFd> {
+        let path = format!("/proc/self/fd/{fd}\0");
+        self.memory.write(self.scratch(), path.as_bytes())?;
+        let args = [libc::AT_FDCWD as u64, self.scratch(), flags.into()];
+        Ok(self.syscall(libc::SYS_openat, &args)? as RawFd)
+    }
+
+    pub fn make(&self, call: Call) -> io::Result<()> {
+        let control = |operation: i32, epoll: RawFd, fd: RawFd| {
+            let args = [epoll as u64, operation as u64, fd as u64, self.scratch()];
+            self.syscall(libc::SYS_epoll_ctl, &args)
+        };
+        let result = match call {
+            Call::Unregister { epoll, fd } => control(libc::EPOLL_CTL_DEL, epoll, fd),
+            Call::Duplicate { from, to, flags } => {
+                self.syscall(libc::SYS_dup3, &[from as u64, to as u64, flags.into()])
+            }
+            Call::Register {
+                epoll,
+                fd,
+                events,
+                data,
+            } => {
+                let event = arch::epoll_event(events, data);
+                self.memory.write(self.scratch(), &event)?;
+                control(libc::EPOLL_CTL_ADD, epoll, fd)
+            }
+            Call::Close { fd } => self.syscall(libc::SYS_close, &[fd as u64]),
+        };
+        result.map(drop)
+    }
+
+    /// Puts back the thread's registers, stack and signal mask. It stays stopped.
+    pub fn restore(&self) -> io::Result<()> {
+        // Only at this kind of stop does the kernel go on to restart an interrupted call.
+        loop {
+            self.thread.interrupt()?;
+            self.thread.resume(0)?;
+            if matches!(self.wait()?, Stop::Group | Stop::Interrupt) {
+                break;
+            }
+        }
+        self.thread.set_registers(self.borrowed.registers.clone())?;
+        self.memory.write(self.scratch(), &self.borrowed.scratch)?;
+        self.borrowed.restore_signal_mask(self.thread)
+    }
+
+    fn syscall(&self, number: i64, args: &[u64]) -> io::Result<u64> {
+        let at_gate = self.borrowed.registers.clone().at(self.borrowed.gate);
+        self.thread.set_registers(at_gate.calling(number, args))?;
+        self.run_to_syscall_stop()?;
+        self.run_to_syscall_stop()?;
+        match self.thread.registers()?.result() as i64 {
+            errno @ -4095..0 => Err(io::Error::from_raw_os_error(-errno as i32)),
+            result => Ok(result as u64),
+        }
+    }
+
+    fn run_to_syscall_stop(&self) -> io::Result<()> {
+        let mut signal = 0;
+        loop {
+            self.thread.resume_until_syscall(signal)?;
+            signal = match self.wait()? {
+                Stop::Syscall => return Ok(()),
+                Stop::Group | Stop::Interrupt => 0,
+                Stop::Signal(libc::SIGSTOP) => libc::SIGSTOP,
+                // Every other signal is blocked, so we have caused this one.
+                Stop::Signal(fault) => {
+                    return Err(io::Error::other(format!("our call raised signal {fault}")));
+                }
+            };
+        }
+    }
+
+    /// With no deadline: a thread that has our registers cannot be given up.
+    fn wait(&self) -> io::Result<Stop> {
+        loop {
+            match self.thread.wait() {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn descriptor_pair(&self) -> io::Result<[RawFd; 2]> {
+        let both = self.memory.word(self.scratch())?;
+        Ok([both as RawFd, (both >> 32) as RawFd])
+    }
+
+    fn scratch(&self) -> u64 {
+        self.borrowed.registers.sp()
+    }
+}

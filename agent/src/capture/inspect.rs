@@ -1,0 +1,107 @@
+//! Finds every use that a process makes of a channel, and what the process is called.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use mcpfence_core::identity::ServerName;
+use mcpfence_core::naming;
+use mcpfence_ebpf::types::ChannelId;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use crate::sys::channel::Direction;
+use crate::sys::procfs::{self, EpollEntry, Target};
+
+/// A process's descriptors at one moment.
+pub struct Descriptors {
+    pid: u32,
+    pub open: Vec<(RawFd, Target)>,
+}
+
+/// One of the descriptors that are open on a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alias {
+    pub fd: RawFd,
+    pub flags: OFlags,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Uses {
+    pub channel: ChannelId,
+    pub direction: Direction,
+    /// The one whose flags matter most comes first.
+    pub aliases: Vec<Alias>,
+    pub registrations: Vec<EpollEntry>,
+}
+
+impl Descriptors {
+    pub fn of(pid: u32) -> io::Result<Self> {
+        let open = procfs::descriptors(pid)?;
+        Ok(Self { pid, open })
+    }
+
+    /// A pipe's two ends share an inode, and only the one for `direction` counts.
+    pub fn aliases(&self, channel: ChannelId, direction: Direction) -> Vec<Alias> {
+        let on_channel = self.with_target(Target::Channel(channel));
+        let described = on_channel.filter_map(|fd| {
+            let flags = procfs::descriptor_flags(self.pid, fd).ok()?;
+            Some(Alias { fd, flags })
+        });
+        let goes_that_way = |alias: &Alias| {
+            let mode = alias.flags & OFlags::ACCMODE;
+            mode == direction.mode() || mode == OFlags::RDWR
+        };
+        described.filter(goes_that_way).collect()
+    }
+
+    /// `main` is the descriptor that the process is known to use, if there is one.
+    pub fn uses(
+        &self,
+        channel: ChannelId,
+        direction: Direction,
+        main: Option<RawFd>,
+    ) -> io::Result<Uses> {
+        let mut aliases = self.aliases(channel, direction);
+        aliases.sort_by_key(|alias| Some(alias.fd) != main);
+        let mut registrations = Vec::new();
+        for epoll in self.with_target(Target::Epoll) {
+            let entries = procfs::epoll_entries(self.pid, epoll)?.into_iter();
+            registrations.extend(entries.filter(|entry| {
+                entry.inode == channel.inode() && aliases.iter().any(|alias| alias.fd == entry.fd)
+            }));
+        }
+        Ok(Uses {
+            channel,
+            direction,
+            aliases,
+            registrations,
+        })
+    }
+
+    /// The numbers that the process's next descriptors will get.
+    pub fn unused(&self) -> impl Iterator<Item = RawFd> {
+        (0..).filter(|fd| self.open.binary_search_by_key(fd, |open| open.0).is_err())
+    }
+
+    fn with_target(&self, target: Target) -> impl Iterator<Item = RawFd> {
+        let matching = self.open.iter().filter(move |open| open.1 == target);
+        matching.map(|open| open.0)
+    }
+}
+
+pub fn server_name(pid: u32) -> ServerName {
+    let program = procfs::link(pid, "exe").unwrap_or_default();
+    let command_line = procfs::command_line(pid).unwrap_or_default();
+    let resolve = |script: &str| real_path(pid, script).ok();
+    naming::server_name(&program.to_string_lossy(), &command_line, resolve)
+}
+
+/// Follows links as the process would, in its own mount namespace, and opens nothing.
+fn real_path(pid: u32, path: &str) -> io::Result<String> {
+    let path = procfs::link(pid, "cwd")?.join(path);
+    let root = File::open(format!("/proc/{pid}/root"))?;
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let file = rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
+    let real = procfs::link(std::process::id(), &format!("fd/{}", file.as_raw_fd()))?;
+    Ok(real.to_string_lossy().into_owned())
+}

@@ -1,0 +1,84 @@
+//! A note of how to finish with a process, for whoever comes after us if we die in a splice.
+//!
+//! A file is a list of entries, one a line, and the last whole line counts.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use mcpfence_core::identity::ProcessId;
+use serde::{Deserialize, Serialize};
+
+use super::inject::Borrowed;
+use super::plan::Call;
+use super::rewind::Fix;
+
+pub const VERSION: u32 = 1;
+const PREFIX: &str = "splice-";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u32,
+    pub process: ProcessId,
+    pub borrowed: Borrowed,
+    /// False while the calls only undo what we have done.
+    pub committed: bool,
+    /// A stored session that must go if the splice is undone.
+    pub session_file: Option<PathBuf>,
+    pub calls: Vec<Call>,
+    pub fixes: Vec<Fix>,
+}
+
+/// Removed when dropped.
+pub struct Journal {
+    path: PathBuf,
+    file: File,
+}
+
+impl Journal {
+    pub fn create(dir: &Path, pid: u32) -> io::Result<Self> {
+        let path = path(dir, pid);
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let file = options.open(&path)?;
+        Ok(Self { path, file })
+    }
+
+    pub fn write(&mut self, entry: &Entry) -> io::Result<()> {
+        let mut line = serde_json::to_vec(entry)?;
+        line.push(b'\n');
+        self.file.write_all(&line)
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+pub fn exists(dir: &Path, pid: u32) -> bool {
+    path(dir, pid).exists()
+}
+
+/// The journals that a dead daemon left. One with no entry was left before anything changed.
+pub fn left_in(dir: &Path) -> Vec<(Journal, Option<Entry>)> {
+    let files = fs::read_dir(dir).into_iter().flatten().flatten();
+    let journals = files.filter(|file| file.file_name().to_string_lossy().starts_with(PREFIX));
+    let open = |path: PathBuf| {
+        let (file, text) = (File::open(&path).ok()?, fs::read(&path).ok()?);
+        Some((Journal { path, file }, last_entry(&text)))
+    };
+    journals.filter_map(|file| open(file.path())).collect()
+}
+
+fn last_entry(text: &[u8]) -> Option<Entry> {
+    let lines = text.rsplit(|&byte| byte == b'\n');
+    let mut entries = lines.filter_map(|line| serde_json::from_slice::<Entry>(line).ok());
+    entries.find(|entry| entry.version == VERSION)
+}
+
+fn path(dir: &Path, pid: u32) -> PathBuf {
+    dir.join(format!("{PREFIX}{pid}"))
+}

@@ -1,0 +1,187 @@
+//! Puts us between a frozen stdio server and its client.
+
+use std::io;
+
+use mcpfence_core::identity::{Caller, MissReason, ServerName, SessionInfo, Transport};
+use mcpfence_core::session::StdioSession;
+use mcpfence_ebpf::types::{ChannelId, Watched};
+use rustix::fs::OFlags;
+
+use super::Capture;
+use super::held::Held;
+use super::inspect::{Descriptors, Uses};
+use super::rewind::{self, Taken};
+use super::step::Step;
+use super::surgery::{Patient, Surgery};
+use crate::relay::stdio::{Flow, Lane, Link, Seat};
+use crate::sys::channel::{Channel, Direction};
+use crate::sys::process::Memory;
+use crate::sys::ptrace::is_gone;
+
+/// A rewound read that finds nothing kills servers that polled first. Every JSON parser skips
+/// this, while some complain of a blank line.
+const FILLER: &[u8] = b" ";
+
+/// What the threads of a frozen process have read and not yet acted on.
+#[derive(Default)]
+pub struct Reads {
+    taken: Taken,
+    count: usize,
+    /// The bytes continue a line of which the process has the start.
+    mid_line: bool,
+    /// A thread has run on with other bytes.
+    escaped: bool,
+}
+
+impl Reads {
+    pub fn of(held: &Held<'_>) -> io::Result<Self> {
+        let frozen = held.frozen.as_ref().ok_or(rustix::io::Errno::SRCH)?;
+        let memory = Memory::of(held.hold.pid)?;
+        let mut reads = Self::default();
+        for hold in held.holds() {
+            let read = match frozen.thread(hold.tid) {
+                Ok(thread) => rewind::held_read(thread, &memory, &hold)?,
+                Err(_) => None,
+            };
+            reads.escaped |= hold.escaped != 0 || read.is_none();
+            if let Some(read) = read {
+                reads.mid_line |= reads.count == 0 && hold.mid_line != 0;
+                reads.count += 1;
+                reads.taken.append(read);
+            }
+        }
+        Ok(reads)
+    }
+
+    /// The bytes, and whether they start in the middle of a line.
+    pub fn start(&self) -> (&[u8], bool) {
+        (&self.taken.bytes, self.mid_line)
+    }
+}
+
+/// A session that is about to be governed.
+pub struct Session {
+    pub server: ServerName,
+    pub caller: Caller,
+    pub seat: Seat,
+    pub input: Channel,
+    pub output: Channel,
+}
+
+pub struct Spliced {
+    pub link: Link,
+    /// What was missed all the same.
+    pub flaw: Option<(MissReason, String)>,
+}
+
+/// After an error the process is as it was.
+pub fn splice(
+    capture: &Capture,
+    held: &Held<'_>,
+    descriptors: &Descriptors,
+    mut reads: Reads,
+    session: Session,
+) -> io::Result<Spliced> {
+    let (hold, process) = (&held.hold, &held.process);
+    let watched: Watched = capture.tables.watched(hold.pid).unwrap_or_default();
+    let frozen = held.frozen.as_ref().ok_or(rustix::io::Errno::SRCH)?;
+    let memory = &Memory::of(hold.pid)?;
+    let input = descriptors.uses(session.input.id(), Direction::Read, Some(hold.fd()))?;
+    let output = descriptors.uses(session.output.id(), Direction::Write, None)?;
+    if reads.count == 0 {
+        reads.mid_line = watched.mid_line != 0;
+    }
+    let has_past = watched.scanned != 0 || usize::from(watched.reads) > reads.count;
+    let mut unwritten = Taken::default();
+    for &thread in frozen.threads() {
+        match rewind::short_write(thread, memory, &output) {
+            Ok(rest) => rest.into_iter().for_each(|rest| unwritten.append(rest)),
+            Err(error) if is_gone(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+
+    let patient = Patient {
+        process,
+        frozen,
+        memory,
+    };
+    let (dir, file) = (&capture.runtime_dir, session.seat.file());
+    let mut surgery = Surgery::begin(patient, hold, descriptors, dir, file)?;
+    let (server_input, to_server, from_server) = new_channels(&mut surgery, &input, &output)?;
+    to_server.size_like(&session.input);
+    from_server.size_like(&session.output);
+    Step::ChannelsMade.reach();
+
+    let info = SessionInfo {
+        id: new_session_id()?,
+        transport: Transport::Stdio,
+        server: session.server,
+        server_process: Some(process.id()),
+        caller: session.caller,
+        adopted: has_past,
+        started: jiff::Timestamp::now(),
+    };
+    let mut state = StdioSession::new(capture.settings.limits(), has_past);
+    if reads.mid_line {
+        state.skip_line();
+    }
+    let mut flow = Flow::governed(state, capture.judges.open(info.clone()));
+    if !unwritten.bytes.is_empty() {
+        flow.server_sent(&unwritten.bytes);
+    }
+    if !reads.taken.bytes.is_empty() {
+        flow.client_sent(&reads.taken.bytes);
+    }
+    // A blocking read can wait for the rest of a line, which then arrives with nothing added.
+    let is_blocking = |alias: &super::inspect::Alias| !alias.flags.contains(OFlags::NONBLOCK);
+    let can_wait = flow.is_mid_line() && input.aliases.first().is_some_and(is_blocking);
+    let filler = if reads.count == 0 || can_wait { b"" } else { FILLER };
+    let lanes = [
+        Lane::new(session.input, to_server),
+        Lane::new(from_server, session.output),
+    ];
+    let mut link = Link::new(session.seat, info, server_input, lanes, flow);
+    link.attachment = Some(Box::new(capture.tables.feed(server_input)));
+    link.fill(filler);
+
+    let fixes = [reads.taken.fixes, unwritten.fixes].concat();
+    let stored = link.store().inspect(|()| Step::Stored.reach());
+    if let Err(error) = stored.and_then(|()| surgery.commit(fixes)) {
+        link.end();
+        return Err(error);
+    }
+    let flaw = match surgery.finish() {
+        Err(error) if !is_gone(&error) => Some((MissReason::SpliceFailed, error.to_string())),
+        _ if reads.escaped || reads.mid_line => {
+            let detail = "it ran on with bytes that were not judged; its later requests are";
+            Some((MissReason::Escaped, detail.to_owned()))
+        }
+        _ => None,
+    };
+    Ok(Spliced { link, flaw })
+}
+
+/// The server's new input, and our ends of its new input and output.
+fn new_channels(
+    surgery: &mut Surgery<'_>,
+    input: &Uses,
+    output: &Uses,
+) -> io::Result<(ChannelId, Channel, Channel)> {
+    let new_input = surgery.replace(input)?;
+    let from_server = match output.channel == input.channel {
+        true => new_input.ours.try_clone()?,
+        false => surgery.replace(output)?.ours,
+    };
+    Ok((
+        new_input.theirs,
+        Channel::new(new_input.ours, Direction::Write)?,
+        Channel::new(from_server, Direction::Read)?,
+    ))
+}
+
+fn new_session_id() -> io::Result<String> {
+    let mut bytes = [0; 6];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(hex::encode(bytes))
+}

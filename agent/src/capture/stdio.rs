@@ -1,0 +1,247 @@
+//! What becomes of a process that read something like a request from its standard input.
+
+use std::io;
+
+use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, Transport};
+use mcpfence_core::naming::is_known_server;
+use mcpfence_core::wire::Sniff;
+use mcpfence_ebpf::types::{Event, Watched, action};
+use rustix::process::Signal;
+
+use super::held::Held;
+use super::inspect::{self, Descriptors};
+use super::splice::{self, Reads, Session, Spliced};
+use super::step::Step;
+use super::topology::{self, Peer};
+use super::{Capture, OnFailure, confirm};
+use crate::sys::accounts;
+use crate::sys::channel::{Channel, Direction, UnsafeChannel};
+use crate::sys::procfs::Status;
+use crate::sys::ptrace::is_gone;
+
+/// How often a channel may be held in vain before it is dismissed.
+const STRIKES: u8 = 8;
+
+enum Outcome {
+    Spliced(Box<Spliced>),
+    /// It is no MCP server.
+    Bystander,
+    /// Its next read may tell.
+    Undecided,
+    Missed(MissReason, String),
+}
+
+struct Case<'a> {
+    capture: &'a Capture,
+    event: &'a Event,
+    held: Held<'a>,
+    watched: Watched,
+    server: Option<ServerName>,
+    caller: Option<Caller>,
+    /// The bytes are an MCP client's, so a failure from here on is a miss.
+    is_mcp: bool,
+}
+
+pub fn handle(capture: &Capture, event: &Event) {
+    let Ok(held) = Held::open(capture, event.hold) else {
+        return;
+    };
+    // Otherwise another thread's event has settled the matter.
+    let watched = capture.tables.watched(event.hold.pid);
+    let Some(watched) = watched.filter(|watched| watched.input == event.hold.channel) else {
+        return;
+    };
+    Step::Held.reach();
+    let mut case = Case {
+        capture,
+        event,
+        held,
+        watched,
+        server: None,
+        caller: None,
+        is_mcp: false,
+    };
+    let outcome = case.examine().unwrap_or_else(|error| case.failed(error));
+    case.close(outcome);
+}
+
+impl Case<'_> {
+    fn examine(&mut self) -> io::Result<Outcome> {
+        let (hold, pid) = (self.event.hold, self.event.hold.pid);
+        // Before all else, since until then anyone's SIGCONT lets it run on the bytes.
+        let reads = match hold.action {
+            action::STOPPED => self.held.freeze().and_then(|()| Reads::of(&self.held)),
+            _ => Ok(Reads::default()),
+        };
+        let (bytes, mid_line) = reads.as_ref().map_or((&[][..], false), Reads::start);
+        let mut verdict = confirm::first_impression(self.event, bytes, mid_line);
+        let server = self.server.insert(inspect::server_name(pid)).clone();
+        let is_known = is_known_server(&server);
+        if let Some(outcome) = dismissal(verdict, is_known) {
+            return Ok(outcome);
+        }
+        self.is_mcp = verdict == Sniff::ClientRequest || is_known;
+
+        let descriptors = Descriptors::of(pid)?;
+        let Some([input, output]) = self.client_ends(&descriptors)? else {
+            return Ok(Outcome::Bystander);
+        };
+        let is_piped = self.capture.tables.is_output(self.watched.input);
+        let process = &self.held.process.stat;
+        let client = match topology::peer(process, &self.watched, [&input, &output], is_piped) {
+            Peer::Client(client) => Some(client),
+            Peer::Feeder(client) if is_known => Some(client),
+            Peer::Onlooker(client) if is_known => client,
+            Peer::Feeder(client) if self.is_mcp => {
+                self.caller = Some(accounts::caller(&client));
+                let detail = "the process that sends it requests does not read its output";
+                return Ok(Outcome::Missed(MissReason::NoClient, detail.to_owned()));
+            }
+            Peer::Feeder(_) | Peer::Onlooker(_) => return Ok(Outcome::Bystander),
+        };
+        if verdict == Sniff::NeedMore && !bytes.is_empty() {
+            verdict = confirm::look_ahead(bytes, mid_line, &input);
+        }
+        if let Some(outcome) = dismissal(verdict, is_known) {
+            return Ok(outcome);
+        }
+        self.is_mcp = true;
+        let caller = accounts::caller(client.as_ref().unwrap_or(process));
+        self.caller = Some(caller.clone());
+        if let Some((reason, detail)) = obstacle(hold.action) {
+            return Ok(Outcome::Missed(reason, detail.to_owned()));
+        }
+
+        let (mut reads, mut descriptors) = (reads?, descriptors);
+        if hold.action == action::RUNNING {
+            self.held.freeze()?;
+            (reads, descriptors) = (Reads::of(&self.held)?, Descriptors::of(pid)?);
+        }
+        let limit = self.capture.settings.sessions_per_user;
+        let Some(seat) = self.capture.store.seat(caller.uid, limit) else {
+            let detail = format!("its user has {limit} sessions already");
+            return Ok(Outcome::Missed(MissReason::OverLimit, detail));
+        };
+        let session = Session {
+            server,
+            caller,
+            seat,
+            input,
+            output,
+        };
+        let spliced = splice::splice(self.capture, &self.held, &descriptors, reads, session)?;
+        Ok(Outcome::Spliced(Box::new(spliced)))
+    }
+
+    /// Our own checked copies of the input and the output. `None` if it has closed either.
+    fn client_ends(&self, descriptors: &Descriptors) -> io::Result<Option<[Channel; 2]>> {
+        let copy = |id, direction| {
+            let Some(alias) = descriptors.aliases(id, direction).into_iter().next() else {
+                return Ok(None);
+            };
+            let channel = Channel::new(self.held.process.copy_descriptor(alias.fd)?, direction)?;
+            io::Result::Ok((channel.id() == id).then_some(channel))
+        };
+        let input = copy(self.watched.input, Direction::Read)?;
+        let output = copy(self.watched.output, Direction::Write)?;
+        Ok(input.zip(output).map(Into::into))
+    }
+
+    fn failed(&self, error: io::Error) -> Outcome {
+        let is_unsafe = error.get_ref().is_some_and(|it| it.is::<UnsafeChannel>());
+        let is_traced = || {
+            let status = Status::of(self.event.hold.tid);
+            self.held.frozen.is_none() && status.is_ok_and(|status| status.tracer != 0)
+        };
+        let reason = match () {
+            () if is_unsafe && !self.is_mcp => return Outcome::Bystander,
+            () if is_unsafe => MissReason::UnsafeChannel,
+            () if !self.is_mcp => return Outcome::Undecided,
+            () if self.held.process.ends_within(Default::default()) || is_gone(&error) => {
+                return self.ended_early();
+            }
+            () if error.raw_os_error() == Some(libc::EPERM) && is_traced() => MissReason::Traced,
+            () => MissReason::SpliceFailed,
+        };
+        Outcome::Missed(reason, error.to_string())
+    }
+
+    /// A process that was killed while stopped did nothing with the bytes. One that ran may have.
+    fn ended_early(&self) -> Outcome {
+        if self.event.hold.action == action::STOPPED || self.caller.is_none() {
+            return Outcome::Undecided;
+        }
+        let detail = "it ended before it could be caught".to_owned();
+        Outcome::Missed(MissReason::Escaped, detail)
+    }
+
+    fn close(self, outcome: Outcome) {
+        let (capture, hold) = (self.capture, self.event.hold);
+        let dismiss = || {
+            capture.tables.dismiss(hold.channel);
+            capture.tables.unwatch(hold.pid);
+        };
+        let strike = || (capture.strike(hold.channel) >= STRIKES).then(dismiss);
+        let mut miss = Miss {
+            reason: MissReason::Escaped,
+            transport: Transport::Stdio,
+            server: self.server,
+            server_process: Some(self.held.process.id()),
+            caller: Caller::default(),
+            killed: false,
+            detail: String::new(),
+        };
+        match outcome {
+            Outcome::Bystander => return dismiss(),
+            Outcome::Undecided => return drop(strike()),
+            Outcome::Spliced(spliced) => {
+                // The old channel stays armed, for whatever server a wrapper starts on it next.
+                capture.tables.unwatch(hold.pid);
+                drop(self.held);
+                Step::Released.reach();
+                capture.relay.carry(spliced.link);
+                let Some(flaw) = spliced.flaw else {
+                    return;
+                };
+                (miss.reason, miss.detail) = flaw;
+            }
+            Outcome::Missed(reason, detail) => {
+                (miss.reason, miss.detail) = (reason, detail);
+                match reason {
+                    MissReason::NoClient | MissReason::UnsafeChannel => dismiss(),
+                    _ => drop(strike()),
+                }
+                miss.killed = capture.settings.on_failure == OnFailure::Kill
+                    && !matches!(
+                        reason,
+                        MissReason::NoClient | MissReason::Privileged | MissReason::Escaped
+                    );
+                if miss.killed {
+                    self.held.process.signal(Signal::KILL);
+                }
+                drop(self.held);
+            }
+        }
+        miss.caller = self.caller.unwrap_or_else(|| accounts::user(hold.uid));
+        capture.judges.missed(miss);
+    }
+}
+
+/// A known server gets the benefit of no doubt.
+fn dismissal(verdict: Sniff, is_known: bool) -> Option<Outcome> {
+    match (verdict, is_known) {
+        (Sniff::Foreign, false) => Some(Outcome::Bystander),
+        (Sniff::Foreign, true) | (Sniff::Unclear, false) => Some(Outcome::Undecided),
+        _ => None,
+    }
+}
+
+/// Why the kernel programs did not hold the process.
+fn obstacle(action: u8) -> Option<(MissReason, &'static str)> {
+    Some(match action {
+        action::TRACED => (MissReason::Traced, "a debugger or tracer owns it"),
+        action::PRIVILEGED => (MissReason::Privileged, "it is setuid, or the host's init"),
+        action::OVER_LIMIT => (MissReason::OverLimit, "its user is over holds_per_second"),
+        _ => return None,
+    })
+}

@@ -1,0 +1,241 @@
+//! Replaces a frozen process's channels, so that it ends up with all the new ones or all the old.
+//!
+//! Until the commit, nothing is changed that closing a few descriptors would not undo. After it,
+//! the only way is forward. The journal says which, so anyone can finish the job.
+
+use std::io;
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+
+use mcpfence_ebpf::types::{ChannelId, Hold, action};
+use rustix::fs::OFlags;
+
+use super::freeze::Frozen;
+use super::inject::{Borrowed, Injector};
+use super::inspect::{Alias, Descriptors, Uses};
+use super::journal::{self, Entry, Journal};
+use super::plan::{self, Call};
+use super::rewind::Fix;
+use super::step::Step;
+use crate::sys::channel::{Channel, Direction};
+use crate::sys::process::{Memory, Process};
+use crate::sys::procfs;
+use crate::sys::ptrace::is_gone;
+
+/// Two channels, and for each an end opened a second time.
+const MAX_NEW_DESCRIPTORS: usize = 6;
+
+/// A frozen process.
+#[derive(Clone, Copy)]
+pub struct Patient<'a> {
+    pub process: &'a Process,
+    pub frozen: &'a Frozen,
+    pub memory: &'a Memory,
+}
+
+/// A channel that will take an old one's place.
+pub struct Replacement {
+    /// Our end. It may be anything until [`Channel::new`] has checked it.
+    pub ours: OwnedFd,
+    pub theirs: ChannelId,
+}
+
+/// Undone if dropped before its commit.
+pub struct Surgery<'a> {
+    patient: Patient<'a>,
+    injector: Injector<'a>,
+    journal: Journal,
+    entry: Entry,
+    swaps: Vec<Call>,
+    made: Vec<RawFd>,
+    highest_fd: RawFd,
+    /// The process's own, while ours are in force.
+    limits: Option<(u64, u64)>,
+    is_finished: bool,
+}
+
+impl<'a> Surgery<'a> {
+    pub fn begin(
+        patient: Patient<'a>,
+        hold: &Hold,
+        descriptors: &Descriptors,
+        journal_dir: &Path,
+        session_file: Option<PathBuf>,
+    ) -> io::Result<Self> {
+        let threads = patient.frozen.threads();
+        let any_thread = |error| threads.first().copied().ok_or(error);
+        let thread = patient.frozen.thread(hold.tid).or_else(any_thread)?;
+        let borrowed = Borrowed::new(thread, patient.memory, hold.pc)?;
+        let next: Vec<_> = descriptors.unused().take(MAX_NEW_DESCRIPTORS).collect();
+        let all = next.iter().chain(descriptors.open.iter().map(|(fd, _)| fd));
+        let highest_fd = all.copied().max().unwrap_or(0);
+        let entry = Entry {
+            version: journal::VERSION,
+            process: patient.process.id(),
+            borrowed: borrowed.clone(),
+            committed: false,
+            session_file,
+            calls: plan::close(next),
+            fixes: Vec::new(),
+        };
+        let mut journal = Journal::create(journal_dir, patient.process.pid())?;
+        journal.write(&entry)?;
+        let would_run = hold.action != action::STOPPED;
+        let injector = Injector::new(thread, patient.memory, borrowed, would_run)?;
+        Step::Journaled.reach();
+        Ok(Self {
+            patient,
+            injector,
+            journal,
+            entry,
+            swaps: Vec::new(),
+            made: Vec::new(),
+            highest_fd,
+            limits: None,
+            is_finished: false,
+        })
+    }
+
+    /// Has the process make a pipe for a pipe, or a Unix socket pair for a socket.
+    pub fn replace(&mut self, uses: &Uses) -> io::Result<Replacement> {
+        let [reader, writer] = self.make_channel(uses.channel.is_socket())?;
+        let (theirs, ours) = match uses.direction {
+            Direction::Read => (reader, writer),
+            Direction::Write => (writer, reader),
+        };
+        let blocking = |alias: &Alias| alias.flags & OFlags::NONBLOCK;
+        let main = uses.aliases.first().map_or(OFlags::empty(), blocking);
+        let shared = self.patient.process.copy_descriptor(theirs)?;
+        let checked = Channel::new(shared.try_clone()?, uses.direction)?;
+        rustix::fs::fcntl_setfl(&shared, main)?;
+
+        // Aliases that differ in blocking were opened separately. Without /proc they must share.
+        let mut other = theirs;
+        if let Some(flag) = uses.aliases.iter().map(blocking).find(|&flag| flag != main) {
+            let flags = uses.direction.mode() | flag | OFlags::CLOEXEC;
+            if let Ok(reopened) = self.injector.reopen(theirs, flags.bits()) {
+                self.made.push(reopened);
+                other = reopened;
+            }
+        }
+        let source = |alias: &Alias| if blocking(alias) == main { theirs } else { other };
+        self.swaps.extend(plan::swap(uses, source));
+        Ok(Replacement {
+            ours: self.patient.process.copy_descriptor(ours)?,
+            theirs: checked.id(),
+        })
+    }
+
+    /// After an error here nothing has changed. Call [`Self::finish`] otherwise.
+    pub fn commit(&mut self, fixes: Vec<Fix>) -> io::Result<()> {
+        let closes = plan::close(self.made.iter().copied());
+        let entry = Entry {
+            committed: true,
+            calls: [std::mem::take(&mut self.swaps), closes].concat(),
+            fixes,
+            ..self.entry.clone()
+        };
+        self.journal.write(&entry)?;
+        self.entry = entry;
+        Step::Committed.reach();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.complete()
+    }
+
+    fn make_channel(&mut self, is_socket: bool) -> io::Result<[RawFd; 2]> {
+        let make = |injector: &Injector<'_>| match is_socket {
+            true => injector.socket_pair(),
+            false => injector.pipe(),
+        };
+        let mut made = make(&self.injector);
+        if made.as_ref().err().and_then(io::Error::raw_os_error) == Some(libc::EMFILE) {
+            self.lift_limits()?;
+            made = make(&self.injector);
+        }
+        made.inspect(|ends| self.made.extend(ends))
+    }
+
+    fn lift_limits(&mut self) -> io::Result<()> {
+        let process = self.patient.process;
+        let (soft, hard) = procfs::descriptor_limits(process.pid())?;
+        let needed = self.highest_fd as u64 + 1;
+        let lifted = process.set_descriptor_limits((soft.max(needed), hard.max(needed)));
+        lifted.map_err(|error| {
+            io::Error::other(format!(
+                "it is at its descriptor limit, and lifting that takes CAP_SYS_RESOURCE: {error}"
+            ))
+        })?;
+        self.limits.get_or_insert((soft, hard));
+        Ok(())
+    }
+
+    fn complete(&mut self) -> io::Result<()> {
+        self.is_finished = true;
+        let result = carry_out(self.patient, &self.injector, &self.entry, false);
+        if let Some(limits) = self.limits {
+            let _ = self.patient.process.set_descriptor_limits(limits);
+        }
+        result
+    }
+}
+
+impl Drop for Surgery<'_> {
+    fn drop(&mut self) {
+        if self.is_finished {
+            return;
+        }
+        if !self.entry.committed {
+            self.entry.calls = plan::close(self.made.iter().copied());
+        }
+        if let Some(error) = self.complete().err().filter(|error| !is_gone(error)) {
+            let pid = self.patient.process.pid();
+            tracing::error!("cannot restore process {pid}: {error}");
+        }
+    }
+}
+
+/// Finishes what a dead daemon began. The process stays stopped.
+pub fn resume(process: &Process, entry: &Entry) -> io::Result<()> {
+    let frozen = Frozen::new(process, entry.borrowed.tid)?;
+    let thread = frozen.thread(entry.borrowed.tid)?;
+    if !process.stat.is_stopped() || !entry.borrowed.is_unmoved(thread)? {
+        entry.borrowed.restore_signal_mask(thread)?;
+        return Err(io::Error::other("it has run since the splice began"));
+    }
+    let memory = Memory::of(thread.tid())?;
+    let injector = Injector::new(thread, &memory, entry.borrowed.clone(), false)?;
+    let patient = Patient {
+        process,
+        frozen: &frozen,
+        memory: &memory,
+    };
+    carry_out(patient, &injector, entry, true)
+}
+
+/// Goes on to the end whatever fails, and returns the first failure.
+fn carry_out(
+    patient: Patient<'_>,
+    injector: &Injector<'_>,
+    entry: &Entry,
+    is_rerun: bool,
+) -> io::Result<()> {
+    let reach = |step: Step| (entry.committed && !is_rerun).then(|| step.reach());
+    let mut result = Ok(());
+    for &call in &entry.calls {
+        match injector.make(call) {
+            Err(error) if !call.was_done(&error, is_rerun) => result = result.and(Err(error)),
+            _ if matches!(call, Call::Duplicate { .. }) => _ = reach(Step::Swapping),
+            _ => {}
+        }
+    }
+    reach(Step::Swapped);
+    result = result.and(injector.restore());
+    for fix in &entry.fixes {
+        result = result.and(fix.apply(patient.frozen, patient.memory));
+    }
+    reach(Step::Rewound);
+    result
+}

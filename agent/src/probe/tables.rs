@@ -1,0 +1,181 @@
+//! The tables that we share with the kernel programs.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray};
+use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Watched, loss};
+use parking_lot::Mutex;
+
+use super::take_map;
+use crate::sys::Plain;
+
+const BPF_NOEXIST: u64 = 1;
+
+pub struct Tables {
+    pub holds: Holds,
+    pub lease: Lease,
+    watched: Mutex<HashMap<MapData, u32, Plain<Watched>>>,
+    dismissed: Mutex<HashMap<MapData, Plain<ChannelId>, u8>>,
+    makers: HashMap<MapData, Plain<ChannelId>, Plain<Maker>>,
+    losses: PerCpuArray<MapData, u64>,
+}
+
+/// What the kernel programs had no room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    pub holds: u64,
+    pub watches: u64,
+}
+
+impl Tables {
+    pub(super) fn new(ebpf: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            holds: Holds::new(take_map(ebpf, "HOLDS")?)?,
+            lease: Lease::new(take_map(ebpf, "LEASE")?)?,
+            watched: Mutex::new(take_map(ebpf, "WATCHED")?.try_into()?),
+            dismissed: Mutex::new(take_map(ebpf, "DISMISSED")?.try_into()?),
+            makers: take_map(ebpf, "MAKERS")?.try_into()?,
+            losses: take_map(ebpf, "LOSSES")?.try_into()?,
+        })
+    }
+
+    pub fn watched(&self, pid: u32) -> Option<Watched> {
+        Some(self.watched.lock().get(&pid, 0).ok()?.0)
+    }
+
+    /// Leaves alone an entry that the kernel programs have made.
+    pub fn watch(&self, pid: u32, watched: Watched) {
+        let _ = self.watched.lock().insert(pid, Plain(watched), BPF_NOEXIST);
+    }
+
+    pub fn unwatch(&self, pid: u32) {
+        let _ = self.watched.lock().remove(&pid);
+    }
+
+    /// Whether a program was started with this pipe as its standard output.
+    pub fn is_output(&self, pipe: ChannelId) -> bool {
+        let maker = self.makers.get(&Plain(pipe), 0);
+        maker.is_ok_and(|maker| maker.0.is_output != 0)
+    }
+
+    /// No read of this channel is held from now on.
+    pub fn dismiss(&self, channel: ChannelId) {
+        let _ = self.dismissed.lock().insert(Plain(channel), 1, 0);
+    }
+
+    pub fn is_dismissed(&self, channel: ChannelId) -> bool {
+        self.dismissed.lock().get(&Plain(channel), 0).is_ok()
+    }
+
+    /// Dismisses a channel for as long as we feed it ourselves.
+    pub fn feed(self: &Arc<Self>, channel: ChannelId) -> Fed {
+        self.dismiss(channel);
+        Fed(self.clone(), channel)
+    }
+
+    pub fn watched_count(&self) -> usize {
+        self.watched.lock().keys().count()
+    }
+
+    pub fn dismissed_count(&self) -> usize {
+        self.dismissed.lock().keys().count()
+    }
+
+    pub fn losses(&self) -> Losses {
+        let total = |kind| self.losses.get(&kind, 0).map_or(0, |cpus| cpus.iter().sum());
+        Losses {
+            holds: total(loss::HOLD),
+            watches: total(loss::WATCH),
+        }
+    }
+}
+
+/// See [`Tables::feed`].
+pub struct Fed(Arc<Tables>, ChannelId);
+
+impl Drop for Fed {
+    fn drop(&mut self) {
+        let _ = self.0.dismissed.lock().remove(&Plain(self.1));
+    }
+}
+
+/// The reads on which threads are stopped, by thread id.
+pub struct Holds(Mutex<HashMap<MapData, u32, Plain<Hold>>>);
+
+impl Holds {
+    fn new(map: Map) -> Result<Self> {
+        Ok(Self(Mutex::new(map.try_into()?)))
+    }
+
+    pub fn from_fd(fd: OwnedFd) -> Result<Self> {
+        Self::new(Map::HashMap(MapData::from_fd(fd)?))
+    }
+
+    pub fn from_pin(path: &Path) -> Result<Self> {
+        Self::new(Map::HashMap(MapData::from_pin(path)?))
+    }
+
+    /// Keeps the table after we die, for whoever must undo our stops.
+    pub fn pin(&self, path: &Path) -> Result<()> {
+        Ok(self.0.lock().map().pin(path)?)
+    }
+
+    pub fn to_fd(&self) -> io::Result<OwnedFd> {
+        fd_of(self.0.lock().map()).try_clone_to_owned()
+    }
+
+    pub fn get(&self, tid: u32) -> Option<Hold> {
+        Some(self.0.lock().get(&tid, 0).ok()?.0)
+    }
+
+    pub fn all(&self) -> Vec<Hold> {
+        let table = self.0.lock();
+        table.iter().flatten().map(|(_, hold)| hold.0).collect()
+    }
+
+    pub fn remove(&self, tid: u32) {
+        let _ = self.0.lock().remove(&tid);
+    }
+}
+
+/// The time up to which the kernel programs may stop processes.
+pub struct Lease(Mutex<Array<MapData, u64>>);
+
+impl Lease {
+    fn new(map: Map) -> Result<Self> {
+        Ok(Self(Mutex::new(map.try_into()?)))
+    }
+
+    pub fn from_fd(fd: OwnedFd) -> Result<Self> {
+        Self::new(Map::Array(MapData::from_fd(fd)?))
+    }
+
+    pub fn to_fd(&self) -> io::Result<OwnedFd> {
+        fd_of(self.0.lock().map()).try_clone_to_owned()
+    }
+
+    pub fn set(&self, term: Duration) {
+        let until = now().saturating_add(term).as_nanos();
+        let _ = self.0.lock().set(0, until.try_into().unwrap_or(u64::MAX), 0);
+    }
+
+    pub fn remaining(&self) -> Duration {
+        Duration::from_nanos(self.0.lock().get(&0, 0).unwrap_or(0)).saturating_sub(now())
+    }
+}
+
+/// The kernel programs' clock.
+pub fn now() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.try_into().unwrap_or_default()
+}
+
+fn fd_of(map: &MapData) -> BorrowedFd<'_> {
+    map.fd().as_fd()
+}

@@ -1,0 +1,109 @@
+//! Keeps sessions working when no daemon is left to carry them.
+//!
+//! A spliced session's only path runs through us. So a daemon that stops hands its sessions to a
+//! copier, which judges nothing, exits with the last of them, and gives them to the next daemon.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use rustix::event::PollFlags;
+
+use super::stdio::{Link, Parcel, Relay, Running, Store};
+use crate::sys::channel::wait_for;
+use crate::sys::{launch, letters, systemd};
+
+/// How long either side waits for the other during a handover.
+const PATIENCE: Duration = Duration::from_secs(30);
+const EXIT_CHECK: Duration = Duration::from_millis(250);
+
+/// Starts a copier for these sessions, and returns once it has them.
+pub fn hand_over(links: Vec<Link>, runtime_dir: &Path) -> Result<()> {
+    if links.is_empty() {
+        return Ok(());
+    }
+    let mut links: Vec<_> = links.into_iter().map(Link::into_copied).collect();
+    let mut command = Command::new(launch::own_program());
+    if systemd::is_service() {
+        // systemd kills whatever a stopped unit leaves in its cgroup.
+        command = systemd::tool("systemd-run");
+        command.args(["--quiet", "--scope", "--collect"]);
+        command.arg("--description=MCP sessions that outlived mcpfence");
+        command.arg(format!("--unit=mcpfence-copier-{}", std::process::id()));
+        command.arg(launch::own_program());
+    }
+    command.arg("passthrough").arg(socket(runtime_dir));
+    // Whoever reads our log waits for its end, which the copier must not put off.
+    command.stderr(std::process::Stdio::null());
+    let (_, copier) = launch::companion(command).context("cannot start the copier")?;
+    give(&mut links, &copier).context("the copier did not take the open sessions")?;
+    tracing::info!("{} open sessions go on ungoverned", links.len());
+    Ok(())
+}
+
+/// Takes back the sessions of a copier, if there is one.
+pub fn take_back(runtime_dir: &Path) -> io::Result<Vec<Parcel>> {
+    match letters::connect(&socket(runtime_dir)) {
+        Ok(copier) => take(&copier),
+        Err(_) => Ok(Vec::new()),
+    }
+}
+
+/// The copier itself.
+pub fn serve(socket: &Path) -> Result<()> {
+    let daemon = launch::become_companion(c"mcpfence-copier")?;
+    let listener = letters::listen(socket)?;
+    let store = Store::transient();
+    let seated = |parcel: Parcel| Some(parcel.into_copied(store.seat(None, usize::MAX)?));
+    let mut running = copy(take(&daemon)?.into_iter().filter_map(seated).collect())?;
+    while store.count() > 0 {
+        if let Some(successor) = next_daemon(&listener) {
+            let mut links = running.stop();
+            if give(&mut links, &successor).is_ok() {
+                break;
+            }
+            running = copy(links)?;
+        }
+    }
+    Ok(fs::remove_file(socket)?)
+}
+
+fn copy(links: Vec<Link>) -> io::Result<Running> {
+    let (relay, running) = Relay::start(usize::MAX, Box::new(|job| job()))?;
+    links.into_iter().for_each(|link| relay.carry(link));
+    Ok(running)
+}
+
+fn next_daemon(listener: &UnixListener) -> Option<UnixStream> {
+    if wait_for(listener.as_fd(), PollFlags::IN, EXIT_CHECK).is_empty() {
+        return None;
+    }
+    let (peer, _) = listener.accept().ok()?;
+    letters::is_ours(&peer).then_some(peer)
+}
+
+fn give(links: &mut [Link], to: &UnixStream) -> io::Result<()> {
+    set_patience(to)?;
+    Link::send_all(links, to)?;
+    letters::receive::<()>(to).map(drop)
+}
+
+fn take(from: &UnixStream) -> io::Result<Vec<Parcel>> {
+    set_patience(from)?;
+    let parcels = Parcel::receive_all(from)?;
+    letters::send(from, &(), &[])?;
+    Ok(parcels)
+}
+
+fn set_patience(stream: &UnixStream) -> io::Result<()> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))
+}
+
+fn socket(runtime_dir: &Path) -> PathBuf {
+    runtime_dir.join("passthrough.sock")
+}

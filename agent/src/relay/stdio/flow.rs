@@ -1,0 +1,136 @@
+//! The bytes of one session between their reading and their writing.
+
+use mcpfence_core::judge::Judge;
+use mcpfence_core::session::{Outbox, StdioSession};
+
+/// Judging a message this large takes long enough to delay other sessions.
+const LARGE_MESSAGE: usize = 256 << 10;
+/// An idle session keeps no larger buffer.
+const KEPT_CAPACITY: usize = 4096;
+
+pub(super) enum Filter {
+    Governed(StdioSession, Box<dyn Judge>),
+    /// Notes where the client's line stands, for a daemon that may take the session back.
+    Copy {
+        mid_line: bool,
+    },
+}
+
+pub struct Flow {
+    pub(super) filter: Filter,
+    pub(super) out: Outbox,
+}
+
+impl Flow {
+    pub fn governed(session: StdioSession, judge: Box<dyn Judge>) -> Self {
+        Self {
+            filter: Filter::Governed(session, judge),
+            out: Outbox::default(),
+        }
+    }
+
+    /// No bytes mean the end of the stream.
+    pub fn client_sent(&mut self, bytes: &[u8]) {
+        let out = &mut self.out;
+        match (&mut self.filter, bytes.last()) {
+            (Filter::Governed(session, judge), None) => session.client_eof(&mut **judge, out),
+            (Filter::Governed(session, judge), _) => session.client_bytes(bytes, &mut **judge, out),
+            (Filter::Copy { mid_line }, last) => {
+                *mid_line = last.map_or(*mid_line, |&byte| byte != b'\n');
+                out.to_server.extend_from_slice(bytes);
+            }
+        }
+    }
+
+    /// No bytes mean the end of the stream.
+    pub fn server_sent(&mut self, bytes: &[u8]) {
+        let out = &mut self.out;
+        match (&mut self.filter, bytes.last()) {
+            (Filter::Governed(session, judge), None) => session.server_eof(&mut **judge, out),
+            (Filter::Governed(session, judge), _) => session.server_bytes(bytes, &mut **judge, out),
+            (Filter::Copy { .. }, _) => out.to_client.extend_from_slice(bytes),
+        }
+    }
+
+    /// Whether the client is in the middle of a line.
+    pub fn is_mid_line(&self) -> bool {
+        match &self.filter {
+            Filter::Governed(session, _) => session.partial_line(),
+            Filter::Copy { mid_line } => *mid_line,
+        }
+    }
+
+    /// Whether [`Self::client_sent`] must take these bytes on a worker.
+    pub(super) fn is_slow_on(&mut self, bytes: &[u8]) -> bool {
+        let Filter::Governed(session, judge) = &mut self.filter else {
+            return false;
+        };
+        (session.buffered() > LARGE_MESSAGE || judge.may_block())
+            && (bytes.is_empty() || memchr::memchr(b'\n', bytes).is_some())
+    }
+
+    pub(super) fn session(&self) -> Option<&StdioSession> {
+        match &self.filter {
+            Filter::Governed(session, _) => Some(session),
+            Filter::Copy { .. } => None,
+        }
+    }
+
+    pub(super) fn buffered(&self) -> usize {
+        let inside = self.session().map_or(0, StdioSession::buffered);
+        inside + self.out.to_server.len() + self.out.to_client.len()
+    }
+
+    /// Whether a crash now would lose nothing.
+    pub(super) fn is_idle(&self) -> bool {
+        self.buffered() == 0 && self.session().is_none_or(StdioSession::is_at_boundary)
+    }
+
+    pub(super) fn release_buffers(&mut self) {
+        for buffer in [&mut self.out.to_server, &mut self.out.to_client] {
+            if buffer.capacity() > KEPT_CAPACITY {
+                buffer.shrink_to_fit();
+            }
+        }
+    }
+
+    pub(super) fn assume_boundary(&mut self) {
+        if let Filter::Governed(session, _) = &mut self.filter {
+            session.assume_boundary(&mut self.out);
+        }
+    }
+
+    /// Gives up on the client's unfinished line, to free its memory.
+    pub(super) fn shed(&mut self) {
+        if let Filter::Governed(session, judge) = &mut self.filter {
+            session.shed(&mut **judge, &mut self.out);
+        }
+    }
+
+    /// Records the calls that are still open as unanswered, and the session's end.
+    pub(super) fn end(self) {
+        if let Filter::Governed(mut session, mut judge) = self.filter {
+            session.close(&mut *judge);
+        }
+    }
+
+    /// Lets go of a session that the next daemon resumes.
+    pub(super) fn suspend(self) {
+        if let Filter::Governed(_, judge) = self.filter {
+            judge.suspend();
+        }
+    }
+
+    /// Stops judging. What was held back goes on as it is.
+    pub(super) fn into_copy(mut self) -> Self {
+        let mid_line = self.is_mid_line();
+        if let Filter::Governed(session, mut judge) = self.filter {
+            session.into_passthrough(&mut *judge, &mut self.out);
+            judge.suspend();
+        }
+        Self {
+            filter: Filter::Copy { mid_line },
+            out: self.out,
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Lets the types that we share with the kernel programs cross as bytes.
+
+use mcpfence_ebpf::types::{ChannelId, Event, Hold, Maker, Setup, Watched};
+
+/// A value that aya may copy to and from the kernel.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(pub T);
+
+macro_rules! plain {
+    ($($name:ty),*) => {$(
+        // SAFETY: the type is `repr(C)` and has only integers, with no padding.
+        unsafe impl aya::Pod for Plain<$name> {}
+    )*};
+}
+
+plain!(ChannelId, Event, Hold, Maker, Setup, Watched);
+
+impl<T> Plain<T>
+where
+    Self: aya::Pod,
+{
+    pub fn from_bytes(bytes: &[u8]) -> Option<T> {
+        // SAFETY: there are enough bytes, and any bytes make a valid `Pod`.
+        (bytes.len() >= size_of::<T>())
+            .then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+    }
+}
