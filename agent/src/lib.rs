@@ -5,7 +5,9 @@
 pub mod audit;
 pub mod capture;
 pub mod cli;
+pub mod config;
 pub mod control;
+pub mod daemon;
 pub mod host;
 pub mod judge;
 pub mod probe;

@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use mcpfence_ebpf::types::{Event, traffic};
+use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Capture, stdio};
@@ -31,6 +32,7 @@ pub struct Dispatcher {
     capture: Arc<Capture>,
     jobs: Arc<Jobs>,
     stopping: Arc<AtomicBool>,
+    bell: Arc<EventFd>,
     thread: JoinHandle<()>,
 }
 
@@ -43,6 +45,7 @@ impl Dispatcher {
     ) -> io::Result<Self> {
         let (jobs, stopping) = (Arc::<Jobs>::default(), Arc::<AtomicBool>::default());
         let shared = (capture.clone(), jobs.clone(), stopping.clone());
+        let bell = events.bell.clone();
         let thread = launch::vital_thread("events", move || {
             let (capture, jobs, stopping) = shared;
             let mut next_beat = Instant::now() + BEAT;
@@ -56,7 +59,7 @@ impl Dispatcher {
                     next_beat = Instant::now() + BEAT;
                 }
             }
-            capture.tables.lease.set(Duration::ZERO);
+            capture.tables.lease.end();
             while let Some(event) = events.next(LAST_EVENTS) {
                 dispatch(&capture, &jobs, event);
             }
@@ -65,6 +68,7 @@ impl Dispatcher {
             capture,
             jobs,
             stopping,
+            bell,
             thread,
         })
     }
@@ -72,7 +76,7 @@ impl Dispatcher {
     /// Ends the lease, and sees the open holds through. Returns false if one is stuck.
     pub fn stop(self) -> bool {
         self.stopping.store(true, Ordering::Relaxed);
-        crate::sys::alarm::interrupt(&self.thread);
+        let _ = self.bell.write(1);
         let _ = self.thread.join();
         let mut waiting = self.jobs.waiting.lock();
         let is_busy = |waiting: &mut HashMap<_, _>| !waiting.is_empty();

@@ -22,6 +22,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use mcpfence_core::histogram::Histogram;
 use mcpfence_core::identity::{Miss, MissReason, Transport};
@@ -56,9 +57,17 @@ pub struct Capture {
     pub mirrors: Mirrors,
     pub hold_time: Mutex<Histogram>,
     pub strikes: Mutex<HashMap<ChannelId, u8>>,
+    pub dismissed: AtomicU64,
 }
 
 impl Capture {
+    /// Holds no read of this channel again.
+    fn dismiss(&self, hold: &Hold) {
+        self.tables.dismiss(hold.channel);
+        self.tables.unwatch(hold.pid);
+        self.dismissed.fetch_add(1, Ordering::Relaxed);
+    }
+
     /// Counts a hold that led to nothing, and returns how many the channel has had.
     fn strike(&self, channel: ChannelId) -> u8 {
         let mut strikes = self.strikes.lock();

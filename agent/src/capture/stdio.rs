@@ -177,10 +177,7 @@ impl Case<'_> {
 
     fn close(self, outcome: Outcome) {
         let (capture, hold) = (self.capture, self.event.hold);
-        let dismiss = || {
-            capture.tables.dismiss(hold.channel);
-            capture.tables.unwatch(hold.pid);
-        };
+        let dismiss = || capture.dismiss(&hold);
         let strike = || (capture.strike(hold.channel) >= STRIKES).then(dismiss);
         let mut miss = Miss {
             reason: MissReason::Escaped,

@@ -1,10 +1,94 @@
 //! `mcpfence daemon`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
+use tracing::Level;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`daemon` is not implemented yet")
+use super::output::{DEFAULT_SOCKET, DEFAULT_STATE_DIR};
+use crate::config::Config;
+use crate::daemon::place::Place;
+use crate::daemon::{Setup, service};
+use crate::host::POLICY_DIR;
+use crate::probe;
+use crate::sys::cgroup::Scope;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    rules: Rules,
+    /// Where the audit trail and the counters are kept
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
+    state_dir: PathBuf,
+    /// The control socket
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
+    /// Govern only this cgroup v2 directory and those below it, not the whole host
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
+    /// Only continue the processes that a dead daemon left stopped
+    #[arg(long)]
+    sweep: bool,
+}
+
+/// The options that `daemon` and `run` share.
+#[derive(clap::Args)]
+pub struct Rules {
+    /// The configuration [default: /etc/mcpfence/config.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A policy file, or a directory of them [default: /etc/mcpfence/policy.d, if there is one]
+    #[arg(long, value_name = "PATH")]
+    pub policy: Option<PathBuf>,
+    /// The Valkey or Redis server for limits with `scope: fleet`
+    #[arg(long, value_name = "URL")]
+    fleet_store: Option<String>,
+}
+
+impl Rules {
+    pub fn into_setup(self, socket: PathBuf, scope: Scope, fails_closed: bool) -> Result<Setup> {
+        let mut config = Config::load(self.config.as_deref())?;
+        config.judge.fleet_store = self.fleet_store.or(config.judge.fleet_store);
+        let default = || Path::new(POLICY_DIR).exists().then(|| POLICY_DIR.into());
+        Ok(Setup {
+            config,
+            policy: self.policy.or_else(default),
+            socket,
+            scope,
+            fails_closed,
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    start_logging(Level::INFO);
+    // Without root, the state directory would be the first to fail, and say less.
+    if !rustix::process::geteuid().is_root() {
+        probe::check_requirements()?;
+    }
+    let scope = Scope::new(args.cgroup.as_deref())?;
+    let place = Place::claim(&args.state_dir, &scope)?;
+    if !args.sweep {
+        service::serve(&place, || {
+            probe::check_requirements()?;
+            args.rules.into_setup(args.socket, scope, false)
+        })?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `MCPFENCE_LOG` names another level than `default`.
+pub fn start_logging(default: Level) {
+    let chosen = std::env::var("MCPFENCE_LOG").ok();
+    let level = chosen.and_then(|name| name.parse().ok()).unwrap_or(default);
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
+    let log = log.with_max_level(level).with_target(false);
+    // A closed standard error must not panic us.
+    let log = log.log_internal_errors(false);
+    // The journal has its own clock.
+    let _ = match std::env::var_os("JOURNAL_STREAM") {
+        Some(_) => log.without_time().try_init(),
+        None => log.try_init(),
+    };
 }

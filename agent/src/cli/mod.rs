@@ -5,6 +5,7 @@ mod approve;
 mod audit;
 mod daemon;
 mod doctor;
+mod guard;
 mod install;
 mod inventory;
 mod manual;
@@ -74,6 +75,9 @@ enum Command {
     /// Write man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Args),
+    /// Undo the stops of a daemon that dies or hangs
+    #[command(hide = true)]
+    Guard,
     /// Copy the bytes of open sessions until they end
     #[command(hide = true)]
     Passthrough(passthrough::Args),
@@ -100,6 +104,7 @@ pub fn main() -> ExitCode {
         Command::Off(args) => off::run(args),
         Command::On(args) => on::run(args),
         Command::Manual(args) => manual::run(args),
+        Command::Guard => guard::run(),
         Command::Passthrough(args) => passthrough::run(args),
     };
     result.unwrap_or_else(|error| {

@@ -1,10 +1,25 @@
 //! `mcpfence off`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::output::{DEFAULT_STATE_DIR, print_line};
+use crate::daemon::switch;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`off` is not implemented yet")
+#[derive(clap::Args)]
+pub struct Args {
+    /// Why, for the audit trail
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// The daemon's state directory
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
+    state_dir: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    print_line(match switch::off(&args.state_dir, args.reason)? {
+        true => "mcpfence is off until `mcpfence on`. Open sessions go on, ungoverned.",
+        false => "mcpfence was off already.",
+    })?;
+    Ok(ExitCode::SUCCESS)
 }

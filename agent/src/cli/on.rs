@@ -1,10 +1,22 @@
 //! `mcpfence on`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::output::{DEFAULT_STATE_DIR, print_line};
+use crate::daemon::switch;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`on` is not implemented yet")
+#[derive(clap::Args)]
+pub struct Args {
+    /// The daemon's state directory
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
+    state_dir: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    print_line(match switch::on(&args.state_dir)? {
+        true => "mcpfence is on.",
+        false => "mcpfence may run again. No service uses this state, so start it yourself.",
+    })?;
+    Ok(ExitCode::SUCCESS)
 }

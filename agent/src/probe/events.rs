@@ -1,6 +1,7 @@
 //! What the kernel programs tell us.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,14 +9,16 @@ use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 use mcpfence_ebpf::types::Event;
-use rustix::event::PollFlags;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use rustix::event::{PollFd, PollFlags};
 
 use crate::sys::Plain;
-use crate::sys::channel::wait_for;
 
 pub struct Events {
     ring: RingBuf<MapData>,
     log: EbpfLogger<&'static dyn log::Log>,
+    /// Writing to this ends a wait early.
+    pub bell: Arc<EventFd>,
 }
 
 impl Events {
@@ -23,6 +26,7 @@ impl Events {
         Ok(Self {
             ring: super::take_map(ebpf, "EVENTS")?.try_into()?,
             log: EbpfLogger::init(ebpf)?,
+            bell: Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?),
         })
     }
 
@@ -30,7 +34,12 @@ impl Events {
     pub fn next(&mut self, patience: Duration) -> Option<Event> {
         self.take().or_else(|| {
             self.log.flush();
-            wait_for(self.ring.as_fd(), PollFlags::IN, patience);
+            let sources = [self.ring.as_fd(), self.bell.as_fd()];
+            let mut fds = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let _ = rustix::event::poll(&mut fds, patience.try_into().ok().as_ref());
+            if !fds[1].revents().is_empty() {
+                let _ = self.bell.read();
+            }
             self.take()
         })
     }

@@ -25,12 +25,14 @@ use crate::sys::cgroup::Scope;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/mcpfence.o");
 
+const READ_HOOK: &str = "on_syscall_exit";
+
 /// Exits first, so that no process is watched whose end would be missed.
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("on_exit", "sched_process_exit"),
     ("on_fork", "sched_process_fork"),
     ("on_exec", "sched_process_exec"),
-    ("on_syscall_exit", "sys_exit"),
+    (READ_HOOK, "sys_exit"),
 ];
 
 /// The attached programs. They stop nothing until the lease is set, and detach when this drops.

@@ -6,14 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray};
+use aya::programs::ProgramFd;
 use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Watched, loss};
 use parking_lot::Mutex;
 
 use super::take_map;
-use crate::sys::Plain;
+use crate::sys::{Plain, procfs};
 
 const BPF_NOEXIST: u64 = 1;
 
@@ -24,18 +25,23 @@ pub struct Tables {
     dismissed: Mutex<HashMap<MapData, Plain<ChannelId>, u8>>,
     makers: HashMap<MapData, Plain<ChannelId>, Plain<Maker>>,
     losses: PerCpuArray<MapData, u64>,
+    read_hook: ProgramFd,
 }
 
-/// What the kernel programs had no room for.
+/// What the kernel programs did not see, or had no room for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Losses {
     pub holds: u64,
     pub watches: u64,
+    /// System calls on which the kernel did not run our hook, because it was running already.
+    pub skipped: u64,
 }
 
 impl Tables {
     pub(super) fn new(ebpf: &mut Ebpf) -> Result<Self> {
+        let read_hook = ebpf.program(super::READ_HOOK).context("no read hook")?;
         Ok(Self {
+            read_hook: read_hook.fd()?.try_clone()?,
             holds: Holds::new(take_map(ebpf, "HOLDS")?)?,
             lease: Lease::new(take_map(ebpf, "LEASE")?)?,
             watched: Mutex::new(take_map(ebpf, "WATCHED")?.try_into()?),
@@ -92,6 +98,7 @@ impl Tables {
         Losses {
             holds: total(loss::HOLD),
             watches: total(loss::WATCH),
+            skipped: procfs::own_counter(self.read_hook.as_fd(), "recursion_misses:"),
         }
     }
 }
@@ -165,8 +172,22 @@ impl Lease {
         let _ = self.0.lock().set(0, until.try_into().unwrap_or(u64::MAX), 0);
     }
 
+    pub fn end(&self) {
+        let _ = self.0.lock().set(0, 0, 0);
+    }
+
     pub fn remaining(&self) -> Duration {
-        Duration::from_nanos(self.0.lock().get(&0, 0).unwrap_or(0)).saturating_sub(now())
+        self.until().saturating_sub(now())
+    }
+
+    /// Whether it ran out, as opposed to being ended or not yet begun.
+    pub fn has_lapsed(&self) -> bool {
+        let until = self.until();
+        !until.is_zero() && until <= now()
+    }
+
+    fn until(&self) -> Duration {
+        Duration::from_nanos(self.0.lock().get(&0, 0).unwrap_or(0))
     }
 }
 

@@ -1,16 +1,21 @@
 //! cgroup v2 directories, and the scope that one of them sets.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::XattrFlags;
 
 use super::procfs;
 
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
+/// Only root can set an attribute in this namespace.
+const SOCKET_ATTRIBUTE: &str = "trusted.mcpfence.socket";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cgroup {
@@ -47,10 +52,22 @@ impl Cgroup {
         Self::open(&dir)
     }
 
-    /// This cgroup's directory and those above it.
-    pub fn lineage(&self) -> impl Iterator<Item = &Path> {
+    /// Notes on the cgroup itself where the daemon that governs it listens.
+    pub fn advertise(&self, socket: Option<&Path>) -> rustix::io::Result<()> {
+        let Some(socket) = socket.map(|path| path.as_os_str().as_bytes()) else {
+            return rustix::fs::removexattr(&self.dir, SOCKET_ATTRIBUTE);
+        };
+        rustix::fs::setxattr(&self.dir, SOCKET_ATTRIBUTE, socket, XattrFlags::empty())
+    }
+
+    /// The sockets advertised on this cgroup and above it. Their daemons may be dead.
+    pub fn advertised(&self) -> impl Iterator<Item = PathBuf> {
         let depth = Path::new(&self.path).components().count();
-        self.dir.ancestors().take(depth)
+        self.dir.ancestors().take(depth).filter_map(|dir| {
+            let mut path = [0; libc::PATH_MAX as usize];
+            let length = rustix::fs::getxattr(dir, SOCKET_ATTRIBUTE, &mut path).ok()?;
+            Some(OsStr::from_bytes(path.get(..length)?).into())
+        })
     }
 
     /// Its processes and those of its descendants.

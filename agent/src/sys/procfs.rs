@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::path::PathBuf;
 
 use mcpfence_core::identity::ProcessId;
@@ -158,6 +158,13 @@ pub fn descriptor_flags(pid: u32, fd: RawFd) -> io::Result<OFlags> {
     let octal = words(&text, "flags:").next().ok_or_else(unreadable)?;
     let bits = u32::from_str_radix(octal, 8).map_err(|_| unreadable())?;
     Ok(OFlags::from_bits_retain(bits))
+}
+
+/// A number from the description of one of our own descriptors; zero if it has none.
+pub fn own_counter(fd: BorrowedFd<'_>, name: &str) -> u64 {
+    let text = read(std::process::id(), &format!("fdinfo/{}", fd.as_raw_fd())).unwrap_or_default();
+    let number = words(&text, name).next().and_then(|word| word.parse().ok());
+    number.unwrap_or(0)
 }
 
 /// One descriptor that an epoll instance watches.

@@ -1,8 +1,10 @@
 //! What the service says to systemd and asks of it. Without systemd, each of these does nothing.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,8 +15,17 @@ use super::procfs;
 /// Whether we are a service's main process. A command run by some other service inherits its
 /// socket, and must not write to it.
 pub fn is_service() -> bool {
-    let main_pid = std::env::var("SYSTEMD_EXEC_PID");
-    std::env::var_os("NOTIFY_SOCKET").is_some() && main_pid == Ok(std::process::id().to_string())
+    own_variable("NOTIFY_SOCKET").is_some()
+}
+
+pub fn runtime_directory() -> Option<PathBuf> {
+    own_variable("RUNTIME_DIRECTORY").map(PathBuf::from)
+}
+
+/// A variable that systemd set for this very process.
+fn own_variable(name: &str) -> Option<OsString> {
+    let started = std::env::var("SYSTEMD_EXEC_PID");
+    std::env::var_os(name).filter(|_| started == Ok(std::process::id().to_string()))
 }
 
 pub fn ready() {

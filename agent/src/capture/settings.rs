@@ -1,0 +1,71 @@
+//! The `[capture]` section of the configuration.
+
+
+
+use bytesize::ByteSize;
+use mcpfence_core::json::MAX_DEPTH;
+use mcpfence_core::session::Limits;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub on_failure: OnFailure,
+    /// For each user.
+    pub holds_per_second: u32,
+    pub sessions_per_user: usize,
+    /// For the messages of all of one user's stdio sessions together.
+    pub memory_per_user: ByteSize,
+    pub max_message_size: ByteSize,
+    pub max_message_depth: usize,
+}
+
+/// What happens to a server that cannot be spliced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    #[default]
+    Release,
+    Kill,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let limits = Limits::default();
+        Self {
+            on_failure: OnFailure::default(),
+            holds_per_second: 2000,
+            sessions_per_user: 4096,
+            memory_per_user: ByteSize::mib(256),
+            max_message_size: ByteSize(limits.max_message_bytes as u64),
+            max_message_depth: limits.max_depth,
+        }
+    }
+}
+
+impl Settings {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            max_message_bytes: self.max_message_size.as_u64() as usize,
+            max_depth: self.max_message_depth,
+        }
+    }
+
+    /// Zero often means "no limit", and here it would leave every server ungoverned.
+    pub fn check(&self) -> Result<(), String> {
+        let numbers = [
+            ("holds_per_second", self.holds_per_second.into()),
+            ("sessions_per_user", self.sessions_per_user as u64),
+            ("memory_per_user", self.memory_per_user.as_u64()),
+            ("max_message_size", self.max_message_size.as_u64()),
+            ("max_message_depth", self.max_message_depth as u64),
+        ];
+        if let Some((name, _)) = numbers.iter().find(|(_, value)| *value == 0) {
+            return Err(format!("[capture] {name} must be above zero"));
+        }
+        if self.max_message_depth > MAX_DEPTH {
+            return Err(format!("[capture] max_message_depth is at most {MAX_DEPTH}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! Wires the parts together, and takes them apart again.
+
+pub mod guardian;
+pub mod place;
+mod pulse;
+pub mod service;
+pub mod switch;
+mod view;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use mcpfence_core::judge::Judges;
+use mcpfence_core::record::{Event, Recorder, StartRecord, StopRecord};
+use tokio::runtime::{Handle, Runtime};
+
+use self::guardian::Guardian;
+use self::place::Place;
+use self::pulse::Pulse;
+use crate::audit::Trail;
+use crate::capture::{self, Capture, Dispatcher, Mirrors, sweep};
+use crate::config::Config;
+use crate::judge::Engine;
+use crate::probe::{self, Probe};
+use crate::relay::passthrough;
+use crate::relay::stdio::{Link, Recovered, Relay, Running, Store};
+use crate::sys::cgroup::Scope;
+use crate::{control, sys};
+
+pub struct Setup {
+    pub config: Config,
+    pub policy: Option<PathBuf>,
+    pub socket: PathBuf,
+    pub scope: Scope,
+    /// Nothing in the scope may ever run ungoverned: it is killed instead.
+    pub fails_closed: bool,
+}
+
+pub struct Daemon {
+    pub engine: Engine,
+    pub trail: Arc<Trail>,
+    pub store: Arc<Store>,
+    scope: Scope,
+    control: tokio::task::JoinHandle<()>,
+    dispatcher: Dispatcher,
+    relay: Running,
+    guardian: Guardian,
+    probe: Probe,
+}
+
+/// One thread for the control socket and HTTP, and more only while a job blocks.
+pub fn runtime() -> Result<Runtime> {
+    sys::memory::limit_arenas();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().thread_name("worker");
+    Ok(builder.thread_keep_alive(Duration::from_secs(2)).build()?)
+}
+
+impl Daemon {
+    /// Call this inside a runtime. After an error, `waiting` still has its sessions.
+    pub fn start(
+        setup: Setup,
+        place: &Place,
+        store: Arc<Store>,
+        waiting: &mut Recovered,
+    ) -> Result<Self> {
+        let Setup { config, scope, .. } = &setup;
+        let trail = Trail::open(&place.state_dir, &config.audit)?;
+        let listeners = control::Listeners::bind(&setup.socket, &config.control)?;
+        let (probe, events) = Probe::attach(scope, config.capture.holds_per_second)?;
+        let guardian = Guardian::start(place, scope, &probe.tables, setup.fails_closed);
+        let guardian = guardian.context("cannot start the guardian process")?;
+        capture::rehearse(guardian.pid()).context(
+            "cannot ptrace our own child: a security module, a seccomp filter or a debugger is \
+             in the way",
+        )?;
+        if let Some(Err(error)) = place.pin().map(|pin| probe.tables.holds.pin(pin)) {
+            tracing::warn!("cannot pin the holds, so a crash may leave one stopped: {error:#}");
+        }
+
+        let last_run = trail.last_run();
+        trail.record_soon(Event::Start(StartRecord {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: std::process::id(),
+            scope: scope.to_string(),
+        }));
+        let engine = open_engine(&setup, &place.state_dir, &trail)?;
+        let workers = Handle::current();
+        let workers = Box::new(move |job| drop(workers.spawn_blocking(job)));
+        let memory = config.capture.memory_per_user.as_u64() as usize;
+        let (relay, running) = Relay::start(memory, workers)?;
+        let capture = Arc::new(Capture {
+            settings: config.capture.clone(),
+            runtime_dir: place.runtime_dir.clone(),
+            tables: probe.tables.clone(),
+            judges: Arc::new(engine.clone()),
+            relay,
+            store: store.clone(),
+            mirrors: Mirrors::start(scope.clone())?,
+            hold_time: Default::default(),
+            strikes: Default::default(),
+            dismissed: Default::default(),
+        });
+
+        let term = match setup.fails_closed {
+            true => Duration::MAX,
+            false => pulse::LEASE,
+        };
+        let mut pulse = Pulse::start(capture.clone(), trail.clone(), term);
+        let dispatcher = Dispatcher::start(capture.clone(), events, move || pulse.beat())?;
+        let resumed = resume(&capture, std::mem::take(waiting), |resumed, closed| {
+            // Between two commands there was nothing to govern.
+            if let Some(last_run) = last_run.filter(|_| !setup.fails_closed) {
+                trail.record_soon(last_run.gap(resumed, closed));
+            }
+        });
+        // Only now are the channels that we feed ourselves known as such.
+        if let Err(error) = probe::scan(scope, &probe.tables) {
+            tracing::error!("servers that are running already stay ungoverned: {error}");
+        }
+        let socket = std::path::absolute(&setup.socket).ok();
+        let _ = scope.cgroup().map(|it| it.advertise(socket.as_deref()));
+        let parts = control::Parts {
+            trail: trail.clone(),
+            engine: Arc::new(engine.clone()),
+            daemon: Arc::new(view::View {
+                scope: scope.clone(),
+                capture,
+            }),
+        };
+        tracing::info!("governing {scope}, with {resumed} sessions resumed");
+        Ok(Self {
+            control: tokio::spawn(control::serve(listeners, parts)),
+            engine,
+            trail,
+            store,
+            scope: setup.scope,
+            dispatcher,
+            relay: running,
+            guardian,
+            probe,
+        })
+    }
+
+    /// Stops catching servers, and lets `dispose` decide what becomes of the open sessions.
+    pub fn stop<T>(self, reason: &str, dispose: impl FnOnce(Vec<Link>) -> T) -> T {
+        self.control.abort();
+        let _ = self.scope.cgroup().map(|cgroup| cgroup.advertise(None));
+        let is_clean = self.dispatcher.stop();
+        drop(self.probe);
+        let result = dispose(self.relay.stop());
+        self.engine.shutdown();
+        let reason = reason.to_owned();
+        self.trail.record_soon(Event::Stop(StopRecord { reason }));
+        self.trail.close();
+        self.store.close();
+        if !is_clean {
+            self.guardian.leave_behind();
+        }
+        result
+    }
+}
+
+fn open_engine(setup: &Setup, state_dir: &Path, trail: &Arc<Trail>) -> Result<Engine> {
+    let (policy, settings) = (setup.policy.as_deref(), &setup.config.judge);
+    let engine = Engine::open(policy, state_dir, settings, trail.clone())?;
+    match engine.status().policy.error {
+        // The last good policy here was some other command's.
+        Some(error) if setup.fails_closed => bail!(error),
+        _ => Ok(engine),
+    }
+}
+
+/// Takes up the sessions of the last daemon, and returns how many.
+fn resume(capture: &Capture, waiting: Recovered, record_gap: impl FnOnce(u64, u64)) -> usize {
+    let copied = passthrough::take_back(&capture.runtime_dir).unwrap_or_else(|error| {
+        tracing::error!("sessions stay ungoverned, since their copier keeps them: {error}");
+        Vec::new()
+    });
+    let count = waiting.sessions.len() + copied.len();
+    record_gap(count as u64, waiting.closed.len() as u64);
+    for info in waiting.closed {
+        tracing::warn!("closed session {}, which lost bytes in the crash", info.id);
+        drop(capture.judges.resume(info));
+    }
+    for miss in sweep::take_misses(&capture.runtime_dir) {
+        capture.judges.missed(miss);
+    }
+    let stored = waiting.sessions.into_iter().map(|it| (it, true));
+    let seated = copied.into_iter().filter_map(|parcel| {
+        let seat = capture.store.seat(parcel.user(), usize::MAX)?;
+        Some(((seat, parcel), false))
+    });
+    for ((seat, parcel), is_stored) in stored.chain(seated) {
+        let judges: &dyn Judges = &*capture.judges;
+        let mut link = parcel.into_governed(seat, judges, capture.settings.limits());
+        link.attachment = Some(Box::new(capture.tables.feed(link.server_input)));
+        if !is_stored && let Err(error) = link.store() {
+            tracing::warn!("session {} will not survive a crash: {error}", link.info.id);
+        }
+        capture.relay.carry(link);
+    }
+    count
+}

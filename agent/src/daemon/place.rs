@@ -1,0 +1,111 @@
+//! The directories of one daemon, and the locks that keep a second one out.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::Read;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::capture::sweep;
+use crate::probe::Holds;
+use crate::sys::cgroup::Scope;
+use crate::sys::process::Process;
+use crate::sys::systemd;
+
+const PID_FILE: &str = "daemon.pid";
+/// The name carries the version of the table's layout.
+const PINNED_HOLDS: &str = "/sys/fs/bpf/mcpfence_holds_v1";
+const GUARDIAN_PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+#[error("another mcpfence uses {0}: stop it, or pass another --state-dir")]
+pub struct Taken(PathBuf);
+
+pub struct Place {
+    pub state_dir: PathBuf,
+    /// For what means nothing after a reboot.
+    pub runtime_dir: PathBuf,
+    /// Shared with the guardian, so that no daemon starts until it has cleaned up after us.
+    pub runtime_lock: File,
+    _pid_file: File,
+}
+
+impl Place {
+    /// Also continues whatever an earlier daemon left stopped.
+    pub fn claim(state_dir: &Path, scope: &Scope) -> Result<Self> {
+        let state_dir = private_dir(state_dir)?;
+        let mut options = File::options();
+        let path = state_dir.join(PID_FILE);
+        let pid_file = options.write(true).create(true).open(&path);
+        let pid_file = pid_file.with_context(|| format!("cannot open {}", path.display()))?;
+        // `running` takes the lock for an instant.
+        if !lock_within(&pid_file, Duration::from_millis(20)) {
+            bail!(Taken(state_dir));
+        }
+        // Of a fixed width, so that it fits in the old file on a full disk.
+        let _ = pid_file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
+
+        let runtime_dir = systemd::runtime_directory().unwrap_or(state_dir.join("run"));
+        let runtime_dir = private_dir(&runtime_dir)?;
+        let runtime_lock = File::open(&runtime_dir)?;
+        ensure!(
+            lock_within(&runtime_lock, GUARDIAN_PATIENCE),
+            "the last daemon's guardian still works in {}",
+            runtime_dir.display()
+        );
+        let place = Self {
+            state_dir,
+            runtime_dir,
+            runtime_lock,
+            _pid_file: pid_file,
+        };
+        let holds = place.pin().and_then(|pin| Holds::from_pin(pin).ok());
+        sweep::after_death(&place.runtime_dir, holds.as_ref(), scope);
+        place.unpin();
+        Ok(place)
+    }
+
+    /// Where the service keeps its holds, in case systemd kills the guardian along with it.
+    pub fn pin(&self) -> Option<&'static Path> {
+        systemd::runtime_directory().map(|_| Path::new(PINNED_HOLDS))
+    }
+
+    pub fn unpin(&self) {
+        let _ = self.pin().map(fs::remove_file);
+    }
+}
+
+/// The daemon that uses this state directory now.
+pub fn running(state_dir: &Path) -> Option<Process> {
+    let mut file = File::open(state_dir.join(PID_FILE)).ok()?;
+    let mut text = String::new();
+    file.read_to_string(&mut text).ok()?;
+    let process = Process::by_pid(text.trim().parse().ok()?).ok()?;
+    file.try_lock_shared().is_err().then_some(process)
+}
+
+/// What is in these directories decides what root does to other people's processes.
+pub fn private_dir(dir: &Path) -> Result<PathBuf> {
+    let shown = dir.display();
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.with_context(|| format!("cannot create {shown}"))?;
+    let found = fs::metadata(dir)?;
+    ensure!(
+        found.mode() & 0o002 == 0,
+        "anyone can write to {shown}: use a directory of its own"
+    );
+    Ok(fs::canonicalize(dir)?)
+}
+
+fn lock_within(file: &File, patience: Duration) -> bool {
+    let deadline = Instant::now() + patience;
+    while file.try_lock().is_err() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}

@@ -1,0 +1,43 @@
+//! What `status` and the metrics say about the kernel side.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use crate::capture::Capture;
+use crate::control::{DaemonStatus, DaemonView};
+use crate::sys::cgroup::Scope;
+
+pub struct View {
+    pub scope: Scope,
+    pub capture: Arc<Capture>,
+}
+
+impl DaemonView for View {
+    fn status(&self) -> DaemonStatus {
+        let tables = &self.capture.tables;
+        let (hold_time, losses) = (self.capture.hold_time.lock().clone(), tables.losses());
+        let (holds_open, watched) = (tables.holds.all().len(), tables.watched_count());
+        let named = |(name, count): (&str, u64)| (name.to_owned(), count);
+        let kernel_losses = [
+            ("hold", losses.holds),
+            ("watch", losses.watches),
+            ("skipped", losses.skipped),
+        ];
+        let maps = [
+            ("holds", holds_open as u64),
+            ("watched", watched as u64),
+            ("dismissed", tables.dismissed_count() as u64),
+        ];
+        DaemonStatus {
+            scope: self.scope.to_string(),
+            holds: hold_time.count(),
+            holds_open: holds_open as u64,
+            dismissed: self.capture.dismissed.load(Ordering::Relaxed),
+            hold_time,
+            watched: watched as u64,
+            kernel_losses: kernel_losses.map(named).into(),
+            maps: maps.map(named).into(),
+            ..DaemonStatus::default()
+        }
+    }
+}
