@@ -9,6 +9,7 @@ mod inspect;
 mod journal;
 mod mirrors;
 mod plan;
+mod rehearsal;
 mod rewind;
 mod settings;
 mod splice;
@@ -34,12 +35,13 @@ use parking_lot::Mutex;
 
 pub use dispatch::Dispatcher;
 pub use mirrors::Mirrors;
+pub use rehearsal::{rehearse, rehearse_seccomp};
 pub use settings::{OnFailure, Settings};
 
 use crate::probe::Tables;
 use crate::relay::stdio::{Relay, Store};
 use crate::sys::accounts;
-use crate::sys::process::{Memory, Process, id_from_kernel};
+use crate::sys::process::id_from_kernel;
 use crate::sys::ptrace::is_gone;
 
 /// Channels come and go with no word to us, so their strikes are forgotten in bulk.
@@ -97,14 +99,4 @@ impl Capture {
             });
         }
     }
-}
-
-/// Does to a child of ours what a splice starts with, so that we never stop a process that we
-/// then cannot take hold of.
-pub fn rehearse(child: u32) -> io::Result<()> {
-    let process = Process::by_pid(child)?;
-    let frozen = freeze::Frozen::new(&process, child)?;
-    let registers = frozen.thread(child)?.registers()?;
-    Memory::of(child)?.word(registers.pc())?;
-    process.copy_descriptor(0).map(drop)
 }

@@ -13,6 +13,7 @@ use crate::daemon::{Setup, service};
 use crate::host::POLICY_DIR;
 use crate::probe;
 use crate::sys::cgroup::Scope;
+use crate::sys::systemd;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         probe::check_requirements()?;
     }
     let scope = Scope::new(args.cgroup.as_deref())?;
-    let place = Place::claim(&args.state_dir, &scope)?;
+    let place = Place::claim(&args.state_dir, systemd::runtime_directory(), &scope)?;
     if !args.sweep {
         service::serve(&place, || {
             probe::check_requirements()?;

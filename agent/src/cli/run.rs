@@ -1,10 +1,173 @@
 //! `mcpfence run`.
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode};
+
+use anyhow::{Context, Result};
+use mcpfence_core::text::printable;
+use nix::unistd::{Uid, User};
+use rustix::process::Signal;
+use tokio::io::unix::AsyncFd;
+
+use super::daemon::{Rules, start_logging};
+use super::output::counted;
+use crate::daemon::fence::{Fence, Options};
+use crate::daemon::service::{Signals, lift_descriptor_limit};
+use crate::daemon::tally::Tally;
+use crate::sys::launch;
+use crate::sys::process::Process;
+use crate::{daemon, probe};
+
+const SHOWN_FINDINGS: usize = 10;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+The command keeps our standard streams, runs as the user who called sudo, and gives the exit \
+status. It dies if mcpfence does, and whatever it leaves running is killed.
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`run` is not implemented yet")
+Where the service runs too, the service does the work: --policy adds to its policy, and the calls \
+go in its audit trail.")]
+pub struct Args {
+    #[command(flatten)]
+    rules: Rules,
+    /// Where the audit trail and the counters are kept [default: /var/lib/mcpfence-run/0, or the
+    /// next number that is free]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The control socket [default: run/control.sock in the state directory]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Make the command's cgroup below this cgroup v2 directory, not below our own
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
+    /// Exit 1 if the command succeeds but a call was denied
+    #[arg(long)]
+    fail_on_deny: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    start_logging(tracing::Level::WARN);
+    probe::check_requirements()?;
+    let user = sudo_user()?;
+    let runtime = daemon::runtime()?;
+    let _inside = runtime.enter();
+    let mut signals = Signals::catch()?;
+    let overlay = args.rules.policy.clone();
+    let options = Options {
+        parent: args.cgroup.as_deref(),
+        state_dir: args.state_dir.as_deref(),
+        socket: args.socket.as_deref(),
+        overlay: overlay.as_deref(),
+    };
+    let setup = |socket, scope| args.rules.into_setup(socket, scope, true);
+    let fence = Fence::raise(&options, setup)?;
+
+    let (program, arguments) = args.command.split_first().context("no command")?;
+    let mut command = Command::new(program);
+    launch::confine(command.args(arguments), &fence.cgroup, user.as_ref())?;
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let _ = fence.lower(0);
+            tell(&format!("cannot run {}: {error}", program.display()));
+            // As shells do.
+            let is_missing = error.kind() == io::ErrorKind::NotFound;
+            return Ok(ExitCode::from(if is_missing { 127 } else { 126 }));
+        }
+    };
+    lift_descriptor_limit();
+    // Our copies would hide it from a peer when the command closes its own.
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    nix::unistd::dup2_stdin(&null).and(nix::unistd::dup2_stdout(&null))?;
+
+    let (state_dir, pid) = (fence.state_dir().map(Path::to_owned), child.id());
+    let (code, tally) = runtime.block_on(async {
+        let code = wait(&mut child, &mut signals).await?;
+        let tally = tokio::task::spawn_blocking(move || fence.lower(pid)).await?;
+        anyhow::Ok((code, tally))
+    })?;
+    let is_clean = match tally {
+        Ok(tally) => {
+            summarize(&tally, state_dir.as_deref());
+            tally.denied + tally.unrecorded == 0
+        }
+        Err(error) => {
+            tell(&format!("cannot read the calls back: {error:#}"));
+            false
+        }
+    };
+    Ok(ExitCode::from(match code {
+        0 if args.fail_on_deny && !is_clean => 1,
+        code => code,
+    }))
+}
+
+/// `None` if root started us directly.
+fn sudo_user() -> Result<Option<User>> {
+    let Some(text) = std::env::var_os("SUDO_UID") else {
+        return Ok(None);
+    };
+    let uid = text.to_str().and_then(|text| text.parse().ok());
+    let user = User::from_uid(Uid::from_raw(uid.context("SUDO_UID is not a number")?))?;
+    let user = user.context("the user who called sudo has no account")?;
+    Ok(Some(user).filter(|user| !user.uid.is_root()))
+}
+
+/// Passes our signals on, and returns the exit status as a shell would give it.
+async fn wait(child: &mut Child, signals: &mut Signals) -> Result<u8> {
+    let process = Process::by_pid(child.id())?;
+    let ended = AsyncFd::new(std::os::fd::AsFd::as_fd(&process))?;
+    loop {
+        tokio::select! {
+            _ = ended.readable() => break,
+            signal = signals.next() => {
+                // A terminal sends its Ctrl-C to the command as well.
+                if signal != Signal::INT || !is_in_foreground() {
+                    process.signal(signal);
+                }
+            }
+        }
+    }
+    let status = child.wait()?;
+    Ok(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8)
+}
+
+fn is_in_foreground() -> bool {
+    let foreground = |terminal| rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp());
+    File::open("/dev/tty").is_ok_and(foreground)
+}
+
+fn summarize(tally: &Tally, state_dir: Option<&Path>) {
+    let mut counts = format!("{} allowed, {} denied", tally.allowed, tally.denied);
+    for (count, what) in [
+        (tally.would_stop, "would be stopped if enforced"),
+        (tally.missed, "missed"),
+        (tally.unrecorded, "not recorded"),
+    ] {
+        if count > 0 {
+            counts += &format!(", {count} {what}");
+        }
+    }
+    tell(&format!("{counts} in {}", counted(tally.sessions, "session")));
+    let mut findings: Vec<_> = tally.findings.iter().collect();
+    findings.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    for (finding, count) in findings.iter().take(SHOWN_FINDINGS) {
+        tell(&format!("  {count}x {finding}"));
+    }
+    if tally.sessions + tally.missed > 0 {
+        let option = state_dir.map(|dir| format!(" --state-dir {}", dir.display()));
+        tell(&format!("details: sudo mcpfence audit{}", option.unwrap_or_default()));
+    }
+}
+
+/// The command's status matters more than a closed standard error.
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "mcpfence: {}", printable(line));
 }

@@ -1,16 +1,18 @@
 //! A second process that waits for the daemon to die or hang, and then undoes its stops.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
 
 use super::place::Place;
+use super::pulse::LEASE;
 use crate::capture::sweep;
 use crate::probe::{Holds, Lease, Tables};
 use crate::sys::cgroup::Scope;
@@ -19,14 +21,15 @@ use crate::sys::{launch, letters};
 
 /// A hook that saw the lease just before it ended may still be about to stop a process.
 const LAST_HOLDS: Duration = Duration::from_millis(20);
-const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 struct Charge {
-    runtime_dir: PathBuf,
     cgroup: Option<PathBuf>,
     /// Kill all that is in the cgroup, rather than let it run on ungoverned.
     fails_closed: bool,
+    /// Comes with the lock on it, the holds and the lease. Absent if we hold nothing.
+    runtime_dir: Option<PathBuf>,
 }
 
 /// Dropping this is, to the guardian, the daemon's death.
@@ -36,18 +39,22 @@ pub struct Guardian {
 }
 
 impl Guardian {
-    pub fn start(place: &Place, scope: &Scope, tables: &Tables, fails_closed: bool) -> Result<Self> {
+    pub fn start(scope: &Scope, fails_closed: bool, of: Option<(&Place, &Tables)>) -> Result<Self> {
         let mut command = Command::new(launch::own_program());
-        std::os::unix::process::CommandExt::arg0(&mut command, "mcpfence").arg("guard");
+        command.arg0("mcpfence").arg("guard");
         let (child, socket) = launch::companion(command)?;
         let guardian = Self { child, socket };
         let charge = Charge {
-            runtime_dir: place.runtime_dir.clone(),
             cgroup: scope.cgroup().map(|cgroup| cgroup.dir.clone()),
             fails_closed,
+            runtime_dir: of.map(|(place, _)| place.runtime_dir.clone()),
         };
-        let (holds, lease) = (tables.holds.to_fd()?, tables.lease.to_fd()?);
-        let fds = [place.runtime_lock.as_fd(), holds.as_fd(), lease.as_fd()];
+        let mut fds = Vec::new();
+        if let Some((place, tables)) = of {
+            let lock = place.runtime_lock.try_clone()?.into();
+            fds.extend([lock, tables.holds.to_fd()?, tables.lease.to_fd()?]);
+        }
+        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
         letters::send(&guardian.socket, &charge, &fds)?;
         letters::receive::<()>(&guardian.socket).context("it did not answer")?;
         Ok(guardian)
@@ -74,24 +81,41 @@ impl Drop for Guardian {
 pub fn serve() -> Result<()> {
     let daemon = launch::become_companion(c"mcpfence-guard")?;
     let (charge, fds): (Charge, _) = letters::receive(&daemon)?;
-    let [_lock, holds, lease] = <[_; 3]>::try_from(fds).map_err(|_| anyhow!("no descriptors"))?;
-    let (holds, lease) = (Holds::from_fd(holds)?, Lease::from_fd(lease)?);
     let scope = Scope::new(charge.cgroup.as_deref())?;
+    let ward = match charge.runtime_dir.zip(<[_; 3]>::try_from(fds).ok()) {
+        Some((runtime_dir, [lock, holds, lease])) => Some(Ward {
+            runtime_dir,
+            holds: Holds::from_fd(holds)?,
+            lease: Lease::from_fd(lease)?,
+            _lock: lock,
+        }),
+        None => None,
+    };
     letters::send(&daemon, &(), &[])?;
 
-    let until_lapse = || lease.remaining().clamp(RECHECK / 10, 5 * RECHECK);
-    while wait_for(daemon.as_fd(), PollFlags::IN, until_lapse()).is_empty() {
-        if lease.has_lapsed() {
-            sweep::after_lapse(&charge.runtime_dir, &holds, &scope);
+    let until_lapse = |ward: &Ward| ward.lease.remaining().clamp(RECHECK, LEASE);
+    let patience = || ward.as_ref().map_or(LEASE, until_lapse);
+    while wait_for(daemon.as_fd(), PollFlags::IN, patience()).is_empty() {
+        if let Some(ward) = ward.as_ref().filter(|ward| ward.lease.has_lapsed()) {
+            sweep::after_lapse(&ward.runtime_dir, &ward.holds, &scope);
         }
     }
     if let Some(cgroup) = scope.cgroup().filter(|_| charge.fails_closed) {
         let _ = cgroup.destroy();
     }
-    if !lease.remaining().is_zero() {
-        lease.end();
-        std::thread::sleep(LAST_HOLDS);
+    if let Some(ward) = ward {
+        if !ward.lease.remaining().is_zero() {
+            ward.lease.end();
+            std::thread::sleep(LAST_HOLDS);
+        }
+        sweep::after_death(&ward.runtime_dir, Some(&ward.holds), &scope);
     }
-    sweep::after_death(&charge.runtime_dir, Some(&holds), &scope);
     Ok(())
+}
+
+struct Ward {
+    runtime_dir: PathBuf,
+    holds: Holds,
+    lease: Lease,
+    _lock: OwnedFd,
 }

@@ -1,10 +1,13 @@
 //! Wires the parts together, and takes them apart again.
 
+pub mod fence;
 pub mod guardian;
 pub mod place;
+mod overlay;
 mod pulse;
 pub mod service;
 pub mod switch;
+pub mod tally;
 mod view;
 
 use std::path::{Path, PathBuf};
@@ -70,13 +73,10 @@ impl Daemon {
         let trail = Trail::open(&place.state_dir, &config.audit)?;
         let listeners = control::Listeners::bind(&setup.socket, &config.control)?;
         let (probe, events) = Probe::attach(scope, config.capture.holds_per_second)?;
-        let guardian = Guardian::start(place, scope, &probe.tables, setup.fails_closed);
+        let guardian = Guardian::start(scope, setup.fails_closed, Some((place, &probe.tables)));
         let guardian = guardian.context("cannot start the guardian process")?;
-        capture::rehearse(guardian.pid()).context(
-            "cannot ptrace our own child: a security module, a seccomp filter or a debugger is \
-             in the way",
-        )?;
-        if let Some(Err(error)) = place.pin().map(|pin| probe.tables.holds.pin(pin)) {
+        capture::rehearse(guardian.pid())?;
+        if let Some(Err(error)) = place.pin.map(|pin| probe.tables.holds.pin(pin)) {
             tracing::warn!("cannot pin the holds, so a crash may leave one stopped: {error:#}");
         }
 

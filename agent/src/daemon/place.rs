@@ -12,7 +12,6 @@ use crate::capture::sweep;
 use crate::probe::Holds;
 use crate::sys::cgroup::Scope;
 use crate::sys::process::Process;
-use crate::sys::systemd;
 
 const PID_FILE: &str = "daemon.pid";
 /// The name carries the version of the table's layout.
@@ -29,12 +28,15 @@ pub struct Place {
     pub runtime_dir: PathBuf,
     /// Shared with the guardian, so that no daemon starts until it has cleaned up after us.
     pub runtime_lock: File,
+    /// Where the service keeps its holds, since systemd kills the guardian along with it.
+    pub pin: Option<&'static Path>,
     _pid_file: File,
 }
 
 impl Place {
-    /// Also continues whatever an earlier daemon left stopped.
-    pub fn claim(state_dir: &Path, scope: &Scope) -> Result<Self> {
+    /// Also continues whatever an earlier daemon left stopped. `service_dir` is the runtime
+    /// directory that systemd gave us.
+    pub fn claim(state_dir: &Path, service_dir: Option<PathBuf>, scope: &Scope) -> Result<Self> {
         let state_dir = private_dir(state_dir)?;
         let mut options = File::options();
         let path = state_dir.join(PID_FILE);
@@ -47,33 +49,24 @@ impl Place {
         // Of a fixed width, so that it fits in the old file on a full disk.
         let _ = pid_file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
 
-        let runtime_dir = systemd::runtime_directory().unwrap_or(state_dir.join("run"));
-        let runtime_dir = private_dir(&runtime_dir)?;
+        let pin = service_dir.is_some().then_some(Path::new(PINNED_HOLDS));
+        let runtime_dir = private_dir(&service_dir.unwrap_or(state_dir.join("run")))?;
         let runtime_lock = File::open(&runtime_dir)?;
         ensure!(
             lock_within(&runtime_lock, GUARDIAN_PATIENCE),
             "the last daemon's guardian still works in {}",
             runtime_dir.display()
         );
-        let place = Self {
+        let holds = pin.and_then(|pin| Holds::from_pin(pin).ok());
+        sweep::after_death(&runtime_dir, holds.as_ref(), scope);
+        let _ = pin.map(fs::remove_file);
+        Ok(Self {
             state_dir,
             runtime_dir,
             runtime_lock,
+            pin,
             _pid_file: pid_file,
-        };
-        let holds = place.pin().and_then(|pin| Holds::from_pin(pin).ok());
-        sweep::after_death(&place.runtime_dir, holds.as_ref(), scope);
-        place.unpin();
-        Ok(place)
-    }
-
-    /// Where the service keeps its holds, in case systemd kills the guardian along with it.
-    pub fn pin(&self) -> Option<&'static Path> {
-        systemd::runtime_directory().map(|_| Path::new(PINNED_HOLDS))
-    }
-
-    pub fn unpin(&self) {
-        let _ = self.pin().map(fs::remove_file);
+        })
     }
 }
 
@@ -87,7 +80,7 @@ pub fn running(state_dir: &Path) -> Option<Process> {
 }
 
 /// What is in these directories decides what root does to other people's processes.
-pub fn private_dir(dir: &Path) -> Result<PathBuf> {
+fn private_dir(dir: &Path) -> Result<PathBuf> {
     let shown = dir.display();
     let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
     made.with_context(|| format!("cannot create {shown}"))?;

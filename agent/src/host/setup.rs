@@ -19,7 +19,7 @@ const SHARE: &str = "/usr/local/share";
 const UNIT: &str = "/usr/local/lib/systemd/system/mcpfence.service";
 const PACKAGED_BINARY: &str = "/usr/bin/mcpfence";
 const PACKAGED_UNIT: &str = "/usr/lib/systemd/system/mcpfence.service";
-const SERVICE: &str = "mcpfence.service";
+pub const SERVICE: &str = "mcpfence.service";
 const GROUP: &str = "mcpfence";
 
 const UNIT_TEXT: &str = include_str!("../../../systemd/mcpfence.service");

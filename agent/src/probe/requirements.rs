@@ -15,24 +15,26 @@ const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub struct Requirement {
     pub name: &'static str,
+    /// What it means when the check passes.
+    pub met: &'static str,
     pub check: fn() -> Result<()>,
 }
 
 pub const REQUIREMENTS: [Requirement; 6] = [
-    requirement("privileges", privileges),
-    requirement("pid namespace", pid_namespace),
-    requirement("btf", btf),
-    requirement("cgroup v2", || cgroup::mount().map(drop)),
-    requirement("lockdown", lockdown),
-    requirement("yama", yama),
+    requirement("privileges", "may load eBPF and ptrace", privileges),
+    requirement("pid namespace", "the host's own", pid_namespace),
+    requirement("btf", "the kernel describes its types", btf),
+    requirement("cgroup v2", "mounted", || cgroup::mount().map(drop)),
+    requirement("lockdown", "eBPF may read kernel memory", lockdown),
+    requirement("yama", "root may ptrace", yama),
 ];
 
 pub fn check_requirements() -> Result<()> {
     REQUIREMENTS.iter().try_for_each(|needed| (needed.check)())
 }
 
-const fn requirement(name: &'static str, check: fn() -> Result<()>) -> Requirement {
-    Requirement { name, check }
+const fn requirement(name: &'static str, met: &'static str, check: fn() -> Result<()>) -> Requirement {
+    Requirement { name, met, check }
 }
 
 fn privileges() -> Result<()> {

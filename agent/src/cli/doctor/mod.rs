@@ -1,0 +1,88 @@
+//! `mcpfence doctor`.
+
+mod sudo;
+mod trial;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::output::{self, Cell, JsonArg, Table, Tone};
+use crate::probe::REQUIREMENTS;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    json: JsonArg,
+}
+
+#[derive(Serialize)]
+struct Row {
+    check: &'static str,
+    result: Grade,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    /// mcpfence works, but covers less than it could.
+    Warning,
+    Failed,
+    /// An earlier failure keeps it from being tried.
+    Untried,
+}
+
+impl Row {
+    fn new(check: &'static str, outcome: Result<String>, otherwise: Grade) -> Self {
+        let (result, detail) = match outcome {
+            Ok(detail) => (Grade::Ok, detail),
+            Err(error) => (otherwise, format!("{error:#}")),
+        };
+        Self {
+            check,
+            result,
+            detail,
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    super::daemon::start_logging(tracing::Level::ERROR);
+    let mut rows = Vec::new();
+    for needed in REQUIREMENTS {
+        let outcome = (needed.check)().map(|()| needed.met.to_owned());
+        rows.push(Row::new(needed.name, outcome, Grade::Failed));
+    }
+    for (check, attempt, otherwise) in trial::TRIALS {
+        rows.push(match rows.iter().any(|row| row.result == Grade::Failed) {
+            true => Row::new(check, Err(anyhow::anyhow!("")), Grade::Untried),
+            false => Row::new(check, attempt(), otherwise),
+        });
+    }
+    rows.push(Row::new("sudo", sudo::check(), Grade::Warning));
+
+    if args.json.json {
+        output::print_json_lines(&rows)?;
+    } else {
+        print_table(&rows)?;
+    }
+    let is_clean = rows.iter().all(|row| row.result == Grade::Ok);
+    Ok(output::exit_code(!is_clean))
+}
+
+fn print_table(rows: &[Row]) -> Result<()> {
+    let mut table = Table::new(["CHECK", "RESULT", "DETAIL"]);
+    for row in rows {
+        let result = match row.result {
+            Grade::Ok => Cell::toned("ok", Tone::Good),
+            Grade::Warning => Cell::toned("warning", Tone::Warn),
+            Grade::Failed => Cell::toned("failed", Tone::Bad),
+            Grade::Untried => "untried".into(),
+        };
+        table.row([row.check.into(), result, row.detail.as_str().into()]);
+    }
+    Ok(table.print()?)
+}

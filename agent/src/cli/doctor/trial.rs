@@ -1,0 +1,134 @@
+//! Tries the mechanism for real, on children of our own in cgroups of their own.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::event::PollFlags;
+
+use super::Grade;
+use crate::config::Config;
+use crate::daemon::fence::{Fence, Options};
+use crate::daemon::{self, Setup};
+use crate::probe::Probe;
+use crate::sys::cgroup::{Cgroup, Scope};
+use crate::sys::channel::wait_for;
+use crate::sys::launch;
+use crate::capture;
+
+type Trial = (&'static str, fn() -> Result<String>, Grade);
+
+pub const TRIALS: [Trial; 4] = [
+    ("ebpf", ebpf, Grade::Failed),
+    ("ptrace", ptrace, Grade::Failed),
+    ("seccomp", seccomp, Grade::Warning),
+    ("splice", splice, Grade::Failed),
+];
+
+const TOOL: &str = "mcpfence-doctor";
+/// Sends back each line that reaches it.
+const ECHO: &str = r#"while read -r line; do printf '%s\n' "$line"; done"#;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The scope is an empty cgroup, and the lease is never set.
+fn ebpf() -> Result<String> {
+    let name = format!("mcpfence-doctor-{}", std::process::id());
+    let cgroup = Cgroup::own()?.create_child(&name)?;
+    let attached = Probe::attach(&Scope::Cgroup(cgroup.clone()), 1).map(drop);
+    cgroup.destroy()?;
+    attached.map(|()| "the kernel accepts our programs".to_owned())
+}
+
+fn ptrace() -> Result<String> {
+    with_idle_child(capture::rehearse)?;
+    Ok("can seize a process and copy its descriptors".to_owned())
+}
+
+fn seccomp() -> Result<String> {
+    with_idle_child(|pid| Ok(capture::rehearse_seccomp(pid)?)).context(
+        "servers under a seccomp filter cannot be governed: run mcpfence with CAP_SYS_ADMIN, \
+         under no filter of its own, on a kernel with CONFIG_CHECKPOINT_RESTORE",
+    )?;
+    Ok("can suspend a server's filter during a splice".to_owned())
+}
+
+fn with_idle_child(attempt: impl FnOnce(u32) -> Result<()>) -> Result<()> {
+    let mut child = echo().spawn().context("cannot start /bin/sh")?;
+    // Once it has answered, it is past its start.
+    let result = exchange(&mut child, "ready").and_then(|_| attempt(child.id()));
+    let _ = child.kill();
+    child.wait()?;
+    result
+}
+
+fn splice() -> Result<String> {
+    let dir = tempfile::tempdir()?;
+    let (policy, state_dir) = (dir.path().join("doctor.json"), dir.path().join("state"));
+    let rules = serde_json::json!({
+        "version": "1", "default": "allow", "tools": {TOOL: {"action": "deny"}},
+    });
+    fs::write(&policy, rules.to_string())?;
+    fs::set_permissions(&policy, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    let runtime = daemon::runtime()?;
+    let _inside = runtime.enter();
+    let options = Options {
+        parent: None,
+        state_dir: Some(&state_dir),
+        socket: None,
+        overlay: Some(&policy),
+    };
+    let fence = Fence::raise(&options, |socket, scope| {
+        Ok(Setup {
+            config: Config::default(),
+            policy: Some(policy.clone()),
+            socket,
+            scope,
+            fails_closed: true,
+        })
+    })?;
+    let by = fence.state_dir().map_or(", through the running daemon", |_: &Path| "");
+    let mut command = echo();
+    launch::confine(&mut command, &fence.cgroup, None)?;
+    let mut child = command.spawn()?;
+    let result = converse(&mut child);
+    drop(child.stdin.take());
+    fence.lower(child.id())?;
+    child.wait()?;
+    result.map(|()| format!("a child's first call was caught and denied{by}"))
+}
+
+fn converse(child: &mut Child) -> Result<()> {
+    let call = serde_json::json!({
+        "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": TOOL},
+    });
+    ensure!(
+        exchange(child, &call.to_string())?.contains("\"isError\":true"),
+        "a forbidden call reached our child; with MCPFENCE_LOG=debug the reason is logged"
+    );
+    let note = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
+    let echoed = exchange(child, note)?;
+    ensure!(echoed.trim() == note, "an allowed message was changed");
+    Ok(())
+}
+
+fn echo() -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", ECHO]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    command
+}
+
+fn exchange(child: &mut Child, line: &str) -> Result<String> {
+    let streams = child.stdin.as_mut().zip(child.stdout.as_mut());
+    let (input, output) = streams.context("the child has no pipes")?;
+    input.write_all(format!("{line}\n").as_bytes())?;
+    let events = wait_for(output.as_fd(), PollFlags::IN, PATIENCE);
+    ensure!(!events.is_empty(), "our child did not answer");
+    let mut reply = String::new();
+    BufReader::new(output).read_line(&mut reply)?;
+    Ok(reply)
+}

@@ -1,0 +1,131 @@
+//! A fresh cgroup in which nothing runs ungoverned: what `run` and `doctor` put their child in.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::guardian::Guardian;
+use super::place::{Place, Taken};
+use super::tally::Tally;
+use super::{Daemon, Setup, overlay};
+use crate::control::Source;
+use crate::relay::stdio::{Link, Recovered, Store};
+use crate::sys::cgroup::{Cgroup, Scope};
+
+/// Beside the service's state, so that neither ever keeps the other from starting.
+const STATE_DIRS: &str = "/var/lib/mcpfence-run";
+/// How long servers get to end by themselves once the command has.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Options<'a> {
+    /// The fresh cgroup goes below this one, or else below our own.
+    pub parent: Option<&'a Path>,
+    pub state_dir: Option<&'a Path>,
+    pub socket: Option<&'a Path>,
+    /// What is added to a running daemon's policy, if there is such a daemon.
+    pub overlay: Option<&'a Path>,
+}
+
+pub struct Fence {
+    pub cgroup: Cgroup,
+    /// Where the calls are recorded.
+    pub source: Source,
+    last_seq: u64,
+    keeper: Keeper,
+}
+
+enum Keeper {
+    Own(Box<Daemon>, Place),
+    /// A running daemon governs the cgroup.
+    Other(Guardian),
+}
+
+impl Fence {
+    /// Call this inside a runtime. `setup` gets the socket and the scope.
+    pub fn raise(
+        options: &Options<'_>,
+        setup: impl FnOnce(PathBuf, Scope) -> Result<Setup>,
+    ) -> Result<Self> {
+        let parent = options.parent.map_or_else(Cgroup::own, Cgroup::open)?;
+        let started = jiff::Timestamp::now().as_second();
+        let name = format!("mcpfence-run-{}-{started}", std::process::id());
+        let cgroup = parent.create_child(&name)?;
+        Self::around(cgroup.clone(), options, setup).inspect_err(|_| _ = cgroup.destroy())
+    }
+
+    fn around(
+        cgroup: Cgroup,
+        options: &Options<'_>,
+        setup: impl FnOnce(PathBuf, Scope) -> Result<Setup>,
+    ) -> Result<Self> {
+        let scope = Scope::Cgroup(cgroup.clone());
+        let (source, last_seq, keeper) = match overlay::governor(&cgroup) {
+            Some((socket, last_seq)) => {
+                let guardian = Guardian::start(&scope, true, None)?;
+                if let Some(policy) = options.overlay {
+                    overlay::add(&socket, &cgroup, policy)?;
+                }
+                (Source::new(&socket, None), last_seq, Keeper::Other(guardian))
+            }
+            None => {
+                let place = claim(options.state_dir, &scope)?;
+                let default = || place.runtime_dir.join("control.sock");
+                let setup = setup(options.socket.map_or_else(default, Path::to_owned), scope)?;
+                let nothing = &mut Recovered::default();
+                let daemon = Daemon::start(setup, &place, Store::transient(), nothing)?;
+                let (source, head) = (Source::Dir(place.state_dir.clone()), daemon.trail.flush());
+                (source, head.seq, Keeper::Own(Box::new(daemon), place))
+            }
+        };
+        Ok(Self {
+            cgroup,
+            source,
+            last_seq,
+            keeper,
+        })
+    }
+
+    /// The state directory, unless a running daemon does the work.
+    pub fn state_dir(&self) -> Option<&Path> {
+        match &self.keeper {
+            Keeper::Own(_, place) => Some(&place.state_dir),
+            Keeper::Other(_) => None,
+        }
+    }
+
+    /// Kills what is left in the cgroup, once it has had time to end, and delivers its last
+    /// replies. `child` is the process that was started in it.
+    pub fn lower(self, child: u32) -> Result<Tally> {
+        self.cgroup.empties_within(GRACE);
+        let _ = self.cgroup.destroy();
+        let mut tally = Tally::default();
+        match self.keeper {
+            Keeper::Own(daemon, _place) => {
+                daemon.store.empties_within(GRACE);
+                tally.unrecorded = daemon.trail.health().lost_calls;
+                daemon.stop("exit", |links| links.into_iter().for_each(Link::end));
+                tally.add_records(&self.source, self.last_seq, None)?;
+            }
+            Keeper::Other(_guardian) => {
+                let only = Some((self.cgroup.path.as_str(), child));
+                tally.add_records(&self.source, self.last_seq, only)?;
+            }
+        }
+        Ok(tally)
+    }
+}
+
+/// With none named, the first numbered directory that no other command is using.
+fn claim(named: Option<&Path>, scope: &Scope) -> Result<Place> {
+    if let Some(dir) = named {
+        return Place::claim(dir, None, scope);
+    }
+    let mut number = 0;
+    loop {
+        match Place::claim(&Path::new(STATE_DIRS).join(number.to_string()), None, scope) {
+            Err(error) if error.is::<Taken>() => number += 1,
+            result => return result,
+        }
+    }
+}
