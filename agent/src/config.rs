@@ -27,7 +27,10 @@ impl Config {
     pub fn load(named: Option<&Path>) -> Result<Self> {
         let path = named.unwrap_or(Path::new(DEFAULT_PATH));
         let read = |file: File| {
-            ensure!(file.metadata()?.mode() & 0o002 == 0, "anyone can write to it: chmod o-w");
+            ensure!(
+                file.metadata()?.mode() & 0o002 == 0,
+                "anyone can write to it: chmod o-w"
+            );
             let mut bytes = Vec::new();
             file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
             ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");

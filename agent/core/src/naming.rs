@@ -54,7 +54,9 @@ pub fn is_known_server(name: &ServerName) -> bool {
     let last = last_part(name.as_str()).to_ascii_lowercase();
     let words: Vec<&str> = last.split(['-', '_', '.']).collect();
     name.as_str().starts_with("url:")
-        || name.as_str().starts_with("npm:@modelcontextprotocol/server-")
+        || name
+            .as_str()
+            .starts_with("npm:@modelcontextprotocol/server-")
         || words.last() == Some(&"mcp")
         || words.contains(&"mcp") && words.contains(&"server")
 }
@@ -92,7 +94,9 @@ fn image(args: &[&str]) -> Option<String> {
 }
 
 fn host_of(url: &str) -> Option<String> {
-    let rest = url.strip_prefix("https://").or(url.strip_prefix("http://"))?;
+    let rest = url
+        .strip_prefix("https://")
+        .or(url.strip_prefix("http://"))?;
     let authority = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
     let host = match authority.rsplit_once(':') {
         Some((host, port)) if !port.contains(']') => host,
@@ -118,7 +122,10 @@ fn operands<'a>(args: &[&'a str], with_value: &str) -> impl Iterator<Item = &'a 
 }
 
 fn after<'a>(args: &[&'a str], option: &str) -> Option<&'a str> {
-    args.iter().skip_while(|&&arg| arg != option).nth(1).copied()
+    args.iter()
+        .skip_while(|&&arg| arg != option)
+        .nth(1)
+        .copied()
 }
 
 fn is_listed(word: &str, list: &str) -> bool {
@@ -157,14 +164,26 @@ mod tests {
             ("/bin/node missing", "exe:/bin/node"),
             ("/p/node_modules/bun/bun.exe run a.ts", "exe:/work/a.ts"),
             ("/p/node_modules/@s/native/bin/x --stdio", "npm:@s/native"),
-            ("/bin/python3.11 /v/bin/mcp-server-git -c", "py:mcp-server-git"),
+            (
+                "/bin/python3.11 /v/bin/mcp-server-git -c",
+                "py:mcp-server-git",
+            ),
             ("/bin/python3 -X utf8 -m pkg.server x", "py:pkg.server"),
             ("/bin/python3 -uc secret", "exe:/bin/python3"),
             ("/bin/java -Xmx1g -jar a.jar b", "exe:/work/a.jar"),
             ("/bin/bash -c secret", "exe:/bin/bash"),
-            ("/bin/docker run -i --rm -e A -v=b r.io:50/x/y:1 z", "oci:r.io:50/x/y"),
-            ("/bin/podman run -ie A --net=host r:50/y@sha256:0", "oci:r:50/y"),
-            ("/bin/node /p/.bin/remote https://u:p@X.org:8/?k=v", "url:x.org"),
+            (
+                "/bin/docker run -i --rm -e A -v=b r.io:50/x/y:1 z",
+                "oci:r.io:50/x/y",
+            ),
+            (
+                "/bin/podman run -ie A --net=host r:50/y@sha256:0",
+                "oci:r:50/y",
+            ),
+            (
+                "/bin/node /p/.bin/remote https://u:p@X.org:8/?k=v",
+                "url:x.org",
+            ),
             ("/bin/server https://x.org", "exe:/bin/server"),
         ] {
             assert_eq!(name(line), expected, "{line}");

@@ -94,7 +94,9 @@ impl Drop for Held<'_> {
         let length = probe::now().saturating_sub(Duration::from_nanos(self.hold.time));
         self.capture.hold_time.lock().observe(length);
         if continues {
-            self.capture.mirrors.watch(&self.process.stat, self.hold.channel);
+            self.capture
+                .mirrors
+                .watch(&self.process.stat, self.hold.channel);
         }
     }
 }

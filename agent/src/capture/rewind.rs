@@ -23,6 +23,7 @@ const MAX_SIGNAL_FRAMES: usize = 64;
 /// A change to a stopped process. Making it twice does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "fix", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a splice has only a few")]
 pub enum Fix {
     Registers { tid: u32, registers: Registers },
     Word { address: u64, value: u64 },

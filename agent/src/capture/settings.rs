@@ -1,7 +1,5 @@
 //! The `[capture]` section of the configuration.
 
-
-
 use bytesize::ByteSize;
 use mcpfence_core::json::MAX_DEPTH;
 use mcpfence_core::session::Limits;
@@ -64,7 +62,9 @@ impl Settings {
             return Err(format!("[capture] {name} must be above zero"));
         }
         if self.max_message_depth > MAX_DEPTH {
-            return Err(format!("[capture] max_message_depth is at most {MAX_DEPTH}"));
+            return Err(format!(
+                "[capture] max_message_depth is at most {MAX_DEPTH}"
+            ));
         }
         Ok(())
     }

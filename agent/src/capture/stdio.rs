@@ -178,7 +178,11 @@ impl Case<'_> {
     fn close(self, outcome: Outcome) {
         let (capture, hold) = (self.capture, self.event.hold);
         let dismiss = || capture.dismiss(&hold);
-        let strike = || (capture.strike(hold.channel) >= STRIKES).then(dismiss);
+        let strike = || {
+            if capture.strike(hold.channel) >= STRIKES {
+                dismiss();
+            }
+        };
         let mut miss = Miss {
             reason: MissReason::Escaped,
             transport: Transport::Stdio,
@@ -190,7 +194,7 @@ impl Case<'_> {
         };
         match outcome {
             Outcome::Bystander => return dismiss(),
-            Outcome::Undecided => return drop(strike()),
+            Outcome::Undecided => return strike(),
             Outcome::Spliced(spliced) => {
                 // The old channel stays armed, for whatever server a wrapper starts on it next.
                 capture.tables.unwatch(hold.pid);
@@ -206,7 +210,7 @@ impl Case<'_> {
                 (miss.reason, miss.detail) = (reason, detail);
                 match reason {
                     MissReason::NoClient | MissReason::UnsafeChannel => dismiss(),
-                    _ => drop(strike()),
+                    _ => strike(),
                 }
                 miss.killed = capture.settings.on_failure == OnFailure::Kill
                     && !matches!(

@@ -118,7 +118,13 @@ impl<'a> Surgery<'a> {
                 other = reopened;
             }
         }
-        let source = |alias: &Alias| if blocking(alias) == main { theirs } else { other };
+        let source = |alias: &Alias| {
+            if blocking(alias) == main {
+                theirs
+            } else {
+                other
+            }
+        };
         self.swaps.extend(plan::swap(uses, source));
         Ok(Replacement {
             ours: self.patient.process.copy_descriptor(ours)?,

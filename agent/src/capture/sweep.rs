@@ -86,7 +86,9 @@ impl Sweep {
     fn release_hold(&mut self, hold: &Hold) -> bool {
         let process = Process::open(id_from_kernel(hold.pid, hold.process_start));
         let stopped = process.ok().filter(|_| hold.action == action::STOPPED);
-        stopped.inspect(|it| self.release(it, hold.channel)).is_some()
+        stopped
+            .inspect(|it| self.release(it, hold.channel))
+            .is_some()
     }
 
     fn release(&mut self, process: &Process, input: ChannelId) {

@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use mcpfence_core::text::printable;
 use nix::unistd::{Uid, User};
 use rustix::process::Signal;
-use tokio::io::unix::AsyncFd;
 
 use super::daemon::{Rules, start_logging};
 use super::output::counted;
@@ -123,10 +123,11 @@ fn sudo_user() -> Result<Option<User>> {
 /// Passes our signals on, and returns the exit status as a shell would give it.
 async fn wait(child: &mut Child, signals: &mut Signals) -> Result<u8> {
     let process = Process::by_pid(child.id())?;
-    let ended = AsyncFd::new(std::os::fd::AsFd::as_fd(&process))?;
+    let watched = Process::open(process.id())?;
+    let mut ended = tokio::task::spawn_blocking(move || watched.ends_within(Duration::MAX));
     loop {
         tokio::select! {
-            _ = ended.readable() => break,
+            _ = &mut ended => break,
             signal = signals.next() => {
                 // A terminal sends its Ctrl-C to the command as well.
                 if signal != Signal::INT || !is_in_foreground() {
@@ -136,11 +137,15 @@ async fn wait(child: &mut Child, signals: &mut Signals) -> Result<u8> {
         }
     }
     let status = child.wait()?;
-    Ok(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8)
+    Ok(status
+        .code()
+        .or(status.signal().map(|n| 128 + n))
+        .unwrap_or(1) as u8)
 }
 
 fn is_in_foreground() -> bool {
-    let foreground = |terminal| rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp());
+    let foreground =
+        |terminal| rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp());
     File::open("/dev/tty").is_ok_and(foreground)
 }
 
@@ -155,7 +160,10 @@ fn summarize(tally: &Tally, state_dir: Option<&Path>) {
             counts += &format!(", {count} {what}");
         }
     }
-    tell(&format!("{counts} in {}", counted(tally.sessions, "session")));
+    tell(&format!(
+        "{counts} in {}",
+        counted(tally.sessions, "session")
+    ));
     let mut findings: Vec<_> = tally.findings.iter().collect();
     findings.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     for (finding, count) in findings.iter().take(SHOWN_FINDINGS) {
@@ -163,7 +171,10 @@ fn summarize(tally: &Tally, state_dir: Option<&Path>) {
     }
     if tally.sessions + tally.missed > 0 {
         let option = state_dir.map(|dir| format!(" --state-dir {}", dir.display()));
-        tell(&format!("details: sudo mcpfence audit{}", option.unwrap_or_default()));
+        tell(&format!(
+            "details: sudo mcpfence audit{}",
+            option.unwrap_or_default()
+        ));
     }
 }
 

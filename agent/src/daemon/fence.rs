@@ -66,7 +66,11 @@ impl Fence {
                 if let Some(policy) = options.overlay {
                     overlay::add(&socket, &cgroup, policy)?;
                 }
-                (Source::new(&socket, None), last_seq, Keeper::Other(guardian))
+                (
+                    Source::new(&socket, None),
+                    last_seq,
+                    Keeper::Other(guardian),
+                )
             }
             None => {
                 let place = claim(options.state_dir, &scope)?;
@@ -74,7 +78,8 @@ impl Fence {
                 let setup = setup(options.socket.map_or_else(default, Path::to_owned), scope)?;
                 let nothing = &mut Recovered::default();
                 let daemon = Daemon::start(setup, &place, Store::transient(), nothing)?;
-                let (source, head) = (Source::Dir(place.state_dir.clone()), daemon.trail.flush());
+                let head = daemon.trail.health().head;
+                let source = Source::Dir(place.state_dir.clone());
                 (source, head.seq, Keeper::Own(Box::new(daemon), place))
             }
         };

@@ -2,8 +2,8 @@
 
 pub mod fence;
 pub mod guardian;
-pub mod place;
 mod overlay;
+pub mod place;
 mod pulse;
 pub mod service;
 pub mod switch;
@@ -132,7 +132,11 @@ impl Daemon {
         };
         tracing::info!("governing {scope}, with {resumed} sessions resumed");
         Ok(Self {
-            control: tokio::spawn(control::serve(listeners, parts)),
+            control: tokio::spawn(async {
+                if let Err(error) = control::serve(listeners, parts).await {
+                    tracing::error!("the control socket has failed: {error:#}");
+                }
+            }),
             engine,
             trail,
             store,

@@ -70,9 +70,18 @@ impl Pulse {
         let now = self.capture.tables.losses();
         let before = std::mem::replace(&mut self.losses, now);
         for (count, what) in [
-            (now.holds.saturating_sub(before.holds), "reads found no room to be held"),
-            (now.watches.saturating_sub(before.watches), "processes found no room to be watched"),
-            (now.skipped.saturating_sub(before.skipped), "system calls were not shown to our hook"),
+            (
+                now.holds.saturating_sub(before.holds),
+                "reads found no room to be held",
+            ),
+            (
+                now.watches.saturating_sub(before.watches),
+                "processes found no room to be watched",
+            ),
+            (
+                now.skipped.saturating_sub(before.skipped),
+                "system calls were not shown to our hook",
+            ),
         ] {
             if count > 0 {
                 self.capture.judges.missed(Miss {

@@ -62,7 +62,10 @@ pub fn on(state_dir: &Path) -> Result<bool> {
 }
 
 fn ensure_state(state_dir: &Path) -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "this needs root: use sudo");
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "this needs root: use sudo"
+    );
     let shown = state_dir.display();
     ensure!(state_dir.is_dir(), "mcpfence has never run with {shown}");
     Ok(())
@@ -76,7 +79,10 @@ fn is_service(state_dir: &Path) -> bool {
 fn systemctl(verb: &str) -> Result<()> {
     let status: io::Result<_> = systemd::tool("systemctl").args([verb, SERVICE]).status();
     let done = status.context("cannot run systemctl")?.success();
-    ensure!(done, "`systemctl {verb} {SERVICE}` failed: see `journalctl -u mcpfence`");
+    ensure!(
+        done,
+        "`systemctl {verb} {SERVICE}` failed: see `journalctl -u mcpfence`"
+    );
     Ok(())
 }
 

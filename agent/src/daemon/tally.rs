@@ -46,7 +46,13 @@ impl Tally {
                         client.any(|path| path.starts_with(cgroup))
                             || start.server_process.is_some_and(|it| it.pid == child)
                     };
-                    sessions.extend(start.party.session.clone().filter(|_| only.is_none_or(inside)));
+                    sessions.extend(
+                        start
+                            .party
+                            .session
+                            .clone()
+                            .filter(|_| only.is_none_or(inside)),
+                    );
                 }
                 Event::Call(call) if is_ours(&call.party) => match call.verdict {
                     Verdict::Allow => {

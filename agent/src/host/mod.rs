@@ -4,4 +4,6 @@ mod files;
 pub mod manual;
 mod setup;
 
-pub use setup::{BINARY, CONFIG_DIR, POLICY_DIR, SERVICE, STATE_DIR, install, retire_service, uninstall};
+pub use setup::{
+    BINARY, CONFIG_DIR, POLICY_DIR, SERVICE, STATE_DIR, install, retire_service, uninstall,
+};

@@ -65,7 +65,13 @@ impl Probe {
         }
         let events = Events::new(&mut ebpf)?;
         let tables = Arc::new(Tables::new(&mut ebpf)?);
-        Ok((Self { _ebpf: ebpf, tables }, events))
+        Ok((
+            Self {
+                _ebpf: ebpf,
+                tables,
+            },
+            events,
+        ))
     }
 }
 

@@ -33,7 +33,11 @@ pub fn check_requirements() -> Result<()> {
     REQUIREMENTS.iter().try_for_each(|needed| (needed.check)())
 }
 
-const fn requirement(name: &'static str, met: &'static str, check: fn() -> Result<()>) -> Requirement {
+const fn requirement(
+    name: &'static str,
+    met: &'static str,
+    check: fn() -> Result<()>,
+) -> Requirement {
     Requirement { name, met, check }
 }
 

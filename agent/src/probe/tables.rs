@@ -94,7 +94,11 @@ impl Tables {
     }
 
     pub fn losses(&self) -> Losses {
-        let total = |kind| self.losses.get(&kind, 0).map_or(0, |cpus| cpus.iter().sum());
+        let total = |kind| {
+            self.losses
+                .get(&kind, 0)
+                .map_or(0, |cpus| cpus.iter().sum())
+        };
         Losses {
             holds: total(loss::HOLD),
             watches: total(loss::WATCH),
@@ -169,7 +173,10 @@ impl Lease {
 
     pub fn set(&self, term: Duration) {
         let until = now().saturating_add(term).as_nanos();
-        let _ = self.0.lock().set(0, until.try_into().unwrap_or(u64::MAX), 0);
+        let _ = self
+            .0
+            .lock()
+            .set(0, until.try_into().unwrap_or(u64::MAX), 0);
     }
 
     pub fn end(&self) {

@@ -96,7 +96,10 @@ impl Cgroup {
     }
 
     pub fn set_frozen(&self, frozen: bool) -> io::Result<()> {
-        fs::write(self.dir.join("cgroup.freeze"), if frozen { "1" } else { "0" })
+        fs::write(
+            self.dir.join("cgroup.freeze"),
+            if frozen { "1" } else { "0" },
+        )
     }
 
     /// Kills all that runs in it, and removes it.

@@ -156,9 +156,8 @@ fn unnamed_socket(fd: OwnedFd) -> io::Result<OwnedFd> {
     let is_unix = net::sockopt::socket_domain(&fd) == Ok(net::AddressFamily::UNIX);
     let socket = UnixStream::from(fd);
     let names = [socket.local_addr(), socket.peer_addr()];
-    let is_unnamed = |name: io::Result<std::os::unix::net::SocketAddr>| {
-        name.is_ok_and(|name| name.is_unnamed())
-    };
+    let is_unnamed =
+        |name: io::Result<std::os::unix::net::SocketAddr>| name.is_ok_and(|name| name.is_unnamed());
     if is_stream && is_unix && names.into_iter().all(is_unnamed) {
         Ok(socket.into())
     } else {

@@ -237,7 +237,9 @@ pub fn descriptor_limits(pid: u32) -> io::Result<(u64, u64)> {
 
 fn numbered(folder: &str) -> io::Result<Vec<u32>> {
     let names = fs::read_dir(folder)?.flatten().map(|file| file.file_name());
-    Ok(names.filter_map(|name| name.to_str()?.parse().ok()).collect())
+    Ok(names
+        .filter_map(|name| name.to_str()?.parse().ok())
+        .collect())
 }
 
 /// The words after `name` on the line that starts with it.

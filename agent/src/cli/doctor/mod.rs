@@ -74,12 +74,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn print_table(rows: &[Row]) -> Result<()> {
-    let mut table = Table::new(["CHECK", "RESULT", "DETAIL"]);
+    let mut table = Table::new(&["CHECK", "RESULT", "DETAIL"]).whole(&[2]);
     for row in rows {
         let result = match row.result {
-            Grade::Ok => Cell::toned("ok", Tone::Good),
-            Grade::Warning => Cell::toned("warning", Tone::Warn),
-            Grade::Failed => Cell::toned("failed", Tone::Bad),
+            Grade::Ok => Cell::new("ok", Tone::Good),
+            Grade::Warning => Cell::new("warning", Tone::Warning),
+            Grade::Failed => Cell::new("failed", Tone::Bad),
             Grade::Untried => "untried".into(),
         };
         table.row([row.check.into(), result, row.detail.as_str().into()]);

@@ -39,7 +39,10 @@ fn passwordless(text: &str) -> impl Iterator<Item = String> {
         let is_uid = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
         let is_comment = line.strip_prefix('#').is_some_and(|rest| !is_uid(rest));
         let rule = line.split(" #").next().filter(|_| !is_comment)?;
-        let who = rule.split_whitespace().next().filter(|&who| who != "root")?;
+        let who = rule
+            .split_whitespace()
+            .next()
+            .filter(|&who| who != "root")?;
         (rule.contains("NOPASSWD") || rule.contains("!authenticate")).then(|| who.to_owned())
     });
     rules.collect::<Vec<_>>().into_iter()

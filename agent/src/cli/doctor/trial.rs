@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::PollFlags;
 
 use super::Grade;
+use crate::capture;
 use crate::config::Config;
 use crate::daemon::fence::{Fence, Options};
 use crate::daemon::{self, Setup};
@@ -18,7 +19,6 @@ use crate::probe::Probe;
 use crate::sys::cgroup::{Cgroup, Scope};
 use crate::sys::channel::wait_for;
 use crate::sys::launch;
-use crate::capture;
 
 type Trial = (&'static str, fn() -> Result<String>, Grade);
 
@@ -90,7 +90,9 @@ fn splice() -> Result<String> {
             fails_closed: true,
         })
     })?;
-    let by = fence.state_dir().map_or(", through the running daemon", |_: &Path| "");
+    let by = fence
+        .state_dir()
+        .map_or(", through the running daemon", |_: &Path| "");
     let mut command = echo();
     launch::confine(&mut command, &fence.cgroup, None)?;
     let mut child = command.spawn()?;

@@ -216,7 +216,10 @@ impl Carrier {
     }
 
     fn end_silences(&mut self) {
-        while let Some((_, slot)) = self.silences.pop_front_if(|(end, _)| *end <= Instant::now()) {
+        while let Some((_, slot)) = self
+            .silences
+            .pop_front_if(|(end, _)| *end <= Instant::now())
+        {
             if let Some(Some(entry)) = self.entries.get_mut(slot) {
                 entry.awaits_boundary = false;
                 let flows = entry.link.flow.iter_mut();

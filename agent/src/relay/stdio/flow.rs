@@ -8,6 +8,7 @@ const LARGE_MESSAGE: usize = 256 << 10;
 /// An idle session keeps no larger buffer.
 const KEPT_CAPACITY: usize = 4096;
 
+#[expect(clippy::large_enum_variant, reason = "nearly every flow is governed")]
 pub(super) enum Filter {
     Governed(StdioSession, Box<dyn Judge>),
     /// Notes where the client's line stands, for a daemon that may take the session back.

@@ -67,7 +67,10 @@ impl Parcel {
         }
         let lanes = fds.map(|[source, sink]| {
             let source = Channel::new(source?, Direction::Read).ok()?;
-            Some(Lane::new(source, Channel::new(sink?, Direction::Write).ok()?))
+            Some(Lane::new(
+                source,
+                Channel::new(sink?, Direction::Write).ok()?,
+            ))
         });
         let is_open = lanes.iter().any(Option::is_some);
         is_open.then_some(Self { saved, lanes })
