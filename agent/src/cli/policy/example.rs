@@ -20,10 +20,14 @@ use crate::judge;
 #[group(id = "call", multiple = true)]
 pub struct CallArgs {
     /// The tool's name; or the prompt's, or the resource's URI
-    #[arg(value_name = "TOOL", required_unless_present = "record")]
+    #[arg(
+        value_name = "TOOL",
+        help_heading = "Arguments",
+        required_unless_present = "record"
+    )]
     name: Option<String>,
     /// Its arguments, as a JSON object
-    #[arg(value_name = "ARGUMENTS")]
+    #[arg(value_name = "ARGUMENTS", help_heading = "Arguments")]
     arguments: Option<String>,
     /// TOOL names a prompt
     #[arg(long, conflicts_with = "resource")]

@@ -56,7 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::print_json(&explanation)?;
     } else {
         print_call(&example)?;
-        print_reasoning(&explanation)?;
+        print_reasoning(&example, &explanation)?;
         print_verdict(&explanation, recorded.as_ref().map(|call| (call, &policy)))?;
     }
     let allowed = explanation.verdict == Verdict::Allow && explanation.lacks.is_empty();
@@ -102,7 +102,7 @@ fn print_call(example: &Example) -> io::Result<()> {
 }
 
 /// Each file's rules with their lines, then the values that they read.
-pub fn print_reasoning(explanation: &Explanation) -> io::Result<()> {
+pub fn print_reasoning(example: &Example, explanation: &Explanation) -> io::Result<()> {
     for file in explanation.files.iter().filter(|file| file.applies) {
         print_line("")?;
         print_file(file)?;
@@ -119,6 +119,21 @@ pub fn print_reasoning(explanation: &Explanation) -> io::Result<()> {
     let mut values = Table::default();
     for (path, json) in &explanation.values {
         values.row([format!("  {path}"), json.clone()]);
+    }
+    for (variable, value) in [
+        ("${home}", &example.caller.home),
+        ("${project}", &example.project),
+    ] {
+        let steps = explanation.files.iter().flat_map(|file| &file.steps);
+        if steps
+            .flat_map(|step| &step.conditions)
+            .any(|read| read.condition.contains(variable))
+        {
+            values.row([
+                &format!("  {variable}"),
+                value.as_deref().unwrap_or("unknown"),
+            ]);
+        }
     }
     for (literal, real) in &explanation.resolved {
         match real {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
-use mcpfence_core::policy::{self, At, Explanation, Policy, Simulator, Source};
+use mcpfence_core::policy::{self, At, Example, Explanation, Policy, Simulator, Source};
 use mcpfence_core::record::Verdict;
 use serde::Serialize;
 
@@ -47,6 +47,8 @@ struct Outcome {
     rule: Option<String>,
     /// The call that went wrong, counted from 1, in a test that makes several.
     call: Option<u32>,
+    #[serde(skip)]
+    example: Example,
     #[serde(skip)]
     explanation: Explanation,
 }
@@ -121,6 +123,7 @@ fn run_case(
         verdict,
         rule: rule.map(str::to_owned),
         call: (test.after > 0).then_some(call),
+        example: test.example,
         explanation,
     })
 }
@@ -157,7 +160,7 @@ fn report(outcomes: &[Outcome]) -> anyhow::Result<()> {
             outcome.verdict.as_str(),
             by(&outcome.rule),
         ))?;
-        explain::print_reasoning(&outcome.explanation)?;
+        explain::print_reasoning(&outcome.example, &outcome.explanation)?;
     }
     print_line("")?;
     Ok(print_line(&format!(
