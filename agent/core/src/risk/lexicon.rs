@@ -38,12 +38,13 @@ const VERBS: [(Class, &str, &str); 6] = [
          mutate alter reorder enroll enrol redact resend escalate expose unexpose resize define place initiate \
          handle invalidate renew expire suspend unsuspend unban kick restrict persist \
          upvote downvote retweet repost reschedule reassign rewrite amend bind unbind customize \
-         instantiate transform refactor chmod chown allocate reserve",
+         instantiate transform refactor chmod chown allocate reserve mark snooze silence ack \
+         respond onboard",
         "set update upload post push pull reply comment commit patch copy clone fork import store sync change \
-         mark label tag link pin star like share archive transition schedule record log draft grant lock block \
+         flag label tag link pin star like share archive transition schedule record log draft grant lock block \
          ban book checkout switch type select open react vote forward rebase stash index backup login logout \
          mount cp mv complete new design draw load refresh split tweet broadcast \
-         join leave allow deny sign",
+         join leave allow deny sign checkin setup signup",
     ),
     (
         Class::Execute,
@@ -56,13 +57,13 @@ const VERBS: [(Class, &str, &str); 6] = [
         Class::Destructive,
         "delete del remove rm rmdir destroy erase wipe purge prune truncate terminate kill revoke uninstall \
          unregister deregister deprovision decommission discard forget evict expunge overwrite unset cancel \
-         abort nuke shred teardown void dispose",
+         abort nuke shred teardown void dispose undeploy",
         "drop clear reset flush revert trash clean cleanup empty",
     ),
     (
         Class::Financial,
         "pay buy sell withdraw donate reimburse disburse redeem repay borrow lend unstake liquidate",
-        "refund charge purchase transfer trade swap deposit payout stake mint bid tip",
+        "refund charge purchase transfer trade swap deposit payout stake mint bid tip topup",
     ),
     (Class::Other, "wait sleep think confirm", ""),
 ];
@@ -75,7 +76,7 @@ pub const FACTS: &str = "status stats statistics info information detail schema 
 /// Nouns that make any change a matter of money.
 pub const MONEY: &str = "payment refund invoice charge payout fund money purchase billing bill checkout \
     dispute withdrawal deposit payroll loan trade subscription order usdc usdt eth btc sol crypto coupon \
-    settlement portfolio credit debit cart bank transaction";
+    settlement portfolio credit debit cart bank transaction transfer swap bet collateral";
 
 /// Nouns and verbs of money that have an everyday sense too.
 pub const TWO_SENSES: &str =
@@ -88,7 +89,7 @@ pub const NOT_MONEY: &str = "notification webhook topic event newsletter feed pu
 
 /// Nouns for something that runs.
 pub const CODE: &str = "command cmd script shell bash powershell terminal repl sql cypher javascript js \
-    applescript execution graphql kubectl cli psql";
+    applescript execution graphql kubectl cli psql interpreter osascript";
 
 /// Verbs that hand their object to something that acts on it.
 pub const HANDING_OVER: &str = "send submit create write put post make open new";
@@ -131,16 +132,18 @@ pub fn verb(word: &str) -> Option<Verb> {
 
 /// The verb in a word such as `deletefile` or `bulkdelete`. Short verbs hide in too many nouns.
 pub fn glued_verb(word: &str) -> Option<Verb> {
-    const ENDINGS: [&str; 8] = ["s", "d", "r", "rs", "ed", "er", "ers", "ing"];
-    ["delete", "remove", "destroy", "execute", "create", "update"]
-        .into_iter()
-        .find(|verb| {
-            word.ends_with(verb)
-                || word
-                    .strip_prefix(verb)
-                    .is_some_and(|rest| !ENDINGS.contains(&rest))
-        })
-        .and_then(verb)
+    const ENDINGS: [&str; 9] = ["s", "es", "d", "r", "rs", "ed", "er", "ers", "ing"];
+    [
+        "delete", "remove", "destroy", "execute", "create", "update", "flush",
+    ]
+    .into_iter()
+    .find(|verb| {
+        word.ends_with(verb)
+            || word
+                .strip_prefix(verb)
+                .is_some_and(|rest| !ENDINGS.contains(&rest))
+    })
+    .and_then(verb)
 }
 
 /// The verb in a word such as `reinvite` or `unwatch`. Redoing a read may write, as `review` does.
@@ -167,6 +170,19 @@ pub fn inflected_verb(word: &str) -> Option<Verb> {
         })
     };
     words::stems(word).find_map(|stem| verb(&stem).or_else(|| reporting(&stem)))
+}
+
+/// Joins a verb to its particle: `check_out` is no check, and `tear_down` destroys.
+pub fn join_particles(mut words: Vec<String>) -> Vec<String> {
+    words.dedup_by(|particle, word| {
+        let joins =
+            has("out in up down back", particle) && verb(&format!("{word}{particle}")).is_some();
+        if joins {
+            word.push_str(particle);
+        }
+        joins
+    });
+    words
 }
 
 pub fn has(list: &str, word: &str) -> bool {
@@ -200,6 +216,9 @@ pub fn applied(verb: Verb, objects: &[String]) -> (Class, Option<&'static str>) 
             (Class::Financial, Some("position"))
         }
         Class::Write if code.is_some() && has(HANDING_OVER, verb.word) => (Class::Execute, code),
+        Class::Write if verb.word == "write" && find("query", objects).is_some() => {
+            (Class::Execute, Some("query"))
+        }
         Class::Read if verb.word == "query" => match code.or(find(DATABASES, objects)) {
             Some(engine) => (Class::Execute, Some(engine)),
             None => (Class::Read, None),

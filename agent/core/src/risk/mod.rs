@@ -93,7 +93,7 @@ pub fn classify_name(name: &str) -> Assessment {
 
 /// The readings that count, with the deciding one last.
 fn read_prose(name: &str, description: &str) -> Vec<Reading> {
-    let name = words::of_name(name);
+    let name = lexicon::join_particles(words::of_name(name));
     match (name::read(&name), description::read(description, &name)) {
         (Some(named), Some(described)) if named.class == described.class => vec![described, named],
         (Some(named), Some(described)) => vec![settle(named, described)],

@@ -64,7 +64,7 @@ fn a_name_that_does_two_things_takes_the_riskier() {
 fn changing_money_is_financial_and_looking_at_it_is_not() {
     assert_named(
         Financial,
-        "place_order void_invoice cancel_order send_usdc transfer buy_domain close_position",
+        "place_order void_invoice cancel_order send_usdc transfer create_transfer execute_swap buy_domain close_position",
     );
     assert_named(Read, "get_invoice list_payouts");
     assert_named(
@@ -84,6 +84,14 @@ fn a_verb_keeps_its_class_behind_a_prefix() {
 fn a_transaction_is_money_unless_it_is_a_databases() {
     assert_named(Financial, "send_transaction create_bank_transaction");
     assert_named(Write, "commit_transaction");
+}
+
+#[test]
+fn a_verb_may_be_two_words() {
+    assert_named(Destructive, "tear_down_stack clean_up");
+    assert_named(Financial, "top_up_balance check_out_cart");
+    assert_named(Write, "check_in_guest mark_as_read");
+    assert_named(Read, "look_up_user search_in_files");
 }
 
 #[test]
