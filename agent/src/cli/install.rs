@@ -1,10 +1,12 @@
 //! `mcpfence install`.
 
 use std::fs;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 
+use crate::daemon::switch;
 use crate::host::{self, BINARY, POLICY_DIR, STATE_DIR};
 
 #[derive(clap::Args)]
@@ -14,7 +16,7 @@ pub fn run(_: Args) -> anyhow::Result<ExitCode> {
     host::install(&host::manual::pages(super::Cli::command())?)?;
 
     println!("Installed {BINARY} and mcpfence.service.");
-    if std::path::Path::new(STATE_DIR).join("off").exists() {
+    if switch::is_off(Path::new(STATE_DIR)) {
         println!("It is switched off. Start it with `sudo mcpfence on`.");
     } else if fs::read_dir(POLICY_DIR)?.next().is_none() {
         println!("It is running with no policy: every call is allowed and recorded.");

@@ -15,7 +15,7 @@ use crate::host::{SERVICE, STATE_DIR};
 use crate::sys::{accounts, systemd};
 
 /// Only its presence counts, so it can be made on a full disk, or by hand.
-const MARKER: &str = "off";
+pub const MARKER: &str = "off";
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
 
 pub fn is_off(state_dir: &Path) -> bool {

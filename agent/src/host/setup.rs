@@ -1,6 +1,7 @@
 //! The steps of `install` and `uninstall`. The Debian package has its own, in systemd/deb.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,12 +10,14 @@ use nix::unistd::{Group, Uid};
 
 use super::files;
 use super::manual::{self, Page};
+use crate::daemon::switch;
 
 pub const BINARY: &str = "/usr/local/bin/mcpfence";
 pub const CONFIG_DIR: &str = "/etc/mcpfence";
 pub const POLICY_DIR: &str = "/etc/mcpfence/policy.d";
 pub const STATE_DIR: &str = "/var/lib/mcpfence";
 const CONFIG: &str = "/etc/mcpfence/config.toml";
+const RUNTIME_DIR: &str = "/run/mcpfence";
 const SHARE: &str = "/usr/local/share";
 const UNIT: &str = "/usr/local/lib/systemd/system/mcpfence.service";
 const PACKAGED_BINARY: &str = "/usr/bin/mcpfence";
@@ -91,8 +94,18 @@ pub fn uninstall(pages: &[Page]) -> Result<()> {
 /// Stops and disables the service. Open sessions go on, ungoverned.
 pub fn retire_service() -> Result<()> {
     ensure_root_and_systemd()?;
+    // Unlike a bare stop, this saves the sessions of a daemon that has crashed, and is recorded.
+    if Path::new(STATE_DIR).exists() {
+        switch::off(Path::new(STATE_DIR), Some("uninstalled".to_owned()))?;
+    }
     run("systemctl", &["stop", SERVICE])?;
-    run("systemctl", &["--quiet", "disable", SERVICE])
+    run("systemctl", &["--quiet", "disable", SERVICE])?;
+    // The next installation starts switched on.
+    files::remove(&Path::new(STATE_DIR).join(switch::MARKER))?;
+    match fs::remove_dir_all(RUNTIME_DIR) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 fn ensure_root_and_systemd() -> Result<()> {
@@ -114,4 +127,51 @@ fn run(program: &str, args: &[&str]) -> Result<()> {
         .with_context(|| format!("cannot run `{line}`"))?;
     ensure!(status.success(), "`{line}` failed ({status})");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    /// The names that the parser offers in place of a wrong one.
+    fn accepted_in(section: &str) -> Vec<String> {
+        let error = Config::parse(format!("{section}\nwrong = 1").as_bytes()).unwrap_err();
+        let error = error.to_string();
+        let names: Vec<_> = error
+            .split('`')
+            .skip(3)
+            .step_by(2)
+            .map(Into::into)
+            .collect();
+        assert!(!names.is_empty(), "{error}");
+        names
+    }
+
+    #[test]
+    fn the_shipped_config_shows_the_real_defaults() {
+        let uncommented = CONFIG_TEXT
+            .lines()
+            .map(|line| match line.strip_prefix('#') {
+                Some(setting) if setting.starts_with(char::is_alphabetic) => setting,
+                _ => line,
+            });
+        let uncommented = uncommented.collect::<Vec<_>>().join("\n");
+
+        for text in [CONFIG_TEXT, &uncommented] {
+            assert_eq!(Config::parse(text.as_bytes()).unwrap(), Config::default());
+        }
+    }
+
+    #[test]
+    fn the_shipped_config_mentions_every_setting() {
+        for section in accepted_in("") {
+            let heading = format!("\n[{section}]");
+            let (_, rest) = CONFIG_TEXT.split_once(&heading).expect(&heading);
+            let text = rest.split("\n[").next().unwrap();
+            for name in accepted_in(&heading) {
+                assert!(text.contains(&format!("{name} = ")), "[{section}] {name}");
+            }
+        }
+    }
 }

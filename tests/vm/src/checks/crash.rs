@@ -10,9 +10,16 @@ use crate::service;
 use crate::session::{Reply, Session};
 use crate::trail::{self, Trail};
 
-const STEPS: [&str; 0] = [];
 const LEASE: Duration = Duration::from_secs(5);
 const KILLS: usize = 8;
+
+/// Read from the daemon's source, so that a new step cannot go untested.
+fn steps() -> Vec<&'static str> {
+    let source = include_str!("../../../../agent/src/capture/step.rs");
+    let (_, rest) = source.split_once("const NAMES").unwrap();
+    let (names, _) = rest.split_once("];").unwrap();
+    names.split('"').skip(1).step_by(2).collect()
+}
 
 pub fn a_kill_at_each_step_of_a_splice_harms_no_server() {
     service::enforcing();
@@ -44,7 +51,7 @@ pub fn a_kill_at_each_step_of_a_splice_harms_no_server() {
         trail.assert_records(&replies[usize::from(first == Reply::Allowed)..]);
     }
 
-    assert_eq!(trail.crashes(), STEPS.len());
+    assert_eq!(trail.crashes(), steps().len());
     trail.assert_records(&idle.close());
 }
 
