@@ -26,7 +26,7 @@ pub fn a_kill_at_each_step_of_a_splice_harms_no_server() {
     let trail = Trail::from_now();
     let mut idle = Session::governed("pipes");
 
-    for (step, channel) in STEPS
+    for (step, channel) in steps()
         .into_iter()
         .zip(["pipes", "sockets"].into_iter().cycle())
     {
