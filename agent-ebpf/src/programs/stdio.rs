@@ -26,13 +26,12 @@ pub fn read_completed(call: &Syscall) {
 #[inline(always)]
 fn input_read(call: &Syscall, watched: &mut Watched) {
     let buffer = Buffer::of(call);
-    let plausible = buffer.byte(0).is_none_or(could_start);
+    let plausible = could_start(buffer.byte_or(0, b'{'));
     let joined_mid_line = watched.scanned != 0 && watched.reads == 0 && !plausible;
     let mid_line = watched.mid_line != 0 || joined_mid_line;
     let searched = watched.reads < SEARCHED_READS || plausible && !mid_line;
     watched.reads = watched.reads.saturating_add(1);
-    let last = buffer.byte(call.result - 1);
-    watched.mid_line = last.is_some_and(|byte| byte != b'\n').into();
+    watched.mid_line = (buffer.byte_or(call.result - 1, b'\n') != b'\n').into();
 
     // Until the swap ends, another thread may take the next bytes, whatever they look like.
     let open = entry(HOLDS.get_ptr_mut(watched.holder))

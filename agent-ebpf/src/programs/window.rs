@@ -53,25 +53,27 @@ impl Buffer {
         }
     }
 
-    /// The byte at `position`, if it lies within the pieces that we look at.
+    /// The byte at `position`, or `otherwise` if it lies past the pieces that we look at. An
+    /// `Option` would leave a register unset, which the verifier rejects.
     #[inline(always)]
-    pub fn byte(self, mut position: u64) -> Option<u8> {
+    pub fn byte_or(self, mut position: u64, otherwise: u8) -> u8 {
         for index in 0..WINDOW_PIECES as u64 {
-            let [start, length] = self.piece(index)?;
+            let [start, length] = self.piece(index);
             if position < length {
-                return Some(user(start + position));
+                return user(start + position);
             }
             position -= length;
         }
-        None
+        otherwise
     }
 
+    /// Its address and its length, which is zero past the last one.
     #[inline(always)]
-    fn piece(self, index: u64) -> Option<[u64; 2]> {
+    fn piece(self, index: u64) -> [u64; 2] {
         match self.pieces {
-            0 if index == 0 => Some([self.address, self.length]),
-            pieces if index < pieces => Some(user(self.address + 16 * index)),
-            _ => None,
+            0 if index == 0 => [self.address, self.length],
+            pieces if index < pieces => user(self.address + 16 * index),
+            _ => [0, 0],
         }
     }
 }
@@ -83,9 +85,7 @@ impl Scratch {
         let scratch = entry(SCRATCH.get_ptr_mut(0))?;
         scratch.event.window_length = 0;
         for index in 0..WINDOW_PIECES as u64 {
-            let Some([start, length]) = buffer.piece(index) else {
-                break;
-            };
+            let [start, length] = buffer.piece(index);
             scratch.append(start, length, buffer.length);
         }
         Some(scratch)

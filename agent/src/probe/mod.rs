@@ -84,8 +84,8 @@ fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
 fn rejection(program: &str, error: &aya::programs::ProgramError) -> anyhow::Error {
     let text = error.to_string();
     let lines: Vec<_> = text.lines().collect();
-    let ending = lines[lines.len().saturating_sub(12)..].join("\n");
+    let ending = lines[lines.len().saturating_sub(3)..].join("; ");
     anyhow::anyhow!(
-        "the kernel rejected the eBPF program {program}; mcpfence needs Linux 6.1 or later:\n{ending}"
+        "the kernel rejected the eBPF program {program}; mcpfence needs Linux 6.1 or later: {ending}"
     )
 }
