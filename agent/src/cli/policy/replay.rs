@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::{example, load};
 use crate::audit::Query;
+use crate::cli::audit::time;
 use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, counted, print_line};
 use crate::control::Source;
 
@@ -32,10 +33,10 @@ pub struct Args {
     #[arg(long, hide = true, conflicts_with = "candidate")]
     policy: Option<PathBuf>,
     /// Only calls since this time, such as 2h, 7d or 2026-01-31
-    #[arg(long, value_name = "TIME", value_parser = str::parse::<Timestamp>)]
+    #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Timestamp>,
     /// Only calls before this time
-    #[arg(long, value_name = "TIME", value_parser = str::parse::<Timestamp>)]
+    #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<Timestamp>,
     /// Only this user's calls
     #[arg(long, value_name = "NAME")]
