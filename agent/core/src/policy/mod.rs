@@ -22,6 +22,8 @@ mod number;
 mod simulate;
 mod standing;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod who;
 
 use std::sync::Arc;

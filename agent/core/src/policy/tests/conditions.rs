@@ -1,0 +1,429 @@
+use proptest::prelude::*;
+
+use super::super::number::Number;
+use super::*;
+
+/// Whether `require` lets the call by, and whether `deny_if` does.
+fn passes(condition: &str, example: &Example) -> [bool; 2] {
+    ["require", "deny_if"].map(|kind| {
+        let policy = policy(&format!(
+            "all_tools: {{{kind}: [{{conditions: [{condition}]}}]}}"
+        ));
+        judge(&policy, example).verdict == Allow
+    })
+}
+
+fn truth_of(condition: &str, example: &Example) -> &'static str {
+    match passes(condition, example) {
+        [true, false] => "true",
+        [false, true] => "false",
+        [false, false] => "unknown",
+        [true, true] => "skipped",
+    }
+}
+
+/// Tries `args.x` with each JSON value.
+#[track_caller]
+fn check(test: &str, cases: &[(&str, &[&str])]) {
+    for (expected, values) in cases {
+        for value in *values {
+            let example = call("t", &format!("{{\"x\":{value}}}"));
+            let found = truth_of(&format!("{{path: args.x, {test}}}"), &example);
+            assert_eq!(found, *expected, "{value} {test}");
+        }
+    }
+}
+
+#[test]
+fn equality_is_unknown_across_types() {
+    check(
+        "op: eq, value: 5",
+        &[
+            ("true", &["5", "5.0", "0.5e1"]),
+            ("false", &["6", "-5"]),
+            ("unknown", &["\"5\"", "null", "true", "[5]", "{}"]),
+        ],
+    );
+    check(
+        "op: neq, value: main",
+        &[
+            ("true", &["\"dev\"", "\"Main\""]),
+            ("false", &["\"main\"", r#""m\u0061in""#]),
+            ("unknown", &["1", "null", "[\"main\"]"]),
+        ],
+    );
+    check(
+        "op: eq, value: false",
+        &[
+            ("true", &["false"]),
+            ("false", &["true"]),
+            ("unknown", &["0", "\"false\""]),
+        ],
+    );
+    check(
+        "op: in, value: [a, 1]",
+        &[
+            ("true", &["\"a\"", "1"]),
+            ("false", &["\"b\"", "2"]),
+            ("unknown", &["\"1\"", "true"]),
+        ],
+    );
+    check(
+        "op: not_in, value: [a, b]",
+        &[
+            ("true", &["\"c\""]),
+            ("false", &["\"b\""]),
+            ("unknown", &["3"]),
+        ],
+    );
+}
+
+#[test]
+fn numbers_keep_every_digit() {
+    let barely_over = format!("500.{}1", "0".repeat(400));
+    check(
+        "op: lte, value: 500",
+        &[
+            (
+                "true",
+                &["500", "5e2", "\"499.99\"", "-1e999", "1e-999", "-0"],
+            ),
+            (
+                "false",
+                &[
+                    "500.01",
+                    &barely_over,
+                    "\"500.000000000000000000001\"",
+                    "1e999",
+                ],
+            ),
+            (
+                "unknown",
+                &[
+                    "\"1e2\"",
+                    "\" 5\"",
+                    "\"+5\"",
+                    "\"0x10\"",
+                    "\"010\"",
+                    "\"1,000\"",
+                    "\"\"",
+                    "\"NaN\"",
+                    "\"٥\"",
+                    "NaN",
+                    "1e99999999999",
+                    "true",
+                    "[1]",
+                ],
+            ),
+        ],
+    );
+    check(
+        "op: eq, value: 9007199254740993",
+        &[
+            ("true", &["9007199254740993"]),
+            ("false", &["9007199254740992"]),
+        ],
+    );
+    check(
+        "op: gt, value: 0",
+        &[("true", &["1e-50"]), ("false", &["0.0", "-1e-50"])],
+    );
+    check(
+        "op: gte, value: '1.50'",
+        &[("true", &["1.5"]), ("false", &["1.49"])],
+    );
+    check(
+        "op: lt, value: -1",
+        &[("true", &["-2"]), ("false", &["-1", "0"])],
+    );
+}
+
+#[test]
+fn text_is_searched() {
+    check(
+        "op: regex, value: '^feat/'",
+        &[
+            ("true", &["\"feat/x\""]),
+            ("false", &[r#""x\nfeat/""#, r#""\ud83d""#]),
+            ("unknown", &["1"]),
+        ],
+    );
+    check(
+        "op: contains, value: prod",
+        &[
+            ("true", &["\"to-prod-1\"", r#"["a","prod"]"#]),
+            ("false", &["\"dev\"", r#"["production"]"#, "[]"]),
+            ("unknown", &["1", "[[\"prod\"]]", "{}"]),
+        ],
+    );
+}
+
+#[test]
+fn exists_is_never_unknown() {
+    check(
+        "op: exists, value: true",
+        &[
+            ("true", &["0", "false", "\"\"", "[]"]),
+            ("false", &["null"]),
+        ],
+    );
+    assert_eq!(
+        truth_of("{path: args.a.b, op: exists}", &call("t", r#"{"a":5}"#)),
+        "false"
+    );
+    assert_eq!(
+        truth_of("{path: args.a, op: exists, value: false}", &call("t", "{}")),
+        "true"
+    );
+}
+
+#[test]
+fn false_and_unknown_is_false() {
+    let both = "{path: args.missing, op: eq, value: 1}, {path: args.x, op: eq, value: 1}";
+    assert_eq!(truth_of(both, &call("t", r#"{"x":2}"#)), "false");
+    assert_eq!(truth_of(both, &call("t", r#"{"x":1}"#)), "unknown");
+}
+
+#[test]
+fn require_needs_every_value_and_deny_if_any() {
+    let small = r#"{path: [args.a, "args.list[].n"], op: lt, value: 10}"#;
+    let try_with = |args| passes(small, &call("t", args));
+    assert_eq!(try_with(r#"{"a":1,"list":[{"n":2},{}]}"#), [true, false]);
+    assert_eq!(
+        try_with(r#"{"a":1,"list":[{"n":2},{"n":99}]}"#),
+        [false, false]
+    );
+    assert_eq!(try_with(r#"{"list":[{"n":99}]}"#), [false, true]);
+    assert_eq!(try_with(r#"{"list":[]}"#), [false, false]);
+    assert_eq!(try_with(r#"{"a":1,"list":{"n":1}}"#), [false, false]);
+    let too_many = format!("{{\"list\":[{}{{\"n\":99}}]}}", "{\"n\":1},".repeat(10_000));
+    assert_eq!(try_with(&too_many), [false, false]);
+}
+
+#[test]
+fn optional_skips_only_what_is_absent() {
+    let condition = "{path: args.a.b, op: eq, value: 1, optional: true}";
+    for (args, expected) in [
+        ("{}", "skipped"),
+        (r#"{"a":null}"#, "skipped"),
+        (r#"{"a":{}}"#, "skipped"),
+        (r#"{"a":7}"#, "unknown"),
+        (r#"{"a":{"b":2}}"#, "false"),
+    ] {
+        assert_eq!(truth_of(condition, &call("t", args)), expected, "{args}");
+    }
+}
+
+#[test]
+fn a_case_variant_of_an_argument_that_is_read_is_denied() {
+    let guarded = policy(
+        "all_tools: {approval_if: [{conditions: [{path: tool.name, op: eq, value: other}, {path: args.to.kind, op: eq, value: x, optional: true}]}]}",
+    );
+    for args in [
+        r#"{"TO":{}}"#,
+        r#"{"to":{"kind":"y","Kind":"x"}}"#,
+        r#"{"to":{"\u212aind":"x"}}"#,
+    ] {
+        let explanation = judge(&guarded, &call("t", args));
+        assert_eq!(explanation.verdict, Deny, "{args}");
+        assert!(explanation.reason.unwrap().contains("only in case"));
+    }
+    assert_eq!(verdict(&guarded, "t", r#"{"unread":1,"Unread":2}"#), Allow);
+
+    let both = "{path: [args.filename, args.fileName], op: eq, value: a}";
+    assert_eq!(truth_of(both, &call("t", r#"{"fileName":"a"}"#)), "true");
+}
+
+#[test]
+fn a_string_that_python_would_parse_is_judged_both_ways() {
+    let disguised = call("t", r#"{"x":" [\"\\u002eenv\"]"}"#);
+    for test in [
+        r"op: regex, value: '^\.env$'",
+        "op: eq, value: .env",
+        "op: contains, value: .env",
+    ] {
+        assert!(
+            !passes(&format!("{{path: args.x, {test}}}"), &disguised)[1],
+            "{test}"
+        );
+    }
+    assert_eq!(
+        truth_of("{path: args.x, op: neq, value: .env}", &disguised),
+        "unknown"
+    );
+    assert_eq!(
+        truth_of(
+            "{path: 'args.x[]', op: eq, value: a, optional: true}",
+            &disguised
+        ),
+        "unknown"
+    );
+    assert!(
+        !passes(
+            "{path: args.x, op: contains, value: safe}",
+            &call("t", r#"{"x":"[\"unsafe\"]"}"#)
+        )[0]
+    );
+    assert!(
+        !passes(
+            "{path: args.x.force, op: exists}",
+            &call("t", r#"{"x":"{\"force\":1}"}"#)
+        )[1]
+    );
+    assert!(
+        !passes(
+            "{path: args.x, op: neq, value: main}",
+            &call("t", r#"{"x":"null"}"#)
+        )[0]
+    );
+
+    let harmless = call("t", r#"{"x":"{\"name\":\"app\"}"}"#);
+    assert_eq!(
+        truth_of("{path: args.x, op: contains, value: secret}", &harmless),
+        "false"
+    );
+}
+
+#[test]
+fn a_path_is_under_a_tree_only_if_every_server_would_agree() {
+    check(
+        "op: path_under, value: ['${project}']",
+        &[
+            (
+                "true",
+                &[
+                    "\"/home/dev/app\"",
+                    "\"/home/dev/app/\"",
+                    "\"//home/./dev/app/a b/$\"",
+                ],
+            ),
+            ("false", &["\"/home/dev/app2/x\"", "\"/home/dev\"", "\"/\""]),
+            (
+                "unknown",
+                &[
+                    "\"x\"",
+                    "\"\"",
+                    "\"~/app/x\"",
+                    "\"/home/dev/app/../app/x\"",
+                    "\"/home/dev/app/$X\"",
+                    "\"/home/dev/app/${X}\"",
+                    "\"/home/dev/app/.env \"",
+                    r#""/home/dev/app/a\\b""#,
+                    r#""/home/dev/app/a\u0000""#,
+                    "5",
+                ],
+            ),
+        ],
+    );
+    check(
+        "op: path_under, value: ['/**/.env', '${home}/.ssh/', '/srv/*/keys']",
+        &[
+            (
+                "true",
+                &[
+                    "\"/.env\"",
+                    "\"/a/b/.env/c\"",
+                    "\"/home/dev/.ssh/id\"",
+                    "\"/srv/a/keys/k\"",
+                ],
+            ),
+            (
+                "false",
+                &["\"/a/x.env\"", "\"/home/other/.ssh\"", "\"/srv/a/b/keys\""],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_link_gives_two_values() {
+    let linked = |to: Option<&str>| {
+        let mut example = call("t", r#"{"x":"/home/dev/app/link"}"#);
+        example
+            .resolved
+            .insert("/home/dev/app/link".into(), to.map(Into::into));
+        example
+    };
+    let under = |tree: &str| format!("{{path: args.x, op: path_under, value: ['{tree}']}}");
+    assert!(!passes(&under("${project}"), &linked(Some("/etc/passwd")))[0]);
+    assert!(!passes(&under("/**/.env"), &linked(Some("/home/dev/app/.env")))[1]);
+    assert_eq!(truth_of(&under("${project}"), &linked(None)), "unknown");
+    assert_eq!(
+        truth_of(
+            &under("${project}"),
+            &Example {
+                project: None,
+                ..linked(Some("/a"))
+            }
+        ),
+        "unknown"
+    );
+
+    let mut moved_home = call("t", r#"{"x":"/var/home/dev/.ssh/id"}"#);
+    moved_home
+        .resolved
+        .insert("/home/dev".into(), Some("/var/home/dev".into()));
+    assert_eq!(truth_of(&under("${home}/.ssh"), &moved_home), "true");
+}
+
+#[test]
+fn a_host_is_known_only_if_every_parser_would_agree() {
+    check(
+        "op: host_in, value: [docs.rs, '*.x.org', 'api.test:8443', '[::1]', 10.0.0.1]",
+        &[
+            (
+                "true",
+                &[
+                    "\"https://docs.rs\"",
+                    "\"HTTPS://Docs.RS:443/a@b\"",
+                    "\"https://a.b.x.org?q\"",
+                    "\"https://api.test:8443/\"",
+                    "\"https://[0::1]/\"",
+                    "\"https://10.0.0.1\"",
+                ],
+            ),
+            (
+                "false",
+                &[
+                    "\"https://x.org\"",
+                    "\"https://notx.org\"",
+                    "\"https://docs.rs.evil.test\"",
+                    "\"https://docs.rs:8443\"",
+                    "\"https://api.test\"",
+                    "\"https://evil.test#.x.org\"",
+                ],
+            ),
+            (
+                "unknown",
+                &[
+                    "\"http://docs.rs\"",
+                    "\"docs.rs\"",
+                    "\"https://docs.rs@evil.test\"",
+                    r#""https://evil.test\\.x.org""#,
+                    "\"https://docs.rs /\"",
+                    "\"https://docs%2ers\"",
+                    "\"https://dоcs.rs\"",
+                    "\"https://docs.rs./\"",
+                    "\"https:///docs.rs\"",
+                    "\"https://docs.rs:+443\"",
+                    "\"https://167772161\"",
+                    "\"https://0xa.0.0.1\"",
+                ],
+            ),
+        ],
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn decimals_are_ordered_as_fractions_are(a: i32, b: i32, a_places in 0..9_u32, b_places in 0..9_u32) {
+        let number = |digits, places| Number::parse(&format!("{digits}e-{places}")).unwrap();
+        let billionths = |digits, places| i128::from(digits) * 10_i128.pow(9 - places);
+        let order = number(a, a_places).cmp(&number(b, b_places));
+        prop_assert_eq!(order, billionths(a, a_places).cmp(&billionths(b, b_places)));
+        let amount = number(a, a_places).amount().map(Amount::billionths);
+        prop_assert_eq!(amount, billionths(a, a_places).try_into().ok());
+    }
+}

@@ -1,0 +1,93 @@
+use super::*;
+use crate::record::CallRecord;
+
+/// What the daemon would keep of a call under `policy`.
+fn recorded(policy: &Policy, args: &str) -> Example {
+    let explanation = judge(policy, &call("t", args));
+    let mut record = CallRecord {
+        method: "tools/call".into(),
+        tool: "t".into(),
+        ..CallRecord::default()
+    };
+    record.name_args(
+        crate::json::Json::parse(args.as_bytes())
+            .unwrap()
+            .entries()
+            .map(|(name, _)| name),
+    );
+    for (path, json) in &explanation.values {
+        record.keep_value(path, json);
+    }
+    record.resolved = explanation.resolved;
+    Example::from_record(&record, at(0))
+}
+
+fn requiring(condition: &str) -> Policy {
+    policy(&format!(
+        "all_tools: {{require: [{{conditions: [{{{condition}}}]}}]}}"
+    ))
+}
+
+#[test]
+fn a_record_is_judged_by_the_values_that_it_kept() {
+    let under = |bound| requiring(&format!("path: 'args.items[].n', op: lt, value: {bound}"));
+    let example = recorded(&under(10), r#"{"items":[{"n":1,"note":"x"},{},{"n":7}]}"#);
+    let (same, stricter) = (judge(&under(10), &example), judge(&under(5), &example));
+    assert_eq!((same.verdict, stricter.verdict), (Allow, Deny));
+    assert_eq!(same.values["args.items[].n"], "[1,null,7]");
+    assert!(same.lacks.is_empty() && stricter.lacks.is_empty());
+}
+
+#[test]
+fn what_a_record_did_not_keep_is_named() {
+    let example = recorded(
+        &requiring("path: [args.password, args.file], op: exists"),
+        r#"{"password":"hunter2","file":"/a","size":1}"#,
+    );
+    for (condition, lacks) in [
+        ("path: args.size, op: lt, value: 5", &["args.size"][..]),
+        ("path: args.password, op: eq, value: x", &["args.password"]),
+        (
+            "path: args.file, op: path_under, value: [/a]",
+            &["resolved"],
+        ),
+        ("path: args.absent, op: lt, value: 5", &[]),
+    ] {
+        assert_eq!(
+            judge(&requiring(condition), &example).lacks,
+            lacks,
+            "{condition}"
+        );
+    }
+}
+
+#[test]
+fn an_explanation_gives_each_file_s_steps_and_lines() {
+    let policy = policy_of(&[
+        fixture("examples/20-github.yaml"),
+        fixture("examples/50-payments.yaml"),
+    ]);
+    let refund = call(
+        "create_refund",
+        r#"{"amount":{"currency_code":"USD","value":"250.00"}}"#,
+    );
+    let explanation = judge(
+        &policy,
+        &Example {
+            server: Some(ServerName::new("npm:@paypal/mcp")),
+            ..refund
+        },
+    );
+    let [github, payments] = explanation.files.as_slice() else {
+        panic!("two files")
+    };
+    assert!(!github.applies);
+    assert_eq!((payments.verdict, payments.line), (Pending, Some(18)));
+    let steps: Vec<_> = payments
+        .steps
+        .iter()
+        .map(|step| (step.line, step.outcome.as_str()))
+        .collect();
+    assert_eq!(steps, [(11, "passed"), (18, "fired"), (19, "passed")]);
+    assert_eq!(explanation.values["args.amount.value"], "\"250.00\"");
+}
