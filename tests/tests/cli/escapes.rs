@@ -52,7 +52,17 @@ fn no_command_passes_an_escape_sequence_on() {
         .initialize();
     sandbox.write("policy.yaml", POLICY);
     sandbox.write("closed.yaml", "version: \"1\"\ndefault: deny\n");
-    sandbox.write("broken.yaml", format!("{POLICY}{}: 1", json!(HOSTILE)));
+    // Policy and test files may hold these two only as escapes.
+    let spelled = |value: Value| {
+        value
+            .to_string()
+            .replace('\u{9b}', r"\u009b")
+            .replace('\x7f', r"\u007f")
+    };
+    sandbox.write(
+        "broken.yaml",
+        format!("{POLICY}{}: 1", spelled(json!(HOSTILE))),
+    );
     sandbox.write(
         "tools.json",
         json!({"tools": [tool(HOSTILE, HOSTILE)]}).to_string(),
@@ -60,7 +70,7 @@ fn no_command_passes_an_escape_sequence_on() {
     let case = json!({"tool": HOSTILE, "args": {"text": HOSTILE}, "expect": "allow"});
     sandbox.write(
         "tests.json",
-        json!({"policy": "policy.yaml", "tests": [case]}).to_string(),
+        spelled(json!({"policy": "policy.yaml", "tests": [case]})),
     );
     let seq = daemon.trail().records("call")[0]["seq"].to_string();
     let ids = fields(&daemon.cli(&["approvals", "--json"]).rows(), &["id"]);

@@ -28,10 +28,16 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<SavedTool>> {
             .with_context(|| format!("cannot read {}", path.display()))?;
         path.display().to_string()
     };
-    let text = policy::decode(&Source {
-        path: name.clone(),
-        bytes,
-    })?;
+    let text = match std::str::from_utf8(&bytes) {
+        // A description may hold control characters, which a policy file may not.
+        Ok(text) if !text.contains('\0') && text.len() <= policy::MAX_FILE_BYTES => {
+            text.trim_start_matches('\u{feff}').to_owned()
+        }
+        _ => policy::decode(&Source {
+            path: name.clone(),
+            bytes,
+        })?,
+    };
     parse(&text).with_context(|| format!("{name} is not a tools/list result"))
 }
 
