@@ -20,6 +20,7 @@ const VERSION: u8 = 1;
 const METHOD: u8 = 2;
 const OTHER_KEY: u8 = 4;
 const IN_METHOD: u8 = 8;
+const OTHER_METHOD: u8 = 16;
 
 /// No key that matters is longer, so a key's bytes fit in one word.
 const LONGEST_KEY: u8 = 7;
@@ -59,13 +60,18 @@ pub struct Matcher {
     /// An earlier line was something else, so a mere possibility no longer counts.
     doubtful: bool,
     begun: bool,
+    only_mcp: bool,
 }
 
 impl Matcher {
-    /// `mid_line` says that the bytes continue a line, which is then skipped.
+    /// `mid_line` says that the bytes continue a line, which is then skipped. With `only_mcp`,
+    /// a request counts only if its method could open an MCP session or make a call.
     #[inline(always)]
-    pub fn new(mid_line: bool) -> Self {
-        let mut matcher = Self::default();
+    pub fn new(mid_line: bool, only_mcp: bool) -> Self {
+        let mut matcher = Self {
+            only_mcp,
+            ..Self::default()
+        };
         if mid_line {
             matcher.give_up_line();
         }
@@ -101,10 +107,10 @@ impl Matcher {
     /// The answer for the bytes so far. `more` says that the read went on past them.
     #[inline(always)]
     pub fn could_be_request(&self, more: bool) -> bool {
-        if self.state == MATCHED || self.seen & VERSION != 0 {
+        if self.state == MATCHED || self.seen & (VERSION | OTHER_METHOD) == VERSION {
             return true;
         }
-        if self.doubtful || self.seen & OTHER_KEY != 0 {
+        if self.doubtful || self.seen & (OTHER_KEY | OTHER_METHOD) != 0 {
             return false;
         }
         match self.state {
@@ -176,6 +182,7 @@ impl Matcher {
         self.seen &= !IN_METHOD;
         self.seen |= match self.text {
             text if text == const { word("jsonrpc") } => VERSION,
+            text if text == const { word("method") } && self.only_mcp => IN_METHOD,
             text if text == const { word("method") } => METHOD | IN_METHOD,
             text if text == const { word("id") } || text == const { word("params") } => 0,
             _ => OTHER_KEY,
@@ -197,8 +204,18 @@ impl Matcher {
     #[inline(always)]
     fn in_string(&mut self, byte: u8) {
         match byte {
+            b'"' if self.seen & (IN_METHOD | METHOD) == IN_METHOD => {
+                self.state = VALUE;
+                self.seen |= OTHER_METHOD;
+            }
             b'"' => self.state = VALUE,
-            b'\\' => self.state = STRING_ESCAPE,
+            b'\\' => {
+                self.state = STRING_ESCAPE;
+                // An escaped method could be any.
+                if self.seen & IN_METHOD != 0 {
+                    self.seen |= METHOD;
+                }
+            }
             b'\n' => (self.state, self.seen, self.doubtful) = (START, 0, true),
             _ if self.seen & IN_METHOD != 0 => {
                 self.push(byte);
@@ -207,7 +224,12 @@ impl Matcher {
                     || self.text == const { word("prompts") }
                     || self.text == const { word("resourc") }
                 {
-                    self.seen |= VERSION;
+                    self.seen |= VERSION | METHOD;
+                } else if self.text == const { word("initial") }
+                    || self.text == const { word("server/") }
+                    || self.text == const { word("tools/l") }
+                {
+                    self.seen |= METHOD;
                 }
             }
             _ => {}
@@ -251,7 +273,15 @@ impl Matcher {
 
 /// The kernel's answer for a read of `bytes` that starts a line.
 pub fn could_be_request(bytes: &[u8]) -> bool {
-    let mut matcher = Matcher::new(false);
+    answer(Matcher::new(false, false), bytes)
+}
+
+/// The same on a channel that has carried other JSON-RPC.
+pub fn could_be_mcp_request(bytes: &[u8]) -> bool {
+    answer(Matcher::new(false, true), bytes)
+}
+
+fn answer(mut matcher: Matcher, bytes: &[u8]) -> bool {
     let mut window = bytes.iter().take(crate::types::WINDOW);
     window.any(|&byte| matcher.feed(byte))
         || matcher.could_be_request(bytes.len() > crate::types::WINDOW)

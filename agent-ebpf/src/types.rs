@@ -73,6 +73,14 @@ pub mod action {
     pub const OVER_LIMIT: u8 = 5;
 }
 
+/// The values of the `DISMISSED` table.
+pub mod dismissal {
+    pub const NONE: u8 = 0;
+    pub const FOR_GOOD: u8 = 1;
+    /// It has carried JSON-RPC that may or may not be MCP. Other methods are not held again.
+    pub const UNTIL_MCP: u8 = 2;
+}
+
 /// What a read looked like.
 pub mod traffic {
     pub const STDIO: u8 = 1;

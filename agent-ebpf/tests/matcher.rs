@@ -1,4 +1,4 @@
-use mcpfence_ebpf::matcher::could_be_request;
+use mcpfence_ebpf::matcher::{could_be_mcp_request, could_be_request};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -50,6 +50,21 @@ fn ordinary_json_and_text_are_not_held() {
         &"{\"id\":7}\n".repeat(500),
     ] {
         assert!(!held(text), "{text}");
+    }
+}
+
+#[test]
+fn after_other_json_rpc_only_mcp_methods_are_held() {
+    let request = |method| format!("{{\"jsonrpc\":\"2.0\",\"method\":\"{method}\",\"id\":1}}\n");
+    let held = |text: &str| could_be_mcp_request(text.as_bytes());
+    for other in ["ping", "eth_blockNumber", "notifications/progress", ""] {
+        assert!(!held(&request(other)), "{other}");
+        for method in ["tools/call", r"tools\/call", "initialize", "prompts/get"] {
+            let both = request(other) + &request(method);
+            for end in request(other).len() + 1..=both.len() {
+                assert!(held(&both[..end]), "{}", &both[..end]);
+            }
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, LruHashMap, PerCpuArray, RingBuf};
-use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Setup, Watched, loss};
+use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Setup, Watched, dismissal, loss};
 
 #[unsafe(no_mangle)]
 pub static SETUP: Setup = Setup::UNSET;
@@ -48,6 +48,12 @@ static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(loss::KINDS, 0);
 #[inline(always)]
 pub fn in_scope() -> bool {
     setup!(whole_host) != 0 || SCOPE.current_task_under_cgroup(0) == Ok(true)
+}
+
+/// One of [`dismissal`].
+#[inline(always)]
+pub fn dismissal_of(channel: ChannelId) -> u8 {
+    entry(DISMISSED.get_ptr_mut(channel)).map_or(dismissal::NONE, |value| *value)
 }
 
 #[inline(always)]

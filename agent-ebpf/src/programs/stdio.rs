@@ -1,11 +1,11 @@
 //! Looks at what watched processes read from their input.
 
-use mcpfence_ebpf::matcher::could_start;
-use mcpfence_ebpf::types::{Watched, action, traffic};
+use mcpfence_ebpf::matcher::{Matcher, could_start};
+use mcpfence_ebpf::types::{Watched, action, dismissal, traffic};
 
 use crate::hold;
 use crate::kernel::{Task, current_pid, current_tid};
-use crate::maps::{DISMISSED, HOLDS, WATCHED, entry};
+use crate::maps::{HOLDS, WATCHED, dismissal_of, entry};
 use crate::syscall::Syscall;
 use crate::window::{Buffer, Scratch};
 
@@ -40,16 +40,21 @@ fn input_read(call: &Syscall, watched: &mut Watched) {
     if open == 0 && !searched {
         return;
     }
+    let dismissed = dismissal_of(watched.input);
+    if dismissed == dismissal::FOR_GOOD {
+        return;
+    }
     let Some(scratch) = Scratch::with(buffer) else {
         return;
     };
-    if open == 0 && !scratch.could_be_request(mid_line, call.result) {
+    scratch.matcher = Matcher::new(mid_line, dismissed == dismissal::UNTIL_MCP);
+    if open == 0 && !scratch.could_be_request(call.result) {
         if scratch.matcher.is_blank() {
             watched.mid_line = 0;
         }
         return;
     }
-    if DISMISSED.get_ptr(watched.input).is_some() || !hold::is_leased() {
+    if !hold::is_leased() {
         return;
     }
     let chosen = if open == 0 { hold::choose() } else { open };

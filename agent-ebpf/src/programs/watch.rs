@@ -2,10 +2,10 @@
 
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use mcpfence_ebpf::types::{ChannelId, Maker, Watched, loss};
+use mcpfence_ebpf::types::{ChannelId, Maker, Watched, dismissal, loss};
 
 use crate::kernel::{Task, current_pid, user};
-use crate::maps::{DISMISSED, MAKERS, WATCHED, count_loss, entry};
+use crate::maps::{MAKERS, WATCHED, count_loss, dismissal_of, entry};
 use crate::syscall::Syscall;
 
 /// Servers move their descriptors later, so this is the moment to learn which are which.
@@ -20,7 +20,10 @@ pub fn executed(context: &RawTracePointContext) {
         };
         let _ = MAKERS.insert(output, maker, 0);
     }
-    if input == ChannelId::NONE || output == ChannelId::NONE || DISMISSED.get_ptr(input).is_some() {
+    if input == ChannelId::NONE
+        || output == ChannelId::NONE
+        || dismissal_of(input) == dismissal::FOR_GOOD
+    {
         let _ = WATCHED.remove(pid);
         return;
     }

@@ -93,8 +93,7 @@ impl Scratch {
 
     /// Runs the matcher over the window. `length` is that of the whole read.
     #[inline(always)]
-    pub fn could_be_request(&mut self, mid_line: bool, length: u64) -> bool {
-        self.matcher = Matcher::new(mid_line);
+    pub fn could_be_request(&mut self, length: u64) -> bool {
         let seen = self.event.window_length;
         let mut context: *mut Self = self;
         // SAFETY: `feed` has the signature that the helper calls, and gets the context it expects.

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use mcpfence_core::wire::{Sniff, sniff};
 use mcpfence_ebpf::types::Event;
+use serde::de::IgnoredAny;
 
 use crate::sys::channel::Channel;
 
@@ -37,6 +38,15 @@ pub fn look_ahead(held: &[u8], mid_line: bool, input: &Channel) -> Sniff {
             verdict => return verdict,
         }
     }
+}
+
+/// Whether the bytes start with a value that lies inside a larger one. Nothing else can show
+/// that a server which we have only just found was in the middle of a line.
+pub fn starts_inside_a_message(bytes: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
+    let is_value = values.next().is_some_and(|value| value.is_ok());
+    let mut rest = bytes.iter().skip(values.byte_offset());
+    is_value && matches!(rest.find(|&&byte| byte != b' '), Some(b',' | b'}' | b']'))
 }
 
 fn whole_lines(bytes: &[u8], mid_line: bool) -> &[u8] {

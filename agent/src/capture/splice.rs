@@ -7,12 +7,12 @@ use mcpfence_core::session::StdioSession;
 use mcpfence_ebpf::types::{ChannelId, Watched};
 use rustix::fs::OFlags;
 
-use super::Capture;
 use super::held::Held;
 use super::inspect::{Descriptors, Uses};
 use super::rewind::{self, Taken};
 use super::step::Step;
 use super::surgery::{Patient, Surgery};
+use super::{Capture, confirm};
 use crate::relay::stdio::{Flow, Lane, Link, Seat};
 use crate::sys::channel::{Channel, Direction};
 use crate::sys::process::Memory;
@@ -91,6 +91,8 @@ pub fn splice(
     if reads.count == 0 {
         reads.mid_line = watched.mid_line != 0;
     }
+    let is_first_seen = watched.scanned != 0 && usize::from(watched.reads) <= reads.count;
+    reads.mid_line |= is_first_seen && confirm::starts_inside_a_message(&reads.taken.bytes);
     let has_past = watched.scanned != 0 || usize::from(watched.reads) > reads.count;
     let mut unwritten = Taken::default();
     for &thread in frozen.threads() {

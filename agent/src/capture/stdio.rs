@@ -20,7 +20,7 @@ use crate::sys::procfs::Status;
 use crate::sys::ptrace::is_gone;
 
 /// How often a channel may be held in vain before it is dismissed.
-const STRIKES: u8 = 8;
+const STRIKES: u8 = 64;
 
 enum Outcome {
     Spliced(Box<Spliced>),
@@ -28,6 +28,8 @@ enum Outcome {
     Bystander,
     /// Its next read may tell.
     Undecided,
+    /// JSON-RPC that an MCP client, an MCP server or another protocol could have sent.
+    Unclear,
     Missed(MissReason, String),
 }
 
@@ -195,6 +197,10 @@ impl Case<'_> {
         match outcome {
             Outcome::Bystander => return dismiss(),
             Outcome::Undecided => return strike(),
+            Outcome::Unclear => {
+                capture.tables.dismiss_until_mcp(hold.channel);
+                return strike();
+            }
             Outcome::Spliced(spliced) => {
                 // The old channel stays armed, for whatever server a wrapper starts on it next.
                 capture.tables.unwatch(hold.pid);
@@ -232,7 +238,8 @@ impl Case<'_> {
 fn dismissal(verdict: Sniff, is_known: bool) -> Option<Outcome> {
     match (verdict, is_known) {
         (Sniff::Foreign, false) => Some(Outcome::Bystander),
-        (Sniff::Foreign, true) | (Sniff::Unclear, false) => Some(Outcome::Undecided),
+        (Sniff::Foreign, true) => Some(Outcome::Undecided),
+        (Sniff::Unclear, false) => Some(Outcome::Unclear),
         _ => None,
     }
 }

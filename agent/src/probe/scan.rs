@@ -44,22 +44,25 @@ fn standard_channels(pid: u32) -> Option<(ChannelId, ChannelId)> {
     Some((local(0)?, local(1)?))
 }
 
-/// A Python server copies its input and then its output to private descriptors, and points 0 at
-/// /dev/null. They are then its first two channels that lead to another process.
+/// Python servers copy their input and then their output to private descriptors, point 0 at
+/// /dev/null and 1 at standard error. The two are then the first channels that lead elsewhere.
 fn moved_channels(pid: u32) -> Option<(ChannelId, ChannelId)> {
-    let program = procfs::link(pid, "exe").ok()?;
-    let is_python = program.file_name()?.to_str()?.starts_with("python");
-    if !is_python || procfs::link(pid, "fd/0").ok()? != Path::new("/dev/null") {
+    let [input, output, errors] = ["fd/0", "fd/1", "fd/2"].map(|fd| procfs::link(pid, fd).ok());
+    if input? != Path::new("/dev/null") || output != errors {
         return None;
     }
-    let (process, open) = (Process::by_pid(pid).ok()?, procfs::descriptors(pid).ok()?);
+    // Every service looks like that too.
+    let process = Process::by_pid(pid).ok().filter(|it| it.stat.parent > 1)?;
+    let open = procfs::descriptors(pid).ok()?;
     let leads_out = |fd: RawFd, channel: ChannelId, direction| {
-        if channel.is_socket() && !procfs::is_unix_socket(pid, fd) {
-            return None;
-        }
-        let copy = Channel::new(process.copy_descriptor(fd).ok()?, direction).ok()?;
-        let uses = open.iter().filter(|(_, to)| to.channel() == Some(channel));
-        (uses.count() == 1 && copy.maker() != Some(pid)).then_some(channel)
+        let is_other_use =
+            |(other, to): &(RawFd, Target)| *other != fd && to.channel() == Some(channel);
+        let is_candidate = match channel.is_socket() {
+            true => procfs::is_unix_socket(pid, fd),
+            false => !open.iter().any(is_other_use),
+        };
+        let shared = is_candidate.then(|| process.copy_descriptor(fd).ok())??;
+        (Channel::new(shared, direction).ok()?.maker() != Some(pid)).then_some(channel)
     };
     let mut private = open.iter().filter(|(fd, _)| *fd > 2);
     let mut next =

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray};
 use aya::programs::ProgramFd;
-use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Watched, loss};
+use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Watched, dismissal, loss};
 use parking_lot::Mutex;
 
 use super::take_map;
@@ -72,11 +72,18 @@ impl Tables {
 
     /// No read of this channel is held from now on.
     pub fn dismiss(&self, channel: ChannelId) {
-        let _ = self.dismissed.lock().insert(Plain(channel), 1, 0);
+        let mut table = self.dismissed.lock();
+        let _ = table.insert(Plain(channel), dismissal::FOR_GOOD, 0);
+    }
+
+    /// From now on, only a read that could hold one of MCP's own methods is held.
+    pub fn dismiss_until_mcp(&self, channel: ChannelId) {
+        let mut table = self.dismissed.lock();
+        let _ = table.insert(Plain(channel), dismissal::UNTIL_MCP, BPF_NOEXIST);
     }
 
     pub fn is_dismissed(&self, channel: ChannelId) -> bool {
-        self.dismissed.lock().get(&Plain(channel), 0).is_ok()
+        self.dismissed.lock().get(&Plain(channel), 0).ok() == Some(dismissal::FOR_GOOD)
     }
 
     /// Dismisses a channel for as long as we feed it ourselves.

@@ -16,8 +16,7 @@ pub enum Sniff {
 }
 
 /// Beside those that we act on.
-const CLIENT_METHODS: [&str; 11] = [
-    "ping",
+const CLIENT_METHODS: [&str; 10] = [
     "prompts/list",
     "resources/list",
     "resources/templates/list",
@@ -55,7 +54,7 @@ pub fn sniff(bytes: &[u8]) -> Sniff {
     let mut verdict = Sniff::NeedMore;
     let lines = super::line_pieces(bytes).filter(|(line, _)| !line.iter().copied().all(is_blank));
     for (index, (line, whole)) in lines.enumerate() {
-        verdict = match (sniff_payload(line), verdict) {
+        verdict = match (classify(line, has_inner_break(line)), verdict) {
             (Sniff::ClientRequest, _) => return Sniff::ClientRequest,
             // LSP's header: what follows is framed by length, whatever it looks like.
             (Sniff::Foreign, _) if index == 0 && line.starts_with(b"Content-") => {
@@ -71,11 +70,24 @@ pub fn sniff(bytes: &[u8]) -> Sniff {
 
 /// The same for one payload, such as an HTTP body, in which a line break means nothing.
 pub fn sniff_payload(bytes: &[u8]) -> Sniff {
+    classify(bytes, true)
+}
+
+/// Some servers take a bare CR for a line's end, and then find a call inside a mere `ping`.
+fn has_inner_break(line: &[u8]) -> bool {
+    line.trim_ascii().contains(&b'\r')
+}
+
+/// Servers send pings too, so one counts as a client's request only if `ping_counts`.
+fn classify(bytes: &[u8], ping_counts: bool) -> Sniff {
     let mut scanner = Scanner::default();
     let mut clues = Clues::default();
     let mut verdict = Sniff::Foreign;
     scanner.feed(bytes, &mut |event| match event {
-        Event::Member { parent, key, value } => clues.note(parent, key, value),
+        Event::Member { parent, key, value } => {
+            clues.note(parent, key, value);
+            clues.client_method |= clues.ping && ping_counts;
+        }
         Event::EndOfMessage if verdict == Sniff::ClientRequest => {}
         Event::EndOfMessage => verdict = std::mem::take(&mut clues).of_whole_message(),
     });
@@ -92,6 +104,7 @@ struct Clues {
     client_method: bool,
     foreign_method: bool,
     initialize: bool,
+    ping: bool,
     mcp_params: bool,
     foreign_params: bool,
 }
@@ -123,6 +136,7 @@ impl Clues {
             Some(_) if name == "initialize" => self.initialize = true,
             Some(_) => self.client_method = true,
             None => {
+                self.ping |= name == "ping";
                 self.client_method |=
                     CLIENT_METHODS.contains(&name) || Method::resembling(name).is_some();
                 self.foreign_method |= FOREIGN_PREFIXES
@@ -185,6 +199,7 @@ mod tests {
                 "\u{feff}{\"method\":\"tools/call\"}",
                 r#"{"Method":"Tools/Call"}"#,
                 r#"{"method":"session/new","method":"tools/call"}"#,
+                "{\"method\":\"ping\",\"params\":\r{}\r}",
                 "banner\n{\"method\":\"tools/call\"}",
             ],
         );
@@ -212,6 +227,7 @@ mod tests {
             &[
                 "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{\"roots\":[]}}\n",
                 r#"{"jsonrpc":"2.0","method":"notifications/cancelled"}"#,
+                r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#,
                 r#"{"jsonrpc":"2.0","id":1,"method":"vendor/thing"}"#,
             ],
         );
