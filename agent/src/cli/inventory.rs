@@ -11,7 +11,7 @@ use crate::judge::{self, ServerView, ToolView};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Selector {
-    /// Only this server: its name, any part of it, or a glob
+    /// Only this server: its name or any part of it; * stands for any text
     #[arg(long, value_name = "NAME")]
     pub server: Option<String>,
     /// Only this user

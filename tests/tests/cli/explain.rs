@@ -99,7 +99,6 @@ fn arguments_that_are_not_a_json_object_are_an_error() {
 #[test]
 fn a_recorded_call_is_explained_to_its_owner_and_to_no_other_user() {
     let sandbox = Sandbox::new();
-    let policy = sandbox.write("dir/policy.yaml", CAP);
     let daemon = sandbox.daemon().policy(CAP).start();
     let mut session = sandbox
         .user(USER_A)
@@ -108,14 +107,7 @@ fn a_recorded_call_is_explained_to_its_owner_and_to_no_other_user() {
     session.call("refund", json!({"amount": 501})).denied();
     let seq = daemon.trail().records("call")[0]["seq"].to_string();
 
-    let args = [
-        "policy",
-        "explain",
-        "--policy",
-        policy.to_str().unwrap(),
-        "--record",
-        &seq,
-    ];
+    let args = ["policy", "explain", "--record", &seq];
     assert_shows(
         &daemon.cli_as(USER_A, &args).exits(1).stdout,
         &[

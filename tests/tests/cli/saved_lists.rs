@@ -128,3 +128,17 @@ fn a_suggestion_never_replaces_a_file() {
     );
     assert_eq!(std::fs::read_to_string(edited).unwrap(), "# mine");
 }
+
+#[test]
+fn a_draft_made_through_sudo_can_be_edited_without_it() {
+    let sandbox = saved_shop();
+    sandbox.allow_sudo(USER_A);
+    let suggest = "sudo $(which mcpfence) policy suggest --from tools.json --out";
+    let user = sandbox.outside(USER_A);
+    user.sh(&format!(
+        "{suggest} ~/draft && echo >> ~/draft/server.yaml && touch ~/draft/more.yaml"
+    ))
+    .success();
+    user.sh(&format!("{suggest} roots && ! test -w roots/server.yaml"))
+        .success();
+}

@@ -1,7 +1,7 @@
 //! `mcpfence policy explain`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
@@ -12,7 +12,7 @@ use super::example::{self, CallArgs};
 use super::{load, replay};
 use crate::audit::Query;
 use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, local_time, print_line};
-use crate::control::{Records, Source};
+use crate::control::{Client, Records, Source};
 use crate::judge;
 
 #[derive(clap::Args)]
@@ -23,9 +23,9 @@ Examples:
 
 Limits start empty. Exits 1 unless the call would be allowed.")]
 pub struct Args {
-    /// A policy file or directory
-    #[arg(long, value_name = "POLICY", default_value = load::INSTALLED)]
-    policy: PathBuf,
+    /// A policy file or directory [default: the daemon's, or else the installed one]
+    #[arg(long, value_name = "POLICY")]
+    policy: Option<PathBuf>,
     /// Explain the call with this number (`seq`) in the audit trail
     #[arg(long, value_name = "SEQ", conflicts_with = "call")]
     record: Option<u64>,
@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let policy = load::valid(&args.policy)?;
+    let policy = chosen_policy(&args)?;
     let mut simulator = Simulator::new(&policy);
     let (example, explanation, recorded) = match args.record {
         Some(seq) => {
@@ -61,6 +61,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let allowed = explanation.verdict == Verdict::Allow && explanation.lacks.is_empty();
     Ok(output::exit_code(!allowed))
+}
+
+fn chosen_policy(args: &Args) -> anyhow::Result<Policy> {
+    if let Some(path) = &args.policy {
+        return load::valid(path);
+    }
+    let daemon = args
+        .source
+        .state_dir
+        .is_none()
+        .then(|| Client::new(&args.source.socket.socket));
+    match daemon
+        .and_then(|daemon| daemon.status().ok())
+        .map(|status| status.judge.policy.path)
+    {
+        Some(Some(path)) => load::valid(Path::new(&path)),
+        Some(None) => Ok(Policy::default()),
+        None => load::valid(Path::new(load::INSTALLED)),
+    }
 }
 
 fn recorded_call(source: &SourceArgs, seq: u64) -> anyhow::Result<(Example, CallRecord)> {
@@ -106,6 +125,9 @@ pub fn print_reasoning(example: &Example, explanation: &Explanation) -> io::Resu
     for file in explanation.files.iter().filter(|file| file.applies) {
         print_line("")?;
         print_file(file)?;
+    }
+    if explanation.files.is_empty() {
+        print_line("There is no policy, so every call is allowed.")?;
     }
     let others = explanation.files.iter().filter(|file| !file.applies);
     let others: Vec<&str> = others.map(|file| file.name.as_str()).collect();

@@ -13,7 +13,9 @@ pub const INSTALLED: &str = "/etc/mcpfence/policy.d";
 /// Fails only if `path` cannot be looked at. Mistakes in the files are in the result.
 pub fn read(path: &Path) -> anyhow::Result<Loaded> {
     if path == Path::new(INSTALLED) && !path.exists() {
-        bail!("there is no installed policy at {INSTALLED}; name a policy file or directory");
+        bail!(
+            "there is no installed policy at {INSTALLED}; name a file or directory to use instead"
+        );
     }
     path.metadata()
         .with_context(|| format!("cannot read {}", path.display()))?;

@@ -17,7 +17,7 @@ From nothing to an enforced policy:
   mcpfence policy suggest --out draft    write one from the tools seen so far
   mcpfence policy check draft            find mistakes
   mcpfence policy replay draft           see what it would have stopped
-  sudo cp draft/* /etc/mcpfence/policy.d/ && sudo mcpfence policy reload")]
+  sudo install -m 644 draft/* /etc/mcpfence/policy.d/ && sudo mcpfence policy reload")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

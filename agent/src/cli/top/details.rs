@@ -2,7 +2,7 @@
 
 use super::feed::Call;
 use crate::cli::approvals::facts;
-use crate::cli::output::{duration, local_time};
+use crate::cli::output::local_time;
 use crate::judge::{LimitView, SessionView};
 
 pub fn of_call(call: &Call) -> Vec<String> {
@@ -70,7 +70,7 @@ pub fn of_limit(limit: &LimitView) -> Vec<String> {
         (
             "used",
             Some(format!(
-                "{} of {} in {}",
+                "{} of {} per {}",
                 limit.used,
                 limit.max,
                 window(limit)
@@ -89,5 +89,10 @@ pub fn of_limit(limit: &LimitView) -> Vec<String> {
 }
 
 pub fn window(limit: &LimitView) -> String {
-    duration(u64::from(limit.window_seconds) * 1_000_000)
+    match limit.window_seconds {
+        60 => "minute".to_owned(),
+        3_600 => "hour".to_owned(),
+        86_400 => "day".to_owned(),
+        seconds => format!("{seconds}s"),
+    }
 }

@@ -50,6 +50,7 @@ pub fn screen(frame: &mut Frame<'_>, state: &mut State, now: Timestamp) {
 fn headline(state: &State) -> Line<'static> {
     let mut line = Line::from(vec![" mcpfence ".bold().reversed(), " ".into()]);
     if let Some(cause) = &state.unreachable {
+        let cause = cause.lines().next().unwrap_or_default();
         line.push_span(text(format!("Reconnecting: {cause}")).red().bold());
         return line;
     }

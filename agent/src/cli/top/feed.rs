@@ -27,7 +27,7 @@ pub enum Update {
 #[derive(Default)]
 pub struct Snapshot {
     pub status: Status,
-    /// The most recently active first.
+    /// The most recently active first, by whole minutes so that busy ones keep their places.
     pub sessions: Vec<SessionView>,
     /// The nearest to its cap first.
     pub limits: Vec<LimitView>,
@@ -44,8 +44,11 @@ pub struct Call {
 impl Snapshot {
     pub fn fetch(client: &Client) -> anyhow::Result<Self> {
         let mut sessions = client.sessions()?;
-        sessions
-            .sort_by_key(|session| std::cmp::Reverse(session.last_call.unwrap_or(session.started)));
+        let now = Timestamp::now();
+        sessions.sort_by_key(|session| {
+            let idle = now.duration_since(session.last_call.unwrap_or(session.started));
+            (idle.as_mins(), session.started)
+        });
         let mut limits = client.limits()?;
         limits.sort_by(|a, b| b.share.total_cmp(&a.share));
         let mut approvals = client.approvals()?;

@@ -5,13 +5,14 @@ mod draft;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::text::clipped;
+use nix::unistd::geteuid;
 
 use self::draft::{Draft, Tool};
 use crate::cli::inventory::{self, Selector};
@@ -96,13 +97,17 @@ fn write_files(directory: &Path, tools: Tools, observe: bool) -> anyhow::Result<
         }
         files.push((path, Draft::new(Tools::from([(server, tools)]), observe)));
     }
-    fs::create_dir_all(directory)
-        .with_context(|| format!("cannot create {}", directory.display()))?;
+    if !directory.is_dir() {
+        fs::create_dir_all(directory)
+            .and_then(|()| hand_back(directory))
+            .with_context(|| format!("cannot create {}", directory.display()))?;
+    }
     for (path, draft) in files {
         // The daemon refuses a file that others can write, whatever the umask allows.
         let mut options = OpenOptions::new();
         let file = options.write(true).create_new(true).mode(0o644).open(&path);
         file.and_then(|mut file| file.write_all(draft.to_string().as_bytes()))
+            .and_then(|()| hand_back(&path))
             .with_context(|| format!("cannot write {}", path.display()))?;
         let tools = counted(draft.tool_count() as u64, "tool");
         print_line(&format!("Wrote {} ({tools})", path.display()))?;
@@ -111,6 +116,18 @@ fn write_files(directory: &Path, tools: Tools, observe: bool) -> anyhow::Result<
     Ok(print_line(&format!(
         "Read and edit, then see what would change: {next}"
     ))?)
+}
+
+/// Seeing every user's tools takes sudo, but a draft in one's own folder is for one to edit.
+fn hand_back(path: &Path) -> io::Result<()> {
+    let sudoer = std::env::var("SUDO_UID")
+        .ok()
+        .and_then(|uid| uid.parse().ok());
+    let folder = std::path::absolute(path)?.with_file_name(".").metadata()?;
+    if geteuid().is_root() && sudoer == Some(folder.uid()) {
+        lchown(path, sudoer, Some(folder.gid()))?;
+    }
+    Ok(())
 }
 
 /// From the last part of the server's name: the stem begins each of the file's rule ids.
