@@ -141,7 +141,7 @@ fn a_server_that_cannot_be_spliced_is_killed_if_the_setting_says_so() {
 
 #[test]
 fn unfinished_messages_are_capped_for_each_user() {
-    let config = "[capture]\nbuffered_mib_per_user = 8";
+    let config = "[capture]\nmemory_per_user = '8MiB'";
     let rig = Rig::with(|daemon| daemon.policy(POLICY).config(config));
     let server = rig.sandbox.fixture();
     let unfinished = crate::framing::call_of_size(1, 4 << 20);
