@@ -37,6 +37,16 @@ pub fn render(status: &Status) -> String {
 fn calls(page: &mut Page, judge: &judge::Status) {
     let verdicts = every(&judge.calls, Verdict::ALL, Verdict::as_str);
     page.labelled("calls_total", "Calls judged.", "verdict", verdicts);
+    let outcomes = judge
+        .outcomes
+        .iter()
+        .map(|(outcome, count)| (outcome.as_str(), count));
+    page.labelled(
+        "outcomes_total",
+        "How forwarded calls ended.",
+        "outcome",
+        outcomes,
+    );
     let refusals = every(&judge.refusals, RefusalRule::ALL, RefusalRule::as_str);
     page.labelled(
         "refusals_total",

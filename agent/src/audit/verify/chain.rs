@@ -24,6 +24,19 @@ struct Hole {
     place: Place,
 }
 
+/// What can be known of a line without its neighbours.
+struct Line<'a> {
+    text: &'a [u8],
+    record: Option<(Summary<'a>, Link)>,
+}
+
+impl<'a> Line<'a> {
+    fn new(text: &'a [u8]) -> Self {
+        let record = Summary::of(text).zip(Link::of(text));
+        Self { text, record }
+    }
+}
+
 pub struct Chain {
     report: Report,
     place: Place,
@@ -68,20 +81,25 @@ impl Chain {
         self.place = whole(&segment.entry.name);
         let mut lines = Forward::new(segment.file);
         while lines.offset() < segment.bytes {
-            self.place.line = Some(self.place.line.unwrap_or(0) + 1);
-            let Some(line) = lines.next_line()? else {
+            let Some(text) = lines.next_line()? else {
                 self.unfinished(lines.unfinished(), is_newest);
                 break;
             };
-            match (Summary::of(line), Link::of(line)) {
-                (Some(record), Some(link)) => self.record(&record, link, line, segment.entry.first),
-                _ => self.not_a_record(),
-            }
+            self.take(&Line::new(text), segment.entry.first);
         }
         Ok(())
     }
 
+    fn take(&mut self, line: &Line<'_>, first_in_file: u64) {
+        *self.place.line.get_or_insert(0) += 1;
+        match &line.record {
+            Some((record, link)) => self.record(record, *link, line.text, first_in_file),
+            None => self.not_a_record(),
+        }
+    }
+
     fn unfinished(&mut self, bytes: &[u8], is_newest: bool) {
+        *self.place.line.get_or_insert(0) += 1;
         let next = self.report.head.seq.saturating_add(1);
         let opening = format!("{{\"v\":{},\"seq\":{next},", line::VERSION);
         // After a power cut, a file can end in zeros.
@@ -306,5 +324,75 @@ impl Chain {
         }
         self.report.pruned_records = self.prunes[1].removed_in_all;
         (self.report, self.prunes.map(|prune| prune.kept))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use mcpfence_core::record::StopRecord;
+    use mcpfence_core::record::line::Origin;
+
+    use super::*;
+
+    fn after(prev: Head, reason: &str) -> (Vec<u8>, Head) {
+        let (mut text, origin) = (Vec::new(), Origin::new("host", "boot"));
+        let event = Event::Stop(StopRecord {
+            reason: reason.into(),
+        });
+        let head = line::encode(&mut text, prev, Timestamp::UNIX_EPOCH, &origin, &event).unwrap();
+        text.pop();
+        (text, head)
+    }
+
+    /// Each line is hashed once for all 8,000 trails, which is what makes this quick.
+    #[test]
+    fn every_single_line_change_to_a_thousand_records_is_found_where_it_is() {
+        let (mut texts, mut heads) = (Vec::new(), vec![Head::default()]);
+        for index in 0..1000 {
+            let (text, head) = after(heads[index], "genuine");
+            texts.push(text);
+            heads.push(head);
+        }
+        let lines: Vec<Line<'_>> = texts.iter().map(|text| Line::new(text)).collect();
+        let findings = |range: std::ops::Range<usize>, instead: &[&Line<'_>]| {
+            let mut chain = Chain::new(&[], heads.last().copied());
+            let (before, rest) = (lines[..range.start].iter(), &lines[range.end..]);
+            for line in before.chain(instead.iter().copied()).chain(rest) {
+                chain.take(line, 1);
+            }
+            chain.finish().0.findings
+        };
+        assert_eq!(findings(0..0, &[]), []);
+
+        for (at, text) in texts.iter().enumerate() {
+            let mut edited = text.clone();
+            edited[at % text.len()] ^= 1;
+            let rehashed = after(heads[at], "forged").0;
+            let [edited, rehashed, junk] = [&edited[..], &rehashed, b"{}"].map(Line::new);
+            let pair = at.min(998);
+            for (change, found) in [
+                ("edited", findings(at..at + 1, &[&edited])),
+                (
+                    "edited and hashed again",
+                    findings(at..at + 1, &[&rehashed]),
+                ),
+                ("overwritten", findings(at..at + 1, &[&junk])),
+                ("removed", findings(at..at + 1, &[])),
+                ("repeated", findings(at..at, &[&lines[at]])),
+                ("forged", findings(at..at, &[&rehashed])),
+                ("inserted", findings(at..at, &[&junk])),
+                (
+                    "swapped",
+                    findings(pair..pair + 2, &[&lines[pair + 1], &lines[pair]]),
+                ),
+            ] {
+                let is_near = |line: u64| line.abs_diff(at as u64 + 1) <= 1;
+                let named = found
+                    .iter()
+                    .any(|finding| finding.place.line.is_some_and(is_near));
+                assert!(named, "line {} {change}: {found:?}", at + 1);
+            }
+        }
     }
 }
