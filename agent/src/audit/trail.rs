@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::prune::Pruner;
 use super::recover::{self, LastRun, OpenError};
 use super::settings::{Limits, Settings};
+use super::verify::{Report, verify_up_to};
 use super::writer::Writer;
-use super::{files, upkeep};
+use super::{ScanError, files, upkeep};
 
 /// Queued lines are written early once there are this many bytes of them.
 const MAX_QUEUED_BYTES: u64 = 16 << 10;
@@ -104,6 +105,12 @@ impl Trail {
     pub fn flush(&self) {
         // A failure is counted, and shown by `health`.
         let _ = self.shared.state.lock().writer.flush();
+    }
+
+    /// Also checks the end against what was written, whatever the files say.
+    pub fn verify(&self, heads: &[Head]) -> Result<Report, ScanError> {
+        self.flush();
+        verify_up_to(self.dir(), heads, Some(self.head()))
     }
 
     pub fn health(&self) -> Health {

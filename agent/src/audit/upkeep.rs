@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use mcpfence_core::record::Head;
+use mcpfence_core::record::{Head, mask};
 
 use super::trail::Shared;
 
@@ -43,6 +43,8 @@ pub(super) fn run(shared: &Shared, sync_interval: Duration) {
     let mut sync_timer = Timer::new(sync_interval);
     let mut log_timer = Timer::new(HEAD_LOG_INTERVAL);
     let mut logged = Head::default();
+    // Here, so that the first call does not wait for it.
+    mask::prepare();
     loop {
         let mut state = shared.state.lock();
         let settled = state.writer.written == state.synced
@@ -64,7 +66,7 @@ pub(super) fn run(shared: &Shared, sync_interval: Duration) {
 
         // Failures are counted and logged where they happen, and tried again at the next tick.
         state.writer.leave_if_disturbed();
-        if state.sync_error.is_none() {
+        if state.sync_error.is_none() && state.writer.stored_bytes <= shared.limits.wait_bytes {
             let _ = state.writer.queue_loss(Timestamp::now());
         }
         let _ = state.writer.flush();

@@ -5,7 +5,6 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use nix::unistd::{Gid, Group, Uid, User};
 use parking_lot::Mutex;
 use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
@@ -35,12 +34,10 @@ impl Peer {
 
     /// May wait on a directory service.
     pub fn viewer(&self, sees_all_group: &str) -> Viewer {
-        let name = |gid: &u32| Some(Group::from_gid(Gid::from_raw(*gid)).ok()??.name);
-        let groups: Vec<String> = self.gids.iter().filter_map(name).collect();
-        let account = User::from_uid(Uid::from_raw(self.uid)).ok().flatten();
+        let groups = sys::accounts::group_names(&self.gids);
         Viewer {
             uid: self.uid,
-            user: account.map_or_else(|| self.uid.to_string(), |account| account.name),
+            user: sys::accounts::user(self.uid).user.unwrap_or_default(),
             sees_all: groups.iter().any(|group| group == sees_all_group),
             groups,
         }

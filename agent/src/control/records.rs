@@ -12,7 +12,6 @@ use tokio::time::timeout;
 use super::access::Lane;
 use super::reply::{self, Failure, Feed, Reply};
 use crate::audit::stats::{By, Tally};
-use crate::audit::verify::verify;
 use crate::audit::{Progress, Query, Scan, Trail};
 
 pub const COMPLETE_FROM: &str = "mcpfence-complete-from";
@@ -109,12 +108,7 @@ impl Reader {
         };
         let pairs = form_urlencoded::parse(parameters.as_bytes()).into_owned();
         let heads: Vec<Head> = pairs.map(head).collect::<Result<_, _>>()?;
-        let check = move || {
-            self.trail.flush();
-            // The daemon knows where the chain ends, whatever the files say.
-            let heads = [heads, vec![self.trail.head()]].concat();
-            reply::object(&verify(self.trail.dir(), &heads)?)
-        };
+        let check = move || reply::object(&self.trail.verify(&heads)?);
         self.lane.run(check).await?
     }
 

@@ -41,7 +41,7 @@ pub fn user(uid: u32) -> Caller {
     }
 }
 
-fn group_names(gids: &[u32]) -> Vec<String> {
+pub fn group_names(gids: &[u32]) -> Vec<String> {
     static GROUPS: Cache<Option<String>> = Mutex::new(BTreeMap::new());
     let mut names = Vec::new();
     for &gid in gids {

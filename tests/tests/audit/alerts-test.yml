@@ -1,7 +1,8 @@
 # For `promtool test rules`: a healthy host raises nothing, and a sick one raises every alert.
 rule_files: [../../../docs/alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'up{job="mcpfence", instance="well"}', values: 1x20}
       - {series: 'up{job="mcpfence", instance="sick"}', values: 0x20}
       - {series: 'mcpfence_start_time_seconds{instance="well"}', values: 5x20}

@@ -238,6 +238,7 @@ fn the_daemon_starts_on_a_full_disk() {
     let mut daemon = sandbox
         .daemon()
         .policy(POLICY)
+        .env("RUNTIME_DIRECTORY", sandbox.path("runtime"))
         .state_dir(disk.join("state"))
         .start();
     daemon.stop();

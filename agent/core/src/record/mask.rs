@@ -91,6 +91,11 @@ static SECRETS: LazyLock<Option<Regex>> = LazyLock::new(|| {
         .ok()
 });
 
+/// Compiles the patterns now rather than at their first use.
+pub fn prepare() {
+    LazyLock::force(&SECRETS);
+}
+
 /// Whether a key, or any step of a path such as `args.auth.user`, names a secret.
 pub fn is_secret_name(name: &str) -> bool {
     name.split('.').any(|step| {

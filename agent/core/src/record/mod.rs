@@ -24,7 +24,7 @@ pub trait Recorder: Send + Sync {
     /// Writes the event before it returns, and gives its sequence number.
     fn record(&self, event: Event) -> Result<u64, RecordError>;
 
-    /// Queues the event for the next write, at most 100 ms away. A failure is counted as a loss.
+    /// Queues the event for the next write, about 100 ms away. A failure is counted as a loss.
     fn record_soon(&self, event: Event);
 
     /// A keyed digest: equal inputs can be recognised, but not guessed from the trail alone.

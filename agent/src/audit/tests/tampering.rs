@@ -165,6 +165,16 @@ fn after_pruning_the_oldest_segment_and_the_kept_records_are_still_guarded() {
         fs::remove_file(&paths(&dir)[index]).unwrap();
         assert_eq!(problems(&dir, &[]), [Problem::MissingFile]);
     }
+    let (pruned, newest) = (
+        Head {
+            seq: 7,
+            hash: [1; 32],
+        },
+        trail.head(),
+    );
+    assert_eq!(problems(&whole, &[pruned]), [Problem::HeadTooOld]);
+    assert_eq!(problems(&whole, &[pruned, newest]), []);
+
     fs::copy(kept, whole.path().join(files::Entry::kept(2, 2).name)).unwrap();
     assert_eq!(problems(&whole, &[]), [Problem::Inserted]);
 }

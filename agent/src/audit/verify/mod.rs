@@ -29,6 +29,8 @@ pub enum Problem {
     MissingFile,
     CutOff,
     Rewritten,
+    /// The given heads are all among the pruned records, so they vouch for nothing.
+    HeadTooOld,
 }
 
 impl Problem {
@@ -41,6 +43,7 @@ impl Problem {
             Self::MissingFile => "missing_file",
             Self::CutOff => "cut_off",
             Self::Rewritten => "rewritten",
+            Self::HeadTooOld => "head_too_old",
         }
     }
 }
@@ -95,16 +98,24 @@ impl Report {
 
 /// `heads` were logged earlier, and kept where whoever can write to `dir` cannot reach them.
 pub fn verify(dir: &Path, heads: &[Head]) -> Result<Report, ScanError> {
-    ScanError::require_trail(dir)?;
-    check(dir, heads).map_err(|error| ScanError::Io(dir.to_owned(), error))
+    verify_up_to(dir, heads, files::read_synced_head(dir))
 }
 
-fn check(dir: &Path, heads: &[Head]) -> io::Result<Report> {
-    let synced = files::read_synced_head(dir);
+/// `end` is a record that the writer is known to have reached.
+pub(super) fn verify_up_to(
+    dir: &Path,
+    heads: &[Head],
+    end: Option<Head>,
+) -> Result<Report, ScanError> {
+    ScanError::require_trail(dir)?;
+    check(dir, heads, end).map_err(|error| ScanError::Io(dir.to_owned(), error))
+}
+
+fn check(dir: &Path, heads: &[Head], end: Option<Head>) -> io::Result<Report> {
     let is_segment = |opened: &Opened| opened.entry.kind == Kind::Segment;
     let (segments, kept): (Vec<_>, Vec<_>) = snapshot(dir)?.into_iter().partition(is_segment);
 
-    let mut chain = Chain::new(heads, synced);
+    let mut chain = Chain::new(heads, end);
     let count = segments.len();
     for (index, segment) in segments.into_iter().enumerate() {
         chain.read(segment, index + 1 == count)?;

@@ -27,11 +27,11 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Box<Command>>,
     #[command(flatten)]
-    list: Box<list::Args>,
-    #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
     json: JsonArg,
+    #[command(flatten)]
+    list: Box<list::Args>,
 }
 
 #[derive(clap::Subcommand)]

@@ -53,7 +53,9 @@ fn print(report: &Report) -> anyhow::Result<()> {
             "problem",
         );
         print_line("")?;
-        print_line(&format!("The trail was changed: {problems} among {read}."))?;
+        print_line(&format!(
+            "The trail does not verify: {problems} among {read}."
+        ))?;
     }
     if report.pruned_records > 0 {
         let pruned = counted(report.pruned_records, "older record");
