@@ -235,10 +235,11 @@ fn a_full_disk_denies_or_counts_as_configured_and_the_daemon_recovers() {
 fn the_daemon_starts_on_a_full_disk() {
     let sandbox = Sandbox::new();
     let disk = sandbox.small_disk("disk", "1m");
+    // As under systemd, the runtime directory is on another file system.
+    sandbox.small_disk("disk/state/run", "1m");
     let mut daemon = sandbox
         .daemon()
         .policy(POLICY)
-        .env("RUNTIME_DIRECTORY", sandbox.path("runtime"))
         .state_dir(disk.join("state"))
         .start();
     daemon.stop();
