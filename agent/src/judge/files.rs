@@ -7,6 +7,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use mcpfence_core::policy::{self, Diagnostic, Entry, Loaded, MAX_FILE_BYTES, Severity, Source};
+use nix::unistd::{Group, User, geteuid};
+use serde::{Deserialize, Serialize};
 
 /// Loads a file or a directory with every warning, whoever owns it.
 pub fn read_policy(path: &Path) -> Loaded {
@@ -27,7 +29,14 @@ type Check = fn(&Metadata) -> Option<(String, &'static str)>;
 impl OnDisk {
     /// Refuses what another user could change.
     pub fn read_trusted(path: &Path) -> Self {
-        Self::read(path, others_can_write)
+        Self::read(path, |metadata| {
+            open_to_others(metadata).or_else(|| owned_by_another(metadata))
+        })
+    }
+
+    /// The policy of a command that root runs. It belongs to whoever called sudo, unknown to us.
+    pub fn read_for_command(path: &Path) -> Self {
+        Self::read(path, open_to_others)
     }
 
     fn read(path: &Path, check: Check) -> Self {
@@ -133,25 +142,59 @@ impl OnDisk {
     }
 }
 
-/// Root is trusted, and so is whoever started us through sudo, with their own group.
-fn others_can_write(metadata: &Metadata) -> Option<(String, &'static str)> {
-    let is_sudoers = |variable, id: u32| {
-        id != 0 && std::env::var(variable).is_ok_and(|value| value == id.to_string())
+/// Many systems let a user's own group write their files, and that group has no other member.
+fn open_to_others(metadata: &Metadata) -> Option<(String, &'static str)> {
+    let is_own_group = || {
+        let owner = User::from_uid(metadata.uid().into()).ok()??;
+        let group = Group::from_gid(metadata.gid().into()).ok()??;
+        Some(!owner.uid.is_root() && group.name == owner.name && group.mem.is_empty())
     };
-    let (owner, mode) = (metadata.uid(), metadata.mode());
-    let by_sudoer = is_sudoers("SUDO_UID", owner);
-    let own_group = by_sudoer && is_sudoers("SUDO_GID", metadata.gid());
-    if mode & 0o002 != 0 || (mode & 0o020 != 0 && !own_group) {
-        Some((
-            format!("others can write to it (mode {:o})", mode & 0o7777),
+    let mode = metadata.mode() & 0o7777;
+    let is_open = mode & 0o002 != 0 || (mode & 0o020 != 0 && is_own_group() != Some(true));
+    is_open.then(|| {
+        (
+            format!("others can write to it (mode {mode:o})"),
             "chmod go-w",
-        ))
-    } else if owner != 0 && owner != rustix::process::geteuid().as_raw() && !by_sudoer {
-        Some((
+        )
+    })
+}
+
+/// Root is trusted, and so is whoever started us through sudo.
+fn owned_by_another(metadata: &Metadata) -> Option<(String, &'static str)> {
+    let owner = metadata.uid();
+    let is_sudoer = std::env::var("SUDO_UID").is_ok_and(|uid| uid == owner.to_string());
+    let is_trusted = owner == 0 || owner == geteuid().as_raw() || is_sudoer;
+    (!is_trusted).then(|| {
+        (
             format!("others can write to it (its owner is uid {owner})"),
             "chown root",
-        ))
-    } else {
-        None
+        )
+    })
+}
+
+/// A copy of a policy for the state directory: each file's path and text.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SavedFiles(Vec<(String, String)>);
+
+impl SavedFiles {
+    /// The files have loaded, so each can be decoded.
+    pub fn of(sources: &[Source]) -> Self {
+        let text = |source: &Source| policy::decode(source).unwrap_or_default();
+        Self(
+            sources
+                .iter()
+                .map(|source| (source.path.clone(), text(source)))
+                .collect(),
+        )
+    }
+
+    pub fn sources(&self) -> Vec<Source> {
+        let files = self.0.iter().cloned();
+        files
+            .map(|(path, text)| Source {
+                path,
+                bytes: text.into(),
+            })
+            .collect()
     }
 }

@@ -7,19 +7,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::anyhow;
 use jiff::Timestamp;
-use mcpfence_core::identity::{Caller, ServerName};
+use mcpfence_core::identity::{Caller, ProcessId, ServerName};
 use mcpfence_core::policy::{self, Diagnostic, Policy, Selection, Source};
 use mcpfence_core::record::PolicyRecord;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::files::OnDisk;
+use super::files::{OnDisk, SavedFiles};
 use super::journal;
+use super::overlay::Added;
 use super::{FileStatus, PolicyStatus};
 
 const LAST_GOOD: &str = "last-good-policy.json";
-/// Keeps an overlay's counters apart from those of a host file with the same name.
-const OVERLAY_REALM: &str = "run/";
 
 #[derive(Clone, Default)]
 pub(super) struct InForce {
@@ -28,12 +27,6 @@ pub(super) struct InForce {
     loaded: Timestamp,
     error: Option<String>,
     warnings: Vec<Diagnostic>,
-}
-
-/// A policy for the callers in one cgroup and below it.
-pub(super) struct Added {
-    cgroup: String,
-    policy: Policy,
 }
 
 impl InForce {
@@ -45,12 +38,16 @@ impl InForce {
     }
 
     /// The files that apply, and the hash by which records name the policy.
-    pub fn select(&self, server: &ServerName, caller: &Caller) -> (Selection, Option<String>) {
+    pub fn select(
+        &self,
+        server: &ServerName,
+        caller: &Caller,
+        process: Option<ProcessId>,
+    ) -> (Selection, Option<String>) {
         let mut selection = self.policy.select(server, caller);
         let mut hashes = Vec::from_iter(self.policy.hash());
         for overlay in &self.overlays {
-            let cgroup = caller.cgroup.as_deref().map(Path::new);
-            if cgroup.is_some_and(|cgroup| cgroup.starts_with(&overlay.cgroup)) {
+            if overlay.covers(caller, process) {
                 selection.extend(overlay.policy.select(server, caller));
                 hashes.extend(overlay.policy.hash());
             }
@@ -134,18 +131,15 @@ impl Keeper {
         self.record(previous, by)
     }
 
-    pub fn add(&self, cgroup: &str, path: &Path) -> Result<Arc<Added>, String> {
-        let (policy, _) = self.load(&OnDisk::read_trusted(path), OVERLAY_REALM)?;
-        let added = Arc::new(Added {
-            cgroup: cgroup.into(),
-            policy,
+    pub fn add(&self, added: Arc<Added>) {
+        self.change(|now| {
+            now.overlays.retain(|other| other.cgroup != added.cgroup);
+            now.overlays.push(added);
         });
-        self.change(|now| now.overlays.push(Arc::clone(&added)));
-        Ok(added)
     }
 
-    pub fn remove(&self, added: &Arc<Added>) {
-        self.change(|now| now.overlays.retain(|other| !Arc::ptr_eq(other, added)));
+    pub fn remove(&self, is_meant: impl Fn(&Arc<Added>) -> bool) {
+        self.change(|now| now.overlays.retain(|added| !is_meant(added)));
     }
 
     pub fn status(&self) -> PolicyStatus {
@@ -164,7 +158,8 @@ impl Keeper {
         }
     }
 
-    fn load(&self, on_disk: &OnDisk, realm: &str) -> Result<(Policy, Vec<Diagnostic>), String> {
+    /// The policy with its warnings, or else its errors, one a line.
+    pub fn load(&self, on_disk: &OnDisk, realm: &str) -> Result<(Policy, Vec<Diagnostic>), String> {
         let loaded = on_disk.load(realm);
         let (mut errors, warnings): (Vec<_>, _) = loaded
             .diagnostics
@@ -202,12 +197,9 @@ impl Keeper {
     }
 
     fn write_last_good(&self, sources: &[Source]) -> std::io::Result<()> {
-        let files = sources
-            .iter()
-            .map(|source| (source.path.clone(), hex::encode(&source.bytes)));
         let bytes = serde_json::to_vec(&LastGood {
             version: 1,
-            files: files.collect(),
+            files: SavedFiles::of(sources),
         })?;
         if fs::read(&self.last_good).is_ok_and(|saved| saved == bytes) {
             return Ok(());
@@ -220,23 +212,11 @@ impl Keeper {
     fn read_last_good(&self) -> Option<Policy> {
         let saved: LastGood = serde_json::from_slice(&fs::read(&self.last_good).ok()?).ok()?;
         journal::check_version(&self.last_good, saved.version).ok()?;
-        let sources = saved.files.into_iter().map(|(path, bytes)| {
-            Some(Source {
-                path,
-                bytes: hex::decode(bytes).ok()?,
-            })
-        });
-        policy::load(&sources.collect::<Option<Vec<_>>>()?).policy
+        policy::load(&saved.files.sources()).policy
     }
 }
 
-impl Added {
-    pub fn record(&self) -> PolicyRecord {
-        record_of(&self.policy, Some(&format!("run in {}", self.cgroup)))
-    }
-}
-
-fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
+pub(super) fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
     PolicyRecord {
         policy: policy.hash().map(Into::into),
         files: policy
@@ -252,6 +232,5 @@ fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
 #[derive(Serialize, Deserialize)]
 struct LastGood {
     version: u32,
-    /// Each file's path, and its bytes in hex.
-    files: Vec<(String, String)>,
+    files: SavedFiles,
 }

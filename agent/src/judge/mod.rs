@@ -15,6 +15,7 @@ mod hops;
 mod in_force;
 mod inventory;
 mod journal;
+mod overlay;
 mod pins;
 mod process;
 mod report;
@@ -22,6 +23,8 @@ mod resolve;
 mod session;
 mod settings;
 mod settle;
+#[cfg(test)]
+mod tests;
 mod view;
 mod webhook;
 mod workers;
@@ -33,7 +36,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use jiff::Timestamp;
 use mcpfence_core::identity::{Miss, MissReason, SessionInfo};
 use mcpfence_core::judge::{Judge, Judges, RefusalRule};
@@ -42,13 +45,14 @@ use mcpfence_core::record::{Event, Recorder, Verdict};
 use parking_lot::Mutex;
 
 pub use files::read_policy;
+pub use overlay::Overlay;
 pub use report::saved_inventory;
 pub use resolve::{project_here, resolve_here};
 pub use settings::Settings;
 pub use view::*;
 
 use fleet::Fleet;
-use in_force::{Added, Keeper};
+use in_force::Keeper;
 use journal::Journal;
 use session::{Live, Session};
 use webhook::Webhook;
@@ -70,6 +74,7 @@ struct Shared {
     history: Journal<history::History>,
     inventory: Journal<inventory::Inventory>,
     approvals: Journal<approvals::Approvals>,
+    overlays: Journal<overlay::SavedOverlays>,
     sessions: Mutex<HashMap<String, Arc<Live>>>,
     hops: hops::Hops,
     resolvers: workers::Workers,
@@ -78,12 +83,6 @@ struct Shared {
     totals: Mutex<Status>,
     /// Held during housekeeping, which stops at shutdown: the files are then the next daemon's.
     is_closed: Mutex<bool>,
-}
-
-/// Keeps an overlay in force until it is dropped.
-pub struct Overlay {
-    shared: Arc<Shared>,
-    added: Arc<Added>,
 }
 
 impl Engine {
@@ -122,6 +121,7 @@ impl Engine {
             history: Journal::open(&directory)?,
             inventory: Journal::open(&directory)?,
             approvals: Journal::open(&directory)?,
+            overlays: Journal::open(&directory)?,
             sessions: Mutex::default(),
             hops: hops::Hops::default(),
             resolvers: workers::Workers::default(),
@@ -139,6 +139,7 @@ impl Engine {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .context("cannot read the boot id")?;
         shared.history.enter_boot(boot.trim());
+        shared.restore_overlays();
         shared.record(Event::Policy(loaded));
         let weak = Arc::downgrade(&shared);
         std::thread::Builder::new()
@@ -156,20 +157,6 @@ impl Engine {
             bail!("{error}\nthe last good policy stays in force");
         }
         Ok(self.0.policy.status())
-    }
-
-    /// Adds a policy for the callers in a cgroup and below it. It can loosen nothing.
-    pub fn overlay(&self, cgroup: &str, policy: &Path) -> anyhow::Result<Overlay> {
-        let added = self
-            .0
-            .policy
-            .add(cgroup, policy)
-            .map_err(|error| anyhow!(error))?;
-        self.0.record(Event::Policy(added.record()));
-        Ok(Overlay {
-            shared: Arc::clone(&self.0),
-            added,
-        })
     }
 
     /// Brings the state to disk.
@@ -199,12 +186,6 @@ impl Judges for Engine {
     }
 }
 
-impl Drop for Overlay {
-    fn drop(&mut self) {
-        self.shared.policy.remove(&self.added);
-    }
-}
-
 impl Shared {
     /// For events that nothing waits on. The recorder counts and reports its own losses.
     fn record(&self, event: Event) {
@@ -216,6 +197,7 @@ impl Shared {
         self.counters.maintain();
         self.history.maintain();
         self.inventory.maintain();
+        self.overlays.maintain();
     }
 }
 
@@ -231,9 +213,8 @@ fn keep_house(shared: &Weak<Shared>) {
         }
         shared.expire_approvals(Timestamp::now());
         if tick.is_multiple_of(TICKS_PER_SWEEP) {
-            let mut counters = shared.counters.lock();
-            counters.sweep(Timestamp::now());
-            drop(counters);
+            shared.counters.lock().sweep(Timestamp::now());
+            shared.sweep_overlays();
             shared.history.sweep(Timestamp::now());
             shared.sessions.lock().shrink_to_fit();
             shared.resolvers.rest();

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::json::Json;
-use mcpfence_core::policy::Definition;
+use mcpfence_core::policy::{Definition, Selection};
 use mcpfence_core::record::{Event, Party, ToolChange, ToolsAccepted};
 use mcpfence_core::risk::{self, Class};
 
@@ -193,7 +193,9 @@ impl Engine {
                 .is_some_and(|server| {
                     may_accept(
                         by,
-                        &current.select(&tool.server, &server.sighting.caller).0,
+                        &current
+                            .select(&tool.server, &server.sighting.caller, None)
+                            .0,
                         tool.uid,
                     )
                 })
@@ -239,11 +241,7 @@ impl Engine {
 }
 
 /// As with an approval, the agent's own shell must not be enough.
-pub(super) fn may_accept(
-    by: &Viewer,
-    selection: &mcpfence_core::policy::Selection,
-    owner: Option<u32>,
-) -> bool {
+pub(super) fn may_accept(by: &Viewer, selection: &Selection, owner: Option<u32>) -> bool {
     let pinning = selection.pinning(Timestamp::now());
     let groups: Vec<_> = pinning.map(|file| file.approvers().to_vec()).collect();
     Approver::from(by).may_approve(owner, &groups)

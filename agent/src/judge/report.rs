@@ -55,7 +55,8 @@ impl Engine {
             state_errors: shared.counters.errors()
                 + shared.history.errors()
                 + shared.inventory.errors()
-                + shared.approvals.errors(),
+                + shared.approvals.errors()
+                + shared.overlays.errors(),
             webhook_failures: shared.webhook.as_ref().map_or(0, Webhook::failures),
             fleet: shared.fleet.as_ref().map(Fleet::status),
             ..totals
@@ -70,7 +71,7 @@ impl Engine {
         sessions.sort_by_key(|live| live.info.started);
         let views = sessions.iter().map(|live| {
             let (info, tally) = (live.info.clone(), live.tally.lock().clone());
-            let (selection, _) = policy.select(&info.server, &info.caller);
+            let (selection, _) = policy.select(&info.server, &info.caller, info.server_process);
             SessionView {
                 id: info.id,
                 uid: info.caller.uid,
@@ -254,7 +255,7 @@ fn servers(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ServerView> 
             first_seen: sighting.first_seen,
             last_seen: sighting.last_seen,
         });
-        let (selection, _) = policy.select(name, &sighting.caller);
+        let (selection, _) = policy.select(name, &sighting.caller, None);
         let (coverage, reason) = match &sighting.uncovered {
             Some(reason) => (Coverage::NotCovered, Some(reason.clone())),
             None => coverage(&selection),
@@ -291,7 +292,7 @@ fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
     let mut views = Vec::new();
     for server in seen {
         let caller = &server.sighting.caller;
-        let (selection, _) = policy.select(&server.name, caller);
+        let (selection, _) = policy.select(&server.name, caller, None);
         let may_accept = pins::may_accept(viewer, &selection, caller.uid);
         for (name, tool) in &server.tools {
             let (class, changed) = (tool.assessment.class, tool.changed.is_some());

@@ -50,7 +50,11 @@ impl Session {
         shared.inventory.governed(&info);
         shared.totals.lock().sessions_total += 1;
         let generation = shared.policy.generation();
-        let (selection, policy_hash) = shared.policy.current().select(&info.server, &info.caller);
+        let (selection, policy_hash) =
+            shared
+                .policy
+                .current()
+                .select(&info.server, &info.caller, info.server_process);
         let live = Arc::new(Live {
             tally: Mutex::new(shared.history.resume(&info.id)),
             client_lineage: OnceLock::new(),
@@ -81,7 +85,8 @@ impl Session {
         let generation = self.shared.policy.generation();
         if generation != self.generation {
             let (current, info) = (self.shared.policy.current(), &self.live.info);
-            (self.selection, self.policy_hash) = current.select(&info.server, &info.caller);
+            (self.selection, self.policy_hash) =
+                current.select(&info.server, &info.caller, info.server_process);
             self.generation = generation;
         }
         &self.selection

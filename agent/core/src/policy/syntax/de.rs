@@ -134,7 +134,7 @@ impl<'de> Deserializer<'de> for &Node {
                 (_, Ok(fraction)) => visitor.visit_f64(fraction),
                 _ => Err(self.expected("a number")),
             },
-            Value::Text(text) => visitor.visit_str(text),
+            Value::Text(_) | Value::Merge => self.deserialize_str(visitor),
             Value::List(_) => self.deserialize_seq(visitor),
             Value::Map(_) => self.deserialize_map(visitor),
         })

@@ -89,6 +89,8 @@ pub(super) enum Value {
     /// In JSON's syntax, with the digits as written.
     Number(String),
     Text(String),
+    /// YAML's `<<` with no quotes. It is text, except as a key.
+    Merge,
     List(Vec<Node>),
     /// The keys are scalars, and differ.
     Map(Vec<(Node, Node)>),
@@ -130,6 +132,7 @@ impl Node {
         match &self.value {
             Value::Bool(true) => Some("true"),
             Value::Bool(false) => Some("false"),
+            Value::Merge => Some("<<"),
             Value::Number(text) | Value::Text(text) => Some(text),
             _ => None,
         }
@@ -140,7 +143,7 @@ impl Node {
             Value::Null => "nothing",
             Value::Bool(_) => "true or false",
             Value::Number(_) => "a number",
-            Value::Text(_) => "text",
+            Value::Text(_) | Value::Merge => "text",
             Value::List(_) => "a list",
             Value::Map(_) => "keys with values",
         }
@@ -149,6 +152,7 @@ impl Node {
     pub fn write_json(&self, out: &mut Vec<u8>) {
         match &self.value {
             Value::Text(text) => json::quote(text, out),
+            Value::Merge => json::quote("<<", out),
             Value::List(items) => {
                 out.push(b'[');
                 for (index, item) in items.iter().enumerate() {

@@ -108,7 +108,7 @@ fn mapping(children: Vec<Node>) -> Result<Value, Problem> {
     let mut children = children.into_iter();
     let (merges, mut members): (Vec<_>, Vec<_>) =
         std::iter::from_fn(|| children.next().zip(children.next()))
-            .partition(|(key, _)| key.scalar() == Some("<<"));
+            .partition(|(key, _)| matches!(key.value, Value::Merge));
     let name = |key: &Node| key.scalar().map(str::to_owned);
     let mut taken: HashSet<_> = members.iter().map(|(key, _)| name(key)).collect();
     for (key, merged) in merges {
@@ -148,6 +148,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Pr
     }
     Ok(match text {
         "" | "~" | "Null" | "NULL" => Value::Null,
+        "<<" => Value::Merge,
         "True" | "TRUE" => Value::Bool(true),
         "False" | "FALSE" => Value::Bool(false),
         _ => Value::of_word(text).unwrap_or_else(|| Value::Text(text.into())),

@@ -63,12 +63,13 @@ fn comments_layout_and_syntax_make_no_difference() {
 fn words_that_yaml_once_converted_stay_what_they_say() {
     let policy = policy_of(&[source(
         "p.yaml",
-        "version: 1\ndefault: deny\ntools:\n  no:\n  1.10:\n  007:\n  on:\n    require:\n      - conditions: [{path: args.country, op: in, value: [NO, 0755]}]",
+        "version: 1\ndefault: deny\ntools:\n  no:\n  1.10:\n  007:\n  '<<':\n  on:\n    require:\n      - conditions: [{path: args.country, op: in, value: [NO, 0755]}]",
     )]);
     for (tool, args) in [
         ("no", "{}"),
         ("1.10", "{}"),
         ("007", "{}"),
+        ("<<", "{}"),
         ("on", r#"{"country":"NO"}"#),
         ("on", r#"{"country":"0755"}"#),
     ] {

@@ -1,0 +1,78 @@
+//! The files in `v1` must open for ever. Their times lie far ahead, so that nothing has expired.
+
+use mcpfence_core::identity::ProcessId;
+
+use super::*;
+
+fn host_with_version_1() -> Host {
+    let host = Host::new("this is not a policy");
+    fs::create_dir(host.file("")).unwrap();
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/judge/tests/v1")).unwrap() {
+        let entry = entry.unwrap();
+        fs::copy(entry.path(), host.file("").join(entry.file_name())).unwrap();
+    }
+    host
+}
+
+#[test]
+fn version_1_opens_whole() {
+    let host = host_with_version_1();
+    let history = Journal::<history::History>::open(&host.file("")).unwrap();
+    let called = history.called_by(ProcessId { pid: 7, start: 9 }).unwrap();
+    assert!(called.contains("npm:demo/fetch"));
+    assert_eq!(history.resume("0123456789ab").calls, 4);
+
+    let (engine, root) = (host.open().unwrap(), Viewer::root());
+    let status = engine.status().policy;
+    assert!(status.error.is_some() && status.files[0].name == "p");
+
+    let used: Vec<_> = engine
+        .limits(&root)
+        .into_iter()
+        .map(|limit| (limit.scope, limit.used))
+        .collect();
+    assert_eq!(used, [("grant".into(), "3.5".into())]);
+
+    let servers = engine.servers(&root);
+    assert_eq!(
+        (servers.len(), servers[0].self_reported.as_deref()),
+        (1, Some("demo 1"))
+    );
+    assert!(
+        engine.tools(&root)[0]
+            .diff
+            .as_ref()
+            .unwrap()
+            .contains("+  \"description\": \"New.\"")
+    );
+
+    let mut judge = Judges::open(&engine, info("a"));
+    judge.listed(Json::parse(br#"{"name":"fetch","description":"Old."}"#).unwrap());
+    assert_eq!(
+        engine.tools(&root)[0].diff,
+        None,
+        "the pin fits the same definition"
+    );
+    assert_eq!(engine.approvals(&root).len(), 1);
+    assert_eq!(
+        call(&mut judge, "pay"),
+        None,
+        "the stored approval fits the same call"
+    );
+    assert!(call(&mut judge, "job_only").unwrap().contains("job#/hide"));
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_alone() {
+    let host = host_with_version_1();
+    fs::write(host.file("counters.log"), "{\"version\":2}\n").unwrap();
+    let error = host.open().err().unwrap().to_string();
+    assert!(
+        error.contains("counters.log has format version 2"),
+        "{error}"
+    );
+    assert_eq!(
+        fs::read_to_string(host.file("counters.log")).unwrap(),
+        "{\"version\":2}\n"
+    );
+}

@@ -1,0 +1,266 @@
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use mcpfence_tests::*;
+
+use crate::ALLOW;
+
+/// The examples for these two servers, with those that apply to every server.
+fn examples(sandbox: &Sandbox, names: &[&str]) -> DaemonBuilder {
+    let names = [
+        "00-baseline",
+        "10-unreviewed",
+        "20-github",
+        "60-fetch",
+        "70-untrusted",
+    ]
+    .iter()
+    .chain(names);
+    names.fold(sandbox.daemon(), |daemon, name| {
+        daemon.policy_file(format!("tests/policies/examples/{name}.yaml"))
+    })
+}
+
+fn text(path: &Path) -> String {
+    path.to_str().unwrap().into()
+}
+
+#[track_caller]
+fn assert_denied_by(reply: Reply, rule: &str) {
+    let reply = reply.denied();
+    assert!(
+        reply.text().contains(rule),
+        "not by {rule}: {}",
+        reply.text()
+    );
+}
+
+#[test]
+fn the_filesystem_server_stays_in_its_project() {
+    let sandbox = Sandbox::new();
+    let daemon = examples(&sandbox, &["30-filesystem"]).start();
+    let project = text(&sandbox.shared_dir("app"));
+    for file in [
+        "app/.git/HEAD",
+        "app/src/main.rs",
+        "app/.env",
+        "app2/notes",
+        "outside/secret",
+    ] {
+        sandbox.write(file, format!("content of {file}"));
+    }
+    let drop_box = sandbox.shared_dir("drop");
+    for (link, target) in [
+        ("out", "../outside"),
+        ("settings", ".env"),
+        ("code", "src"),
+        ("dangling", "../drop/new"),
+        ("own", "/proc/self/root"),
+    ] {
+        symlink(target, format!("{project}/{link}")).unwrap();
+    }
+    // The server itself allows all of it, so only the policy stands in the way.
+    let server = sandbox
+        .node_server("mcp-server-filesystem", &[&text(&sandbox.dir)])
+        .in_dir(sandbox.path("app/src"));
+    let mut client = sandbox.user(USER_A).sdk(Sdk::TypeScript1, &server);
+    let mut read = |path: &str| {
+        client.call(
+            "read_text_file",
+            json!({"path": path.replace('@', &project)}),
+        )
+    };
+
+    for inside in ["@/src/main.rs", "@/code/main.rs", "@//src/./main.rs"] {
+        assert_eq!(read(inside).allowed().text(), "content of app/src/main.rs");
+    }
+    for outside in [
+        "@/../outside/secret",
+        "@/src/../src/main.rs",
+        "main.rs",
+        "../../outside/secret",
+        "~/notes",
+        "@/out/secret",
+        "@2/notes",
+        "@/own/etc/passwd",
+    ] {
+        assert_denied_by(read(outside), "30-filesystem#/all_tools/require/in-project");
+    }
+    assert_denied_by(
+        read("@/settings"),
+        "30-filesystem#/all_tools/deny_if/secrets",
+    );
+    assert_denied_by(read("@/.env"), "00-baseline#/all_tools/deny_if/secrets");
+
+    let within = |name: &str| format!("{project}/{name}");
+    client
+        .call(
+            "read_multiple_files",
+            json!({"paths": [within("src/main.rs"), within("code/main.rs")]}),
+        )
+        .allowed();
+    for bad in ["out/secret", "settings"] {
+        client
+            .call(
+                "read_multiple_files",
+                json!({"paths": [within("src/main.rs"), within(bad)]}),
+            )
+            .denied();
+    }
+
+    let mut write =
+        |name: &str| client.call("write_file", json!({"path": within(name), "content": "x"}));
+    write("new.txt").allowed();
+    assert_denied_by(write("dangling"), "in-project");
+    assert_denied_by(write(".git/config"), "runs-later");
+    assert!(sandbox.path("app/new.txt").exists() && !drop_box.join("new").exists());
+    client
+        .call("read_text_file", json!({"path": within(".git/HEAD")}))
+        .allowed();
+    client
+        .call(
+            "move_file",
+            json!({"source": within("new.txt"), "destination": text(&drop_box.join("new"))}),
+        )
+        .denied();
+    client.call("list_allowed_directories", json!({})).allowed();
+
+    let records = daemon.trail().records("call");
+    let link = records
+        .iter()
+        .find(|record| record["values"]["args.path"] == within("settings"))
+        .unwrap();
+    assert_eq!(link["resolved"][within("settings")], within(".env"));
+    assert_eq!(link["project"], project);
+}
+
+#[test]
+fn the_ci_account_only_reads_its_own_repository() {
+    let sandbox = Sandbox::new();
+    let mut setup = examples(&sandbox, &[]);
+    for name in ["40-git-ci.yaml", "41-ci-servers.yaml"] {
+        let example =
+            fs::read_to_string(repository().join("tests/policies/examples").join(name)).unwrap();
+        setup = setup.policy_named(name, example.replace("[ci]", &format!("[{}]", USER_A.name)));
+    }
+    let _daemon = setup.start();
+    let (ci, work) = (sandbox.user(USER_A), text(&sandbox.shared_dir("work")));
+    ci.sh(&format!(
+        "cd {work} && git init -q app && git init -q app2 && ln -s ../app2 app/other"
+    ))
+    .success();
+
+    let server = sandbox
+        .python_server("mcp-server-git", &[])
+        .in_dir(format!("{work}/app"));
+    let mut git = ci.connect(&server).initialize();
+    let mut status =
+        |path: &str| git.call("git_status", json!({"repo_path": path.replace('@', &work)}));
+    assert!(status("@/app").allowed().text().contains("No commits yet"));
+    for elsewhere in [
+        "@/app2",
+        "@/app/../app2",
+        "@/app/other",
+        ".",
+        "~",
+        "@/app/$HOME",
+    ] {
+        assert_denied_by(status(elsewhere), "40-git-ci#/all_tools/require/workspace");
+    }
+    let app = format!("{work}/app");
+    assert_denied_by(git.call("git_status", json!({})), "workspace");
+    assert_denied_by(
+        git.call("git_commit", json!({"repo_path": app, "message": "m"})),
+        "40-git-ci#/default",
+    );
+    assert_denied_by(
+        git.call(
+            "git_show",
+            json!({"repo_path": app, "revision": "HEAD:.env"}),
+        ),
+        "00-baseline#",
+    );
+
+    let other = sandbox.fixture();
+    assert_denied_by(
+        ci.connect(&other).call("get_status", json!({})),
+        "41-ci-servers#/default",
+    );
+    sandbox
+        .user(USER_B)
+        .connect(&other)
+        .call("get_status", json!({}))
+        .allowed();
+}
+
+fn confined_to(tree: &str) -> String {
+    format!(
+        "{ALLOW}all_tools: {{require: [{{conditions: [{{path: args.path, op: path_under, value: ['{tree}']}}]}}]}}"
+    )
+}
+
+#[test]
+fn links_are_followed_in_the_server_s_mount_namespace() {
+    let sandbox = Sandbox::new();
+    let app = text(&sandbox.shared_dir("app"));
+    sandbox.write("app/file", "an ordinary file on the host");
+    let _daemon = sandbox.daemon().policy(&confined_to(&app)).start();
+    let script =
+        format!("mount -t tmpfs none {app} && ln -s /etc/passwd {app}/file && exec \"$@\"");
+    let contained = sandbox
+        .fixture()
+        .wrapped(&["unshare", "--mount", "sh", "-c", &script, "sh"]);
+    let path = json!({"path": format!("{app}/file")});
+
+    sandbox
+        .root()
+        .connect(&sandbox.fixture())
+        .call("read", path.clone())
+        .allowed();
+    let mut session = sandbox.root().connect(&contained);
+    session.call("read", path).denied();
+    session
+        .call("read", json!({"path": format!("{app}/other")}))
+        .allowed();
+}
+
+#[test]
+fn a_verdict_tells_nothing_of_a_folder_that_the_server_may_not_enter() {
+    let sandbox = Sandbox::new();
+    let app = text(&sandbox.shared_dir("app"));
+    sandbox.write("app/closed/file", "");
+    symlink("file", sandbox.path("app/closed/link")).unwrap();
+    fs::set_permissions(sandbox.path("app/closed"), Permissions::from_mode(0o750)).unwrap();
+    let daemon = sandbox.daemon().policy(&confined_to(&app)).start();
+
+    let server = sandbox.fixture();
+    let (mut user, mut root) = (
+        sandbox.user(USER_A).connect(&server),
+        sandbox.root().connect(&server),
+    );
+    for name in ["file", "link", "absent"] {
+        let path = format!("{app}/closed/{name}");
+        user.call("read", json!({"path": path})).denied();
+        assert_eq!(
+            daemon.trail().records("call").pop().unwrap()["resolved"],
+            json!({&path: null})
+        );
+        root.call("read", json!({"path": path})).allowed();
+    }
+}
+
+#[test]
+fn a_repository_at_home_is_no_project() {
+    let sandbox = Sandbox::new();
+    let _daemon = sandbox.daemon().policy(&confined_to("${project}")).start();
+    let user = sandbox.user(USER_A);
+    user.sh("cd && mkdir -p .git notes app/.git").success();
+    for (folder, is_project) in [("notes", false), ("app", true)] {
+        let folder = user.home().join(folder);
+        let reply = user
+            .connect(&sandbox.fixture().in_dir(&folder))
+            .call("read", json!({"path": folder}));
+        assert_eq!(reply.is_allowed(), is_project, "{reply:?}");
+    }
+}
