@@ -79,7 +79,8 @@ impl Keeper {
         has_fleet: bool,
     ) -> anyhow::Result<(Self, PolicyRecord)> {
         let keeper = Self {
-            path: path.map(Path::to_owned),
+            // Commands read it from the status, in another working directory.
+            path: path.map(|path| std::path::absolute(path).unwrap_or_else(|_| path.into())),
             last_good: directory.join(LAST_GOOD),
             has_fleet,
             current: Mutex::default(),

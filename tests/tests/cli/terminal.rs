@@ -8,10 +8,11 @@ pub struct Terminal(Actor);
 
 impl Terminal {
     /// Runs `top` and then prints its exit status, and whether the terminal echoes again.
+    /// SIGHUP is ignored, as under `nohup`.
     pub fn top(sandbox: &Sandbox, daemon: &Daemon, user: User, width: u16, height: u16) -> Self {
         let terminal = Self(sandbox.outside(user));
         let script = format!(
-            "mcpfence top --socket {}; echo exit $? $(stty -a | grep -o ' -*echo '); exec cat",
+            "trap '' HUP; mcpfence top --socket {}; echo exit $? $(stty -a | grep -o ' -*echo '); exec cat",
             daemon.setup.socket.display()
         );
         let [width, height] = [width, height].map(|size| size.to_string());

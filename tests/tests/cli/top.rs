@@ -96,3 +96,17 @@ fn without_a_terminal_it_says_what_to_use_instead() {
         &["audit --follow"],
     );
 }
+
+#[test]
+fn it_ends_when_its_terminal_is_gone() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().start();
+    let terminal = Terminal::top(&sandbox, &daemon, ROOT, 80, 24);
+    terminal.shows(&["q quit"]);
+    let shell = terminal.tmux(&["display-message", "-p", "#{pane_pid}"]);
+    let children = format!("/proc/{0}/task/{0}/children", shell.trim());
+    let running = || std::fs::read_to_string(&children).is_ok_and(|pids| !pids.is_empty());
+    assert!(running());
+    terminal.tmux(&["kill-server"]);
+    wait_until("top to end", || !running());
+}

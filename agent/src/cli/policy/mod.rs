@@ -9,7 +9,10 @@ mod replay;
 mod suggest;
 mod test;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+use super::output::SourceArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -51,6 +54,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Reload(args) => reload::run(args),
         Command::Schema => print_schema(),
     }
+}
+
+/// The flag that makes a command that we propose read what this one read.
+fn same_source(source: &SourceArgs) -> String {
+    let flag = |directory: &PathBuf| format!(" --state-dir {}", directory.display());
+    source.state_dir.as_ref().map(flag).unwrap_or_default()
 }
 
 fn print_schema() -> anyhow::Result<ExitCode> {

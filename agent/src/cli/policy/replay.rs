@@ -131,7 +131,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json.json {
         report.print_json()?;
     } else {
-        report.print(&path.display().to_string())?;
+        report.print(&format!(
+            "{}{}",
+            path.display(),
+            super::same_source(&args.source)
+        ))?;
     }
     Ok(output::exit_code(
         report.totals.unchanged < report.totals.calls,

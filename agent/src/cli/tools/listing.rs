@@ -108,7 +108,7 @@ fn verdict(row: &Row<'_>) -> Cell {
     text.extend(
         standing
             .would
-            .map(|would| format!(" (would be {})", would.as_str())),
+            .map(|would| format!(" (if enforced: {})", would.as_str())),
     );
     text.extend(row.changed.then_some(", changed"));
     let tone = match standing.verdict {

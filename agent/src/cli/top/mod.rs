@@ -19,6 +19,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::feed::{Snapshot, Update};
 use self::state::{Action, Decision, State};
@@ -26,7 +27,10 @@ use super::output::SocketArg;
 use crate::control::Client;
 
 /// A flood of calls redraws the screen no more often than this.
-const FRAME: Duration = Duration::from_millis(100);
+const FRAME: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -39,7 +43,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(
-        io::stdout().is_terminal(),
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
         "`top` needs a terminal; for a stream of calls use `mcpfence audit --follow`"
     );
     let client = Client::new(&args.socket.socket);
@@ -65,7 +69,7 @@ fn watch(
         if std::mem::take(&mut stale) {
             terminal.draw(|frame| draw::screen(frame, &mut state, Timestamp::now()))?;
         }
-        if !event::poll(FRAME)? {
+        if !await_event()? {
             continue;
         }
         stale = true;
@@ -85,4 +89,22 @@ fn watch(
             None => {}
         }
     }
+}
+
+/// Whether an event came within one frame.
+fn await_event() -> io::Result<bool> {
+    for patience in [Timespec::default(), FRAME] {
+        let stdin = io::stdin();
+        let mut input = [PollFd::new(&stdin, PollFlags::IN)];
+        // A resize interrupts the wait, and is then an event.
+        let _ = poll(&mut input, Some(&patience));
+        if input[0].revents().contains(PollFlags::HUP) {
+            // crossterm would spin on a terminal that is gone, and there is nothing to restore.
+            std::process::exit(2);
+        }
+        if event::poll(Duration::ZERO)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

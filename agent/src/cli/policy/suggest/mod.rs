@@ -48,7 +48,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => seen_tools(&args.source, &args.only)?,
     };
     match &args.out {
-        Some(directory) => write_files(directory, tools, args.observe)?,
+        Some(directory) => {
+            write_files(directory, tools, args.observe)?;
+            let next = format!(
+                "{}{}",
+                directory.display(),
+                super::same_source(&args.source)
+            );
+            print_line(&format!(
+                "Read and edit, then see what would change: mcpfence policy replay {next}"
+            ))?;
+        }
         None => {
             let text = Draft::new(tools, args.observe).to_string();
             io::stdout().write_all(text.as_bytes())?;
@@ -112,10 +122,7 @@ fn write_files(directory: &Path, tools: Tools, observe: bool) -> anyhow::Result<
         let tools = counted(draft.tool_count() as u64, "tool");
         print_line(&format!("Wrote {} ({tools})", path.display()))?;
     }
-    let next = format!("mcpfence policy replay {}", directory.display());
-    Ok(print_line(&format!(
-        "Read and edit, then see what would change: {next}"
-    ))?)
+    Ok(())
 }
 
 /// Seeing every user's tools takes sudo, but a draft in one's own folder is for one to edit.
