@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::Value;
 
-use crate::wait::DEADLINE;
+use crate::wait::{DEADLINE, give_up};
 
 pub struct Lines {
     source: File,
@@ -62,8 +62,9 @@ impl Lines {
     /// Returns false at the end of the stream.
     #[track_caller]
     fn fill(&mut self) -> bool {
-        let ready = is_ready(self.source.as_fd(), PollFlags::POLLIN, DEADLINE);
-        assert!(ready, "nothing to read for {DEADLINE:?}");
+        if !is_ready(self.source.as_fd(), PollFlags::POLLIN, DEADLINE) {
+            give_up("something to read");
+        }
         let mut chunk = [0; 65536];
         match self.source.read(&mut chunk) {
             Ok(count) => {

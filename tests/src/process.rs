@@ -56,6 +56,22 @@ pub fn copy_descriptor(pid: u32, fd: i32) -> OwnedFd {
     pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).unwrap()
 }
 
+/// A line for each of this test's latest processes.
+pub(crate) fn listing() -> String {
+    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
+    let mut pids = crate::isolation::GROUNDS.cgroup.pids();
+    pids.retain(|pid| namespace(&pid.to_string()) == namespace("thread-self"));
+    pids.sort_unstable();
+    let describe = |&pid: &u32| {
+        let fields = ["Name", "State", "PPid", "TracerPid"];
+        let fields =
+            fields.map(|name| format!("{name} {}", status_field(pid, name).unwrap_or_default()));
+        let waits_in = fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap_or_default();
+        format!("{pid}: {}, in {waits_in}\n", fields.join(", "))
+    };
+    pids.iter().rev().take(20).map(describe).collect()
+}
+
 /// The exit code, or 128 and the number of the fatal signal.
 pub fn shell_code(status: ExitStatus) -> i32 {
     status.code().unwrap_or(128 + status.signal().unwrap_or(0))

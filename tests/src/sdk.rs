@@ -12,7 +12,7 @@ use crate::sandbox::cache_dir;
 use crate::server::Server;
 use crate::wait::wait_for;
 
-/// The 2.x clients and rmcp try protocol 2026-07-28 first and fall back to `initialize`.
+/// The 2.x clients try protocol 2026-07-28 first and fall back to `initialize`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sdk {
     TypeScript1,
@@ -23,6 +23,8 @@ pub enum Sdk {
     Python2,
     /// Over stdio only.
     Rmcp,
+    /// Over stdio only, with protocol 2026-07-28 and no fallback.
+    RmcpDiscover,
 }
 
 impl Actor {
@@ -54,7 +56,15 @@ impl Actor {
             Sdk::Bun => ("bun".into(), "node/client.mjs", "1"),
             Sdk::Python1 => (python("python-1"), "python/client.py", "1"),
             Sdk::Python2 => (python("python-2"), "python/client.py", "2"),
-            Sdk::Rmcp => return self.command("rmcp-peer"),
+            Sdk::Rmcp | Sdk::RmcpDiscover => {
+                let mut peer = self.command("rmcp-peer");
+                peer.arg(if sdk == Sdk::Rmcp {
+                    "initialize"
+                } else {
+                    "discover"
+                });
+                return peer;
+            }
         };
         let mut command = self.command(program);
         command.arg(self.dir.join("peers").join(script)).arg(major);

@@ -12,13 +12,22 @@ pub const DEADLINE: Duration = Duration::from_secs(60);
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
     match poll(probe) {
         Some(value) => value,
-        None => panic!("waited {DEADLINE:?} for {what}"),
+        None => give_up(what),
     }
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+/// Fails the test, showing its processes while they are still as they were.
+#[track_caller]
+pub(crate) fn give_up(what: &str) -> ! {
+    panic!(
+        "waited {DEADLINE:?} for {what}\n{}",
+        crate::process::listing()
+    )
 }
 
 /// As [`wait_for`], for clean-up, which must not panic.

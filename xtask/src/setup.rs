@@ -243,7 +243,14 @@ fn python_peers() -> Result<()> {
         let mut tool = uv(&["tool", "install", "mcp-server-time", "--python", PYTHON]);
         tool.env("UV_TOOL_DIR", dir);
         tool.env("UV_TOOL_BIN_DIR", dir.join(".bin"));
-        shell::run(tool.arg("--constraints").arg(&pins))
+        shell::run(tool.arg("--constraints").arg(&pins))?;
+        // uvx passes over a tool that was installed with other options than its own.
+        let receipt = dir.join("mcp-server-time/uv-receipt.toml");
+        let text = fs::read_to_string(&receipt)?;
+        Ok(fs::write(
+            receipt,
+            text.split("[tool.options]").next().unwrap_or(""),
+        )?)
     })?;
     Ok(())
 }

@@ -62,5 +62,8 @@ for await (const line of createInterface({ input: process.stdin })) {
     (error) => say({ error: { message: String(error) } }),
   );
 }
+// The SDK gives a server two seconds to end, which a busy machine may not.
+const delay = setTimeout;
+globalThis.setTimeout = (action, milliseconds) => delay(action, milliseconds * 15);
 await client.close();
 say({ exit: await serverExit });

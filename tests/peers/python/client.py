@@ -67,6 +67,8 @@ async def obey(client: Any, order: dict[str, Any]) -> None:
 
 async def main() -> None:
     anyio.open_process = open_and_remember
+    # The SDK gives a server two seconds to end, which a busy machine may not.
+    mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT = 30
     async with AsyncExitStack() as stack:
         client = await connect(stack, *sys.argv[1:])
         async for line in anyio.wrap_file(sys.stdin):

@@ -39,6 +39,8 @@ def overtake() -> None:
     fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGUSR1)
     fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
     serve()
+    # A normal exit removes the handler while the last signal may be on its way.
+    os._exit(0)
 
 
 def send_until_closed(stop: int, tally: int) -> NoReturn:

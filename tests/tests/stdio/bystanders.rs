@@ -165,6 +165,7 @@ fn a_client_that_reads_its_servers_messages_on_stdin() {
     ];
     let mut messages = messages.each_ref().map(line);
     for _ in 0..messages.len() {
+        eprintln!("first: {}", messages[0]);
         assert_left_alone(&messages);
         messages.rotate_left(1);
     }

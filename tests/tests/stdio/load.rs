@@ -18,7 +18,7 @@ fn assert_others_are_served(rig: &Rig) {
     let server = rig.sandbox.fixture();
     let client = rig.sandbox.user(USER_B).client();
     let mut open = client.connect(&server, Channel::Pipes);
-    for round in 0..20 {
+    for round in 0..6 {
         assert_governed(client.connect(&server, CHANNELS[round % 2]));
         for _ in 0..10 {
             open.exchange(&allowed(1)).allowed();

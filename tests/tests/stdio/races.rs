@@ -46,7 +46,7 @@ fn a_sigcont_before_the_seize_is_recorded_and_the_next_request_is_caught() {
         wait_until("the escape to be counted", || {
             rig.misses("escaped") > round as u64
         });
-        assert_governed(session);
+        assert_caught(session);
     }
     assert_eq!(server.calls_of("forbidden"), RACES);
     assert_eq!(rig.wait_for_miss("escaped")["user"], USER_A.name);
@@ -78,7 +78,7 @@ fn a_stream_of_sigcont_never_corrupts_a_server_or_leaks_unrecorded() {
                 rig.misses("escaped") > escapes
             });
         }
-        assert_governed(session);
+        assert_caught(session);
     }
     assert_eq!(server.calls_of("forbidden"), leaks);
     eprintln!("{leaks} of {RACES} escaped");

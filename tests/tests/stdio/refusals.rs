@@ -96,12 +96,32 @@ fn a_repeated_key_or_a_case_variant_of_one_that_matters() {
         call_with(r#"{"name":"allowed","Name":"forbidden"}"#),
         call_with(r#"{"name":"allowed","argumentſ":{"path":"/etc"}}"#),
         with_arguments(r#"{"deep":[{"a":1,"a":2}]}"#),
-        with_arguments(r#"{"path":"/tmp","PATH":"/etc"}"#),
-        with_arguments(r#"{"Path":"/etc"}"#),
         fine.replace(r#""method""#, r#""method":"ping","method""#),
         fine.replace(r#""method""#, r#""method":"ping","METHOD""#),
         fine.replace(r#""params""#, r#""Params":{"name":"forbidden"},"params""#),
     ]);
+}
+
+#[test]
+fn a_case_variant_of_an_argument_is_denied_by_the_rule_that_reads_it() {
+    let rig = Rig::with(|daemon| daemon.policy(READS_PATH));
+    let server = rig.sandbox.fixture();
+    let mut session = rig.connect(&server);
+    for arguments in [
+        json!({"path": "/tmp", "PATH": "/etc"}),
+        json!({"Path": "/etc"}),
+    ] {
+        assert!(
+            session
+                .call("allowed", arguments)
+                .denied()
+                .text()
+                .contains("case")
+        );
+    }
+    session.finish();
+    assert_eq!(server.calls_of("allowed"), 0);
+    assert_eq!(rig.daemon.trail().verdicts(), ["allowed deny"; 2]);
 }
 
 #[test]

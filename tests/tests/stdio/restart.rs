@@ -29,16 +29,15 @@ fn the_next_daemon_takes_sessions_back_and_adopts_those_it_missed() {
     let mut sessions = CHANNELS.map(|channel| rig.client.connect(&server, channel).initialize());
     sessions[0].exchange(&allowed(1)).allowed();
     rig.daemon.stop();
+    let copier = wait_for("only the copier to be left", || {
+        <[u32; 1]>::try_from(rig.daemon.cgroup().pids()).ok()
+    })[0];
     let missed = rig.connect(&server).initialize();
     rig.daemon.start();
-    wait_until("the copier to end", || {
-        rig.daemon.cgroup().pids() == [rig.daemon.pid()]
-    });
+    wait_until("the copier to end", || !process::is_alive(copier));
 
-    sessions
-        .into_iter()
-        .chain([missed])
-        .for_each(assert_governed);
+    sessions.into_iter().for_each(assert_governed);
+    assert_governed(missed);
     let calls = rig.daemon.trail().records("call");
     assert_eq!(calls[0]["session"], calls[1]["session"]);
     assert_eq!(calls[1]["user"], USER_A.name);

@@ -123,6 +123,20 @@ pub fn assert_governed(mut session: Session) {
     session.finish();
 }
 
+/// For a server that was joined late. A denial waits until that server ends a line or has been
+/// silent for a while, so an allowed call goes with it.
+#[track_caller]
+pub fn assert_caught(mut session: Session) {
+    session.write(line(&forbidden(105)) + &line(&allowed(106)));
+    for _ in 0..2 {
+        match session.receive() {
+            reply if reply.0["id"] == 105 => reply.denied(),
+            reply => reply.allowed(),
+        };
+    }
+    assert_governed(session);
+}
+
 /// Nothing stands between this client and its server.
 #[track_caller]
 pub fn assert_ungoverned(session: &mut Session) {

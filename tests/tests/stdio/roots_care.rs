@@ -48,8 +48,8 @@ fn root_never_writes_to_a_pipe_that_the_server_could_only_read() {
         .spawn()
         .unwrap();
     write!(child.stdin.as_ref().unwrap(), "{}", line(&forbidden(1))).unwrap();
-    rig.wait_for_miss("unsafe_channel");
     child.wait().unwrap();
+    assert_eq!((rig.holds(), rig.count("/sessions")), (1, 0));
     assert!(!Lines::new(read_only).has_data(std::time::Duration::ZERO));
 }
 
@@ -164,7 +164,7 @@ fn unfinished_messages_are_capped_for_each_user() {
 
 #[test]
 fn text_from_the_wire_reaches_no_terminal_log_or_label_as_control_characters() {
-    const TRICK: &str = "trick\u{1b}[2J\u{7}\u{9b}31m\u{202e}\r";
+    const TRICK: &str = "\u{1b}[2J\u{7}\u{9b}31m\u{202e}\rtrick";
     let rig = Rig::with(|daemon| daemon.policy(DENY_ALL).env("MCPFENCE_LOG", "debug"));
     let mut session = rig.connect(&rig.sandbox.named_fixture(TRICK));
     let mut hello = initialize(0);

@@ -22,7 +22,7 @@ fn agent(sandbox: &Sandbox, server: &Server, tools: &[&str]) -> String {
     let order = |tool| line(&json!({"tool": tool, "arguments": {}}));
     let orders = sandbox.write(tools.join("-"), tools.iter().map(order).collect::<String>());
     format!(
-        "rmcp-peer stdio {} <{}",
+        "rmcp-peer initialize stdio {} <{}",
         server.shell_words(),
         orders.display()
     )
@@ -70,7 +70,9 @@ fn the_command_keeps_our_stdio_and_gives_the_exit_status() {
     );
     run(&mut fenced(&root, &setup, "kill -USR1 $$")).exits(128 + libc::SIGUSR1);
 
-    let inherited = "ls /proc/self/fd; grep -E 'SigBlk|SigIgn' /proc/self/status; ulimit -n; umask";
+    // The C library keeps signals 32 and 33 to itself, so only the standard ones are compared.
+    let signals = r"sed -nE 's/^(SigBlk|SigIgn).*(.{7})$/\1 \2/p' /proc/self/status";
+    let inherited = &format!("ls /proc/self/fd; {signals}; ulimit -n; umask");
     assert_eq!(
         run(&mut fenced(&root, &setup, inherited)).stdout,
         root.sh(inherited).stdout

@@ -130,7 +130,7 @@ pairs! {
 
 #[test]
 fn protocol_2026_07_28_is_governed_through_uvx() {
-    assert_eq!(govern(Sdk::Rmcp, time_through_uvx), "2026-07-28");
+    assert_eq!(govern(Sdk::RmcpDiscover, time_through_uvx), "2026-07-28");
 }
 
 #[test]

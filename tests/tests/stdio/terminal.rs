@@ -97,7 +97,7 @@ fn a_server_started_by_an_interactive_shell_is_spliced_without_a_stop() {
         let mut session = rig.client.connect(&server, CHANNELS[round % 2]);
         leaks += u64::from(!session.exchange(&forbidden(1)).is_denied());
         wait_until("the splice", || rig.count("/sessions") == 1);
-        assert_governed(session);
+        assert_caught(session);
         assert_eq!(terminal.shown_until_end(), "");
         assert_eq!(terminal.screen.line().unwrap(), b"exit\r\n");
         wait_until("the session to end", || rig.count("/sessions") == 0);

@@ -1,4 +1,5 @@
-//! Drives the official Rust client for tests/src/sdk.rs. Usage: rmcp-peer stdio COMMAND...
+//! Drives the official Rust client for tests/src/sdk.rs.
+//! Usage: rmcp-peer initialize|discover stdio COMMAND...
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -12,16 +13,18 @@ use tokio::process::Command;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let mut words = std::env::args().skip(2);
+    let mut words = std::env::args().skip(3);
     let mut server = Command::new(words.next().context("no command")?)
         .args(words)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()?;
     let transport = server.stdout.take().zip(server.stdin.take());
-    let lifecycle = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::LATEST],
-        legacy_version: None,
+    let lifecycle = match std::env::args().nth(1).as_deref() {
+        Some("discover") => ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::LATEST],
+        },
+        _ => ClientLifecycleMode::Initialize,
     };
     let client = ().serve_with_lifecycle(transport.context("no pipes")?, lifecycle).await?;
     let info = client.peer_info().context("no server info")?;
