@@ -58,7 +58,7 @@ pub struct Watched {
     pub mid_line: u8,
     /// Found by a scan of /proc, so it may be in the middle of a session.
     pub scanned: u8,
-    /// We have already said why it cannot be held.
+    /// One more than the input's dismissal when we last said why it cannot be held.
     pub reported: u8,
 }
 
@@ -175,6 +175,7 @@ impl Setup {
 pub struct Syscalls {
     pub read: u32,
     pub readv: u32,
+    pub preadv2: u32,
     pub recvfrom: u32,
     pub recvmsg: u32,
     pub pipe: u32,

@@ -60,7 +60,7 @@ fn input_read(call: &Syscall, watched: &mut Watched) {
     let chosen = if open == 0 { hold::choose() } else { open };
     if chosen == action::STOPPED || chosen == action::RUNNING {
         watched.holder = current_tid();
-    } else if core::mem::replace(&mut watched.reported, 1) != 0 {
+    } else if core::mem::replace(&mut watched.reported, dismissed + 1) == dismissed + 1 {
         return;
     }
     let event = &mut scratch.event;

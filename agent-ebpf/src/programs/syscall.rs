@@ -42,9 +42,15 @@ impl Syscall {
         let number = self.number;
         self.result > 0
             && (number == setup!(syscalls.read)
-                || number == setup!(syscalls.readv)
+                || self.is_vectored()
                 || number == setup!(syscalls.recvfrom) && self.arg::<3>() & MSG_PEEK == 0
                 || number == setup!(syscalls.recvmsg) && self.arg::<2>() & MSG_PEEK == 0)
+    }
+
+    /// Whether its second and third arguments are an array of `iovec` and their count.
+    #[inline(always)]
+    pub fn is_vectored(&self) -> bool {
+        self.number == setup!(syscalls.readv) || self.number == setup!(syscalls.preadv2)
     }
 
     /// A 32-bit task numbers its calls differently, so nothing else here holds for it.

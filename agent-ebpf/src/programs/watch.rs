@@ -28,7 +28,8 @@ pub fn executed(context: &RawTracePointContext) {
         return;
     }
     // A wrapper passes its channels on, and their makers may have left the cache since.
-    if entry(WATCHED.get_ptr_mut(pid)).is_some_and(|old| old.input == input && old.output == output)
+    let is_same = |old: &mut Watched| old.scanned == 0 && old.input == input && old.output == output;
+    if entry(WATCHED.get_ptr_mut(pid)).is_some_and(is_same)
     {
         return;
     }

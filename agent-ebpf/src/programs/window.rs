@@ -39,7 +39,7 @@ impl Buffer {
     pub fn of(call: &Syscall) -> Self {
         /// Where `msg_iov` and `msg_iovlen` are in a `struct msghdr`.
         const MSG_IOV: u64 = 16;
-        let [address, pieces] = if call.number == setup!(syscalls.readv) {
+        let [address, pieces] = if call.is_vectored() {
             [call.arg::<1>(), call.arg::<2>()]
         } else if call.number == setup!(syscalls.recvmsg) {
             user(call.arg::<1>() + MSG_IOV)

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mcpfence_core::wire::{Sniff, sniff};
+use mcpfence_core::wire::{Sniff, sniff, starts_other_message};
 use mcpfence_ebpf::types::Event;
 use serde::de::IgnoredAny;
 
@@ -29,10 +29,17 @@ pub fn look_ahead(held: &[u8], mid_line: bool, input: &Channel) -> Sniff {
     loop {
         let has_ended = input.has_ended();
         let count = input.peek(&mut ahead).unwrap_or(0);
-        match sniff(whole_lines(&[held, &ahead[..count]].concat(), mid_line)) {
-            Sniff::NeedMore if count == LOOK_AHEAD => return Sniff::ClientRequest,
-            Sniff::NeedMore if has_ended => return Sniff::Foreign,
-            Sniff::NeedMore if start.elapsed() > PATIENCE => return Sniff::ClientRequest,
+        let bytes = [held, &ahead[..count]].concat();
+        let bytes = whole_lines(&bytes, mid_line);
+        match sniff(bytes) {
+            Sniff::NeedMore if has_ended && count < LOOK_AHEAD => return Sniff::Foreign,
+            Sniff::NeedMore if count == LOOK_AHEAD || start.elapsed() > PATIENCE => {
+                let last_line = bytes.rsplit(|&byte| byte == b'\n').next();
+                return match last_line.is_some_and(starts_other_message) {
+                    true => Sniff::Unclear,
+                    false => Sniff::ClientRequest,
+                };
+            }
             // With unread bytes in the channel, poll cannot wait for more.
             Sniff::NeedMore => std::thread::sleep(start.elapsed() / 4 + Duration::from_micros(200)),
             verdict => return verdict,

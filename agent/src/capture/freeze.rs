@@ -27,7 +27,7 @@ impl Frozen {
             is_group_stop: false,
         };
         let mut tried = vec![first];
-        frozen.seize(first)?;
+        frozen.seize(process, first)?;
         let mut stopped = 0;
         loop {
             // A thread may start another until it stops.
@@ -35,7 +35,7 @@ impl Frozen {
             for tid in procfs::threads(process.pid())? {
                 if !tried.contains(&tid) {
                     tried.push(tid);
-                    frozen.seize(tid)?;
+                    frozen.seize(process, tid)?;
                 }
             }
             if tried.len() == listed && stopped == frozen.threads.len() {
@@ -64,8 +64,14 @@ impl Frozen {
         found.copied().ok_or(rustix::io::Errno::SRCH.into())
     }
 
-    fn seize(&mut self, tid: u32) -> io::Result<()> {
+    fn seize(&mut self, process: &Process, tid: u32) -> io::Result<()> {
+        // The thread may have ended, and its id gone to another process. Once seized, it cannot.
+        let is_member = || procfs::has_thread(process.pid(), tid);
+        if !is_member() {
+            return Ok(());
+        }
         match Tracee::seize(tid) {
+            Ok(_) if !is_member() => Ok(()),
             Ok(thread) => {
                 self.threads.push(thread);
                 let _ = thread.interrupt();
@@ -87,7 +93,7 @@ impl Drop for Frozen {
 
 /// Waits for an interrupted thread to stop. A signal that it was about to take is delivered,
 /// and it stops before the handler's first instruction.
-pub fn stop(thread: Tracee, deadline: Instant) -> io::Result<Stop> {
+fn stop(thread: Tracee, deadline: Instant) -> io::Result<Stop> {
     loop {
         match thread.wait() {
             Ok(Stop::Signal(signal)) => {

@@ -58,33 +58,39 @@ pub struct Injector<'a> {
     thread: Tracee,
     memory: &'a Memory,
     borrowed: Borrowed,
+    has_seccomp: bool,
 }
 
 impl<'a> Injector<'a> {
-    /// With `kill_if_we_die`, our death ends the process, which beats running on our registers.
-    pub fn new(
-        thread: Tracee,
-        memory: &'a Memory,
-        borrowed: Borrowed,
-        kill_if_we_die: bool,
-    ) -> io::Result<Self> {
-        let options = libc::PTRACE_O_EXITKILL * i32::from(kill_if_we_die);
-        if let Err(error) = thread.set_options(options | libc::PTRACE_O_SUSPEND_SECCOMP) {
-            if Status::of(thread.tid())?.has_seccomp {
-                return Err(io::Error::other(format!(
-                    "cannot suspend its seccomp filter ({error}): that takes CAP_SYS_ADMIN, \
-                     and no filter on the daemon"
-                )));
-            }
-            thread.set_options(options)?;
+    pub fn new(thread: Tracee, memory: &'a Memory, borrowed: Borrowed) -> io::Result<Self> {
+        let status = Status::of(thread.tid())?;
+        // It was not when it was held, but may have called `exec` since.
+        if status.is_setid {
+            return Err(io::Error::other("it is setuid or setgid"));
         }
-        // Signals wait, and are delivered once the mask is back.
-        thread.set_signal_mask(u64::MAX)?;
-        Ok(Self {
+        let injector = Self {
             thread,
             memory,
             borrowed,
-        })
+            has_seccomp: status.has_seccomp,
+        };
+        injector.set_options(0).map_err(|error| {
+            io::Error::other(format!(
+                "cannot suspend its seccomp filter ({error}): that takes CAP_SYS_ADMIN, and no \
+                 filter on the daemon"
+            ))
+        })?;
+        Ok(injector)
+    }
+
+    /// Our death then ends the process, which beats its running on our registers.
+    pub fn kill_if_we_die(&self) -> io::Result<()> {
+        self.set_options(libc::PTRACE_O_EXITKILL)
+    }
+
+    /// The first change to the thread. Signals wait, and are delivered once the mask is back.
+    pub fn block_signals(&self) -> io::Result<()> {
+        self.thread.set_signal_mask(u64::MAX)
     }
 
     /// Returns the end to read and the end to write.
@@ -102,6 +108,10 @@ impl<'a> Injector<'a> {
 
     /// Opens a pipe's end again, so that it can have flags of its own.
     pub fn reopen(&self, fd: RawFd, flags: u32) -> io::Result<RawFd> {
+        // Another process could change the path under us, and open what the filter forbids.
+        if self.has_seccomp {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let path = format!("/proc/self/fd/{fd}\0");
         self.memory.write(self.scratch(), path.as_bytes())?;
         let args = [libc::AT_FDCWD as u64, self.scratch(), flags.into()];
@@ -148,15 +158,37 @@ impl<'a> Injector<'a> {
         self.borrowed.restore_signal_mask(self.thread)
     }
 
+    fn set_options(&self, options: i32) -> io::Result<()> {
+        let seccomp = libc::PTRACE_O_SUSPEND_SECCOMP * i32::from(self.has_seccomp);
+        self.thread.set_options(options | seccomp)
+    }
+
     fn syscall(&self, number: i64, args: &[u64]) -> io::Result<u64> {
         let at_gate = self.borrowed.registers.clone().at(self.borrowed.gate);
         self.thread.set_registers(at_gate.calling(number, args))?;
         self.run_to_syscall_stop()?;
+        self.verify(number, args)?;
         self.run_to_syscall_stop()?;
         match self.thread.registers()?.result() as i64 {
             errno @ -4095..0 => Err(io::Error::from_raw_os_error(-errno as i32)),
             result => Ok(result as u64),
         }
+    }
+
+    /// Another process may share the code at the gate and rewrite it, to get a call of its own
+    /// past a filter that we have suspended.
+    fn verify(&self, number: i64, args: &[u64]) -> io::Result<()> {
+        let call = self.thread.entering()?;
+        let after_gate = self.borrowed.gate + SYSCALL_INSTRUCTION.len() as u64;
+        if call.arch == arch::AUDIT_ARCH && call.pc == after_gate && call.args.starts_with(args) {
+            // arm64 takes our call for the restart of a sleep that was cut short at the gate.
+            let is_restart = call.number == libc::SYS_restart_syscall;
+            if call.number == number || is_restart && self.thread.set_syscall(number as i32).is_ok() {
+                return Ok(());
+            }
+        }
+        self.thread.kill();
+        Err(io::Error::other("it made another call than ours, and was killed"))
     }
 
     fn run_to_syscall_stop(&self) -> io::Result<()> {

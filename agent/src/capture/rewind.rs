@@ -13,8 +13,8 @@ use crate::sys::arch::{self, Registers, SIGNAL_FRAME, SYSCALL_INSTRUCTION};
 use crate::sys::process::Memory;
 use crate::sys::ptrace::Tracee;
 
-/// The most that we copy out of a process for one call.
-const MAX_BYTES: u64 = 64 << 20;
+/// The most that we copy out of a process for all its reads, and again for all its writes.
+const MAX_BYTES: u64 = 16 << 20;
 /// The kernel's `UIO_MAXIOV`.
 const MAX_PIECES: u64 = 1024;
 /// One for each signal that can be delivered before SIGSTOP.
@@ -50,9 +50,14 @@ pub struct Taken {
 }
 
 impl Taken {
-    pub fn append(&mut self, other: Self) {
-        self.bytes.extend(other.bytes);
-        self.fixes.extend(other.fixes);
+    /// Returns false, having added nothing, if that would make too many bytes.
+    pub fn append(&mut self, other: Self) -> bool {
+        let fits = (self.bytes.len() + other.bytes.len()) as u64 <= MAX_BYTES;
+        if fits {
+            self.bytes.extend(other.bytes);
+            self.fixes.extend(other.fixes);
+        }
+        fits
     }
 }
 
@@ -114,6 +119,10 @@ pub fn short_write(thread: Tracee, memory: &Memory, output: &Uses) -> io::Result
     Ok((!bytes.is_empty()).then_some(Taken { bytes, fixes }))
 }
 
+pub fn too_much() -> io::Error {
+    io::Error::other("it read more than 16 MiB at once")
+}
+
 fn restart(thread: Tracee, memory: &Memory, hold: &Hold) -> io::Result<Option<Vec<Fix>>> {
     let held_at = [hold.pc, hold.sp, hold.length];
     let call = hold.pc.wrapping_sub(SYSCALL_INSTRUCTION.len() as u64);
@@ -150,7 +159,7 @@ impl Buffer {
     fn of(call: i64, pointer: u64, count: u64, memory: &Memory) -> io::Result<Self> {
         let pair = |at: u64| io::Result::Ok((memory.word(at)?, memory.word(at.wrapping_add(8))?));
         let (vectors, count) = match call {
-            libc::SYS_readv | libc::SYS_writev => (pointer, count),
+            libc::SYS_readv | libc::SYS_preadv2 | libc::SYS_writev => (pointer, count),
             libc::SYS_recvmsg | libc::SYS_sendmsg => {
                 pair(pointer.wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64))?
             }
@@ -172,7 +181,7 @@ impl Buffer {
             }
         }
         if total > MAX_BYTES {
-            return Err(io::Error::other("one read took more than 64 MiB"));
+            return Err(too_much());
         }
         Ok(pieces)
     }

@@ -1,11 +1,13 @@
 //! Puts us between a frozen stdio server and its client.
 
 use std::io;
+use std::time::Duration;
 
 use mcpfence_core::identity::{Caller, MissReason, ServerName, SessionInfo, Transport};
 use mcpfence_core::session::StdioSession;
 use mcpfence_ebpf::types::{ChannelId, Watched};
 use rustix::fs::OFlags;
+use rustix::process::Signal;
 
 use super::held::Held;
 use super::inspect::{Descriptors, Uses};
@@ -21,6 +23,9 @@ use crate::sys::ptrace::is_gone;
 /// A rewound read that finds nothing kills servers that polled first. Every JSON parser skips
 /// this, while some complain of a blank line.
 const FILLER: &[u8] = b" ";
+
+/// How long a process that seems to have been killed gets to prove it.
+pub const DEATH_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What the threads of a frozen process have read and not yet acted on.
 #[derive(Default)]
@@ -47,7 +52,9 @@ impl Reads {
             if let Some(read) = read {
                 reads.mid_line |= reads.count == 0 && hold.mid_line != 0;
                 reads.count += 1;
-                reads.taken.append(read);
+                if !reads.taken.append(read) {
+                    return Err(rewind::too_much());
+                }
             }
         }
         Ok(reads)
@@ -97,7 +104,8 @@ pub fn splice(
     let mut unwritten = Taken::default();
     for &thread in frozen.threads() {
         match rewind::short_write(thread, memory, &output) {
-            Ok(rest) => rest.into_iter().for_each(|rest| unwritten.append(rest)),
+            Ok(Some(rest)) => _ = unwritten.append(rest),
+            Ok(None) => {}
             Err(error) if is_gone(&error) => {}
             Err(error) => return Err(error),
         }
@@ -152,13 +160,19 @@ pub fn splice(
     link.fill(filler);
 
     let fixes = [reads.taken.fixes, unwritten.fixes].concat();
-    let stored = link.store().inspect(|()| Step::Stored.reach());
-    if let Err(error) = stored.and_then(|()| surgery.commit(fixes)) {
+    link.store();
+    Step::Stored.reach();
+    if let Err(error) = surgery.commit(fixes) {
         link.end();
         return Err(error);
     }
     let flaw = match surgery.finish() {
-        Err(error) if !is_gone(&error) => Some((MissReason::SpliceFailed, error.to_string())),
+        Err(error) if is_gone(&error) && process.dies_within(DEATH_PATIENCE) => None,
+        // With only some of its descriptors swapped, it would share the client's bytes with us.
+        Err(error) => {
+            process.signal(Signal::KILL);
+            Some((MissReason::SpliceFailed, error.to_string()))
+        }
         _ if reads.escaped || reads.mid_line => {
             let detail = "it ran on with bytes that were not judged; its later requests are";
             Some((MissReason::Escaped, detail.to_owned()))

@@ -42,6 +42,8 @@ struct Case<'a> {
     caller: Option<Caller>,
     /// The bytes are an MCP client's, so a failure from here on is a miss.
     is_mcp: bool,
+    /// More than the mere start of a message says so.
+    is_certain: bool,
 }
 
 pub fn handle(capture: &Capture, event: &Event) {
@@ -62,6 +64,7 @@ pub fn handle(capture: &Capture, event: &Event) {
         server: None,
         caller: None,
         is_mcp: false,
+        is_certain: false,
     };
     let outcome = case.examine().unwrap_or_else(|error| case.failed(error));
     case.close(outcome);
@@ -83,17 +86,24 @@ impl Case<'_> {
             return Ok(outcome);
         }
         self.is_mcp = verdict == Sniff::ClientRequest || is_known;
+        self.is_certain = self.is_mcp;
 
         let descriptors = Descriptors::of(pid)?;
         let Some([input, output]) = self.client_ends(&descriptors)? else {
-            return Ok(Outcome::Bystander);
+            return match descriptors.open.is_empty() {
+                true => Err(rustix::io::Errno::SRCH.into()),
+                false => Ok(Outcome::Undecided),
+            };
         };
         let is_piped = self.capture.tables.is_output(self.watched.input);
         let process = &self.held.process.stat;
         let client = match topology::peer(process, &self.watched, [&input, &output], is_piped) {
             Peer::Client(client) => Some(client),
             Peer::Feeder(client) if is_known => Some(client),
-            Peer::Onlooker(client) if is_known => client,
+            // Anyone can have root's init for a parent, and must not pass for root by it.
+            Peer::Onlooker(client) if is_known => client.filter(|it| {
+                Status::of(it.id.pid).is_ok_and(|status| status.uid == hold.uid)
+            }),
             Peer::Feeder(client) if self.is_mcp => {
                 self.caller = Some(accounts::caller(&client));
                 let detail = "the process that sends it requests does not read its output";
@@ -108,6 +118,7 @@ impl Case<'_> {
             return Ok(outcome);
         }
         self.is_mcp = true;
+        self.is_certain = verdict == Sniff::ClientRequest || is_known;
         let caller = accounts::caller(client.as_ref().unwrap_or(process));
         self.caller = Some(caller.clone());
         if let Some((reason, detail)) = obstacle(hold.action) {
@@ -155,11 +166,12 @@ impl Case<'_> {
             let status = Status::of(self.event.hold.tid);
             self.held.frozen.is_none() && status.is_ok_and(|status| status.tracer != 0)
         };
+        let patience = splice::DEATH_PATIENCE * u32::from(is_gone(&error));
         let reason = match () {
             () if is_unsafe && !self.is_mcp => return Outcome::Bystander,
             () if is_unsafe => MissReason::UnsafeChannel,
             () if !self.is_mcp => return Outcome::Undecided,
-            () if self.held.process.ends_within(Default::default()) || is_gone(&error) => {
+            () if self.held.process.dies_within(patience) => {
                 return self.ended_early();
             }
             () if error.raw_os_error() == Some(libc::EPERM) && is_traced() => MissReason::Traced,
@@ -211,6 +223,7 @@ impl Case<'_> {
                     return;
                 };
                 (miss.reason, miss.detail) = flaw;
+                miss.killed = miss.reason == MissReason::SpliceFailed;
             }
             Outcome::Missed(reason, detail) => {
                 (miss.reason, miss.detail) = (reason, detail);
@@ -219,6 +232,7 @@ impl Case<'_> {
                     _ => strike(),
                 }
                 miss.killed = capture.settings.on_failure == OnFailure::Kill
+                    && self.is_certain
                     && !matches!(
                         reason,
                         MissReason::NoClient | MissReason::Privileged | MissReason::Escaped

@@ -44,7 +44,7 @@ pub struct Replacement {
 pub struct Surgery<'a> {
     patient: Patient<'a>,
     injector: Injector<'a>,
-    journal: Journal,
+    journal: Option<Journal>,
     entry: Entry,
     swaps: Vec<Call>,
     made: Vec<RawFd>,
@@ -78,10 +78,13 @@ impl<'a> Surgery<'a> {
             calls: plan::close(next),
             fixes: Vec::new(),
         };
-        let mut journal = Journal::create(journal_dir, patient.process.pid())?;
-        journal.write(&entry)?;
-        let would_run = hold.action != action::STOPPED;
-        let injector = Injector::new(thread, patient.memory, borrowed, would_run)?;
+        let injector = Injector::new(thread, patient.memory, borrowed)?;
+        if hold.action != action::STOPPED {
+            injector.kill_if_we_die()?;
+        }
+        let mut journal = Journal::create(journal_dir, patient.process.pid()).ok();
+        note(&mut journal, &entry, &injector)?;
+        injector.block_signals()?;
         Step::Journaled.reach();
         Ok(Self {
             patient,
@@ -141,7 +144,7 @@ impl<'a> Surgery<'a> {
             fixes,
             ..self.entry.clone()
         };
-        self.journal.write(&entry)?;
+        note(&mut self.journal, &entry, &self.injector)?;
         self.entry = entry;
         Step::Committed.reach();
         Ok(())
@@ -203,6 +206,15 @@ impl Drop for Surgery<'_> {
     }
 }
 
+/// A full disk must not let servers by ungoverned, so we then go on with no journal.
+fn note(journal: &mut Option<Journal>, entry: &Entry, injector: &Injector<'_>) -> io::Result<()> {
+    if journal.as_mut().is_none_or(|it| it.write(entry).is_err()) {
+        injector.kill_if_we_die()?;
+        *journal = None;
+    }
+    Ok(())
+}
+
 /// Finishes what a dead daemon began. The process stays stopped.
 pub fn resume(process: &Process, entry: &Entry) -> io::Result<()> {
     let frozen = Frozen::new(process, entry.borrowed.tid)?;
@@ -212,7 +224,8 @@ pub fn resume(process: &Process, entry: &Entry) -> io::Result<()> {
         return Err(io::Error::other("it has run since the splice began"));
     }
     let memory = Memory::of(thread.tid())?;
-    let injector = Injector::new(thread, &memory, entry.borrowed.clone(), false)?;
+    let injector = Injector::new(thread, &memory, entry.borrowed.clone())?;
+    injector.block_signals()?;
     let patient = Patient {
         process,
         frozen: &frozen,

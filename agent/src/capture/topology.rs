@@ -12,7 +12,7 @@ pub enum Peer {
     Client(Stat),
     /// Writes the input, while the output goes elsewhere.
     Feeder(Stat),
-    /// Reads the output of a pipeline, or only started it.
+    /// Reads the output of a pipeline, or is merely the parent.
     Onlooker(Option<Stat>),
 }
 

@@ -48,6 +48,10 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn has_settings(&self) -> bool {
+        self.config.is_some() || self.fleet_store.is_some()
+    }
+
     pub fn into_setup(self, socket: PathBuf, scope: Scope, fails_closed: bool) -> Result<Setup> {
         let mut config = Config::load(self.config.as_deref())?;
         config.judge.fleet_store = self.fleet_store.or(config.judge.fleet_store);

@@ -44,7 +44,7 @@ pub struct Args {
     /// Make the command's cgroup below this cgroup v2 directory, not below our own
     #[arg(long, value_name = "DIR")]
     cgroup: Option<PathBuf>,
-    /// Exit 1 if the command succeeds but a call was denied
+    /// Exit 1 if the command succeeds but a call was denied, or a server could not be governed
     #[arg(long)]
     fail_on_deny: bool,
     /// The command and its arguments
@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let runtime = daemon::runtime()?;
     let _inside = runtime.enter();
     let mut signals = Signals::catch()?;
-    let overlay = args.rules.policy.clone();
+    let (overlay, has_settings) = (args.rules.policy.clone(), args.rules.has_settings());
     let options = Options {
         parent: args.cgroup.as_deref(),
         state_dir: args.state_dir.as_deref(),
@@ -68,6 +68,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let setup = |socket, scope| args.rules.into_setup(socket, scope, true);
     let fence = Fence::raise(&options, setup)?;
+    if fence.state_dir().is_none() && (has_settings || args.state_dir.is_some()) {
+        tell("a running daemon governs this command, with its own settings and audit trail");
+    }
 
     let (program, arguments) = args.command.split_first().context("no command")?;
     let mut command = Command::new(program);
@@ -96,7 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let is_clean = match tally {
         Ok(tally) => {
             summarize(&tally, state_dir.as_deref());
-            tally.denied + tally.unrecorded == 0
+            tally.denied + tally.missed + tally.unrecorded == 0
         }
         Err(error) => {
             tell(&format!("cannot read the calls back: {error:#}"));

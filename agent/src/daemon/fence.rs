@@ -38,7 +38,7 @@ pub struct Fence {
 enum Keeper {
     Own(Box<Daemon>, Place),
     /// A running daemon governs the cgroup.
-    Other(Guardian),
+    Other(Guardian, tempfile::TempDir),
 }
 
 impl Fence {
@@ -63,13 +63,13 @@ impl Fence {
         let (source, last_seq, keeper) = match overlay::governor(&cgroup) {
             Some((socket, last_seq)) => {
                 let guardian = Guardian::start(&scope, true, None)?;
-                if let Some(policy) = options.overlay {
-                    overlay::add(&socket, &cgroup, policy)?;
-                }
+                // Even with no policy to add, the command must not outlive the daemon.
+                let empty = tempfile::tempdir()?;
+                overlay::add(&socket, &cgroup, options.overlay.unwrap_or(empty.path()))?;
                 (
                     Source::new(&socket, None),
                     last_seq,
-                    Keeper::Other(guardian),
+                    Keeper::Other(guardian, empty),
                 )
             }
             None => {
@@ -94,8 +94,8 @@ impl Fence {
     /// The state directory, unless a running daemon does the work.
     pub fn state_dir(&self) -> Option<&Path> {
         match &self.keeper {
-            Keeper::Own(_, place) => Some(&place.state_dir),
-            Keeper::Other(_) => None,
+            Keeper::Own(_, place) => Some(&place.named),
+            Keeper::Other(..) => None,
         }
     }
 
@@ -112,7 +112,7 @@ impl Fence {
                 daemon.stop("exit", |links| links.into_iter().for_each(Link::end));
                 tally.add_records(&self.source, self.last_seq, None)?;
             }
-            Keeper::Other(_guardian) => {
+            Keeper::Other(_guardian, _empty) => {
                 let only = Some((self.cgroup.path.as_str(), child));
                 tally.add_records(&self.source, self.last_seq, only)?;
             }

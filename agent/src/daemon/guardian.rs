@@ -17,19 +17,18 @@ use crate::capture::sweep;
 use crate::probe::{Holds, Lease, Tables};
 use crate::sys::cgroup::Scope;
 use crate::sys::channel::wait_for;
-use crate::sys::{launch, letters};
+use crate::sys::{launch, letters, procfs};
 
 /// A hook that saw the lease just before it ended may still be about to stop a process.
 const LAST_HOLDS: Duration = Duration::from_millis(20);
 const RECHECK: Duration = Duration::from_millis(100);
 
+/// Comes with the locked runtime directory, the holds and the lease, unless we hold nothing.
 #[derive(Serialize, Deserialize)]
 struct Charge {
     cgroup: Option<PathBuf>,
     /// Kill all that is in the cgroup, rather than let it run on ungoverned.
     fails_closed: bool,
-    /// Comes with the lock on it, the holds and the lease. Absent if we hold nothing.
-    runtime_dir: Option<PathBuf>,
 }
 
 /// Dropping this is, to the guardian, the daemon's death.
@@ -47,7 +46,6 @@ impl Guardian {
         let charge = Charge {
             cgroup: scope.cgroup().map(|cgroup| cgroup.dir.clone()),
             fails_closed,
-            runtime_dir: of.map(|(place, _)| place.runtime_dir.clone()),
         };
         let mut fds = Vec::new();
         if let Some((place, tables)) = of {
@@ -82,9 +80,9 @@ pub fn serve() -> Result<()> {
     let daemon = launch::become_companion(c"mcpfence-guard")?;
     let (charge, fds): (Charge, _) = letters::receive(&daemon)?;
     let scope = Scope::new(charge.cgroup.as_deref())?;
-    let ward = match charge.runtime_dir.zip(<[_; 3]>::try_from(fds).ok()) {
-        Some((runtime_dir, [lock, holds, lease])) => Some(Ward {
-            runtime_dir,
+    let ward = match <[_; 3]>::try_from(fds).ok() {
+        Some([lock, holds, lease]) => Some(Ward {
+            runtime_dir: procfs::path_through(&lock),
             holds: Holds::from_fd(holds)?,
             lease: Lease::from_fd(lease)?,
             _lock: lock,

@@ -26,11 +26,14 @@ use crate::audit::Trail;
 use crate::capture::{self, Capture, Dispatcher, Mirrors, sweep};
 use crate::config::Config;
 use crate::judge::Engine;
-use crate::probe::{self, Probe};
+use crate::probe::{Probe, Scanner};
 use crate::relay::passthrough;
-use crate::relay::stdio::{Link, Recovered, Relay, Running, Store};
+use crate::relay::stdio::{Link, Recovered, Relay, Store};
 use crate::sys::cgroup::Scope;
+use crate::sys::process::Process;
 use crate::{control, sys};
+
+const RESCAN: Duration = Duration::from_secs(1);
 
 pub struct Setup {
     pub config: Config,
@@ -48,7 +51,7 @@ pub struct Daemon {
     scope: Scope,
     control: tokio::task::JoinHandle<()>,
     dispatcher: Dispatcher,
-    relay: Running,
+    relay: Relay,
     guardian: Guardian,
     probe: Probe,
 }
@@ -90,13 +93,13 @@ impl Daemon {
         let workers = Handle::current();
         let workers = Box::new(move |job| drop(workers.spawn_blocking(job)));
         let memory = config.capture.memory_per_user.as_u64() as usize;
-        let (relay, running) = Relay::start(memory, workers)?;
+        let relay = Relay::start(memory, workers)?;
         let capture = Arc::new(Capture {
             settings: config.capture.clone(),
             runtime_dir: place.runtime_dir.clone(),
             tables: probe.tables.clone(),
             judges: Arc::new(engine.clone()),
-            relay,
+            relay: relay.clone(),
             store: store.clone(),
             mirrors: Mirrors::start(scope.clone())?,
             hold_time: Default::default(),
@@ -117,8 +120,17 @@ impl Daemon {
             }
         });
         // Only now are the channels that we feed ourselves known as such.
-        if let Err(error) = probe::scan(scope, &probe.tables) {
+        let mut scanner = Scanner::new(scope.clone(), probe.tables.clone());
+        if let Err(error) = scanner.scan() {
             tracing::error!("servers that are running already stay ungoverned: {error}");
+        }
+        if scope.cgroup().is_some() {
+            tokio::spawn(async move {
+                loop {
+                    tokio::time::sleep(RESCAN).await;
+                    let _ = scanner.scan();
+                }
+            });
         }
         let socket = std::path::absolute(&setup.socket).ok();
         let _ = scope.cgroup().map(|it| it.advertise(socket.as_deref()));
@@ -127,6 +139,7 @@ impl Daemon {
             engine: Arc::new(engine.clone()),
             daemon: Arc::new(view::View {
                 scope: scope.clone(),
+                guardian: Process::by_pid(guardian.pid()).ok(),
                 capture,
             }),
         };
@@ -142,7 +155,7 @@ impl Daemon {
             store,
             scope: setup.scope,
             dispatcher,
-            relay: running,
+            relay,
             guardian,
             probe,
         })
@@ -201,8 +214,8 @@ fn resume(capture: &Capture, waiting: Recovered, record_gap: impl FnOnce(u64, u6
         let judges: &dyn Judges = &*capture.judges;
         let mut link = parcel.into_governed(seat, judges, capture.settings.limits());
         link.attachment = Some(Box::new(capture.tables.feed(link.server_input)));
-        if !is_stored && let Err(error) = link.store() {
-            tracing::warn!("session {} will not survive a crash: {error}", link.info.id);
+        if !is_stored {
+            link.store();
         }
         capture.relay.carry(link);
     }

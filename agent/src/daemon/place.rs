@@ -12,6 +12,7 @@ use crate::capture::sweep;
 use crate::probe::Holds;
 use crate::sys::cgroup::Scope;
 use crate::sys::process::Process;
+use crate::sys::procfs;
 
 const PID_FILE: &str = "daemon.pid";
 /// The name carries the version of the table's layout.
@@ -30,28 +31,31 @@ pub struct Place {
     pub runtime_lock: File,
     /// Where the service keeps its holds, since systemd kills the guardian along with it.
     pub pin: Option<&'static Path>,
-    _pid_file: File,
+    /// The state directory as the user knows it, for messages.
+    pub named: PathBuf,
+    _handles: [File; 2],
 }
 
 impl Place {
     /// Also continues whatever an earlier daemon left stopped. `service_dir` is the runtime
     /// directory that systemd gave us.
     pub fn claim(state_dir: &Path, service_dir: Option<PathBuf>, scope: &Scope) -> Result<Self> {
-        let state_dir = private_dir(state_dir)?;
+        let named = std::path::absolute(state_dir)?;
+        let (state_handle, state_dir) = private_dir(state_dir)?;
         let mut options = File::options();
         let path = state_dir.join(PID_FILE);
         let pid_file = options.write(true).create(true).open(&path);
         let pid_file = pid_file.with_context(|| format!("cannot open {}", path.display()))?;
         // `running` takes the lock for an instant.
         if !lock_within(&pid_file, Duration::from_millis(20)) {
-            bail!(Taken(state_dir));
+            bail!(Taken(named));
         }
         // Of a fixed width, so that it fits in the old file on a full disk.
         let _ = pid_file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
 
         let pin = service_dir.is_some().then_some(Path::new(PINNED_HOLDS));
-        let runtime_dir = private_dir(&service_dir.unwrap_or(state_dir.join("run")))?;
-        let runtime_lock = File::open(&runtime_dir)?;
+        let runtime_dir = service_dir.unwrap_or(state_dir.join("run"));
+        let (runtime_lock, runtime_dir) = private_dir(&runtime_dir)?;
         ensure!(
             lock_within(&runtime_lock, GUARDIAN_PATIENCE),
             "the last daemon's guardian still works in {}",
@@ -65,7 +69,8 @@ impl Place {
             runtime_dir,
             runtime_lock,
             pin,
-            _pid_file: pid_file,
+            named,
+            _handles: [pid_file, state_handle],
         })
     }
 }
@@ -79,17 +84,27 @@ pub fn running(state_dir: &Path) -> Option<Process> {
     file.try_lock_shared().is_err().then_some(process)
 }
 
-/// What is in these directories decides what root does to other people's processes.
-fn private_dir(dir: &Path) -> Result<PathBuf> {
+/// What is in these directories decides what root does to other people's processes. Returns the
+/// directory, and a path to it that no other user can redirect.
+fn private_dir(dir: &Path) -> Result<(File, PathBuf)> {
     let shown = dir.display();
     let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
     made.with_context(|| format!("cannot create {shown}"))?;
-    let found = fs::metadata(dir)?;
+    let real = fs::canonicalize(dir)?;
+    let handle = File::open(&real)?;
+    let is_ours = |found: &fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
+    let found = handle.metadata()?;
     ensure!(
-        found.mode() & 0o002 == 0,
-        "anyone can write to {shown}: use a directory of its own"
+        is_ours(&found) && found.mode() & 0o022 == 0,
+        "users other than root can write to {shown}: name a directory that does not exist yet"
     );
-    Ok(fs::canonicalize(dir)?)
+    // In a sticky directory, only an entry's owner can replace it.
+    let is_safe = |it: fs::Metadata| is_ours(&it) && (it.mode() & 0o022 == 0 || it.mode() & 0o1000 != 0);
+    if real.ancestors().all(|above| fs::symlink_metadata(above).is_ok_and(is_safe)) {
+        return Ok((handle, real));
+    }
+    let path = procfs::path_through(&handle);
+    Ok((handle, path))
 }
 
 fn lock_within(file: &File, patience: Duration) -> bool {

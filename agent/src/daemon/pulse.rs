@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use mcpfence_core::identity::{Caller, Miss, MissReason, Transport};
 use mcpfence_core::record::{Event, GapRecord, Recorder};
 
+use crate::audit::Trail;
 use crate::capture::Capture;
 use crate::probe::Losses;
 use crate::sys::{memory, systemd};
@@ -17,7 +18,7 @@ const BEATS_PER_TRIM: u64 = 5;
 
 pub struct Pulse {
     capture: Arc<Capture>,
-    recorder: Arc<dyn Recorder>,
+    trail: Arc<Trail>,
     term: Duration,
     renewed: Timestamp,
     losses: Losses,
@@ -26,11 +27,11 @@ pub struct Pulse {
 
 impl Pulse {
     /// Arms the kernel programs, for `term` at a time.
-    pub fn start(capture: Arc<Capture>, recorder: Arc<dyn Recorder>, term: Duration) -> Self {
+    pub fn start(capture: Arc<Capture>, trail: Arc<Trail>, term: Duration) -> Self {
         capture.tables.lease.set(term);
         Self {
             capture,
-            recorder,
+            trail,
             term,
             renewed: Timestamp::now(),
             losses: Losses::default(),
@@ -39,10 +40,9 @@ impl Pulse {
     }
 
     pub fn beat(&mut self) {
-        // Holding servers for a relay that is stuck would only freeze them.
-        if self.capture.relay.is_responsive() {
-            self.renew();
-        }
+        // If the disk hangs then so do we, and the lease lapses before servers pile up held.
+        self.trail.flush();
+        self.renew();
         self.record_losses();
         self.beats += 1;
         if self.beats % BEATS_PER_TRIM == 1 {
@@ -58,7 +58,7 @@ impl Pulse {
         let last = std::mem::replace(&mut self.renewed, Timestamp::now());
         if has_lapsed {
             tracing::warn!("the daemon stalled, and new servers started ungoverned meanwhile");
-            self.recorder.record_soon(Event::Gap(GapRecord {
+            self.trail.record_soon(Event::Gap(GapRecord {
                 since: Some(last),
                 reason: "stalled".to_owned(),
                 ..GapRecord::default()

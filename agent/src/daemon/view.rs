@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use crate::capture::Capture;
 use crate::control::{DaemonStatus, DaemonView};
 use crate::sys::cgroup::Scope;
+use crate::sys::process::Process;
 
 pub struct View {
     pub scope: Scope,
+    pub guardian: Option<Process>,
     pub capture: Arc<Capture>,
 }
 
@@ -28,7 +31,10 @@ impl DaemonView for View {
             ("watched", watched as u64),
             ("dismissed", tables.dismissed_count() as u64),
         ];
+        let is_guarded = self.guardian.as_ref().is_some_and(|it| !it.ends_within(Duration::ZERO));
+        let warning = "the guardian has died, so a crash could leave servers stopped: restart";
         DaemonStatus {
+            warnings: (!is_guarded).then(|| warning.to_owned()).into_iter().collect(),
             scope: self.scope.to_string(),
             holds: hold_time.count(),
             holds_open: holds_open as u64,

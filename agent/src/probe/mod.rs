@@ -17,7 +17,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 
 pub use events::Events;
 pub use requirements::{REQUIREMENTS, Requirement, check_requirements};
-pub use scan::scan;
+pub use scan::Scanner;
 pub use tables::{Fed, Holds, Lease, Losses, Tables, now};
 
 use crate::sys::Plain;

@@ -1,8 +1,10 @@
 //! Finds the possible servers that started before the kernel programs did.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::RawFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use mcpfence_ebpf::types::{ChannelId, Watched};
 
@@ -13,13 +15,45 @@ use crate::sys::process::Process;
 use crate::sys::procfs::{self, Stat, Target};
 
 /// Looks only at processes in the scope.
-pub fn scan(scope: &Scope, tables: &Tables) -> io::Result<()> {
-    for pid in scope.processes()? {
+pub struct Scanner {
+    scope: Scope,
+    tables: Arc<Tables>,
+    seen: HashSet<u32>,
+}
+
+impl Scanner {
+    pub fn new(scope: Scope, tables: Arc<Tables>) -> Self {
+        let seen = HashSet::new();
+        Self { scope, tables, seen }
+    }
+
+    /// Watches those that have come since the last scan, and forgets those that have left: a
+    /// process can be moved into or out of a cgroup with no `exec` or exit for us to see.
+    pub fn scan(&mut self) -> io::Result<()> {
+        let present: HashSet<_> = self.scope.processes()?.into_iter().collect();
+        for &pid in present.difference(&self.seen) {
+            consider(pid, &self.tables);
+        }
+        for &pid in self.seen.difference(&present) {
+            // A listing can skip a process while others come and go.
+            if self.tables.watched(pid).is_some() && !self.scope.contains(pid) {
+                self.tables.unwatch(pid);
+            }
+        }
+        self.seen = present;
+        Ok(())
+    }
+}
+
+fn consider(pid: u32, tables: &Tables) {
+    if tables.watched(pid).is_some() {
+        return;
+    }
         let Some((input, output)) = standard_channels(pid).or_else(|| moved_channels(pid)) else {
-            continue;
+            return;
         };
         if pid == std::process::id() || tables.is_dismissed(input) {
-            continue;
+            return;
         }
         let watched = Watched {
             input,
@@ -32,8 +66,6 @@ pub fn scan(scope: &Scope, tables: &Tables) -> io::Result<()> {
         if !Stat::of(pid).is_ok_and(|stat| !stat.is_dead()) {
             tables.unwatch(pid);
         }
-    }
-    Ok(())
 }
 
 fn standard_channels(pid: u32) -> Option<(ChannelId, ChannelId)> {

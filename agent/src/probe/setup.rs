@@ -16,6 +16,7 @@ pub fn for_this_kernel(scope: &Scope, holds_per_second: u32) -> Result<Setup> {
         syscalls: Syscalls {
             read: libc::SYS_read as u32,
             readv: libc::SYS_readv as u32,
+            preadv2: libc::SYS_preadv2 as u32,
             recvfrom: libc::SYS_recvfrom as u32,
             recvmsg: libc::SYS_recvmsg as u32,
             pipe: arch::SYS_PIPE as u32,

@@ -13,7 +13,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use rustix::event::PollFlags;
 
-use super::stdio::{Link, Parcel, Relay, Running, Store};
+use super::stdio::{Link, Parcel, Relay, Store};
 use crate::sys::channel::wait_for;
 use crate::sys::{launch, letters, systemd};
 
@@ -56,26 +56,30 @@ pub fn take_back(runtime_dir: &Path) -> io::Result<Vec<Parcel>> {
 /// The copier itself.
 pub fn serve(socket: &Path) -> Result<()> {
     let daemon = launch::become_companion(c"mcpfence-copier")?;
+    // The path may lead through a descriptor of the daemon's, which is about to exit.
+    let (dir, name) = socket.parent().zip(socket.file_name()).context("no socket")?;
+    std::env::set_current_dir(dir)?;
+    let socket = &Path::new(".").join(name);
     let listener = letters::listen(socket)?;
     let store = Store::transient();
     let seated = |parcel: Parcel| Some(parcel.into_copied(store.seat(None, usize::MAX)?));
-    let mut running = copy(take(&daemon)?.into_iter().filter_map(seated).collect())?;
+    let mut relay = copy(take(&daemon)?.into_iter().filter_map(seated).collect())?;
     while store.count() > 0 {
         if let Some(successor) = next_daemon(&listener) {
-            let mut links = running.stop();
+            let mut links = relay.stop();
             if give(&mut links, &successor).is_ok() {
                 break;
             }
-            running = copy(links)?;
+            relay = copy(links)?;
         }
     }
     Ok(fs::remove_file(socket)?)
 }
 
-fn copy(links: Vec<Link>) -> io::Result<Running> {
-    let (relay, running) = Relay::start(usize::MAX, Box::new(|job| job()))?;
+fn copy(links: Vec<Link>) -> io::Result<Relay> {
+    let relay = Relay::start(usize::MAX, Box::new(|job| job()))?;
     links.into_iter().for_each(|link| relay.carry(link));
-    Ok(running)
+    Ok(relay)
 }
 
 fn next_daemon(listener: &UnixListener) -> Option<UnixStream> {

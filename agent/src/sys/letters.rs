@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
@@ -82,5 +82,5 @@ fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> i
         .zip(path.file_name())
         .ok_or(io::ErrorKind::InvalidInput)?;
     let dir = File::open(dir)?;
-    open(&Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+    open(&super::procfs::path_through(&dir).join(name))
 }

@@ -11,7 +11,7 @@ use rustix::event::PollFlags;
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit, Signal};
 
 use super::channel::wait_for;
-use super::procfs::Stat;
+use super::procfs::{self, Stat};
 
 pub struct Process {
     /// As it was when opened.
@@ -49,6 +49,14 @@ impl Process {
     /// Whether it has ended, or does within `patience`.
     pub fn ends_within(&self, patience: Duration) -> bool {
         !wait_for(self.pidfd.as_fd(), PollFlags::IN, patience).is_empty()
+    }
+
+    /// Whether all its threads are dead, or are within `patience`. Unlike [`Self::ends_within`],
+    /// this does not wait for a tracer to let them go.
+    pub fn dies_within(&self, patience: Duration) -> bool {
+        let is_alive = |tid| Stat::of(tid).is_ok_and(|thread| !thread.is_dead());
+        let threads = || procfs::threads(self.pid()).unwrap_or_default();
+        (0..10).any(|_| !threads().into_iter().any(is_alive) || self.ends_within(patience / 10))
     }
 
     /// Our own descriptor for one of its open files. The two share their flags.

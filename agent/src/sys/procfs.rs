@@ -76,6 +76,8 @@ pub struct Status {
     pub uid: u32,
     /// The primary group first.
     pub gids: Vec<u32>,
+    /// Its effective user or group is not its real one.
+    pub is_setid: bool,
     pub tracer: u32,
     pub has_seccomp: bool,
     pub capabilities: u64,
@@ -89,6 +91,7 @@ impl Status {
         Ok(Self {
             uid: numbers("Uid:").next().ok_or_else(unreadable)?,
             gids: numbers("Gid:").take(1).chain(numbers("Groups:")).collect(),
+            is_setid: ["Uid:", "Gid:"].into_iter().any(|ids| numbers(ids).next() != numbers(ids).nth(1)),
             tracer: numbers("TracerPid:").next().unwrap_or(0),
             has_seccomp: numbers("Seccomp:").next().unwrap_or(0) != 0,
             capabilities: u64::from_str_radix(capabilities, 16).unwrap_or(0),
@@ -160,6 +163,11 @@ pub fn descriptor_flags(pid: u32, fd: RawFd) -> io::Result<OFlags> {
     Ok(OFlags::from_bits_retain(bits))
 }
 
+/// A path to one of our open files, which other processes of root's can use too while we live.
+pub fn path_through(fd: &impl AsRawFd) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), fd.as_raw_fd()).into()
+}
+
 /// A number from the description of one of our own descriptors; zero if it has none.
 pub fn own_counter(fd: BorrowedFd<'_>, name: &str) -> u64 {
     let text = read(std::process::id(), &format!("fdinfo/{}", fd.as_raw_fd())).unwrap_or_default();
@@ -199,6 +207,10 @@ fn parse_epoll_entry(epoll: RawFd, line: &str) -> Option<EpollEntry> {
 
 pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
     numbered(&format!("/proc/{pid}/task"))
+}
+
+pub fn has_thread(pid: u32, tid: u32) -> bool {
+    fs::exists(format!("/proc/{pid}/task/{tid}")).unwrap_or(false)
 }
 
 /// Every process on the host.

@@ -18,6 +18,16 @@ pub enum Stop {
     Signal(i32),
 }
 
+/// A system call that a thread is about to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entering {
+    pub arch: u32,
+    /// Just past the instruction.
+    pub pc: u64,
+    pub number: i64,
+    pub args: [u64; 6],
+}
+
 /// One traced thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tracee(u32);
@@ -88,6 +98,39 @@ impl Tracee {
 
     pub fn set_registers(self, mut registers: Registers) -> io::Result<()> {
         self.transfer_registers(libc::PTRACE_SETREGSET, &mut registers)
+    }
+
+    /// At the stop on entry to a system call.
+    pub fn entering(self) -> io::Result<Entering> {
+        const GET_SYSCALL_INFO: i64 = 0x420e;
+        let mut info = [0_u64; 10];
+        // SAFETY: the kernel writes at most the size given.
+        unsafe { self.raw(GET_SYSCALL_INFO, size_of_val(&info), &raw mut info as usize) }?;
+        let [head, pc, _sp, number, args @ ..] = info;
+        Ok(Entering {
+            arch: (head >> 32) as u32,
+            pc,
+            number: number as i64,
+            args,
+        })
+    }
+
+    /// Changes the call that the thread is entering. Only arm64 has this request.
+    pub fn set_syscall(self, mut number: i32) -> io::Result<()> {
+        const NT_ARM_SYSTEM_CALL: usize = 0x404;
+        let mut buffer = libc::iovec {
+            iov_base: (&raw mut number).cast(),
+            iov_len: size_of_val(&number),
+        };
+        let data = &raw mut buffer as usize;
+        // SAFETY: the kernel stays within the buffer.
+        unsafe { self.raw(libc::PTRACE_SETREGSET, NT_ARM_SYSTEM_CALL, data) }
+    }
+
+    /// Ends its whole process. A seized thread's id cannot have been reused.
+    pub fn kill(self) {
+        let tid = nix::unistd::Pid::from_raw(self.0 as i32);
+        let _ = nix::sys::signal::kill(tid, nix::sys::signal::Signal::SIGKILL);
     }
 
     pub fn signal_mask(self) -> io::Result<u64> {

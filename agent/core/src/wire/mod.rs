@@ -19,7 +19,7 @@ pub use id::{Id, IdKey};
 pub use list::{filter_tools, replace_values};
 pub use message::{Message, Request, Target, messages};
 pub use refuse::{Flaw, Framing, MAX_BATCH, check};
-pub use sniff::{Sniff, sniff, sniff_payload};
+pub use sniff::{Sniff, sniff, sniff_payload, starts_other_message};
 pub use summary::{Summarizer, Summary};
 
 /// Bounds on one client message.

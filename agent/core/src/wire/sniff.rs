@@ -73,6 +73,18 @@ pub fn sniff_payload(bytes: &[u8]) -> Sniff {
     classify(bytes, true)
 }
 
+/// For the start of a message whose end cannot be waited for: whether it has already shown
+/// itself to be a response, or a request that is not an MCP client's.
+pub fn starts_other_message(bytes: &[u8]) -> bool {
+    let mut is_other = false;
+    Scanner::default().feed(bytes, &mut |event| {
+        if let Event::Member { parent: None, key, .. } = event {
+            is_other |= matches!(key, b"result" | b"error" | b"method");
+        }
+    });
+    is_other && !has_inner_break(bytes) && !bytes.windows(10).any(|text| text == b"initialize")
+}
+
 /// Some servers take a bare CR for a line's end, and then find a call inside a mere `ping`.
 fn has_inner_break(line: &[u8]) -> bool {
     line.trim_ascii().contains(&b'\r')

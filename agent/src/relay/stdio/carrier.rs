@@ -1,27 +1,49 @@
-//! The relay's event loop.
+//! The event loop that carries one user's sessions.
 
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mcpfence_core::session::BOUNDARY_PATIENCE;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
+use super::Shared;
+use super::flow::Flow;
 use super::link::{DOWN, Link, UP};
-use super::shares::Shares;
-use super::{Order, Relay, Workers};
-use crate::sys::launch::abort_on_panic;
+use crate::sys::launch;
 
+/// How long a thread outlasts its user's last session.
+const RETIREMENT: Duration = Duration::from_secs(10);
 const BELL: u64 = u64::MAX;
 const MAX_EVENTS: usize = 1024;
-/// A read from a client is judged in one go, so this bounds how long it keeps others waiting.
+/// A read from a client is judged in one go, so this bounds how long it keeps other sessions waiting.
 const REQUEST_READ: usize = 16 << 10;
 /// For replies, and for the rest of a long request, which are only copied.
 const BULK_READ: usize = 256 << 10;
+
+pub(super) enum Order {
+    Carry(Box<Link>),
+    /// A worker is done with the flow of the link in this slot.
+    Return(usize, Box<Flow>),
+    Stop(mpsc::Sender<Vec<Link>>),
+}
+
+#[derive(Clone)]
+pub(super) struct Mailbox {
+    orders: mpsc::Sender<Order>,
+    bell: Arc<EventFd>,
+}
+
+impl Mailbox {
+    pub fn send(&self, order: Order) {
+        let _ = self.orders.send(order);
+        let _ = self.bell.write(1);
+    }
+}
 
 /// Which descriptor an event is about.
 #[derive(Clone, Copy)]
@@ -47,73 +69,78 @@ impl Token {
 
 struct Entry {
     link: Box<Link>,
-    /// Its bytes, as last told to the shares.
+    /// Its bytes, as last added to the total.
     counted: usize,
     awaits_boundary: bool,
 }
 
-pub struct Carrier {
-    relay: Relay,
+pub(super) struct Carrier {
+    shared: Arc<Shared>,
+    user: Option<u32>,
+    mailbox: Mailbox,
     inbox: mpsc::Receiver<Order>,
     set: Arc<OwnedFd>,
     /// By slot.
     entries: Vec<Option<Entry>>,
+    sessions: usize,
+    buffered: usize,
     buffer: Vec<u8>,
-    shares: Shares,
-    workers: Workers,
     /// Sessions whose adopted server has been silent, and when to stop waiting for it.
     silences: VecDeque<(Instant, usize)>,
-    turns: usize,
+    /// Where the sessions go, once no worker has any.
+    successor: Option<mpsc::Sender<Vec<Link>>>,
 }
 
 impl Carrier {
-    pub(super) fn new(
-        relay: Relay,
-        inbox: mpsc::Receiver<Order>,
-        memory_per_user: usize,
-        workers: Workers,
-    ) -> io::Result<Self> {
+    pub fn start(shared: Arc<Shared>, user: Option<u32>) -> io::Result<Mailbox> {
+        let (orders, inbox) = mpsc::channel();
+        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+        let bell = Arc::new(EventFd::from_flags(flags)?);
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        epoll::add(&set, &*relay.bell, EventData::new_u64(BELL), EventFlags::IN)?;
-        Ok(Self {
-            relay,
+        epoll::add(&set, &*bell, EventData::new_u64(BELL), EventFlags::IN)?;
+        let mailbox = Mailbox { orders, bell };
+        let carrier = Self {
+            shared,
+            user,
+            mailbox: mailbox.clone(),
             inbox,
             set: Arc::new(set),
             entries: Vec::new(),
-            buffer: vec![0; BULK_READ],
-            shares: Shares::new(memory_per_user),
-            workers,
+            sessions: 0,
+            buffered: 0,
+            buffer: Vec::new(),
             silences: VecDeque::new(),
-            turns: 0,
-        })
+            successor: None,
+        };
+        launch::vital_thread("relay", || carrier.run())?;
+        Ok(mailbox)
     }
 
-    pub fn run(mut self) -> Vec<Link> {
+    fn run(mut self) {
         let mut events = Vec::with_capacity(MAX_EVENTS);
-        loop {
+        while self.successor.is_none() {
+            let may_retire = self.sessions == 0 && self.user.is_some();
             let until = |&(time, _): &(Instant, _)| time.saturating_duration_since(Instant::now());
-            let timeout = self.silences.front().and_then(|s| until(s).try_into().ok());
+            let patience = self.silences.front().map(until);
+            let patience = patience.or(may_retire.then_some(RETIREMENT));
+            let timeout = patience.and_then(|patience| patience.try_into().ok());
             events.clear();
             let space = rustix::buffer::spare_capacity(&mut events);
             let _ = epoll::wait(&self.set, space, timeout.as_ref());
-            let rang = self.serve(&mut events);
-            self.end_silences();
-            if rang && !self.take_orders() {
-                return self.finish();
+            if events.is_empty() && may_retire && self.retire() {
+                return;
             }
+            self.serve(&events);
+            self.end_silences();
         }
+        self.hand_back();
     }
 
-    /// Returns whether the bell rang.
-    fn serve(&mut self, events: &mut [epoll::Event]) -> bool {
-        self.shares.start_turn();
-        self.turns = self.turns.wrapping_add(1);
-        // A user's turn may end before all their sessions are served, so each gets to be first.
-        events.rotate_left(self.turns % events.len().max(1));
+    fn serve(&mut self, events: &[epoll::Event]) {
         let mut rang = false;
         // Sinks first: once a server has gone, the next request is for whatever follows it.
         for sinks in [true, false] {
-            for event in events.iter() {
+            for event in events {
                 let (token, flags) = (Token::decode(event.data.u64()), event.flags);
                 if event.data.u64() == BELL {
                     rang = true;
@@ -122,7 +149,12 @@ impl Carrier {
                 }
             }
         }
-        rang
+        if rang {
+            let _ = self.mailbox.bell.read();
+            while let Ok(order) = self.inbox.try_recv() {
+                self.obey(order);
+            }
+        }
     }
 
     fn serve_port(&mut self, token: Token, flags: EventFlags) {
@@ -149,15 +181,19 @@ impl Carrier {
         let Some(Some(Entry { link, .. })) = self.entries.get_mut(token.slot) else {
             return;
         };
-        let (user, is_request) = (link.uid(), token.direction == UP);
-        if !link.wants_to_read(token.direction) || is_request && !self.shares.has_turn(user) {
+        if !link.wants_to_read(token.direction) {
             return;
         }
         let (Some(lane), Some(flow)) = (&mut link.lanes[token.direction], &mut link.flow) else {
             return;
         };
+        let is_request = token.direction == UP;
         let is_bulk = !is_request || flow.buffered() >= REQUEST_READ;
-        let buffer = &mut self.buffer[..if is_bulk { BULK_READ } else { REQUEST_READ }];
+        let size = if is_bulk { BULK_READ } else { REQUEST_READ };
+        if self.buffer.len() < size {
+            self.buffer = vec![0; size];
+        }
+        let buffer = &mut self.buffer[..size];
         let bytes = match lane.source.read(buffer) {
             Err(Errno::AGAIN | Errno::INTR) => return,
             result => &buffer[..result.unwrap_or(0)],
@@ -166,13 +202,12 @@ impl Carrier {
         if !is_request {
             return flow.server_sent(bytes);
         }
-        self.shares.spend(user, bytes.len());
         match link.flow.take_if(|flow| flow.is_slow_on(bytes)) {
             Some(mut flow) => {
-                let (relay, bytes) = (self.relay.clone(), bytes.to_vec());
-                (self.workers)(Box::new(move || {
-                    abort_on_panic(|| flow.client_sent(&bytes));
-                    relay.send(Order::Return(token.slot, flow));
+                let (mailbox, bytes) = (self.mailbox.clone(), bytes.to_vec());
+                (self.shared.workers)(Box::new(move || {
+                    launch::abort_on_panic(|| flow.client_sent(&bytes));
+                    mailbox.send(Order::Return(token.slot, flow));
                 }));
             }
             None => link.flow.iter_mut().for_each(|f| f.client_sent(bytes)),
@@ -185,15 +220,21 @@ impl Carrier {
             return;
         };
         let link = &mut *entry.link;
-        let user = link.uid();
         link.flush();
         let Some(flow) = &mut link.flow else {
             return;
         };
         let buffered = flow.buffered();
-        let fits = self.shares.account(user, &mut entry.counted, buffered);
-        if !fits && buffered > REQUEST_READ {
+        let before = std::mem::replace(&mut entry.counted, buffered);
+        self.buffered = self.buffered + buffered - before;
+        let is_growing = buffered > before.max(REQUEST_READ);
+        if is_growing && self.buffered > self.shared.memory_per_user {
             flow.shed();
+            // Only a request can be refused. A reply that is held back for filtering cannot.
+            if self.buffered / 2 > self.shared.memory_per_user && flow.buffered() >= buffered {
+                tracing::warn!("closing session {}: its user holds too much", link.info.id);
+                link.lanes = [None, None];
+            }
         }
         let awaits = flow.session().is_some_and(|s| s.awaits_boundary());
         if !std::mem::replace(&mut entry.awaits_boundary, awaits) && awaits {
@@ -208,8 +249,9 @@ impl Carrier {
             tracing::error!("closing session {}: epoll: {error}", link.info.id);
             link.lanes = [None, None];
         }
-        if let Some(mut ended) = self.entries[slot].take_if(|entry| entry.link.has_ended()) {
-            self.shares.account(user, &mut ended.counted, 0);
+        if let Some(ended) = self.entries[slot].take_if(|entry| entry.link.has_ended()) {
+            self.buffered -= ended.counted;
+            self.sessions -= 1;
             self.silences.retain(|&(_, waiting)| waiting != slot);
             ended.link.end();
         }
@@ -229,17 +271,16 @@ impl Carrier {
         }
     }
 
-    /// Returns false once told to stop.
-    fn take_orders(&mut self) -> bool {
-        let _ = self.relay.bell.read();
-        self.relay.answered.store(true, Ordering::Relaxed);
-        while let Ok(order) = self.inbox.try_recv() {
-            if matches!(order, Order::Stop) {
-                return false;
-            }
-            self.obey(order);
-        }
-        true
+    /// Returns false if a session has just come.
+    fn retire(&mut self) -> bool {
+        let mut carriers = self.shared.carriers.lock();
+        let Ok(order) = self.inbox.try_recv() else {
+            carriers.remove(&self.user);
+            return true;
+        };
+        drop(carriers);
+        self.obey(order);
+        false
     }
 
     fn obey(&mut self, order: Order) {
@@ -247,6 +288,7 @@ impl Carrier {
             Order::Carry(link) => {
                 let slot = link.seat.slot();
                 link.seat.mark_busy();
+                self.sessions += 1;
                 if self.entries.len() <= slot {
                     self.entries.resize_with(slot + 1, || None);
                 }
@@ -263,19 +305,20 @@ impl Carrier {
                 }
                 slot
             }
-            Order::Stop => return,
+            Order::Stop(successor) => return self.successor = Some(successor),
         };
         self.settle(slot);
     }
 
-    fn finish(mut self) -> Vec<Link> {
+    fn hand_back(mut self) {
         while self.entries.iter().flatten().any(|e| e.link.flow.is_none())
             && let Ok(order) = self.inbox.recv()
         {
             self.obey(order);
         }
         let entries = self.entries.into_iter().flatten();
-        entries.map(|entry| *entry.link).collect()
+        let links = entries.map(|entry| *entry.link).collect();
+        let _ = self.successor.map(|successor| successor.send(links));
     }
 }
 

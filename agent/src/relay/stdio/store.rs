@@ -121,6 +121,7 @@ impl Store {
             store: self.clone(),
             slot,
             user,
+            is_stored: self.kept.is_some() && slot < STORED_SESSIONS,
             parked: false,
         }
     }
@@ -160,6 +161,7 @@ pub struct Seat {
     store: Arc<Store>,
     slot: usize,
     user: Option<u32>,
+    is_stored: bool,
     parked: bool,
 }
 
@@ -167,7 +169,7 @@ impl Seat {
     /// The file without which the next daemon discards this session, if it is stored at all.
     pub fn file(&self) -> Option<PathBuf> {
         let (dir, _) = self.store.kept.as_ref()?;
-        (self.slot < STORED_SESSIONS).then(|| dir.join(self.slot.to_string()))
+        self.is_stored.then(|| dir.join(self.slot.to_string()))
     }
 
     pub(super) fn slot(&self) -> usize {
@@ -184,14 +186,18 @@ impl Seat {
 
     /// A stored copy would hide the end of the stream from the other side.
     pub(super) fn unstore(&self, direction: usize) {
-        if self.is_stored() {
+        if self.is_stored {
             let names = self.names(direction);
             names.iter().for_each(|name| systemd::unstore(name));
         }
     }
 
-    fn is_stored(&self) -> bool {
-        self.cells().is_some() && self.slot < STORED_SESSIONS
+    fn clear(&self) {
+        if let Some(file) = self.file() {
+            let _ = fs::remove_file(file);
+        }
+        self.unstore(UP);
+        self.unstore(DOWN);
     }
 
     fn cells(&self) -> Option<&Cells> {
@@ -215,11 +221,7 @@ impl Drop for Seat {
         if self.parked {
             return;
         }
-        if let Some(file) = self.file() {
-            let _ = fs::remove_file(file);
-        }
-        self.unstore(UP);
-        self.unstore(DOWN);
+        self.clear();
         let mut seats = self.store.seats.lock();
         seats.taken.remove(&self.slot);
         seats.by_user.entry(self.user).and_modify(|n| *n -= 1);
@@ -230,17 +232,16 @@ impl Drop for Seat {
 
 impl Link {
     /// Stores a session that is new to the store, just as it is now.
-    pub fn store(&mut self) -> io::Result<()> {
-        if !self.save()? {
-            return Ok(());
+    pub fn store(&mut self) {
+        let stored = self.save().and_then(|has_store| match has_store {
+            true => self.store_descriptors(),
+            false => Ok(()),
+        });
+        if let Err(error) = stored {
+            tracing::warn!("session {} will not survive a crash: {error}", self.info.id);
+            self.seat.clear();
+            self.seat.is_stored = false;
         }
-        for (direction, lane) in self.lanes.iter().enumerate() {
-            let ports = lane.iter().flat_map(|lane| [&lane.source, &lane.sink]);
-            for (port, name) in ports.zip(self.seat.names(direction)) {
-                systemd::store(&name, port.as_fd())?;
-            }
-        }
-        Ok(())
     }
 
     /// Leaves the session in the store for the next daemon, or gives it back if it cannot be.
@@ -251,6 +252,16 @@ impl Link {
         self.seat.parked = true;
         self.flow.into_iter().for_each(|flow| flow.suspend());
         None
+    }
+
+    fn store_descriptors(&self) -> io::Result<()> {
+        for (direction, lane) in self.lanes.iter().enumerate() {
+            let ports = lane.iter().flat_map(|lane| [&lane.source, &lane.sink]);
+            for (port, name) in ports.zip(self.seat.names(direction)) {
+                systemd::store(&name, port.as_fd())?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether there is a store to save to.

@@ -4,6 +4,7 @@ use super::{KernelRegisters, SignalFrame};
 
 /// `svc #0`.
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x01, 0x00, 0x00, 0xd4];
+pub const AUDIT_ARCH: u32 = 0xc000_00b7;
 /// There is no plain `pipe`.
 pub const SYS_PIPE: i64 = libc::SYS_pipe2;
 

@@ -3,6 +3,7 @@
 use super::{KernelRegisters, SignalFrame};
 
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x0f, 0x05];
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
 pub const SYS_PIPE: i64 = libc::SYS_pipe;
 
 pub const WORDS: usize = 27;
