@@ -28,9 +28,9 @@ pub fn executed(context: &RawTracePointContext) {
         return;
     }
     // A wrapper passes its channels on, and their makers may have left the cache since.
-    let is_same = |old: &mut Watched| old.scanned == 0 && old.input == input && old.output == output;
-    if entry(WATCHED.get_ptr_mut(pid)).is_some_and(is_same)
-    {
+    let is_same =
+        |old: &mut Watched| old.scanned == 0 && old.input == input && old.output == output;
+    if entry(WATCHED.get_ptr_mut(pid)).is_some_and(is_same) {
         return;
     }
     let watched = Watched {

@@ -183,12 +183,15 @@ impl<'a> Injector<'a> {
         if call.arch == arch::AUDIT_ARCH && call.pc == after_gate && call.args.starts_with(args) {
             // arm64 takes our call for the restart of a sleep that was cut short at the gate.
             let is_restart = call.number == libc::SYS_restart_syscall;
-            if call.number == number || is_restart && self.thread.set_syscall(number as i32).is_ok() {
+            if call.number == number || is_restart && self.thread.set_syscall(number as i32).is_ok()
+            {
                 return Ok(());
             }
         }
         self.thread.kill();
-        Err(io::Error::other("it made another call than ours, and was killed"))
+        Err(io::Error::other(
+            "it made another call than ours, and was killed",
+        ))
     }
 
     fn run_to_syscall_stop(&self) -> io::Result<()> {

@@ -83,7 +83,8 @@ pub fn held_read(thread: Tracee, memory: &Memory, hold: &Hold) -> io::Result<Opt
 /// The rest of a blocking write to the output that our stop cut short, and the fix that reports
 /// it as whole. Not every writer checks the count.
 pub fn short_write(thread: Tracee, memory: &Memory, output: &Uses) -> io::Result<Option<Taken>> {
-    const WRITES: [i64; 4] = [
+    const WRITES: [i64; 5] = [
+        libc::SYS_pwritev2,
         libc::SYS_write,
         libc::SYS_writev,
         libc::SYS_sendto,
@@ -99,6 +100,14 @@ pub fn short_write(thread: Tracee, memory: &Memory, output: &Uses) -> io::Result
     let is_blocking_output = output.aliases.iter().any(|alias| {
         alias.fd as u64 == fd & u64::from(u32::MAX) && !alias.flags.contains(OFlags::NONBLOCK)
     });
+    // The call's own flags can ask for it not to block.
+    let (flags, no_wait) = match call {
+        libc::SYS_pwritev2 => (registers.arg(5), libc::RWF_NOWAIT),
+        libc::SYS_sendto => (registers.arg(3), libc::MSG_DONTWAIT),
+        libc::SYS_sendmsg => (registers.arg(2), libc::MSG_DONTWAIT),
+        _ => (None, 0),
+    };
+    let is_blocking_output = is_blocking_output && flags.unwrap_or(0) & no_wait as u64 == 0;
     let written = registers.result();
     if !WRITES.contains(&call) || !is_blocking_output || written as i64 <= 0 {
         return Ok(None);
@@ -159,7 +168,9 @@ impl Buffer {
     fn of(call: i64, pointer: u64, count: u64, memory: &Memory) -> io::Result<Self> {
         let pair = |at: u64| io::Result::Ok((memory.word(at)?, memory.word(at.wrapping_add(8))?));
         let (vectors, count) = match call {
-            libc::SYS_readv | libc::SYS_preadv2 | libc::SYS_writev => (pointer, count),
+            libc::SYS_readv | libc::SYS_preadv2 | libc::SYS_writev | libc::SYS_pwritev2 => {
+                (pointer, count)
+            }
             libc::SYS_recvmsg | libc::SYS_sendmsg => {
                 pair(pointer.wrapping_add(std::mem::offset_of!(libc::msghdr, msg_iov) as u64))?
             }

@@ -101,9 +101,9 @@ impl Case<'_> {
             Peer::Client(client) => Some(client),
             Peer::Feeder(client) if is_known => Some(client),
             // Anyone can have root's init for a parent, and must not pass for root by it.
-            Peer::Onlooker(client) if is_known => client.filter(|it| {
-                Status::of(it.id.pid).is_ok_and(|status| status.uid == hold.uid)
-            }),
+            Peer::Onlooker(client) if is_known => {
+                client.filter(|it| Status::of(it.id.pid).is_ok_and(|status| status.uid == hold.uid))
+            }
             Peer::Feeder(client) if self.is_mcp => {
                 self.caller = Some(accounts::caller(&client));
                 let detail = "the process that sends it requests does not read its output";

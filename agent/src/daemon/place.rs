@@ -99,8 +99,12 @@ fn private_dir(dir: &Path) -> Result<(File, PathBuf)> {
         "users other than root can write to {shown}: name a directory that does not exist yet"
     );
     // In a sticky directory, only an entry's owner can replace it.
-    let is_safe = |it: fs::Metadata| is_ours(&it) && (it.mode() & 0o022 == 0 || it.mode() & 0o1000 != 0);
-    if real.ancestors().all(|above| fs::symlink_metadata(above).is_ok_and(is_safe)) {
+    let is_safe =
+        |it: fs::Metadata| is_ours(&it) && (it.mode() & 0o022 == 0 || it.mode() & 0o1000 != 0);
+    if real
+        .ancestors()
+        .all(|above| fs::symlink_metadata(above).is_ok_and(is_safe))
+    {
         return Ok((handle, real));
     }
     let path = procfs::path_through(&handle);

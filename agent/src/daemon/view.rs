@@ -31,10 +31,16 @@ impl DaemonView for View {
             ("watched", watched as u64),
             ("dismissed", tables.dismissed_count() as u64),
         ];
-        let is_guarded = self.guardian.as_ref().is_some_and(|it| !it.ends_within(Duration::ZERO));
+        let is_guarded = self
+            .guardian
+            .as_ref()
+            .is_some_and(|it| !it.ends_within(Duration::ZERO));
         let warning = "the guardian has died, so a crash could leave servers stopped: restart";
         DaemonStatus {
-            warnings: (!is_guarded).then(|| warning.to_owned()).into_iter().collect(),
+            warnings: (!is_guarded)
+                .then(|| warning.to_owned())
+                .into_iter()
+                .collect(),
             scope: self.scope.to_string(),
             holds: hold_time.count(),
             holds_open: holds_open as u64,

@@ -19,12 +19,18 @@ pub struct Scanner {
     scope: Scope,
     tables: Arc<Tables>,
     seen: HashSet<u32>,
+    is_first: bool,
 }
 
 impl Scanner {
     pub fn new(scope: Scope, tables: Arc<Tables>) -> Self {
         let seen = HashSet::new();
-        Self { scope, tables, seen }
+        Self {
+            scope,
+            tables,
+            seen,
+            is_first: true,
+        }
     }
 
     /// Watches those that have come since the last scan, and forgets those that have left: a
@@ -32,7 +38,7 @@ impl Scanner {
     pub fn scan(&mut self) -> io::Result<()> {
         let present: HashSet<_> = self.scope.processes()?.into_iter().collect();
         for &pid in present.difference(&self.seen) {
-            consider(pid, &self.tables);
+            consider(pid, &self.tables, self.is_first);
         }
         for &pid in self.seen.difference(&present) {
             // A listing can skip a process while others come and go.
@@ -40,32 +46,34 @@ impl Scanner {
                 self.tables.unwatch(pid);
             }
         }
-        self.seen = present;
+        (self.seen, self.is_first) = (present, false);
         Ok(())
     }
 }
 
-fn consider(pid: u32, tables: &Tables) {
+/// `is_old` allows a guess that is not worth making about every new process.
+fn consider(pid: u32, tables: &Tables, is_old: bool) {
     if tables.watched(pid).is_some() {
         return;
     }
-        let Some((input, output)) = standard_channels(pid).or_else(|| moved_channels(pid)) else {
-            return;
-        };
-        if pid == std::process::id() || tables.is_dismissed(input) {
-            return;
-        }
-        let watched = Watched {
-            input,
-            output,
-            scanned: 1,
-            ..Watched::default()
-        };
-        tables.watch(pid, watched);
-        // It may have ended since we looked, and then nothing else would remove its entry.
-        if !Stat::of(pid).is_ok_and(|stat| !stat.is_dead()) {
-            tables.unwatch(pid);
-        }
+    let guess = || is_old.then(|| moved_channels(pid)).flatten();
+    let Some((input, output)) = standard_channels(pid).or_else(guess) else {
+        return;
+    };
+    if pid == std::process::id() || tables.is_dismissed(input) {
+        return;
+    }
+    let watched = Watched {
+        input,
+        output,
+        scanned: 1,
+        ..Watched::default()
+    };
+    tables.watch(pid, watched);
+    // It may have ended since we looked, and then nothing else would remove its entry.
+    if !Stat::of(pid).is_ok_and(|stat| !stat.is_dead()) {
+        tables.unwatch(pid);
+    }
 }
 
 fn standard_channels(pid: u32) -> Option<(ChannelId, ChannelId)> {

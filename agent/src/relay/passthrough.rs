@@ -57,7 +57,10 @@ pub fn take_back(runtime_dir: &Path) -> io::Result<Vec<Parcel>> {
 pub fn serve(socket: &Path) -> Result<()> {
     let daemon = launch::become_companion(c"mcpfence-copier")?;
     // The path may lead through a descriptor of the daemon's, which is about to exit.
-    let (dir, name) = socket.parent().zip(socket.file_name()).context("no socket")?;
+    let (dir, name) = socket
+        .parent()
+        .zip(socket.file_name())
+        .context("no socket")?;
     std::env::set_current_dir(dir)?;
     let socket = &Path::new(".").join(name);
     let listener = letters::listen(socket)?;

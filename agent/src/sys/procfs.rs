@@ -91,7 +91,9 @@ impl Status {
         Ok(Self {
             uid: numbers("Uid:").next().ok_or_else(unreadable)?,
             gids: numbers("Gid:").take(1).chain(numbers("Groups:")).collect(),
-            is_setid: ["Uid:", "Gid:"].into_iter().any(|ids| numbers(ids).next() != numbers(ids).nth(1)),
+            is_setid: ["Uid:", "Gid:"]
+                .into_iter()
+                .any(|ids| numbers(ids).next() != numbers(ids).nth(1)),
             tracer: numbers("TracerPid:").next().unwrap_or(0),
             has_seccomp: numbers("Seccomp:").next().unwrap_or(0) != 0,
             capabilities: u64::from_str_radix(capabilities, 16).unwrap_or(0),

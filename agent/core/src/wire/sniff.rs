@@ -78,7 +78,10 @@ pub fn sniff_payload(bytes: &[u8]) -> Sniff {
 pub fn starts_other_message(bytes: &[u8]) -> bool {
     let mut is_other = false;
     Scanner::default().feed(bytes, &mut |event| {
-        if let Event::Member { parent: None, key, .. } = event {
+        if let Event::Member {
+            parent: None, key, ..
+        } = event
+        {
             is_other |= matches!(key, b"result" | b"error" | b"method");
         }
     });

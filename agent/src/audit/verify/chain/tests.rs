@@ -1,4 +1,3 @@
-
 use jiff::Timestamp;
 use mcpfence_core::record::StopRecord;
 use mcpfence_core::record::line::Origin;
