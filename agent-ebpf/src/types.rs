@@ -71,6 +71,9 @@ pub mod action {
     pub const TRACED: u8 = 3;
     pub const PRIVILEGED: u8 = 4;
     pub const OVER_LIMIT: u8 = 5;
+    /// An HTTP request from another user or host, who must not be able to stop a process.
+    pub const STRANGER: u8 = 6;
+    pub const OTHER_NAMESPACE: u8 = 7;
 }
 
 /// The values of the `DISMISSED` table.
@@ -156,6 +159,7 @@ pub struct Setup {
     pub syscalls: Syscalls,
     pub registers: Registers,
     pub offsets: Offsets,
+    pub network: crate::http::Network,
 }
 
 impl Setup {

@@ -20,6 +20,7 @@ pub struct Config {
     pub judge: judge::Settings,
     pub audit: audit::Settings,
     pub control: control::Settings,
+    pub http: crate::relay::http::Settings,
 }
 
 impl Config {
@@ -57,6 +58,7 @@ impl Config {
             anyhow!("line {line}: {}", error.message())
         })?;
         config.capture.check().map_err(anyhow::Error::msg)?;
+        config.http.check().map_err(anyhow::Error::msg)?;
         Ok(config)
     }
 }

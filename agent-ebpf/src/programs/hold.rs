@@ -66,9 +66,13 @@ pub fn describe(hold: &mut Hold, call: &Syscall, channel: ChannelId, traffic: u8
 pub fn place(event: &mut Event, chosen: u8) {
     let tid = event.hold.tid;
     event.hold.action = chosen;
-    event.hold.escaped = HOLDS.get_ptr(tid).is_some().into();
+    let open = entry(HOLDS.get_ptr_mut(tid)).map(|open| open.channel);
+    event.hold.escaped = open.is_some().into();
     // The daemon has an event for this thread already, and there is no further stop to undo.
-    if chosen == action::RUNNING && HOLDS.insert(tid, &event.hold, BPF_EXIST.into()).is_ok() {
+    if chosen == action::RUNNING
+        && open == Some(event.hold.channel)
+        && HOLDS.insert(tid, &event.hold, BPF_EXIST.into()).is_ok()
+    {
         return;
     }
     let Some(mut slot) = EVENTS.reserve::<Event>(0) else {

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod hold;
+mod http;
 mod kernel;
 mod maps;
 mod stdio;
@@ -56,6 +57,7 @@ pub fn on_syscall_exit(context: RawTracePointContext) -> i32 {
     let call = Syscall::new(context.arg(0), result as u64);
     if call.is_read() {
         stdio::read_completed(&call);
+        http::discover::read_completed(&call);
     } else if call.number == setup!(syscalls.pipe2) || call.number == setup!(syscalls.pipe) {
         watch::pipe_made(&call);
     }

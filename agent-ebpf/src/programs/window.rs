@@ -69,7 +69,7 @@ impl Buffer {
 
     /// Its address and its length, which is zero past the last one.
     #[inline(always)]
-    fn piece(self, index: u64) -> [u64; 2] {
+    pub fn piece(self, index: u64) -> [u64; 2] {
         match self.pieces {
             0 if index == 0 => [self.address, self.length],
             pieces if index < pieces => user(self.address + 16 * index),
@@ -137,7 +137,7 @@ extern "C" fn feed(index: u64, context: &mut &mut Scratch) -> u64 {
 
 /// Keeps the compiler from dropping a mask that it can prove needless.
 #[inline(always)]
-fn opaque(value: u64) -> u64 {
+pub fn opaque(value: u64) -> u64 {
     // SAFETY: a read of a local.
     unsafe { core::ptr::read_volatile(&raw const value) }
 }

@@ -12,7 +12,7 @@ use mcpfence_ebpf::types::{Event, traffic};
 use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 
-use super::{Capture, stdio};
+use super::{Capture, http, stdio};
 use crate::probe::Events;
 use crate::sys::launch;
 
@@ -100,8 +100,9 @@ fn start(capture: &Arc<Capture>, jobs: &Arc<Jobs>, event: Event) {
     let shared = (capture.clone(), jobs.clone());
     let started = launch::vital_thread("splice", move || {
         let (capture, jobs) = shared;
-        if event.hold.traffic == traffic::STDIO {
-            stdio::handle(&capture, &event);
+        match event.hold.traffic {
+            traffic::HTTP => http::handle(&capture, &event),
+            _ => stdio::handle(&capture, &event),
         }
         start_next(&capture, &jobs, event.hold.pid);
     });

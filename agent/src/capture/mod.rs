@@ -4,6 +4,7 @@ mod confirm;
 mod dispatch;
 mod freeze;
 mod held;
+pub mod http;
 mod inject;
 mod inspect;
 mod journal;
@@ -55,6 +56,7 @@ pub struct Capture {
     pub tables: Arc<Tables>,
     pub judges: Arc<dyn Judges>,
     pub relay: Relay,
+    pub http: http::Http,
     pub store: Arc<Store>,
     pub mirrors: Mirrors,
     pub hold_time: Mutex<Histogram>,

@@ -124,7 +124,7 @@ pub fn splice(
     Step::ChannelsMade.reach();
 
     let info = SessionInfo {
-        id: new_session_id()?,
+        id: crate::sys::random::session_id()?,
         transport: Transport::Stdio,
         server: session.server,
         server_process: Some(process.id()),
@@ -198,10 +198,4 @@ fn new_channels(
         Channel::new(new_input.ours, Direction::Write)?,
         Channel::new(from_server, Direction::Read)?,
     ))
-}
-
-fn new_session_id() -> io::Result<String> {
-    let mut bytes = [0; 6];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(hex::encode(bytes))
 }

@@ -259,7 +259,7 @@ fn dismissal(verdict: Sniff, is_known: bool) -> Option<Outcome> {
 }
 
 /// Why the kernel programs did not hold the process.
-fn obstacle(action: u8) -> Option<(MissReason, &'static str)> {
+pub fn obstacle(action: u8) -> Option<(MissReason, &'static str)> {
     Some(match action {
         action::TRACED => (MissReason::Traced, "a debugger or tracer owns it"),
         action::PRIVILEGED => (MissReason::Privileged, "it is setuid, or the host's init"),

@@ -23,9 +23,11 @@ use self::guardian::Guardian;
 use self::place::Place;
 use self::pulse::Pulse;
 use crate::audit::Trail;
+use crate::capture::http::Http;
 use crate::capture::{self, Capture, Dispatcher, Mirrors, sweep};
 use crate::config::Config;
 use crate::judge::Engine;
+use crate::probe::http::HttpProbe;
 use crate::probe::{Probe, Scanner};
 use crate::relay::passthrough;
 use crate::relay::stdio::{Link, Recovered, Relay, Store};
@@ -48,6 +50,8 @@ pub struct Daemon {
     pub engine: Engine,
     pub trail: Arc<Trail>,
     pub store: Arc<Store>,
+    /// To be stopped first, while the runtime still runs.
+    pub http: Http,
     scope: Scope,
     control: tokio::task::JoinHandle<()>,
     dispatcher: Dispatcher,
@@ -94,12 +98,20 @@ impl Daemon {
         let workers = Box::new(move |job| drop(workers.spawn_blocking(job)));
         let memory = config.capture.memory_per_user.as_u64() as usize;
         let relay = Relay::start(memory, workers)?;
+        let http = Http::start(
+            HttpProbe::new(&probe, scope)?,
+            Arc::new(engine.clone()),
+            &config.http,
+            config.capture.limits(),
+            &place.state_dir,
+        )?;
         let capture = Arc::new(Capture {
             settings: config.capture.clone(),
             runtime_dir: place.runtime_dir.clone(),
             tables: probe.tables.clone(),
             judges: Arc::new(engine.clone()),
             relay: relay.clone(),
+            http: http.clone(),
             store: store.clone(),
             mirrors: Mirrors::start(scope.clone())?,
             hold_time: Default::default(),
@@ -153,6 +165,7 @@ impl Daemon {
             engine,
             trail,
             store,
+            http,
             scope: setup.scope,
             dispatcher,
             relay,

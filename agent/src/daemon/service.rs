@@ -38,6 +38,7 @@ pub fn serve(place: &Place, setup: impl FnOnce() -> Result<Setup>) -> Result<()>
         () if systemd::is_restarting() => "restart",
         () => "stop",
     };
+    runtime.block_on(daemon.http.stop());
     let result = daemon.stop(reason, |mut links| {
         if reason == "restart" {
             links = links.into_iter().filter_map(Link::park).collect();

@@ -29,6 +29,10 @@ impl DaemonView for View {
         let maps = [
             ("holds", holds_open as u64),
             ("watched", watched as u64),
+            (
+                "http_connections",
+                self.capture.http.relay.connection_count() as u64,
+            ),
             ("dismissed", tables.dismissed_count() as u64),
         ];
         let is_guarded = self
@@ -49,6 +53,7 @@ impl DaemonView for View {
             watched: watched as u64,
             kernel_losses: kernel_losses.map(named).into(),
             maps: maps.map(named).into(),
+            listeners: self.capture.http.relay.governed_listeners(),
             ..DaemonStatus::default()
         }
     }

@@ -2,6 +2,7 @@
 
 mod btf;
 mod events;
+pub mod http;
 mod requirements;
 mod scan;
 mod setup;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 use aya::maps::{CgroupArray, Map};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use parking_lot::Mutex;
 
 pub use events::Events;
 pub use requirements::{REQUIREMENTS, Requirement, check_requirements};
@@ -37,7 +39,7 @@ const TRACEPOINTS: [(&str, &str); 4] = [
 
 /// The attached programs. They stop nothing until the lease is set, and detach when this drops.
 pub struct Probe {
-    _ebpf: Ebpf,
+    ebpf: Arc<Mutex<Ebpf>>,
     pub tables: Arc<Tables>,
 }
 
@@ -67,7 +69,7 @@ impl Probe {
         let tables = Arc::new(Tables::new(&mut ebpf)?);
         Ok((
             Self {
-                _ebpf: ebpf,
+                ebpf: Arc::new(ebpf.into()),
                 tables,
             },
             events,

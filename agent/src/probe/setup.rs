@@ -24,6 +24,7 @@ pub fn for_this_kernel(scope: &Scope, holds_per_second: u32) -> Result<Setup> {
         },
         registers: registers(&btf)?,
         offsets: offsets(&btf)?,
+        network: super::http::network(&btf)?,
     })
 }
 

@@ -80,6 +80,12 @@ impl Cgroup {
         pids
     }
 
+    /// The ids by which sockets know it and its descendants.
+    pub fn inodes(&self) -> Vec<u64> {
+        let inode = |dir: &PathBuf| Some(dir.metadata().ok()?.ino());
+        tree(&self.dir).iter().filter_map(inode).collect()
+    }
+
     /// Whether it has no process left, or has none within `patience`.
     pub fn empties_within(&self, patience: Duration) -> bool {
         let deadline = Instant::now() + patience;

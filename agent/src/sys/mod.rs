@@ -19,7 +19,11 @@ pub mod process;
 pub mod procfs;
 #[allow(unsafe_code)]
 pub mod ptrace;
+pub mod random;
+pub mod sock_diag;
 #[allow(unsafe_code)]
 pub mod systemd;
+#[allow(unsafe_code)]
+pub mod tcp;
 
 pub use plain_data::Plain;

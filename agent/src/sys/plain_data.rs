@@ -1,5 +1,6 @@
 //! Lets the types that we share with the kernel programs cross as bytes.
 
+use mcpfence_ebpf::http::{Endpoint, Flow, Listener, Owner};
 use mcpfence_ebpf::types::{ChannelId, Event, Hold, Maker, Setup, Watched};
 
 /// A value that aya may copy to and from the kernel.
@@ -15,6 +16,7 @@ macro_rules! plain {
 }
 
 plain!(ChannelId, Event, Hold, Maker, Setup, Watched);
+plain!(Endpoint, Flow, Listener, Owner);
 
 impl<T> Plain<T>
 where

@@ -1,0 +1,183 @@
+//! What the daemon and the kernel programs share about HTTP servers.
+
+mod head;
+
+use core::borrow::Borrow;
+use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+pub use head::{HEAD_WINDOW, HeadMatcher, looks_like_mcp, route};
+
+/// An address and a port. IPv4 is written as IPv6 writes it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    /// In network byte order.
+    pub address: [u32; 4],
+    pub port: u32,
+}
+
+const MAPPED: u32 = 0xffff_u32.to_be();
+
+impl Endpoint {
+    #[inline(always)]
+    pub const fn v4(address: u32, port: u32) -> Self {
+        Self {
+            address: [0, 0, MAPPED, address],
+            port,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn is_v4(&self) -> bool {
+        self.address[0] | self.address[1] == 0 && self.address[2] == MAPPED
+    }
+
+    #[inline(always)]
+    pub const fn is_loopback(&self) -> bool {
+        let [a, b, c, last] = self.address;
+        if self.is_v4() {
+            u32::from_be(last) >> 24 == 127
+        } else {
+            a | b | c == 0 && u32::from_be(last) == 1
+        }
+    }
+
+    /// The listener that a connection to here reaches, by the kernel's own precedence.
+    #[inline(always)]
+    pub fn listener<L: Borrow<Listener>>(
+        &self,
+        bound_to: impl Fn(&Self) -> Option<L>,
+    ) -> Option<L> {
+        let port = self.port;
+        if let Some(exact) = bound_to(self) {
+            return Some(exact);
+        }
+        if self.is_v4()
+            && let Some(any) = bound_to(&Self::v4(0, port))
+        {
+            return Some(any);
+        }
+        bound_to(&Self {
+            address: [0; 4],
+            port,
+        })
+        .filter(|any| !self.is_v4() || any.borrow().v6_only == 0)
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(socket: SocketAddr) -> Self {
+        let octets = match socket.ip() {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        };
+        let (words, _) = octets.as_chunks();
+        Self {
+            address: core::array::from_fn(|index| u32::from_ne_bytes(words[index])),
+            port: socket.port().into(),
+        }
+    }
+}
+
+impl From<Endpoint> for SocketAddr {
+    fn from(endpoint: Endpoint) -> Self {
+        let octets =
+            core::array::from_fn(|index| endpoint.address[index / 4].to_ne_bytes()[index % 4]);
+        Self::new(
+            Ipv6Addr::from_octets(octets).to_canonical(),
+            endpoint.port as u16,
+        )
+    }
+}
+
+/// A TCP connection.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flow {
+    pub client: Endpoint,
+    pub server: Endpoint,
+}
+
+impl Flow {
+    /// Whether both ends are on this host, as far as the addresses tell.
+    #[inline(always)]
+    pub const fn is_local(&self) -> bool {
+        let ([a, b, c, d], [e, f, g, h]) = (self.client.address, self.server.address);
+        self.client.is_loopback()
+            || self.server.is_loopback()
+            || (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0
+    }
+}
+
+/// A process, or all zero if it is not known.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Owner {
+    /// In nanoseconds since boot.
+    pub process_start: u64,
+    pub pid: u32,
+    pub uid: u32,
+}
+
+/// A socket in the scope that listens in the daemon's network namespace.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Listener {
+    /// The socket's inode.
+    pub id: u64,
+    pub owner: Owner,
+    /// More than one where they share the address with `SO_REUSEPORT`.
+    pub sockets: u32,
+    pub v6_only: u32,
+}
+
+/// Values of the `STEERING` table, which overrule `PORTS`.
+pub mod steering {
+    pub const ON: u8 = 1;
+    /// The server would not be shown its real clients.
+    pub const NEVER: u8 = 2;
+}
+
+/// Values of the `HTTP_MODE` array.
+pub mod mode {
+    pub const OFF: u32 = 0;
+    /// Only connections that are older than the steering of their listener are caught.
+    pub const DECLARED: u32 = 1;
+    pub const DISCOVER: u32 = 2;
+}
+
+/// Indexes of the `DOORS` array: where steered connections land.
+pub mod door {
+    pub const V4: u32 = 0;
+    pub const V6: u32 = 1;
+}
+
+/// The key in the `QUIET` table for one topic, such as a route, of one listener or socket.
+#[inline(always)]
+pub const fn quiet_key(inode: u64, topic: u64) -> u64 {
+    inode.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ topic
+}
+
+/// Where the kernel keeps what we read of a socket, and which network namespace is ours.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Network {
+    /// The low half of the namespace's cookie, which counts up from one.
+    pub own_namespace: u32,
+    /// From a `struct socket` to its inode's number.
+    pub socket_inode_number: u32,
+    pub net_cookie: u32,
+    pub sock_net: u32,
+    pub sock_protocol: u32,
+    pub sock_socket: u32,
+    pub sock_uid: u32,
+    pub sock_device: u32,
+    /// The byte that holds `skc_ipv6only`.
+    pub sock_reuse: u32,
+    pub local_v4: u32,
+    pub local_v6: u32,
+    pub local_port: u32,
+    pub remote_v4: u32,
+    pub remote_v6: u32,
+    pub remote_port: u32,
+}

@@ -1,0 +1,137 @@
+//! Sends a governed listener's connections to the daemon, and shows the server the real client.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::sk_action::SK_PASS;
+use aya_ebpf::helpers::bpf_get_netns_cookie;
+use aya_ebpf::macros::{cgroup_sock_addr, map, sk_lookup};
+use aya_ebpf::maps::SockMap;
+use aya_ebpf::programs::{SkLookupContext, SockAddrContext};
+use mcpfence_ebpf::http::{Endpoint, Flow, door, steering};
+
+use super::socket::TCP;
+use super::{STAND_INS, listener_at, real_client, steering_of};
+use crate::maps::setup;
+
+const AF_INET: u32 = 2;
+const SOCK_STREAM: u32 = 1;
+const PROCEED: i32 = 1;
+
+#[map]
+static DOORS: SockMap = SockMap::with_max_entries(2, 0);
+
+/// One field of a program's context.
+macro_rules! get {
+    ($context:expr, $($field:tt)+) => {
+        // SAFETY: the verifier checks each access. It allows only some widths, so the read is volatile.
+        unsafe { core::ptr::read_volatile(&raw const (*$context).$($field)+) }
+    };
+}
+
+macro_rules! set {
+    ($context:expr, $value:expr, $($field:tt)+) => {
+        // SAFETY: as for `get`.
+        unsafe { core::ptr::write_volatile(&raw mut (*$context).$($field)+, $value) }
+    };
+}
+
+macro_rules! get_v6 {
+    ($context:expr, $field:ident) => {
+        [
+            get!($context, $field[0]),
+            get!($context, $field[1]),
+            get!($context, $field[2]),
+            get!($context, $field[3]),
+        ]
+    };
+}
+
+#[sk_lookup]
+pub fn on_lookup(context: SkLookupContext) -> u32 {
+    let lookup = context.lookup;
+    if get!(lookup, protocol) != u32::from(TCP) {
+        return SK_PASS;
+    }
+    // All are read before any branch, where the compiler would pick between pointers into the
+    // context. The verifier forbids that.
+    let server_port = get!(lookup, local_port);
+    let client_port = u16::from_be(get!(lookup, remote_port)).into();
+    let (client_v4, server_v4) = (get!(lookup, remote_ip4), get!(lookup, local_ip4));
+    let (client_v6, server_v6) = (get_v6!(lookup, remote_ip6), get_v6!(lookup, local_ip6));
+    let is_v4 = get!(lookup, family) == AF_INET;
+    let endpoint = |v4, address, port| match is_v4 {
+        true => Endpoint::v4(v4, port),
+        false => Endpoint { address, port },
+    };
+    let flow = Flow {
+        client: endpoint(client_v4, client_v6, client_port),
+        server: endpoint(server_v4, server_v6, server_port),
+    };
+    if let Some(listener) = listener_at(&flow.server)
+        && steering_of(listener, server_port) == steering::ON
+        && STAND_INS.get_ptr(flow).is_none()
+    {
+        let door = if is_v4 { door::V4 } else { door::V6 };
+        let _ = DOORS.redirect_sk_lookup(&context, door, 0);
+    }
+    SK_PASS
+}
+
+/// Both hooks are attached to the scope's cgroup, and `accept` runs them too.
+#[cgroup_sock_addr(getpeername4)]
+pub fn on_peer_name_v4(context: SockAddrContext) -> i32 {
+    let (name, socket) = (
+        context.sock_addr,
+        get!(context.sock_addr, __bindgen_anon_1.sk),
+    );
+    let flow = Flow {
+        client: Endpoint::v4(get!(name, user_ip4), port_of(&context)),
+        server: Endpoint::v4(get!(socket, src_ip4), get!(socket, src_port)),
+    };
+    if let Some(client) = stood_in_for(&context, &flow) {
+        set!(name, client.address[3], user_ip4);
+        set!(name, (client.port as u16).to_be().into(), user_port);
+    }
+    PROCEED
+}
+
+#[cgroup_sock_addr(getpeername6)]
+pub fn on_peer_name_v6(context: SockAddrContext) -> i32 {
+    let (name, socket) = (
+        context.sock_addr,
+        get!(context.sock_addr, __bindgen_anon_1.sk),
+    );
+    let flow = Flow {
+        client: Endpoint {
+            address: get_v6!(name, user_ip6),
+            port: port_of(&context),
+        },
+        server: Endpoint {
+            address: get_v6!(socket, src_ip6),
+            port: get!(socket, src_port),
+        },
+    };
+    if let Some(client) = stood_in_for(&context, &flow) {
+        set!(name, client.address[0], user_ip6[0]);
+        set!(name, client.address[1], user_ip6[1]);
+        set!(name, client.address[2], user_ip6[2]);
+        set!(name, client.address[3], user_ip6[3]);
+        set!(name, (client.port as u16).to_be().into(), user_port);
+    }
+    PROCEED
+}
+
+#[inline(always)]
+fn port_of(context: &SockAddrContext) -> u32 {
+    u16::from_be(get!(context.sock_addr, user_port) as u16).into()
+}
+
+#[inline(always)]
+fn stood_in_for(context: &SockAddrContext, flow: &Flow) -> Option<&'static mut Endpoint> {
+    // SAFETY: the helper takes the program's context.
+    let namespace = unsafe { bpf_get_netns_cookie(context.as_ptr()) } as u32;
+    let is_datagram = get!(context.sock_addr, type_) != SOCK_STREAM;
+    if namespace != setup!(network.own_namespace) || is_datagram {
+        return None;
+    }
+    real_client(flow)
+}

@@ -1,0 +1,176 @@
+//! What becomes of a server that read an MCP request from a connection that did not pass us.
+
+mod host;
+mod take;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use mcpfence_core::identity::{Caller, Miss, MissReason, Transport};
+use mcpfence_core::judge::Judges;
+use mcpfence_core::session::Limits;
+use mcpfence_ebpf::http::{Endpoint, mode};
+use mcpfence_ebpf::types::{Event, action};
+use rustix::process::Signal;
+
+use super::held::Held;
+use super::{Capture, OnFailure, inspect, stdio};
+use crate::probe::http::HttpProbe;
+use crate::relay::http::{Relay, Server, Settings};
+use crate::sys::ptrace::is_gone;
+use crate::sys::{Plain, accounts};
+
+const SAVED_FILE: &str = "http.json";
+
+#[derive(Clone)]
+pub struct Http {
+    pub relay: Arc<Relay>,
+    host: Arc<host::ThisHost>,
+}
+
+impl Http {
+    /// Call this inside a runtime.
+    pub fn start(
+        probe: HttpProbe,
+        judges: Arc<dyn Judges>,
+        settings: &Settings,
+        limits: Limits,
+        state_dir: &Path,
+    ) -> Result<Self> {
+        let host = Arc::new(host::ThisHost {
+            probe,
+            judges: judges.clone(),
+        });
+        let relay = Relay::new(
+            host.clone(),
+            judges,
+            settings,
+            limits,
+            state_dir.join(SAVED_FILE),
+        );
+        if settings.discover || !settings.ports.is_empty() {
+            host.probe.track()?;
+            relay.restore();
+            host.probe.set_mode(if settings.discover {
+                mode::DISCOVER
+            } else {
+                mode::DECLARED
+            });
+        }
+        for port in &settings.ports {
+            relay.open().context("cannot govern the ports in [http]")?;
+            host.probe
+                .declare(port.get())
+                .context("[http] names more than 1024 ports")?;
+        }
+        Ok(Self { relay, host })
+    }
+
+    /// Lets the calls under way end. New connections go straight to their servers from now on.
+    pub async fn stop(&self) {
+        self.host.probe.set_mode(mode::OFF);
+        self.host.probe.close_doors();
+        self.relay.stop().await;
+    }
+}
+
+pub fn handle(capture: &Capture, event: &Event) {
+    let Ok(mut held) = Held::open(capture, event.hold) else {
+        return;
+    };
+    let address =
+        SocketAddr::from(Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default());
+    let server = Server {
+        name: inspect::server_name(event.hold.pid),
+        process: Some(held.process.id()),
+    };
+    let (reason, detail) = match govern(capture, &mut held, address, &server) {
+        Ok(None) => return,
+        Ok(Some(miss)) => miss,
+        Err(error) if is_gone(&error) && event.hold.action == action::STOPPED => return,
+        Err(error) => (MissReason::SpliceFailed, error.to_string()),
+    };
+    // A stranger's request must not be able to end a server.
+    let killed = capture.settings.on_failure == OnFailure::Kill
+        && matches!(
+            reason,
+            MissReason::SpliceFailed | MissReason::Traced | MissReason::OverLimit
+        );
+    if killed {
+        held.process.signal(Signal::KILL);
+    }
+    drop(held);
+    capture.judges.missed(Miss {
+        reason,
+        transport: Transport::Http,
+        server: Some(server.name),
+        server_process: server.process,
+        caller: if reason == MissReason::Stranger {
+            Caller::default()
+        } else {
+            accounts::user(event.hold.uid)
+        },
+        killed,
+        detail: format!("port {}: {detail}", address.port()),
+    });
+}
+
+/// Returns what was missed.
+fn govern(
+    capture: &Capture,
+    held: &mut Held<'_>,
+    address: SocketAddr,
+    server: &Server,
+) -> io::Result<Option<(MissReason, String)>> {
+    let missed = |reason, detail: &str| Ok(Some((reason, detail.to_owned())));
+    match held.hold.action {
+        action::OTHER_NAMESPACE => {
+            return missed(
+                MissReason::OtherNamespace,
+                "it listens in another network namespace",
+            );
+        }
+        action::STRANGER => {
+            return missed(
+                MissReason::Stranger,
+                "another user or host calls it; name the port in [http] ports to govern it",
+            );
+        }
+        // Before all else, since until then anyone's SIGCONT lets it run on the bytes.
+        action::STOPPED => held.freeze()?,
+        _ => {}
+    }
+    let Http { relay, host } = &capture.http;
+    let Some(listener) = host.probe.listener_at(address).map(|listener| listener.id) else {
+        return missed(MissReason::Escaped, "it has stopped listening");
+    };
+    if !relay.knows(listener) && !host.may_relay(listener, address, server)? {
+        return Ok(None);
+    }
+    relay
+        .open()
+        .map_err(|error| io::Error::other(format!("{error:#}")))?;
+    relay.introduce(listener, address, server.clone());
+
+    // With no way to hold it, steering is all that can govern it. Its answers may yet undo that.
+    let steer = || host.probe.steer(listener, true);
+    if held.hold.action != action::STOPPED {
+        steer();
+    }
+    if let Some((reason, detail)) = stdio::obstacle(held.hold.action) {
+        return missed(
+            reason,
+            &format!("{detail}; its new connections are governed"),
+        );
+    }
+    if take::connection(capture, held).inspect_err(|_| steer())? {
+        return Ok(None);
+    }
+    missed(
+        MissReason::Escaped,
+        "it ran on with a request that was not judged; its later requests are",
+    )
+}

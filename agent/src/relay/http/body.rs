@@ -1,0 +1,112 @@
+//! A request's body: read as far as it must be to judge it, and then sent on.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::HeaderMap;
+use hyper::body::{Body, Frame, Incoming};
+use mcpfence_core::wire::Flaw;
+
+use super::roster::{Activity, Allowance, Place};
+
+pub struct Outgoing {
+    /// What has been read of it.
+    pub bytes: Vec<u8>,
+    trailers: Option<HeaderMap>,
+    rest: Option<Incoming>,
+    allowance: Allowance,
+    activity: Arc<Activity>,
+}
+
+impl Outgoing {
+    pub fn new(body: Incoming, place: &Place) -> Self {
+        Self {
+            bytes: Vec::new(),
+            trailers: None,
+            rest: Some(body).filter(|body| !body.is_end_stream()),
+            allowance: place.allowance(),
+            activity: place.activity.clone(),
+        }
+    }
+
+    /// Reads on until `is_enough` holds of the bytes, or the body ends, or it proves too large.
+    pub async fn read_until(
+        &mut self,
+        max_bytes: usize,
+        is_enough: impl Fn(&[u8]) -> bool,
+    ) -> hyper::Result<Option<Flaw>> {
+        loop {
+            if self.bytes.len() > max_bytes {
+                return Ok(Some(Flaw::too_long(max_bytes)));
+            }
+            if !self.allowance.grow_to(self.bytes.len()) {
+                return Ok(Some(Flaw::out_of_memory()));
+            }
+            if is_enough(&self.bytes) {
+                return Ok(None);
+            }
+            match self.next_piece().await? {
+                Some(piece) => self.bytes.extend_from_slice(&piece),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Takes what has been read, which then no longer counts against its sender.
+    pub fn discard(&mut self) -> Vec<u8> {
+        self.allowance.give_back();
+        std::mem::take(&mut self.bytes)
+    }
+
+    /// Takes the next piece that has not been read yet.
+    pub async fn next_piece(&mut self) -> hyper::Result<Option<Bytes>> {
+        while let Some(rest) = &mut self.rest {
+            let frame = rest.frame().await.transpose()?;
+            *self.activity.last_heard.lock() = Instant::now();
+            if frame.is_none() || rest.is_end_stream() {
+                self.rest = None;
+            }
+            match frame.map(Frame::into_data) {
+                Some(Ok(piece)) => return Ok(Some(piece)),
+                Some(Err(other)) => self.trailers = other.into_trailers().ok(),
+                None => {}
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Body for Outgoing {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        if !self.bytes.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(
+                std::mem::take(&mut self.bytes).into(),
+            ))));
+        }
+        match &mut self.rest {
+            Some(rest) => Pin::new(rest).poll_frame(context),
+            None => Poll::Ready(self.trailers.take().map(|all| Ok(Frame::trailers(all)))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.bytes.is_empty() && self.rest.is_none() && self.trailers.is_none()
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.activity.request_sent.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,201 @@
+//! Tells MCP requests from those for a port's other routes.
+//!
+//! Routers differ on which paths are the same, so a path can make a request MCP but never excuse it.
+
+use hyper::HeaderMap;
+use hyper::header::{ACCEPT, AsHeaderName, CONTENT_TYPE};
+use mcpfence_core::json::Json;
+use mcpfence_core::judge::RefusalRule;
+use mcpfence_core::wire::{Flaw, Sniff, sniff_payload};
+use memchr::memmem;
+
+use super::coding::{Coding, STEP_BYTES};
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
+pub const EVENT_STREAM: &[u8] = b"text/event-stream";
+
+/// How far a compressed body is unpacked to show that it is not MCP.
+const MAX_UNPACKED_BYTES: usize = 8 << 20;
+const MAX_INITIALIZE_BYTES: usize = 64 << 10;
+
+/// The items of a header that is a list, over all its lines.
+pub fn tokens(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    let items = lines.flat_map(|line| line.as_bytes().split(|byte| b",;".contains(byte)));
+    items
+        .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
+}
+
+pub fn has_token(headers: &HeaderMap, name: impl AsHeaderName, token: &[u8]) -> bool {
+    tokens(headers, name).any(|item| item.eq_ignore_ascii_case(token))
+}
+
+/// `MCP-Protocol-Version` does not count, since clients also send it to OAuth routes.
+pub fn has_mcp_headers(headers: &HeaderMap) -> bool {
+    let accepts = |kind| has_token(headers, ACCEPT, kind);
+    let is_form = has_token(headers, CONTENT_TYPE, b"application/x-www-form-urlencoded");
+    let is_marked = headers.contains_key(SESSION_HEADER) || headers.contains_key("mcp-method");
+    !is_form && (is_marked || accepts(EVENT_STREAM) && accepts(b"application/json"))
+}
+
+pub fn encoding_flaw(headers: &HeaderMap) -> Option<Flaw> {
+    let detail = if !Coding::of(headers).is_identity() {
+        "a content encoding"
+    } else if has_other_charset(headers) {
+        "a charset other than UTF-8"
+    } else {
+        return None;
+    };
+    Some(Flaw::new(RefusalRule::Encoding, detail))
+}
+
+/// Parsers differ on quoting and repeats, so every mention of a charset must be plain UTF-8.
+fn has_other_charset(headers: &HeaderMap) -> bool {
+    const UTF_8: [&[u8]; 3] = [b"charset=utf-8", b"charset=\"utf-8\"", b"charset=utf8"];
+    tokens(headers, CONTENT_TYPE)
+        .filter(|item| {
+            item.windows(7)
+                .any(|word| word.eq_ignore_ascii_case(b"charset"))
+        })
+        .any(|item| !UTF_8.iter().any(|known| item.eq_ignore_ascii_case(known)))
+}
+
+/// Whether the start of a body rules out that any server would read JSON from it.
+pub fn is_surely_not_json(headers: &HeaderMap, start: &[u8]) -> bool {
+    if encoding_flaw(headers).is_some() {
+        let is_json = |kind: &[u8]| kind.to_ascii_lowercase().ends_with(b"json");
+        return !tokens(headers, CONTENT_TYPE).any(is_json);
+    }
+    // Python takes UTF-16 and UTF-32 by their marks and zeros, with no charset given.
+    let is_filler =
+        |byte: &&u8| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte);
+    start
+        .iter()
+        .find(|byte| !is_filler(byte))
+        .is_some_and(|byte| !b"{[".contains(byte))
+}
+
+/// Whether a body that may be JSON could be an MCP request to some server.
+pub fn may_be_request(headers: &HeaderMap, body: &[u8], is_whole: bool) -> bool {
+    let mut coding = Coding::of(headers);
+    let mut unpacked = Vec::new();
+    if !coding.is_identity() {
+        for piece in body.chunks(STEP_BYTES) {
+            match coding.decode(piece) {
+                Ok(more) if unpacked.len() <= MAX_UNPACKED_BYTES => {
+                    unpacked.extend_from_slice(&more)
+                }
+                _ => return true,
+            }
+        }
+    }
+    let text = if coding.is_identity() {
+        body
+    } else {
+        &unpacked
+    };
+    match sniff_payload(text) {
+        Sniff::ClientRequest => true,
+        Sniff::NeedMore if !is_whole => true,
+        _ if Json::parse_lenient(text).is_ok() && !has_other_charset(headers) => false,
+        // Lax parsers find a request in what is not JSON to us.
+        _ => {
+            let letters: Vec<_> = text
+                .iter()
+                .filter(|&&byte| byte != 0)
+                .map(u8::to_ascii_lowercase)
+                .collect();
+            let mentions = |word: &str| memmem::find(&letters, word.as_bytes()).is_some();
+            mentions("method")
+                && ["tools/", "prompts/", "resources/", "jsonrpc"]
+                    .into_iter()
+                    .any(mentions)
+        }
+    }
+}
+
+pub fn is_initialize(body: &[u8]) -> bool {
+    let method = || Json::parse(body).ok()?.get("method")?.as_str();
+    body.len() <= MAX_INITIALIZE_BYTES
+        && memmem::find(body, b"\"initialize\"").is_some()
+        && method().is_some_and(|method| method == "initialize")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    const CALL: &str = r#"{"id":1,"method":"tools/call"}"#;
+
+    fn headers(lines: &[(&'static str, &str)]) -> HeaderMap {
+        lines
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect()
+    }
+
+    fn is_judged(headers: &HeaderMap, body: &[u8]) -> bool {
+        !is_surely_not_json(headers, body) && may_be_request(headers, body, true)
+    }
+
+    fn gzip(text: &[u8]) -> Vec<u8> {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(text).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn a_request_is_found_on_any_route_in_any_disguise() {
+        let wide: Vec<_> = format!("\u{feff}{CALL}")
+            .encode_utf16()
+            .flat_map(u16::to_be_bytes)
+            .collect();
+        for body in [CALL.as_bytes(), br#"{method:"tools/call"}"#, &wide] {
+            assert!(is_judged(&HeaderMap::new(), body));
+        }
+        let packed = |name| {
+            headers(&[
+                ("content-type", "application/json"),
+                ("content-encoding", name),
+            ])
+        };
+        assert!(is_judged(&packed("gzip"), &gzip(CALL.as_bytes())));
+        assert!(is_judged(&packed("br"), b"anything"));
+        assert!(!is_judged(&packed("gzip"), &gzip(br#"{"spans":[]}"#)));
+    }
+
+    #[test]
+    fn bodies_for_other_routes_are_left_alone() {
+        for body in [
+            "grant_type=code&method=tools/call",
+            r#"{"client_name":"x","a":1,"a":2}"#,
+            r#"{"messages":[{"method":"tools/call"}]}"#,
+            r#"{"jsonrpc":"2.0","id":1,"method":"eth_call"}"#,
+            "{\"a\":1}\n{\"a\":2}\n",
+            "{broken",
+        ] {
+            assert!(!is_judged(&HeaderMap::new(), body.as_bytes()), "{body}");
+        }
+    }
+
+    #[test]
+    fn only_plain_utf_8_is_read() {
+        let flaw = |name, value| encoding_flaw(&headers(&[(name, value)])).is_some();
+        for kind in [
+            "a/b; charset=utf-16",
+            "a/b;charset=utf-8;CHARSET=utf-7",
+            "a/b; charset*=x",
+        ] {
+            assert!(flaw("content-type", kind), "{kind}");
+        }
+        assert!(
+            flaw("content-encoding", "identity, GZIP")
+                && flaw("transfer-encoding", "gzip, chunked")
+        );
+        assert!(!flaw("content-type", "application/json; Charset=\"UTF-8\""));
+        assert!(!flaw("content-encoding", "identity") && !flaw("transfer-encoding", "chunked"));
+    }
+}

@@ -1,0 +1,263 @@
+//! One request: whether it is MCP, whose session it is in, and what the judge makes of it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, StatusCode};
+use mcpfence_core::judge::Outcome;
+use mcpfence_core::session::{Admission, Forward, Origin, RefusedPayload};
+use mcpfence_core::wire::{Flaw, Framing};
+use mcpfence_ebpf::http::route;
+
+use super::BoxError;
+use super::body::Outgoing;
+use super::classify::{self, EVENT_STREAM, SESSION_HEADER, has_token};
+use super::connection::Connection;
+use super::reply::{self, Reply, Responding};
+use super::session::{Key, Session};
+
+/// An MCP request whose replies may still come. Dropping it ends the calls that got none.
+pub struct Exchange {
+    pub session: Arc<Session>,
+    pub origin: Origin,
+    /// `None` if the replies may come on another stream.
+    pub otherwise: Option<Outcome>,
+}
+
+impl Exchange {
+    pub fn new(session: Arc<Session>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self {
+            session,
+            origin: Origin(NEXT.fetch_add(1, Relaxed)),
+            otherwise: Some(Outcome::Unanswered),
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let (origin, Some(outcome)) = (self.origin, self.otherwise) else {
+            return;
+        };
+        let abandon = move |state: &mut super::session::State| {
+            if let Ok((conversation, judge)) = state.parts() {
+                conversation.abandon(origin, outcome, judge);
+            }
+        };
+        match self.session.state.try_lock() {
+            Ok(mut state) => abandon(&mut state),
+            Err(_) => {
+                let state = self.session.state.clone();
+                tokio::spawn(async move { abandon(&mut *state.lock().await) });
+            }
+        }
+    }
+}
+
+pub async fn handle(
+    connection: Arc<Connection>,
+    request: Request<Incoming>,
+) -> Result<Reply, BoxError> {
+    let activity = &connection.place.activity;
+    activity.request_sent.store(false, Relaxed);
+    *activity.last_heard.lock() = Instant::now();
+    let responding = Responding::new(activity.clone());
+
+    let (mut head, body) = request.into_parts();
+    if head.headers.contains_key(TRANSFER_ENCODING) {
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    super::other::decline_http2(&mut head);
+    let mut body = Outgoing::new(body, &connection.place);
+    let listener = &connection.listener;
+    let is_endpoint = listener.has_endpoint(route(b"POST", head.uri.path().as_bytes()));
+    let is_marked = || listener.speaks_mcp() && classify::has_mcp_headers(&head.headers);
+    let limit = connection.relay.limits.max_message_bytes;
+
+    if is_endpoint || head.method == Method::POST {
+        let is_known = is_endpoint || is_marked();
+        let is_other =
+            |start: &[u8]| !is_known && classify::is_surely_not_json(&head.headers, start);
+        let too_large = body.read_until(limit, is_other).await?;
+        let is_mcp = !body.bytes.is_empty()
+            && !is_other(&body.bytes)
+            && (is_known
+                || classify::may_be_request(&head.headers, &body.bytes, too_large.is_none()));
+        if is_mcp {
+            return connection.post(head, body, too_large, responding).await;
+        }
+    }
+    if head.method == Method::GET && has_token(&head.headers, ACCEPT, EVENT_STREAM) {
+        let is_known = is_endpoint || head.headers.contains_key(SESSION_HEADER);
+        return connection.listen(head, body, is_known, responding).await;
+    }
+    connection.pass(head, body, responding).await
+}
+
+impl Connection {
+    async fn post(
+        self: Arc<Self>,
+        mut head: Parts,
+        mut body: Outgoing,
+        too_large: Option<Flaw>,
+        responding: Responding,
+    ) -> Result<Reply, BoxError> {
+        self.caused_hold.store(false, Relaxed);
+        let (key, known) = self.issued_session(&head).unzip();
+        let is_opening = known.is_none() && classify::is_initialize(&body.bytes);
+        let mut exchange = Exchange::new(match known {
+            Some(session) => session,
+            None if is_opening => Arc::new(self.new_session().await?),
+            None => self.session_of_caller().await?,
+        });
+
+        let admission = match too_large.or_else(|| classify::encoding_flaw(&head.headers)) {
+            Some(flaw) => refuse(&exchange, flaw, &mut body).await?,
+            None => admit(&exchange, &mut body.bytes).await?,
+        };
+        match (admission.forward, &admission.answer) {
+            (Forward::Nothing, Some(answer)) => {
+                return reply::answer(&exchange.session, &head, answer).await;
+            }
+            (Forward::Nothing, None) => return Err("nothing to forward and nothing to say".into()),
+            (Forward::Part(batch), _) => {
+                head.headers.remove(TRANSFER_ENCODING);
+                head.headers.insert(CONTENT_LENGTH, batch.len().into());
+                body.bytes = batch;
+            }
+            (Forward::Unchanged, _) => {}
+        }
+
+        let may_change = admission.answer.is_some() || {
+            let mut state = exchange.session.state.lock().await;
+            let (conversation, judge) = state.parts()?;
+            conversation.awaits_list_for(exchange.origin) && judge.wants_lists_whole()
+        };
+        if may_change {
+            ask_for_plain(&mut head);
+        }
+        let route = route(b"POST", head.uri.path().as_bytes());
+        let response = self.send(Request::from_parts(head, body)).await?;
+
+        let (status, sessions) = (response.status(), &self.listener.sessions);
+        if !status.is_success() {
+            exchange.otherwise = Some(Outcome::Error);
+        } else if is_opening {
+            let id = response.headers().get(SESSION_HEADER);
+            let key = id.map_or(self.key_of_caller(), |id| {
+                Key::issued(id.as_bytes(), self.place.peer)
+            });
+            sessions.insert(key, exchange.session.clone());
+        }
+        // From the endpoint, this status says that the session is over.
+        if let Some(key) =
+            key.filter(|_| status == StatusCode::NOT_FOUND && self.listener.has_endpoint(route))
+        {
+            sessions.remove(key);
+        }
+        if status.is_success()
+            && (response.headers().contains_key(SESSION_HEADER)
+                || exchange.session.stream.is_some())
+        {
+            self.relay.confirm(&self.listener, route);
+        }
+        let post = reply::Post {
+            exchange,
+            route,
+            may_change,
+            denials: admission.answer,
+        };
+        reply::to_post(self, post, response, responding).await
+    }
+
+    /// A stream of events, which may replay lists or open a session of 2024-11-05.
+    async fn listen(
+        self: Arc<Self>,
+        mut head: Parts,
+        body: Outgoing,
+        is_known: bool,
+        responding: Responding,
+    ) -> Result<Reply, BoxError> {
+        if is_known || head.uri.path().trim_end_matches('/').ends_with("sse") {
+            ask_for_plain(&mut head);
+        }
+        let issued = self.issued_session(&head).map(|(_, session)| session);
+        let route = route(b"GET", head.uri.path().as_bytes());
+        let caused_hold = self.caused_hold.swap(false, Relaxed);
+        let response = self.send(Request::from_parts(head, body)).await?;
+        if !reply::is_event_stream(&response) {
+            if caused_hold && !is_known && response.status() == StatusCode::OK {
+                self.relay.host.ignore(self.listener.id, route);
+            }
+            return Ok(reply::unread(response, responding));
+        }
+        self.place.activity.listening.store(true, Relaxed);
+        let session = match issued {
+            Some(session) => session,
+            None if is_known => self.session_of_caller().await?,
+            None => return Ok(reply::probed(self, route, response, responding)),
+        };
+        Ok(reply::to_listener(session, response, responding))
+    }
+}
+
+async fn admit(exchange: &Exchange, bytes: &mut Vec<u8>) -> Result<Admission, BoxError> {
+    let (origin, mut state) = (
+        exchange.origin,
+        exchange.session.state.clone().lock_owned().await,
+    );
+    let may_block = state.parts()?.1.may_block();
+    let payload = std::mem::take(bytes);
+    // Checking a large body would also keep every other connection waiting.
+    let is_slow = may_block || payload.len() > 1 << 20;
+    let judge = move || {
+        let (conversation, judge) = state.parts()?;
+        Ok::<_, BoxError>((
+            conversation.admit(&payload, Framing::Body, origin, judge),
+            payload,
+        ))
+    };
+    let admission;
+    (admission, *bytes) = if is_slow {
+        tokio::task::spawn_blocking(judge).await?
+    } else {
+        judge()
+    }?;
+    Ok(admission)
+}
+
+/// The body is read to its end, for its ids and so that the client can finish sending it.
+async fn refuse(
+    exchange: &Exchange,
+    flaw: Flaw,
+    body: &mut Outgoing,
+) -> Result<Admission, BoxError> {
+    let refused = RefusedPayload::record(flaw, exchange.session.state.lock().await.parts()?.1);
+    let Some(mut refused) = refused else {
+        return Ok(Admission {
+            forward: Forward::Unchanged,
+            answer: None,
+        });
+    };
+    refused.feed(&body.discard());
+    while let Some(piece) = body.next_piece().await? {
+        refused.feed(&piece);
+    }
+    Ok(Admission {
+        forward: Forward::Nothing,
+        answer: Some(refused.answer()),
+    })
+}
+
+/// For a response that we may have to filter.
+fn ask_for_plain(head: &mut Parts) {
+    if let Some(offered) = head.headers.get_mut(ACCEPT_ENCODING) {
+        *offered = HeaderValue::from_static("identity");
+    }
+}

@@ -1,0 +1,120 @@
+//! What we have learnt of one listening socket.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use mcpfence_core::identity::{Caller, Miss, MissReason, Transport};
+use parking_lot::Mutex;
+
+use super::session::Sessions;
+use super::{ListenerId, Relay, Server};
+
+/// Past this, a further endpoint is known by each request's headers and body alone.
+const MAX_ENDPOINTS: usize = 32;
+
+pub struct Listener {
+    pub id: ListenerId,
+    /// One of the addresses at which it is reached.
+    pub address: SocketAddr,
+    pub server: Server,
+    pub sessions: Sessions,
+    /// The routes on which it has answered in MCP.
+    pub endpoints: Mutex<Vec<u64>>,
+    reported: Mutex<Vec<&'static str>>,
+}
+
+impl Listener {
+    pub fn new(id: ListenerId, address: SocketAddr, server: Server) -> Self {
+        Self {
+            id,
+            address,
+            server,
+            sessions: Sessions::default(),
+            endpoints: Mutex::default(),
+            reported: Mutex::default(),
+        }
+    }
+
+    pub fn speaks_mcp(&self) -> bool {
+        !self.endpoints.lock().is_empty()
+    }
+
+    pub fn has_endpoint(&self, route: u64) -> bool {
+        self.endpoints.lock().contains(&route)
+    }
+}
+
+impl Relay {
+    /// Those that have answered in MCP, each as an address and a server.
+    pub fn governed_listeners(&self) -> Vec<String> {
+        let listeners = self.listeners.lock();
+        let governed = listeners.values().filter(|listener| listener.speaks_mcp());
+        let mut names: Vec<_> = governed
+            .map(|it| format!("{} {}", it.address, it.server.name))
+            .collect();
+        names.sort();
+        names
+    }
+
+    pub fn knows(&self, id: ListenerId) -> bool {
+        self.listeners.lock().contains_key(&id)
+    }
+
+    /// Says who listens, unless that is known.
+    pub fn introduce(&self, id: ListenerId, address: SocketAddr, server: Server) {
+        self.known_or_new(id, address, server);
+    }
+
+    fn known_or_new(&self, id: ListenerId, address: SocketAddr, server: Server) -> Arc<Listener> {
+        let new = || Arc::new(Listener::new(id, address, server));
+        self.listeners.lock().entry(id).or_insert_with(new).clone()
+    }
+
+    pub(super) async fn listener(
+        &self,
+        id: ListenerId,
+        address: SocketAddr,
+    ) -> Option<Arc<Listener>> {
+        if let Some(known) = self.listeners.lock().get(&id) {
+            return Some(known.clone());
+        }
+        let host = self.host.clone();
+        let server = tokio::task::spawn_blocking(move || host.server_at(address))
+            .await
+            .ok()??;
+        Some(self.known_or_new(id, address, server))
+    }
+
+    /// The server has answered in MCP, so from now on all its connections come through us.
+    pub(super) fn confirm(&self, listener: &Listener, route: u64) {
+        let mut endpoints = listener.endpoints.lock();
+        if endpoints.contains(&route) || endpoints.len() >= MAX_ENDPOINTS {
+            return;
+        }
+        endpoints.push(route);
+        if endpoints.len() == 1 {
+            drop(endpoints);
+            self.host.steer(listener.id, true);
+            tracing::info!(server = %listener.server.name, address = %listener.address, "governing an HTTP server");
+            self.save();
+        }
+    }
+
+    /// Records, once for each listener, that traffic of this kind passes unread.
+    pub(super) fn report_unreadable(&self, listener: &Listener, what: &'static str) {
+        let mut reported = listener.reported.lock();
+        if reported.contains(&what) {
+            return;
+        }
+        reported.push(what);
+        self.judges.missed(Miss {
+            reason: MissReason::Unreadable,
+            transport: Transport::Http,
+            server: Some(listener.server.name.clone()),
+            server_process: listener.server.process,
+            caller: Caller::default(),
+            killed: false,
+            detail: format!("{what} on port {} passes unread", listener.address.port()),
+        });
+    }
+}

@@ -1,0 +1,270 @@
+//! The responses that the client gets: the server's, read on their way, and our own.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::body::{Body, Frame, Incoming};
+use hyper::header::{
+    ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING,
+};
+use hyper::http::{request, response};
+use hyper::{Response, StatusCode};
+use mcpfence_core::json::Json;
+use mcpfence_core::session::ReplyReader;
+use mcpfence_core::wire::{self, messages};
+
+use super::BoxError;
+use super::classify::{EVENT_STREAM, SESSION_HEADER, has_token};
+use super::coding::Coding;
+use super::connection::Connection;
+use super::exchange::Exchange;
+use super::roster::Activity;
+use super::session::Session;
+use super::tap::{Stage, Tap, Tapped};
+
+pub type Reply = Response<Either<Full<Bytes>, Relayed>>;
+
+/// Marks a connection as busy for as long as it lives.
+pub struct Responding(Arc<Activity>);
+
+impl Responding {
+    pub fn new(activity: Arc<Activity>) -> Self {
+        activity.responding.store(true, Relaxed);
+        Self(activity)
+    }
+}
+
+impl Drop for Responding {
+    fn drop(&mut self) {
+        self.0.responding.store(false, Relaxed);
+        self.0.listening.store(false, Relaxed);
+        *self.0.last_heard.lock() = Instant::now();
+    }
+}
+
+type NextFrame = Result<Option<Frame<Bytes>>, BoxError>;
+type Step = Pin<Box<dyn Future<Output = (NextFrame, Box<Tapped>)> + Send>>;
+
+/// A server's body on its way to the client.
+pub struct Relayed {
+    step: Step,
+    _responding: Responding,
+}
+
+impl Relayed {
+    fn new(body: Incoming, stage: Stage, responding: Responding) -> Self {
+        Self {
+            step: Self::step(Box::new(Tapped::new(body, stage))),
+            _responding: responding,
+        }
+    }
+
+    fn step(mut tapped: Box<Tapped>) -> Step {
+        Box::pin(async move { (tapped.next().await, tapped) })
+    }
+}
+
+impl Body for Relayed {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let (frame, tapped) = ready!(self.step.as_mut().poll(context));
+        self.step = Self::step(tapped);
+        Poll::Ready(frame.transpose())
+    }
+}
+
+/// What we know of the POST that a response answers.
+pub struct Post {
+    pub exchange: Exchange,
+    pub route: u64,
+    /// It lists tools that may be hidden, or must make room for `denials`.
+    pub may_change: bool,
+    /// Our replies to the rest of its batch.
+    pub denials: Option<Vec<u8>>,
+}
+
+pub fn is_event_stream(response: &Response<Incoming>) -> bool {
+    response.status() == StatusCode::OK && has_token(response.headers(), CONTENT_TYPE, EVENT_STREAM)
+}
+
+pub fn unread(response: Response<Incoming>, responding: Responding) -> Reply {
+    if is_event_stream(&response) {
+        responding.0.listening.store(true, Relaxed);
+    }
+    response.map(|body| relayed(body, Stage::Unread, responding))
+}
+
+/// For a stream that may turn out to open a session of 2024-11-05.
+pub fn probed(
+    connection: Arc<Connection>,
+    route: u64,
+    response: Response<Incoming>,
+    responding: Responding,
+) -> Reply {
+    if !Coding::of(response.headers()).is_identity() {
+        return unread(response, responding);
+    }
+    let stage = Stage::Probing {
+        connection,
+        route,
+        seen: Vec::new(),
+    };
+    response.map(|body| relayed(body, stage, responding))
+}
+
+/// For a session's GET stream.
+pub fn to_listener(
+    session: Arc<Session>,
+    response: Response<Incoming>,
+    responding: Responding,
+) -> Reply {
+    let (mut head, body) = response.into_parts();
+    let mut tap = Tap::new(
+        Exchange::new(session),
+        ReplyReader::replaying(),
+        true,
+        Coding::of(&head.headers),
+    );
+    tap.rewrites = true;
+    announce_rewriting(&mut head);
+    Response::from_parts(head, relayed(body, Stage::Reading(tap), responding))
+}
+
+pub async fn to_post(
+    connection: Arc<Connection>,
+    post: Post,
+    response: Response<Incoming>,
+    responding: Responding,
+) -> Result<Reply, BoxError> {
+    let Post {
+        mut exchange,
+        route,
+        may_change,
+        mut denials,
+    } = post;
+    let is_stream = is_event_stream(&response);
+    let (mut head, body) = response.into_parts();
+    if let Some(stream) = exchange
+        .session
+        .stream
+        .as_ref()
+        .filter(|_| head.status.is_success())
+    {
+        exchange.otherwise = None;
+        if let Some(denials) = denials.take() {
+            stream.send(denials).await?;
+        }
+    }
+    let rewrites = may_change && head.status.is_success() && exchange.otherwise.is_some();
+    let mut replies = ReplyReader::answering(exchange.origin);
+    if !rewrites {
+        replies = replies.watching();
+    }
+    let mut tap = Tap::new(exchange, replies, is_stream, Coding::of(&head.headers));
+    let limit = connection.relay.limits.max_message_bytes;
+    if !connection.listener.has_endpoint(route) {
+        tap.confirms = Some((connection, route));
+    }
+    if !rewrites {
+        return Ok(Response::from_parts(
+            head,
+            relayed(body, Stage::Reading(tap), responding),
+        ));
+    }
+
+    tap.rewrites = true;
+    let is_short = body
+        .size_hint()
+        .upper()
+        .is_some_and(|size| size <= limit as u64);
+    announce_rewriting(&mut head);
+    if let Some(denials) = denials.take_if(|_| is_stream) {
+        tap.inject(&denials);
+    }
+    let body = Relayed::new(body, Stage::Reading(tap), responding);
+    if denials.is_none() && !is_short {
+        return Ok(Response::from_parts(head, Either::Right(body)));
+    }
+    let mut whole = Limited::new(body, limit.saturating_mul(2))
+        .collect()
+        .await?
+        .to_bytes();
+    if let Some(denials) = denials {
+        whole = merged(&whole, &denials).into();
+        head.status = StatusCode::OK;
+        head.extensions.remove::<hyper::ext::ReasonPhrase>();
+        head.headers
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    head.headers.remove(TRANSFER_ENCODING);
+    Ok(Response::from_parts(head, Either::Left(whole.into())))
+}
+
+/// Our own answer to a request of which nothing is forwarded.
+pub async fn answer(
+    session: &Session,
+    request: &request::Parts,
+    answer: &[u8],
+) -> Result<Reply, BoxError> {
+    let id = Json::parse_lenient(answer)
+        .ok()
+        .and_then(|answer| answer.get("id"));
+    let is_of_old_transport = request
+        .uri
+        .query()
+        .is_some_and(|query| query.to_ascii_lowercase().starts_with("session"))
+        && !has_token(&request.headers, ACCEPT, EVENT_STREAM);
+    // Any other status than 200 makes a client drop its session, but it beats one that waits for ever.
+    let (status, body) = match &session.stream {
+        _ if id.is_some_and(|id| id.raw() == "null") => (StatusCode::BAD_REQUEST, answer),
+        Some(stream) => {
+            stream.send(answer.to_vec()).await?;
+            (StatusCode::ACCEPTED, &b""[..])
+        }
+        None if is_of_old_transport => (StatusCode::FORBIDDEN, answer),
+        None => (StatusCode::OK, answer),
+    };
+    let mut reply = Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "application/json");
+    if let Some(id) = request.headers.get(SESSION_HEADER) {
+        reply = reply.header(SESSION_HEADER, id);
+    }
+    Ok(reply.body(Either::Left(Bytes::copy_from_slice(body).into()))?)
+}
+
+fn relayed(body: Incoming, stage: Stage, responding: Responding) -> Either<Full<Bytes>, Relayed> {
+    if body.is_end_stream() {
+        Either::Left(Full::default())
+    } else {
+        Either::Right(Relayed::new(body, stage, responding))
+    }
+}
+
+/// The body will come decoded, and perhaps shorter.
+fn announce_rewriting(head: &mut response::Parts) {
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.remove(CONTENT_ENCODING);
+}
+
+fn merged(replies: &[u8], denials: &[u8]) -> Vec<u8> {
+    let payloads = [replies, denials]
+        .into_iter()
+        .filter_map(|bytes| Json::parse_lenient(bytes).ok());
+    let all: Vec<_> = payloads
+        .flat_map(messages)
+        .map(|message| message.raw().as_bytes())
+        .collect();
+    wire::reply::batch(&all)
+}

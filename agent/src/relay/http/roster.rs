@@ -1,0 +1,319 @@
+//! Bounds connections and buffered bodies, so that slow or silent clients cannot crowd out others.
+//!
+//! A full table makes room by closing a connection that waits on its client. A timeout alone
+//! would let a flood fill the table for as long as it lasts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+use mcpfence_core::wire::Limits;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Settings;
+use super::session::Peer;
+
+/// For a connection that the server does not know of, and so cannot time out itself.
+const STALL_PATIENCE: Duration = Duration::from_secs(120);
+/// A body this small is always taken, so that large ones cannot starve ordinary calls.
+const FREE_BYTES: usize = 64 << 10;
+
+/// What a connection is doing.
+pub struct Activity {
+    /// The server has the whole of the current request.
+    pub request_sent: AtomicBool,
+    pub responding: AtomicBool,
+    /// The response is a stream that no call waits on, and may never end.
+    pub listening: AtomicBool,
+    pub has_upstream: AtomicBool,
+    pub last_heard: Mutex<Instant>,
+    pub dismissed: Notify,
+}
+
+impl Activity {
+    fn waits_on_client(&self) -> bool {
+        !(self.request_sent.load(Relaxed) && self.responding.load(Relaxed))
+    }
+}
+
+#[derive(Default)]
+struct Share {
+    connections: HashMap<u64, Arc<Activity>>,
+    buffered: usize,
+}
+
+#[derive(Default)]
+struct Table {
+    shares: HashMap<Peer, Share>,
+    connections: usize,
+    buffered: usize,
+}
+
+pub struct Roster {
+    table: Mutex<Table>,
+    next_id: AtomicU64,
+    max_connections: usize,
+    max_per_peer: usize,
+    max_message_bytes: usize,
+}
+
+impl Roster {
+    pub fn new(settings: &Settings, limits: Limits) -> Self {
+        Self {
+            table: Mutex::default(),
+            next_id: AtomicU64::new(0),
+            max_connections: settings.max_connections,
+            max_per_peer: settings.max_connections_per_peer,
+            max_message_bytes: limits.max_message_bytes,
+        }
+    }
+
+    /// `None` if the peer has its fill of connections that all wait on the server.
+    pub fn admit(self: &Arc<Self>, peer: Peer) -> Option<Place> {
+        let mut table = self.table.lock();
+        let own = table
+            .shares
+            .get(&peer)
+            .map_or(0, |share| share.connections.len());
+        if own >= self.max_per_peer {
+            table.evict(peer, false)?;
+        } else if table.connections >= self.max_connections {
+            let sizes = table
+                .shares
+                .iter()
+                .map(|(peer, share)| (share.connections.len(), *peer));
+            let (most, heaviest) = sizes.max_by_key(|(size, _)| *size)?;
+            table.evict(heaviest, most > own + 1)?;
+        }
+        let activity = Arc::new(Activity {
+            request_sent: false.into(),
+            responding: false.into(),
+            listening: false.into(),
+            has_upstream: false.into(),
+            last_heard: Instant::now().into(),
+            dismissed: Notify::new(),
+        });
+        let id = self.next_id.fetch_add(1, Relaxed);
+        table
+            .shares
+            .entry(peer)
+            .or_default()
+            .connections
+            .insert(id, activity.clone());
+        table.connections += 1;
+        Some(Place {
+            roster: self.clone(),
+            peer,
+            id,
+            activity,
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.lock().connections
+    }
+
+    pub fn close_stalled(&self) {
+        self.dismiss(|activity| {
+            activity.waits_on_client()
+                && !activity.has_upstream.load(Relaxed)
+                && activity.last_heard.lock().elapsed() > STALL_PATIENCE
+        });
+    }
+
+    /// Closes endless streams at once, silent connections soon, and all else after `patience`.
+    pub async fn drain(&self, patience: Duration) {
+        let start = Instant::now();
+        while self.len() > 0 && start.elapsed() < 2 * patience {
+            self.dismiss(|activity| {
+                let allowed = if activity.responding.load(Relaxed) {
+                    patience
+                } else {
+                    patience / 16
+                };
+                activity.listening.load(Relaxed) || start.elapsed() > allowed
+            });
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    fn dismiss(&self, is_due: impl Fn(&Activity) -> bool) {
+        let table = self.table.lock();
+        let all = table
+            .shares
+            .values()
+            .flat_map(|share| share.connections.values());
+        all.filter(|activity| is_due(activity))
+            .for_each(|due| due.dismissed.notify_one());
+    }
+}
+
+impl Table {
+    fn evict(&mut self, peer: Peer, even_if_busy: bool) -> Option<()> {
+        let connections = &mut self.shares.get_mut(&peer)?.connections;
+        let (&id, _) = connections
+            .iter()
+            .filter(|(_, activity)| even_if_busy || activity.waits_on_client())
+            .min_by_key(|(_, activity)| {
+                (!activity.waits_on_client(), *activity.last_heard.lock())
+            })?;
+        connections.remove(&id)?.dismissed.notify_one();
+        self.connections -= 1;
+        Some(())
+    }
+
+    fn tidy(&mut self, peer: Peer) {
+        let is_unused = |share: &Share| share.connections.is_empty() && share.buffered == 0;
+        if self.shares.get(&peer).is_some_and(is_unused) {
+            self.shares.remove(&peer);
+        }
+    }
+}
+
+/// One connection's place on the roster.
+pub struct Place {
+    roster: Arc<Roster>,
+    id: u64,
+    pub peer: Peer,
+    pub activity: Arc<Activity>,
+}
+
+impl Place {
+    pub fn allowance(&self) -> Allowance {
+        Allowance {
+            roster: self.roster.clone(),
+            peer: self.peer,
+            charged: 0,
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut table = self.roster.table.lock();
+        let share = table.shares.get_mut(&self.peer);
+        if share
+            .and_then(|share| share.connections.remove(&self.id))
+            .is_some()
+        {
+            table.connections -= 1;
+        }
+        table.tidy(self.peer);
+    }
+}
+
+/// The memory that one request's body takes.
+pub struct Allowance {
+    roster: Arc<Roster>,
+    peer: Peer,
+    charged: usize,
+}
+
+impl Allowance {
+    /// A peer may have two messages of the largest size buffered, and all peers together eight.
+    pub fn grow_to(&mut self, size: usize) -> bool {
+        let more = size.saturating_sub(FREE_BYTES + self.charged);
+        if more == 0 {
+            return true;
+        }
+        let largest = self.roster.max_message_bytes;
+        let table = &mut *self.roster.table.lock();
+        let share = table.shares.entry(self.peer).or_default();
+        let fits = share.buffered + more <= largest.saturating_mul(2)
+            && table.buffered + more <= largest.saturating_mul(8);
+        if fits {
+            share.buffered += more;
+            table.buffered += more;
+            self.charged += more;
+        }
+        fits
+    }
+
+    pub fn give_back(&mut self) {
+        if self.charged > 0 {
+            let mut table = self.roster.table.lock();
+            table.buffered -= self.charged;
+            table.shares.entry(self.peer).or_default().buffered -= self.charged;
+            table.tidy(self.peer);
+            self.charged = 0;
+        }
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        self.give_back();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEBIBYTE: usize = 1 << 20;
+
+    fn roster() -> Arc<Roster> {
+        let settings = Settings {
+            max_connections: 4,
+            max_connections_per_peer: 3,
+            ..Settings::default()
+        };
+        Arc::new(Roster::new(
+            &settings,
+            Limits {
+                max_message_bytes: MEBIBYTE,
+                ..Limits::default()
+            },
+        ))
+    }
+
+    fn busy(roster: &Arc<Roster>, uid: u32) -> Option<Place> {
+        let place = roster.admit(Peer::User(uid))?;
+        place.activity.request_sent.store(true, Relaxed);
+        place.activity.responding.store(true, Relaxed);
+        Some(place)
+    }
+
+    #[test]
+    fn a_peer_at_its_cap_loses_an_idle_connection_but_never_a_busy_one() {
+        let roster = roster();
+        let _kept = [
+            busy(&roster, 1),
+            roster.admit(Peer::User(1)),
+            busy(&roster, 1),
+        ];
+        let newest = busy(&roster, 1);
+        assert!(newest.is_some() && busy(&roster, 1).is_none());
+        assert_eq!(roster.len(), 3);
+    }
+
+    #[test]
+    fn a_full_table_takes_from_the_heaviest_peer() {
+        let roster = roster();
+        let kept = [1, 1, 1, 2, 3, 4].map(|uid| busy(&roster, uid).unwrap());
+        assert!(busy(&roster, 4).is_none());
+        drop(kept);
+        assert!(roster.table.lock().shares.is_empty() && roster.len() == 0);
+    }
+
+    #[test]
+    fn large_bodies_share_a_budget_from_which_small_ones_are_free() {
+        let roster = roster();
+        let place = roster.admit(Peer::User(1)).unwrap();
+        let [mut first, mut second, mut third] = [(); 3].map(|()| place.allowance());
+        assert!(first.grow_to(MEBIBYTE) && second.grow_to(MEBIBYTE));
+        assert!(third.grow_to(FREE_BYTES) && !third.grow_to(MEBIBYTE));
+        assert!(
+            roster
+                .admit(Peer::User(2))
+                .unwrap()
+                .allowance()
+                .grow_to(MEBIBYTE)
+        );
+        drop(first);
+        assert!(third.grow_to(MEBIBYTE));
+    }
+}

@@ -1,0 +1,265 @@
+//! Reads a response's body as it streams past, for outcomes and lists of tools.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming};
+use mcpfence_core::session::{EventReader, FirstEvent, ReplyReader, first_event};
+use tokio::sync::mpsc;
+
+use super::BoxError;
+use super::coding::{Coding, STEP_BYTES};
+use super::connection::Connection;
+use super::exchange::Exchange;
+use super::identify::name_in_address;
+use super::session::Key;
+
+/// A stream that has not named an endpoint within this is not going to.
+const MAX_PROBE_BYTES: usize = 8 << 10;
+/// Past these, a client that does not read its stream waits for its denials.
+const MAX_WAITING_DENIALS: usize = 16;
+const MAX_QUEUED_BYTES: usize = 64 << 10;
+
+pub enum Stage {
+    Unread,
+    /// Waiting for the first event of a stream that belongs to no session.
+    Probing {
+        connection: Arc<Connection>,
+        route: u64,
+        seen: Vec<u8>,
+    },
+    Reading(Box<Tap>),
+}
+
+enum Reader {
+    Json(ReplyReader),
+    Events(EventReader),
+}
+
+pub struct Tap {
+    exchange: Exchange,
+    reader: Reader,
+    coding: Coding,
+    /// The client gets what the reader puts out, and not the original bytes.
+    pub rewrites: bool,
+    /// The route that a result would show to be an MCP endpoint.
+    pub confirms: Option<(Arc<Connection>, u64)>,
+    denials: Option<Denials>,
+    out: Vec<u8>,
+}
+
+/// The far end of a 2024-11-05 session's way onto its stream. The session ends with it.
+struct Denials {
+    waiting: mpsc::Receiver<Vec<u8>>,
+    connection: Arc<Connection>,
+    key: Key,
+}
+
+impl Drop for Denials {
+    fn drop(&mut self) {
+        self.connection.listener.sessions.remove(self.key);
+    }
+}
+
+impl Tap {
+    pub fn new(
+        exchange: Exchange,
+        replies: ReplyReader,
+        is_stream: bool,
+        coding: Coding,
+    ) -> Box<Self> {
+        let reader = if is_stream {
+            Reader::Events(EventReader::new(replies))
+        } else {
+            Reader::Json(replies)
+        };
+        Box::new(Self {
+            exchange,
+            reader,
+            coding,
+            rewrites: false,
+            confirms: None,
+            denials: None,
+            out: Vec::new(),
+        })
+    }
+
+    pub fn inject(&mut self, message: &[u8]) {
+        if let Reader::Events(events) = &mut self.reader {
+            events.inject(message, &mut self.out);
+        }
+    }
+
+    async fn feed(&mut self, piece: &[u8], is_last: bool) -> Result<(), BoxError> {
+        let text = match self.coding.decode(piece) {
+            Ok(text) => text,
+            Err(error) if self.rewrites => return Err(error.into()),
+            Err(_) => Default::default(),
+        };
+        let mut state = self.exchange.session.state.lock().await;
+        let (conversation, judge) = state.parts()?;
+        let replies = match &mut self.reader {
+            Reader::Json(replies) => {
+                replies.feed(&text, conversation, judge, &mut self.out);
+                if is_last {
+                    replies.end(judge, &mut self.out);
+                }
+                &*replies
+            }
+            Reader::Events(events) => {
+                events.feed(&text, conversation, judge, &mut self.out);
+                if is_last {
+                    events.finish(judge, &mut self.out);
+                }
+                if events.is_resumable() {
+                    self.exchange.otherwise = None;
+                }
+                events.replies()
+            }
+        };
+        if let Some((connection, route)) = self.confirms.take_if(|_| replies.saw_result()) {
+            connection.relay.confirm(&connection.listener, route);
+        }
+        if !self.rewrites {
+            self.out.clear();
+        }
+        Ok(())
+    }
+
+    async fn next_denial(&mut self) -> Option<Vec<u8>> {
+        match (&mut self.denials, &self.reader) {
+            (Some(denials), Reader::Events(events)) if events.queued() < MAX_QUEUED_BYTES => {
+                denials.waiting.recv().await
+            }
+            _ => None,
+        }
+    }
+}
+
+pub struct Tapped {
+    body: Incoming,
+    stage: Stage,
+    /// Taken from the body and not yet read.
+    backlog: Bytes,
+    trailers: Option<Frame<Bytes>>,
+    ended: bool,
+}
+
+impl Tapped {
+    pub fn new(body: Incoming, stage: Stage) -> Self {
+        Self {
+            body,
+            stage,
+            backlog: Bytes::new(),
+            trailers: None,
+            ended: false,
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Frame<Bytes>>, BoxError> {
+        loop {
+            if let Stage::Reading(tap) = &mut self.stage
+                && !tap.out.is_empty()
+            {
+                return Ok(Some(Frame::data(std::mem::take(&mut tap.out).into())));
+            }
+            if self.backlog.is_empty() {
+                if self.ended {
+                    return Ok(self.trailers.take());
+                }
+                self.receive().await?;
+                self.probe().await?;
+            }
+            let Stage::Reading(tap) = &mut self.stage else {
+                if self.backlog.is_empty() {
+                    continue;
+                }
+                return Ok(Some(Frame::data(std::mem::take(&mut self.backlog))));
+            };
+            let step = if tap.coding.is_identity() {
+                usize::MAX
+            } else {
+                STEP_BYTES
+            };
+            let piece = self.backlog.split_to(self.backlog.len().min(step));
+            // Once a body has the length that it announced, nobody asks it for more.
+            tap.feed(&piece, self.ended && self.backlog.is_empty())
+                .await?;
+            if !self.backlog.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            if !tap.rewrites && !piece.is_empty() {
+                return Ok(Some(Frame::data(piece)));
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> hyper::Result<()> {
+        let frame = match &mut self.stage {
+            Stage::Reading(tap) => tokio::select! {
+                biased;
+                Some(denial) = tap.next_denial() => {
+                    tap.inject(&denial);
+                    return Ok(());
+                }
+                frame = self.body.frame() => frame,
+            },
+            _ => self.body.frame().await,
+        };
+        match frame.transpose()?.map(Frame::into_data) {
+            Some(Ok(piece)) => (self.backlog, self.ended) = (piece, self.body.is_end_stream()),
+            other => (self.trailers, self.ended) = (other.and_then(Result::err), true),
+        }
+        Ok(())
+    }
+
+    /// Opens a session if the stream's first event names an endpoint, before the client sees it.
+    async fn probe(&mut self) -> Result<(), BoxError> {
+        let Stage::Probing {
+            connection,
+            route,
+            seen,
+        } = &mut self.stage
+        else {
+            return Ok(());
+        };
+        let delivered = seen.len();
+        seen.extend(self.backlog.iter().take(MAX_PROBE_BYTES - delivered));
+        let address = match first_event(seen) {
+            FirstEvent::Endpoint(address) => address,
+            FirstEvent::NeedMore if seen.len() < MAX_PROBE_BYTES => return Ok(()),
+            FirstEvent::NeedMore | FirstEvent::Other => {
+                connection.relay.host.ignore(connection.listener.id, *route);
+                self.stage = Stage::Unread;
+                return Ok(());
+            }
+        };
+        let (sender, waiting) = mpsc::channel(MAX_WAITING_DENIALS);
+        let mut session = connection.new_session().await?;
+        session.stream = Some(sender);
+        let (session, key) = (
+            Arc::new(session),
+            Key::issued(name_in_address(address), connection.place.peer),
+        );
+        connection.listener.sessions.insert(key, session.clone());
+        connection.relay.confirm(&connection.listener, *route);
+
+        let mut tap = Tap::new(
+            Exchange::new(session),
+            ReplyReader::replaying(),
+            true,
+            Coding::Identity,
+        );
+        tap.denials = Some(Denials {
+            waiting,
+            connection: connection.clone(),
+            key,
+        });
+        tap.feed(seen.get(..delivered).unwrap_or_default(), false)
+            .await?;
+        tap.rewrites = true;
+        self.stage = Stage::Reading(tap);
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! Our connection to the server, made in one client's place.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use socket2::{Domain, Socket as RawSocket, Type};
+
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+
+use super::body::Outgoing;
+use super::connection::Connection;
+use super::stream::{Socket, Stream, Witness};
+use super::{BoxError, Host};
+use crate::sys::tcp;
+
+#[derive(Default)]
+pub struct Upstream {
+    /// `None` before the first request, and while one is under way.
+    sender: Mutex<Option<SendRequest<Outgoing>>>,
+    driver: Mutex<Option<AbortHandle>>,
+    pub line: Arc<Line>,
+}
+
+/// What the client's side needs to know of the server's.
+#[derive(Default)]
+pub struct Line {
+    socket: Mutex<Option<Socket>>,
+    /// Some of a request is on its way out.
+    writing: AtomicBool,
+    pub closed: Notify,
+}
+
+impl Line {
+    /// Passes on the end of the client's stream, unless part of its request has yet to go.
+    pub fn try_end_writing(&self) -> bool {
+        let is_flushed = !self.writing.load(Relaxed);
+        let socket = self.socket.lock();
+        socket
+            .as_ref()
+            .filter(|_| is_flushed)
+            .map(Socket::end_writing)
+            .is_some()
+    }
+}
+
+/// While this lives, the kernel lets our connection through and shows the server the client.
+pub struct StandIn {
+    host: Arc<dyn Host>,
+    from: SocketAddr,
+    to: SocketAddr,
+    client: SocketAddr,
+    unanswered: bool,
+    line: Arc<Line>,
+}
+
+impl Witness for StandIn {
+    fn heard(&mut self) {
+        self.unanswered = false;
+    }
+
+    fn wrote(&mut self) {
+        self.unanswered = true;
+        self.line.writing.store(true, Relaxed);
+    }
+
+    fn flushed(&mut self) {
+        self.line.writing.store(false, Relaxed);
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        self.host
+            .stand_down(self.from, self.to, self.unanswered.then_some(self.client));
+        if self.line.socket.lock().take().is_some() {
+            self.line.closed.notify_one();
+        }
+    }
+}
+
+impl Connection {
+    pub async fn send(&self, request: Request<Outgoing>) -> Result<Response<Incoming>, BoxError> {
+        let known = self.upstream.sender.lock().take();
+        let mut sender = match known {
+            Some(mut sender) => sender.ready().await.map(|()| sender)?,
+            None => self.handshake().await?,
+        };
+        let response = sender.send_request(request).await?;
+        *self.upstream.sender.lock() = Some(sender);
+        Ok(response)
+    }
+
+    pub fn dial(&self) -> io::Result<Stream<StandIn>> {
+        let host = &self.relay.host;
+        // The next program on the port must not get what was judged for this one.
+        if host.listener_at(self.local) != Some(self.listener.id) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        let socket = RawSocket::new(
+            Domain::for_address(self.local),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
+        socket.set_tcp_nodelay(true)?;
+        tcp::skip_time_wait(&socket)?;
+        // Bound with no option to reuse, the address is ours alone until we close it.
+        let mut from = self.local;
+        from.set_port(0);
+        socket.bind(&from.into())?;
+        let from = socket
+            .local_addr()?
+            .as_socket()
+            .ok_or(io::ErrorKind::AddrNotAvailable)?;
+        host.stand_in(from, self.local, self.peer)?;
+        let stand_in = StandIn {
+            host: host.clone(),
+            from,
+            to: self.local,
+            client: self.peer,
+            unanswered: false,
+            line: self.upstream.line.clone(),
+        };
+        match socket.connect(&self.local.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        // A refusal shows at the first write, which waits for the connection anyway.
+        let stream = Stream::new(TcpStream::from_std(socket.into())?, stand_in);
+        *self.upstream.line.socket.lock() = Some(stream.socket.clone());
+        self.place.activity.has_upstream.store(true, Relaxed);
+        Ok(stream)
+    }
+
+    async fn handshake(&self) -> Result<SendRequest<Outgoing>, BoxError> {
+        let (sender, driver) = Builder::new()
+            .preserve_header_case(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .handshake(TokioIo::new(self.dial()?))
+            .await?;
+        let driver = tokio::spawn(driver.with_upgrades());
+        *self.upstream.driver.lock() = Some(driver.abort_handle());
+        Ok(sender)
+    }
+}
+
+/// hyper would go on writing to a server that has stopped reading.
+impl Drop for Upstream {
+    fn drop(&mut self) {
+        if let Some(driver) = self.driver.lock().take() {
+            driver.abort();
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Servers and daemons that end and come back, and clients that never finish.
+
+use std::io::{ErrorKind, Write};
+use std::net::TcpStream;
+
+use mcpfence_tests::*;
+
+use crate::raw::*;
+use crate::site::*;
+
+fn assert_refused(address: std::net::SocketAddr) {
+    assert_eq!(
+        TcpStream::connect(address).unwrap_err().kind(),
+        ErrorKind::ConnectionRefused
+    );
+}
+
+#[test]
+fn a_dead_server_s_port_refuses_and_its_successor_is_governed() {
+    for start in [enforcing, declaring] {
+        let sandbox = Sandbox::new();
+        let _daemon = start(&sandbox);
+        for _ in 0..3 {
+            let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
+            let (address, mut idle, mut waiting) = (site.address(), site.connect(), site.connect());
+            idle.call("forbidden").denied();
+            idle.call("allowed").allowed();
+            assert_refused(site.at("::1"));
+            waiting.send(post_call("slow", &site.script(json!({"status": 0}))));
+            wait_until("the call to arrive", || site.saw("slow") == 1);
+            drop(site);
+            assert_refused(address);
+            idle.expect_end();
+            waiting.expect_end();
+        }
+    }
+}
+
+#[test]
+fn the_next_program_on_a_discovered_port_is_not_steered() {
+    let sandbox = Sandbox::new();
+    let daemon = enforcing(&sandbox);
+    drop(Site::fixture(&sandbox, "127.0.0.1", PORT).discovered());
+    let next = Site::fixture(&sandbox, "127.0.0.1", PORT);
+    let mut connection = next.connect();
+    connection.ask(message("GET /", "", ""));
+    wait_until("no connection to be relayed", || {
+        relayed_connections(&daemon) == 0
+    });
+    wait_until("the dead server's session to end", || {
+        daemon.cli(&["sessions", "--json"]).rows().is_empty()
+    });
+}
+
+#[test]
+fn after_a_restart_clients_carry_on_in_their_sessions_with_their_counts() {
+    let sandbox = Sandbox::new();
+    let mut daemon = enforcing(&sandbox);
+    let site = Site::node(&sandbox, "1", "127.0.0.1");
+    let mut clients = [Sdk::TypeScript1, Sdk::Python1]
+        .map(|sdk| sandbox.user(USER_A).sdk_http(sdk, &site.url("/mcp")));
+    for expected in [true, true, false] {
+        for client in &mut clients {
+            assert_eq!(client.call("limited", json!({})).is_allowed(), expected);
+            client.call("forbidden", json!({})).denied();
+        }
+        daemon.restart();
+    }
+    let sessions: std::collections::HashSet<_> = daemon
+        .trail()
+        .records("call")
+        .iter()
+        .map(|call| call["session"].to_string())
+        .collect();
+    assert_eq!((sessions.len(), site.saw("forbidden")), (2, 0));
+}
+
+#[test]
+fn after_a_crash_the_port_works_and_a_known_listener_is_steered_again() {
+    let sandbox = Sandbox::new();
+    let mut daemon = enforcing(&sandbox);
+    let site = Site::fixture(&sandbox, "127.0.0.1", 0).discovered();
+    daemon.kill();
+    let mut meanwhile = site.connect();
+    meanwhile.call("allowed").allowed();
+    daemon.start();
+    Connection::as_user(USER_B, site.address())
+        .call("forbidden")
+        .denied();
+    assert_eq!(holds(&daemon), 0);
+    meanwhile.call("forbidden").denied();
+}
+
+#[test]
+fn a_stopping_daemon_lets_a_call_under_way_finish() {
+    let sandbox = Sandbox::new();
+    let mut daemon = declaring(&sandbox);
+    let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
+    let pieces = [
+        vec![" "; 100],
+        vec![r#"{"jsonrpc":"2.0","id":1,"result":{}}"#],
+    ]
+    .concat();
+    let mut connection = site.connect();
+    connection.send(post_call(
+        "slow",
+        &site.script(json!({"type": "application/json", "pieces": pieces})),
+    ));
+    wait_until("the call to arrive", || site.saw("slow") == 1);
+    daemon.stop();
+    connection.response().reply().allowed();
+    assert_eq!(daemon.trail().records("outcome")[0]["outcome"], "ok");
+    site.connect().call("allowed").allowed();
+}
+
+#[test]
+fn slow_and_half_open_clients_cannot_exhaust_the_daemon() {
+    let sandbox = Sandbox::new();
+    let config = "[http]\nports = [8080]\nmax_connections = 96\nmax_connections_per_peer = 64";
+    let daemon = sandbox.daemon().policy(POLICY).config(config).start();
+    let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
+    let mut stream = site.connect();
+    let script =
+        site.script(json!({"type": "text/event-stream", "pieces": [": hi\n\n"], "open": true}));
+    stream.send(post_call("allowed", &script)).head();
+    let before = process::descriptor_count(daemon.pid());
+
+    let request = post_call("allowed", "");
+    let starts = [&b""[..], &request[..20], &request[..request.len() - 5]];
+    let mut slow = Vec::new();
+    for (index, user) in [ROOT, USER_A, USER_B]
+        .into_iter()
+        .cycle()
+        .take(900)
+        .enumerate()
+    {
+        let connection = Connection::as_user(user, site.address());
+        let _ = connection.socket().write_all(starts[index / 3 % 3]);
+        slow.push(connection);
+    }
+    for user in [ROOT, USER_B, USER_AUDITOR] {
+        Connection::as_user(user, site.address())
+            .call("allowed")
+            .allowed();
+    }
+    assert!(relayed_connections(&daemon) <= 96);
+    wait_until("the surplus to be closed", || {
+        process::descriptor_count(daemon.pid()) <= before + 100
+    });
+    assert_eq!(
+        site.logged("closed").len(),
+        0,
+        "a busy connection was closed"
+    );
+    drop(slow);
+    wait_until("descriptors to return to baseline", || {
+        process::descriptor_count(daemon.pid()) <= before
+    });
+}
+
+#[test]
+fn unfinished_bodies_and_unread_responses_take_bounded_memory() {
+    let sandbox = Sandbox::new();
+    let config = "[http]\nports = [8080]\n[capture]\nmax_message_size = '4MiB'";
+    let daemon = sandbox.daemon().policy(POLICY).config(config).start();
+    let site = Site::fixture(&sandbox, "127.0.0.1", PORT).discovered();
+    let before = process::status_number(daemon.pid(), "VmRSS");
+    let flood = site.script(json!({"type": "application/json", "pieces": ["x".repeat(48 << 20)]}));
+    let mut deaf = site.connect();
+    deaf.send(post_call("allowed", &flood)).head();
+    let large = post(
+        &call(1, "allowed", json!({"text": "x".repeat(3 << 20)})),
+        "",
+    );
+    let mut unfinished = [(); 30].map(|()| site.connect());
+    for connection in &mut unfinished {
+        connection.send(&large[..large.len() - 1]);
+    }
+    site.connect().call("allowed").allowed();
+    let refused = unfinished
+        .iter_mut()
+        .filter_map(|it| it.ask("}").reply().0.get("error").cloned());
+    assert!(refused.count() >= 20);
+    let growth = process::status_number(daemon.pid(), "VmHWM") - before;
+    assert!(growth < 40 << 10, "it grew by {growth} KiB");
+}
