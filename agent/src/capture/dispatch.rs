@@ -1,8 +1,6 @@
 //! Gives each event a thread, so that a slow process delays no other, and keeps up the lease.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -12,6 +10,7 @@ use mcpfence_ebpf::types::{Event, traffic};
 use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 
+use super::queue::{Admission, Queue};
 use super::{Capture, http, stdio};
 use crate::probe::Events;
 use crate::sys::launch;
@@ -21,10 +20,9 @@ const BEAT: Duration = Duration::from_secs(1);
 const LAST_EVENTS: Duration = Duration::from_millis(20);
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The events that wait for a process's current one, by pid. Only one thread can trace a process.
 #[derive(Default)]
 struct Jobs {
-    waiting: Mutex<HashMap<u32, VecDeque<Event>>>,
+    queue: Mutex<Queue>,
     done: Condvar,
 }
 
@@ -78,21 +76,27 @@ impl Dispatcher {
         self.stopping.store(true, Ordering::Relaxed);
         let _ = self.bell.write(1);
         let _ = self.thread.join();
-        let mut waiting = self.jobs.waiting.lock();
-        let is_busy = |waiting: &mut HashMap<_, _>| !waiting.is_empty();
-        let done = &self.jobs.done;
-        done.wait_while_for(&mut waiting, is_busy, SHUTDOWN_PATIENCE);
+        let mut queue = self.jobs.queue.lock();
+        let (done, is_busy) = (&self.jobs.done, |queue: &mut Queue| !queue.is_empty());
+        done.wait_while_for(&mut queue, is_busy, SHUTDOWN_PATIENCE);
         self.capture.mirrors.finish();
-        waiting.is_empty()
+        queue.is_empty()
     }
 }
 
 fn dispatch(capture: &Arc<Capture>, jobs: &Arc<Jobs>, event: Event) {
-    match jobs.waiting.lock().entry(event.hold.pid) {
-        Entry::Occupied(mut queue) => return queue.get_mut().push_back(event),
-        Entry::Vacant(place) => _ = place.insert(VecDeque::new()),
+    let admission = jobs.queue.lock().admit(&event);
+    match admission {
+        Admission::Start => start(capture, jobs, event),
+        Admission::Wait => {}
+        Admission::Refuse => {
+            let cause = "too many of its user's processes are held";
+            capture.abandon(
+                &event.hold,
+                &io::Error::new(ErrorKind::QuotaExceeded, cause),
+            );
+        }
     }
-    start(capture, jobs, event);
 }
 
 /// Each event has a thread of its own, whose end lets go of any tracee that never stopped.
@@ -113,15 +117,9 @@ fn start(capture: &Arc<Capture>, jobs: &Arc<Jobs>, event: Event) {
 }
 
 fn start_next(capture: &Arc<Capture>, jobs: &Arc<Jobs>, pid: u32) {
-    let mut waiting = jobs.waiting.lock();
-    match waiting.get_mut(&pid).and_then(VecDeque::pop_front) {
-        Some(event) => {
-            drop(waiting);
-            start(capture, jobs, event);
-        }
-        None => {
-            waiting.remove(&pid);
-            jobs.done.notify_all();
-        }
+    let next = jobs.queue.lock().finish(pid);
+    jobs.done.notify_all();
+    for event in next {
+        start(capture, jobs, event);
     }
 }

@@ -82,3 +82,21 @@ fn last_entry(text: &[u8]) -> Option<Entry> {
 fn path(dir: &Path, pid: u32) -> PathBuf {
     dir.join(format!("{PREFIX}{pid}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::arch::WORDS;
+
+    #[test]
+    fn a_version_1_journal_opens_at_its_last_whole_entry() {
+        let registers = serde_json::json!(vec![7; WORDS]).to_string();
+        let text = include_str!("journal-v1.txt").replace("REGISTERS", &registers);
+        let [begun, committed] = text.lines().collect::<Vec<_>>()[..] else {
+            panic!("the fixture has two entries");
+        };
+        let rewritten = |text: &str| serde_json::to_string(&last_entry(text.as_bytes())).unwrap();
+        assert_eq!(rewritten(&text), committed);
+        assert_eq!(rewritten(&text[..text.len() - 9]), begun);
+    }
+}

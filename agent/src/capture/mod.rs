@@ -10,6 +10,7 @@ mod inspect;
 mod journal;
 mod mirrors;
 mod plan;
+mod queue;
 mod rehearsal;
 mod rewind;
 mod settings;
@@ -91,7 +92,10 @@ impl Capture {
         self.tables.holds.remove(hold.tid);
         if !is_gone(cause) {
             self.judges.missed(Miss {
-                reason: MissReason::SpliceFailed,
+                reason: match cause.kind() {
+                    io::ErrorKind::QuotaExceeded => MissReason::OverLimit,
+                    _ => MissReason::SpliceFailed,
+                },
                 transport: Transport::Stdio,
                 server: None,
                 server_process: Some(id_from_kernel(hold.pid, hold.process_start)),

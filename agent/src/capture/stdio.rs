@@ -1,6 +1,6 @@
 //! What becomes of a process that read something like a request from its standard input.
 
-use std::io;
+use std::{fmt, io};
 
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, Transport};
 use mcpfence_core::naming::is_known_server;
@@ -31,6 +31,17 @@ enum Outcome {
     /// JSON-RPC that an MCP client, an MCP server or another protocol could have sent.
     Unclear,
     Missed(MissReason, String),
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Spliced(_) => "governed",
+            Self::Bystander => "not an MCP session",
+            Self::Undecided | Self::Unclear => "not known yet",
+            Self::Missed(_, detail) => detail,
+        })
+    }
 }
 
 struct Case<'a> {
@@ -67,6 +78,8 @@ pub fn handle(capture: &Capture, event: &Event) {
         is_certain: false,
     };
     let outcome = case.examine().unwrap_or_else(|error| case.failed(error));
+    let server = case.server.as_ref().map_or("", ServerName::as_str);
+    tracing::debug!("held process {}, {server}: {outcome}", event.hold.pid);
     case.close(outcome);
 }
 

@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::output::{DEFAULT_SOCKET, DEFAULT_STATE_DIR};
 use crate::config::Config;
@@ -91,9 +93,12 @@ pub fn start_logging(default: Level) {
     let log = log.with_max_level(level).with_target(false);
     // A closed standard error must not panic us.
     let log = log.log_internal_errors(false);
+    // Our dependencies' debug lines would drown ours.
+    let only = Targets::new().with_target("mcpfence", level);
+    let only = only.with_default(level.min(Level::INFO));
     // The journal has its own clock.
     let _ = match std::env::var_os("JOURNAL_STREAM") {
-        Some(_) => log.without_time().try_init(),
-        None => log.try_init(),
+        Some(_) => log.without_time().finish().with(only).try_init(),
+        None => log.finish().with(only).try_init(),
     };
 }

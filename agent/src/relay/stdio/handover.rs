@@ -206,3 +206,21 @@ impl Judge for Absent {
 
     fn suspend(self: Box<Self>) {}
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn version_1_opens_whole_and_no_other_is_misread() {
+        for line in include_str!("handover-v1.txt").lines() {
+            let saved: Saved = serde_json::from_str(line).unwrap();
+            let expected: Value = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_value(saved).unwrap(), expected);
+            let later = line.replacen(r#""version":"1""#, r#""version":"2""#, 1);
+            assert!(serde_json::from_str::<Saved>(&later).is_err());
+        }
+    }
+}
