@@ -29,6 +29,7 @@ pub struct DaemonBuilder {
     scope: Cgroup,
     actor: Actor,
     log: PathBuf,
+    wrapper: Vec<String>,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
 }
@@ -46,6 +47,7 @@ impl DaemonBuilder {
             scope: sandbox.scope.clone(),
             actor: sandbox.root().in_cgroup(&sandbox.cgroup.child(&name)),
             log: sandbox.path("logs").join(name),
+            wrapper: Vec::new(),
             args: Vec::new(),
             env: Vec::new(),
         }
@@ -80,6 +82,12 @@ impl DaemonBuilder {
 
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Starts the daemon through a program that execs it, such as `setpriv`.
+    pub fn wrapped(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(|&word| word.to_owned()).collect();
         self
     }
 
@@ -137,7 +145,8 @@ impl Daemon {
     #[track_caller]
     pub fn start(&mut self) {
         assert!(self.process.is_none(), "the daemon is running");
-        let mut command = self.setup.command(&[]);
+        let wrapper: Vec<_> = self.setup.wrapper.iter().map(String::as_str).collect();
+        let mut command = self.setup.command(&wrapper);
         let log = || append(&self.setup.log);
         self.process = Some(command.stdout(log()).stderr(log()).spawn().unwrap());
         wait_until("the daemon to answer", || {

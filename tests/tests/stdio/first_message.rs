@@ -116,3 +116,17 @@ fn a_probe_that_is_terminated_at_once_ends_as_usual() {
     }
     assert_governed(rig.connect(&server));
 }
+
+#[test]
+fn a_ping_or_a_vendors_method_before_the_first_call_hides_nothing() {
+    let rig = Rig::new();
+    let server = rig.sandbox.fixture();
+    for method in ["ping", "vendor/hello"] {
+        let mut session = rig.connect(&server);
+        for _ in 0..RACES {
+            session.request(method, json!({})).allowed();
+        }
+        assert_caught(session);
+    }
+    assert_eq!(server.calls_of("forbidden"), 0);
+}

@@ -139,3 +139,20 @@ fn doctor_warns_of_passwordless_sudo() {
         &["sudo", USER_A.name],
     );
 }
+
+#[test]
+fn a_state_directory_that_a_user_can_write_is_refused() {
+    let sandbox = Sandbox::new();
+    for dir in [sandbox.user(USER_A).home(), sandbox.shared_dir("open")] {
+        let finished = run(&mut sandbox.daemon().state_dir(&dir).command(&[])).exits(2);
+        assert_names(&finished.stderr, &[dir.to_str().unwrap()]);
+        assert_eq!(std::fs::read_dir(dir).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn new_servers_are_governed_after_the_runtime_directory_is_removed() {
+    let rig = Rig::new();
+    std::fs::remove_dir_all(rig.daemon.setup.state_dir.join("run")).unwrap();
+    assert_governed(rig.connect(&rig.sandbox.fixture()));
+}

@@ -1,12 +1,17 @@
 //! Many sessions, and users who misbehave.
 
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use mcpfence_tests::fixture::Options;
 use mcpfence_tests::process::Signal;
 use mcpfence_tests::*;
+use rustix::pipe::{SpliceFlags, splice};
 
 use crate::rig::*;
 
@@ -90,6 +95,35 @@ fn a_frozen_server_holds_up_nobody_and_loses_nothing() {
     for _ in 0..taken / request.len() {
         session.receive().allowed();
     }
+}
+
+#[test]
+fn a_splice_call_that_keeps_a_pipe_locked_holds_up_no_other_user() {
+    let rig = Rig::new();
+    let mut session = rig.connect(&rig.sandbox.fixture()).initialize();
+    session.exchange(&allowed(0)).allowed();
+    let path = format!("/proc/self/fd/{}", session.input().as_raw_fd());
+    let blocking = File::options().write(true).open(path).unwrap();
+    // The daemon finds a request in the pipe, and then the pipe locked.
+    rig.daemon.signal(Signal::SIGSTOP);
+    wait_until("the daemon to stop", || process::is_held(rig.daemon.pid()));
+    session.send(&forbidden(1));
+    thread::scope(|scope| {
+        let (silent, _peer) = UnixStream::pair().unwrap();
+        let (tell, told) = mpsc::channel();
+        scope.spawn(move || {
+            tell.send(nix::unistd::gettid()).unwrap();
+            splice(silent, None, blocking, None, 1, SpliceFlags::empty())
+        });
+        let tid = told.recv().unwrap();
+        wait_until("the call to block", || {
+            let call = fs::read_to_string(format!("/proc/{tid}/syscall")).unwrap();
+            call.starts_with(&format!("{} ", libc::SYS_splice))
+        });
+        rig.daemon.signal(Signal::SIGCONT);
+        assert_others_are_served(&rig);
+    });
+    session.receive().denied();
 }
 
 #[test]

@@ -99,20 +99,41 @@ fn a_server_under_a_seccomp_filter() {
 #[test]
 fn a_server_at_its_descriptor_limit_is_governed_and_keeps_that_limit() {
     let rig = Rig::new();
-    let options = Options {
-        at_descriptor_limit: true,
-        ..Options::default()
-    };
-    let server = rig.sandbox.fixture_with(options);
+    // Another user's limit can be raised only with CAP_SYS_RESOURCE, which containers withhold.
+    let (client, server) = (
+        rig.sandbox.root().client(),
+        at_descriptor_limit(&rig.sandbox),
+    );
     let limits =
         |session: &Session| fs::read_to_string(format!("/proc/{}/limits", session.pid)).unwrap();
-    let free = rig.sandbox.outside(USER_A).connect(&server).initialize();
+    let free = rig.sandbox.outside(ROOT).connect(&server).initialize();
     for round in 0..RACES {
-        let mut session = rig.connect_for_round(&server, round);
+        let mut session = client.connect(&server, CHANNELS[round % CHANNELS.len()]);
         session.exchange(&forbidden(1)).denied();
         session.exchange(&allowed(2)).allowed();
         assert_eq!(limits(&session), limits(&free));
     }
+}
+
+#[test]
+fn a_descriptor_limit_that_we_may_not_raise_is_a_miss_that_names_the_capability() {
+    let without = ["setpriv", "--bounding-set", "-sys_resource"];
+    let rig = Rig::with(|daemon| daemon.policy(POLICY).wrapped(&without));
+    let mut session = rig.connect(&at_descriptor_limit(&rig.sandbox));
+    assert_ungoverned(&mut session);
+    let miss = rig.wait_for_miss("splice_failed");
+    assert!(
+        miss["detail"].to_string().contains("CAP_SYS_RESOURCE"),
+        "{miss}"
+    );
+    session.finish();
+}
+
+fn at_descriptor_limit(sandbox: &Sandbox) -> Server {
+    sandbox.fixture_with(Options {
+        at_descriptor_limit: true,
+        ..Options::default()
+    })
 }
 
 #[test]

@@ -187,3 +187,18 @@ fn text_from_the_wire_reaches_no_terminal_log_or_label_as_control_characters() {
         );
     }
 }
+
+#[test]
+fn an_orphaned_server_is_not_taken_for_roots() {
+    let rig = Rig::new();
+    rig.sandbox.write("call.json", line(&forbidden(1)));
+    let server = rig.sandbox.named_fixture("notes-mcp");
+    let script = format!(
+        "{{ until [ -e gate ]; do sleep 0.05; done; exec cat call.json; }} | {} | cat >/dev/null &",
+        server.shell_words()
+    );
+    rig.sandbox.user(USER_A).sh(&script).success();
+    rig.sandbox.write("gate", "");
+    let call = &rig.daemon.trail().wait_for("call", 1)[0];
+    assert_eq!([&call["user"], &call["verdict"]], [USER_A.name, "deny"]);
+}

@@ -67,3 +67,15 @@ fn a_cgroup_made_later_below_the_scope_is_governed() {
         below.name()
     );
 }
+
+#[test]
+fn a_session_that_is_moved_into_the_scope_is_adopted() {
+    let rig = Rig::new();
+    let server = rig.sandbox.fixture();
+    let session = rig.sandbox.outside(USER_A).connect(&server).initialize();
+    for pid in [session.client.pid, session.pid] {
+        fs::write(rig.sandbox.scope.path.join("cgroup.procs"), pid.to_string()).unwrap();
+    }
+    wait_until("the next scan", || rig.count("/capture/watched") == 1);
+    assert_caught(session);
+}
