@@ -92,6 +92,9 @@ pub fn apt_install(packages: &[&str]) -> Result<()> {
         "this task installs Debian packages and needs Debian or Ubuntu: {}",
         packages.join(" ")
     );
+    // Tasks may run side by side, and `apt-get update` does not wait for another.
+    let lock = fs::File::open("/etc/apt")?;
+    lock.lock()?;
     let missing: Vec<_> = packages.iter().filter(|name| !is_installed(name)).collect();
     if missing.is_empty() {
         return Ok(());

@@ -10,7 +10,13 @@ use crate::setup;
 use crate::shell::{self, cargo, step};
 
 /// What the harness reads, and so what must get past sudo.
-const PASSED_ON: [&str; 4] = ["PATH", "MCPFENCE_BIN", "MCPFENCE_DEV_CACHE", "MCPFENCE_LOG"];
+const PASSED_ON: [&str; 5] = [
+    "PATH",
+    "RUST_TEST_THREADS",
+    "MCPFENCE_BIN",
+    "MCPFENCE_DEV_CACHE",
+    "MCPFENCE_LOG",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +40,11 @@ pub fn run(args: Args) -> Result<()> {
         test.args(["--test", suite]);
     }
     run_tests_as_root(&mut test);
+    // Many tests spend their time waiting for other processes.
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        let cores = std::thread::available_parallelism()?.get();
+        test.env("RUST_TEST_THREADS", (cores + 1).to_string());
+    }
     shell::run(test.arg("--").args(&args.filter))
 }
 

@@ -13,7 +13,15 @@ fn survives_the_hold(wrap: impl Fn(&Sandbox, &Server) -> Server) {
     let (client, server) = (rig.sandbox.root().client(), wrap(&rig.sandbox, &fixture));
     parallel(4, |_| {
         for round in 0..RACES / 4 {
-            assert_governed(client.connect(&server, CHANNELS[round % 2]));
+            let mut session = client.connect(&server, CHANNELS[round % 2]);
+            session.exchange(&forbidden(1)).denied();
+            session.exchange(&allowed(2)).allowed();
+            // script(1) misses an exit whose SIGCHLD merges with an earlier one: docs/limits.md.
+            wait_until("the wrapper to run again", || {
+                let pending = process::status_field(session.pid, "ShdPnd").unwrap();
+                pending.trim_matches('0').is_empty() && !process::is_held(session.pid)
+            });
+            assert_governed(session);
         }
     });
     assert_eq!(fixture.calls_of("forbidden"), 0);
