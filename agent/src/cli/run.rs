@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut child = match command.spawn() {
         Ok(child) => child,
         Err(error) => {
-            let _ = fence.lower(0);
+            let _ = runtime.block_on(fence.lower(0));
             tell(&format!("cannot run {}: {error}", program.display()));
             // As shells do.
             let is_missing = error.kind() == io::ErrorKind::NotFound;
@@ -93,8 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (state_dir, pid) = (fence.state_dir().map(Path::to_owned), child.id());
     let (code, tally) = runtime.block_on(async {
         let code = wait(&mut child, &mut signals).await?;
-        let tally = tokio::task::spawn_blocking(move || fence.lower(pid)).await?;
-        anyhow::Ok((code, tally))
+        anyhow::Ok((code, fence.lower(pid).await))
     })?;
     let is_clean = match tally {
         Ok(tally) => {

@@ -101,13 +101,19 @@ impl Fence {
 
     /// Kills what is left in the cgroup, once it has had time to end, and delivers its last
     /// replies. `child` is the process that was started in it.
-    pub fn lower(self, child: u32) -> Result<Tally> {
+    pub async fn lower(self, child: u32) -> Result<Tally> {
+        // HTTP sessions need the runtime's own thread meanwhile.
+        tokio::task::spawn_blocking(move || self.lower_blocking(child)).await?
+    }
+
+    fn lower_blocking(self, child: u32) -> Result<Tally> {
         self.cgroup.empties_within(GRACE);
         let _ = self.cgroup.destroy();
         let mut tally = Tally::default();
         match self.keeper {
             Keeper::Own(daemon, _place) => {
                 daemon.store.empties_within(GRACE);
+                tokio::runtime::Handle::current().block_on(daemon.http.stop());
                 tally.unrecorded = daemon.trail.health().lost_calls;
                 daemon.stop("exit", |links| links.into_iter().for_each(Link::end));
                 tally.add_records(&self.source, self.last_seq, None)?;

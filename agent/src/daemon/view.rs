@@ -54,7 +54,6 @@ impl DaemonView for View {
             kernel_losses: kernel_losses.map(named).into(),
             maps: maps.map(named).into(),
             listeners: self.capture.http.relay.governed_listeners(),
-            ..DaemonStatus::default()
         }
     }
 }

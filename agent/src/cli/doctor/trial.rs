@@ -98,7 +98,7 @@ fn splice() -> Result<String> {
     let mut child = command.spawn()?;
     let result = converse(&mut child);
     drop(child.stdin.take());
-    fence.lower(child.id())?;
+    runtime.block_on(fence.lower(child.id()))?;
     child.wait()?;
     result.map(|()| format!("a child's first call was caught and denied{by}"))
 }
