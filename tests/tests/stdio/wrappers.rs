@@ -19,7 +19,8 @@ fn survives_the_hold(wrap: impl Fn(&Sandbox, &Server) -> Server) {
             // script(1) misses an exit whose SIGCHLD merges with an earlier one: docs/limits.md.
             wait_until("the wrapper to run again", || {
                 let pending = process::status_field(session.pid, "ShdPnd").unwrap();
-                pending.trim_matches('0').is_empty() && !process::is_held(session.pid)
+                let pending = u64::from_str_radix(&pending, 16).unwrap();
+                pending & 1 << (libc::SIGCHLD - 1) == 0 && !process::is_held(session.pid)
             });
             assert_governed(session);
         }
