@@ -209,6 +209,7 @@ pub struct Offsets {
     pub task_files: u32,
     pub task_group_leader: u32,
     pub task_mm: u32,
+    pub task_parent: u32,
     pub task_ptrace: u32,
     pub task_real_parent: u32,
     pub task_signal: u32,

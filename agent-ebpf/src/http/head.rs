@@ -161,7 +161,8 @@ impl HeadMatcher {
         if ends_with!(self, "\"method\"") {
             self.after_method = 12;
         }
-        if ends_with!(self, "method" | "jsonrpc" | "params" | "\\u00") {
+        // Escapes and the zeros of UTF-16 could hide any key.
+        if byte == 0 || ends_with!(self, "method" | "jsonrpc" | "params" | "\\u00") {
             self.signs |= RPC_KEY;
         }
         if self.after_method > 0

@@ -82,8 +82,14 @@ impl Task {
 
     #[inline(always)]
     pub fn is_traced(self) -> bool {
-        member::<u32>(self.0, setup!(offsets.task_ptrace)) != 0
-            || member::<u32>(self.leader().0, setup!(offsets.task_ptrace)) != 0
+        self.has_other_tracer() || self.leader().has_other_tracer()
+    }
+
+    /// The daemon lets threads go one by one, and the first may read before the last is free.
+    #[inline(always)]
+    fn has_other_tracer(self) -> bool {
+        let tracer = Self(member(self.0, setup!(offsets.task_parent)));
+        member::<u32>(self.0, setup!(offsets.task_ptrace)) != 0 && tracer.pid() != setup!(own_pid)
     }
 
     /// sudo makes its user ids equal, so the program's file counts too.

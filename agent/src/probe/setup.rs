@@ -50,6 +50,7 @@ fn offsets(btf: &Btf) -> Result<Offsets> {
         task_files: task("files")?,
         task_group_leader: task("group_leader")?,
         task_mm: task("mm")?,
+        task_parent: task("parent")?,
         task_ptrace: task("ptrace")?,
         task_real_parent: task("real_parent")?,
         task_signal: task("signal")?,

@@ -12,7 +12,7 @@ const [major, host, dir] = process.argv.slice(2);
  */
 function withTools(server) {
   for (const name of ["allowed", "forbidden", "hidden", "limited"]) {
-    server.registerTool(name, {}, () => {
+    server.registerTool(name, { description: name }, () => {
       appendFileSync(`${dir}/received`, `${JSON.stringify(name)}\n`);
       return { content: [{ type: "text", text: `ran ${name}` }] };
     });

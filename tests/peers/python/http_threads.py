@@ -4,6 +4,7 @@ Usage: http_threads.py COUNT tcp|mptcp DIR
 """
 
 import json
+import select
 import socket
 import sys
 from http.server import BaseHTTPRequestHandler
@@ -27,22 +28,20 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(reply)
 
 
-def serve(listener: socket.socket) -> None:
-    while True:
-        Thread(target=talk, args=listener.accept()).start()
-
-
 def talk(connection: socket.socket, peer: tuple[str, int]) -> None:
     with connection:
         Handler(connection, peer, None)
 
 
-def listen() -> int:
+def listen() -> socket.socket:
     listener = socket.socket(proto=socket.IPPROTO_MPTCP if protocol == "mptcp" else 0)
     listener.bind(("127.0.0.1", 0))
     listener.listen()
-    Thread(target=serve, args=[listener]).start()
-    return listener.getsockname()[1]
+    return listener
 
 
-print([listen() for _ in range(int(count))], flush=True)
+listeners = [listen() for _ in range(int(count))]
+print([listener.getsockname()[1] for listener in listeners], flush=True)
+while True:
+    for ready in select.select(listeners, [], [])[0]:
+        Thread(target=talk, args=ready.accept()).start()

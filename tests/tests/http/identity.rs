@@ -128,7 +128,8 @@ fn credentials_reach_the_server_and_never_the_trail() {
 #[test]
 fn no_source_address_skips_the_daemon() {
     let sandbox = Sandbox::new();
-    sandbox.other_network().link("10.0.0.1/24", "10.0.0.2/24");
+    let remote = sandbox.other_network();
+    remote.link("10.0.0.1/24", "10.0.0.2/24");
     let _daemon = enforcing(&sandbox);
     let site = Site::fixture(&sandbox, "0.0.0.0", 0).discovered();
     for source in [

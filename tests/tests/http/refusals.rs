@@ -161,7 +161,7 @@ fn with_nothing_enforced_it_is_recorded_and_forwarded() {
             .trail()
             .wait_for("refusal", cases.len())
             .iter()
-            .all(|record| record["enforced"] == false)
+            .all(|record| record["verdict"] == "allow")
     );
 }
 
@@ -231,7 +231,7 @@ fn http_2_is_declined_or_refused_and_tls_is_reported() {
     site.connect()
         .send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         .expect_end();
-    assert_eq!(daemon.trail().wait_for("refusal", 1)[0]["detail"], "HTTP/2");
+    assert_eq!(daemon.trail().wait_for("refusal", 1)[0]["reason"], "HTTP/2");
     assert!(
         site.connect()
             .send(b"\x16\x03\x01")
