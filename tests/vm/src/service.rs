@@ -66,5 +66,5 @@ pub fn wait_for_successor(old: u32) {
 /// What the daemon, and systemd of it, have logged.
 pub fn journal() -> String {
     run("journalctl --sync");
-    run("journalctl --unit mcpfence --output cat --lines 60")
+    run("journalctl --unit mcpfence --output cat --lines 30")
 }

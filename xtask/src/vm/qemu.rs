@@ -17,7 +17,7 @@ const STATUS: &str = "guest exit status: ";
 /// The status with which the checks ask to go on after a reboot.
 const BOOT_AGAIN: &str = "75";
 
-const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw panic=-1 quiet mitigations=off \
+const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw panic=-1 quiet mitigations=off norandmaps \
     systemd.getty_auto=no systemd.show_status=error systemd.wants=checks.service \
     systemd.mask=ldconfig.service systemd.mask=systemd-firstboot.service \
     systemd.mask=systemd-journal-catalog-update.service systemd.mask=getty.target \

@@ -60,7 +60,8 @@ fn assert_undisturbed(server: u32) {
     let field = |name| host::process_field(server, name).unwrap();
     assert_eq!(field("TracerPid"), "0");
     assert_eq!(field("SigBlk"), "0000000000000000");
-    assert_eq!(host::entries(format!("/proc/{server}/fd")).len(), 3);
+    // Its three streams and its log.
+    assert_eq!(host::entries(format!("/proc/{server}/fd")).len(), 4);
 }
 
 pub fn kills_under_load_let_no_call_through_unjudged() {

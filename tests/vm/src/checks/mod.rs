@@ -24,6 +24,7 @@ const CHECKS: &[(&str, fn())] = checks![
     install::the_package_governs_new_and_running_servers,
     sandbox::doctor_passes_and_warns_of_passwordless_sudo,
     sandbox::a_confined_server_is_governed_and_its_links_are_followed,
+    sandbox::a_server_at_its_hard_descriptor_limit_is_governed,
     sandbox::an_http_server_is_governed_across_a_restart,
     sandbox::run_beside_the_service_only_adds_restrictions,
     policy::a_reload_reaches_open_sessions_and_a_bad_one_changes_nothing,

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 use super::policy::denying;
-use crate::host::{self, PEERS, Placed, alice, assert_says, exits, root, run};
+use crate::host::{self, PEERS, Placed, alice, assert_says, exits, root, run, wait_until};
 use crate::peers::{self, Call};
 use crate::service;
 use crate::session::{Reply, Session};
@@ -52,6 +52,24 @@ pub fn a_confined_server_is_governed_and_its_links_are_followed() {
         session.exchange(&calls),
         Some(vec![Reply::Denied, Reply::Allowed])
     );
+    session.close();
+}
+
+pub fn a_server_at_its_hard_descriptor_limit_is_governed() {
+    service::enforcing();
+    let mut session = Session::open();
+    let server = session.server;
+    wait_until("the server has opened its log", || {
+        host::exists(&format!("/proc/{server}/fd/3"))
+    });
+    run(&format!("prlimit --pid {server} --nofile=4:4"));
+
+    session.assert_governed();
+
+    let limits = run(&format!(
+        "prlimit --pid {server} --nofile --raw --output SOFT,HARD"
+    ));
+    assert_eq!(limits, "SOFT HARD\n4 4\n");
     session.close();
 }
 
