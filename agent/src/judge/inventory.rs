@@ -34,7 +34,7 @@ pub(super) struct Server {
     pub tools: BTreeMap<String, Tool>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Sighting {
     /// The latest, which tells what files apply.
     pub caller: Caller,
@@ -46,6 +46,19 @@ pub(super) struct Sighting {
     pub misses: u64,
     /// Why the latest one to start could not be governed.
     pub uncovered: Option<String>,
+}
+
+impl Sighting {
+    /// Many short sessions of one server cost one write a minute.
+    fn is_news_after(&self, earlier: Self) -> bool {
+        let minute = |sighting: &Self| sighting.last_seen.as_second() / 60;
+        minute(self) != minute(&earlier)
+            || *self
+                != Self {
+                    last_seen: self.last_seen,
+                    ..earlier
+                }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -219,7 +232,7 @@ impl Journal<Inventory> {
             .server(uid, name)
             .map(|server| server.sighting.clone());
         let dropped = known.is_none().then(|| inventory.to_drop(uid)).flatten();
-        let mut sighting = known.unwrap_or_else(|| Sighting {
+        let mut sighting = known.clone().unwrap_or_else(|| Sighting {
             caller: Caller::default(),
             transports: BTreeSet::new(),
             self_reported: None,
@@ -229,16 +242,21 @@ impl Journal<Inventory> {
             misses: 0,
             uncovered: None,
         });
-        sighting.caller = caller.clone();
+        sighting.caller = Caller {
+            process: None,
+            command: None,
+            ..caller.clone()
+        };
         sighting.last_seen = now;
         sighting.transports.insert(transport);
         change(&mut sighting);
         let dropped = dropped.map(|server| Entry::Dropped { uid, server });
         let server = name.clone();
-        inventory.commit(
-            dropped
-                .into_iter()
-                .chain([Entry::Server { server, sighting }]),
-        );
+        let is_news = known.is_none_or(|known| sighting.is_news_after(known));
+        let entry = Entry::Server { server, sighting };
+        match is_news {
+            true => inventory.commit(dropped.into_iter().chain([entry])),
+            false => inventory.apply(entry),
+        }
     }
 }

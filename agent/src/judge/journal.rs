@@ -106,10 +106,16 @@ impl<S: State> Journal<S> {
             return;
         };
         if let Err(error) = result {
+            // On a full disk, half a draft would take room that the audit trail needs.
+            let _ = fs::remove_file(self.draft());
             let mut open = self.lock();
             open.tail = None;
             open.failed(&error);
         }
+    }
+
+    fn draft(&self) -> PathBuf {
+        self.path.with_extension("new")
     }
 
     /// Holds the lock to copy the state and to swap the files, but not while the disk works.
@@ -119,7 +125,7 @@ impl<S: State> Journal<S> {
             .snapshot()
             .try_for_each(|entry| encode(&entry, &mut bytes))?;
         open.tail = Some(Vec::new());
-        let draft = self.path.with_extension("new");
+        let draft = self.draft();
         let mut file = MutexGuard::unlocked(&mut open, || write_synced(&draft, &bytes))?;
         let tail = open.tail.take().unwrap_or_default();
         file.write_all(&tail)?;

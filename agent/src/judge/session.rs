@@ -204,7 +204,15 @@ impl Judge for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let (shared, info) = (&self.shared, &self.live.info);
-        shared.sessions.lock().remove(&info.id);
+        let mut sessions = shared.sessions.lock();
+        // The session may have been resumed under its id before this judge was let go.
+        if sessions
+            .get(&info.id)
+            .is_some_and(|live| Arc::ptr_eq(live, &self.live))
+        {
+            sessions.remove(&info.id);
+        }
+        drop(sessions);
         for (seq, call) in self.flights.drain() {
             shared.hops.remove(call, seq);
         }

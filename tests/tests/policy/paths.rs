@@ -264,3 +264,19 @@ fn a_repository_at_home_is_no_project() {
         assert_eq!(reply.is_allowed(), is_project, "{reply:?}");
     }
 }
+
+#[test]
+fn a_path_that_is_not_resolved_in_time_is_unknown() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox
+        .daemon()
+        .policy(&confined_to("/"))
+        .config("[judge]\nresolve_timeout_ms = 0")
+        .start();
+    let reply = sandbox
+        .user(USER_A)
+        .connect(&sandbox.fixture())
+        .call("read", json!({"path": "/etc"}));
+    assert!(reply.denied().text().contains("Cannot tell whether"));
+    assert_eq!(daemon.status()["resolve_timeouts"], 1);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Compiler, escape};
+use super::{Compiler, escape, message};
 use crate::policy::condition::{Path, Root};
 use crate::policy::document::{self, Scope};
 use crate::policy::limit::{Counter, Increment, Limit, WINDOWS};
@@ -98,7 +98,7 @@ impl Compiler {
             window,
             counter: position,
             increment,
-            message: written.on_deny,
+            message: message(written.on_deny),
         })
     }
 }
@@ -120,10 +120,12 @@ impl document::Limit {
 
 fn window(text: &At<String>) -> Result<u32, Problem> {
     let named = WINDOWS.iter().find(|(word, _)| *word == text.value);
-    let seconds = text.parse().ok().filter(|_| !text.starts_with('0'));
+    let seconds = amount(text)
+        .ok()
+        .and_then(|seconds| seconds.to_string().parse().ok());
     named
         .map(|(_, seconds)| *seconds)
-        .or(seconds.filter(|seconds| *seconds <= MAX_WINDOW_SECONDS))
+        .or(seconds.filter(|seconds| (1..=MAX_WINDOW_SECONDS).contains(seconds)))
         .ok_or_else(|| {
             let fix = format!("use minute, hour, day, or whole seconds up to {MAX_WINDOW_SECONDS}");
             text.place()

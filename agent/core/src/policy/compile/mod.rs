@@ -128,7 +128,7 @@ impl Compiler {
                 id: self.id(&format!("{pointer}/action"), action.place()),
                 effect,
                 conditions: Vec::new(),
-                message: written.reason.clone(),
+                message: message(written.reason.clone()),
             })
         };
         let denial = action(Action::Deny, Effect::DenyIf);
@@ -179,7 +179,7 @@ impl Compiler {
                 id,
                 effect,
                 conditions,
-                message: rule.value.on_deny,
+                message: message(rule.value.on_deny),
             };
             if is_whole {
                 self.lint_rule(pointer, &rule);
@@ -214,6 +214,11 @@ impl Compiler {
     fn warn(&mut self, problem: Problem) {
         self.problems.push((Severity::Warning, problem));
     }
+}
+
+/// An empty text would leave the model with no reason.
+fn message(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
 }
 
 /// One step of a JSON pointer.

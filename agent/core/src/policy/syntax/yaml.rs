@@ -142,9 +142,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Pr
     let is_blank = |end: char| end.is_whitespace() || matches!(end, '\u{200b}' | '\u{feff}');
     let mut ends = text.chars().next().into_iter().chain(text.chars().last());
     if let Some(blank) = ends.find(|end| is_blank(*end)) {
-        let code = u32::from(blank);
-        let message = format!("U+{code:04X} is a no-break or invisible space, not a blank");
-        return Err(Problem::new(message).fix("replace it with a plain space"));
+        return Err(odd_space(blank));
     }
     Ok(match text {
         "" | "~" | "Null" | "NULL" => Value::Null,
@@ -153,6 +151,31 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Pr
         "False" | "FALSE" => Value::Bool(false),
         _ => Value::of_word(text).unwrap_or_else(|| Value::Text(text.into())),
     })
+}
+
+/// A slip of the editor that the parser's own message would not name.
+fn slip(line: &str) -> Option<Problem> {
+    let content = line.trim_start();
+    if content.is_empty() || content.starts_with('#') {
+        None
+    } else if line[..line.len() - content.len()].contains('\t') {
+        Some(
+            Problem::new("this line is indented with a tab, which YAML does not allow")
+                .fix("indent with spaces"),
+        )
+    } else if line.starts_with("```") {
+        Some(Problem::new("this is a Markdown code fence").fix("remove both lines of backticks"))
+    } else {
+        (line.starts_with('\u{a0}') || line.contains(":\u{a0}")).then(|| odd_space('\u{a0}'))
+    }
+}
+
+fn odd_space(space: char) -> Problem {
+    let code = u32::from(space);
+    Problem::new(format!(
+        "U+{code:04X} is a no-break or invisible space, not a blank"
+    ))
+    .fix("replace it with a plain space")
 }
 
 fn no_tags() -> Problem {
@@ -165,16 +188,12 @@ fn place(marker: &Marker) -> Place {
 
 fn explain(error: &ScanError, text: &str) -> Problem {
     let at = place(error.marker());
-    let is_tabbed = |line: &str| {
-        let content = line.trim_start();
-        !content.is_empty() && line[..line.len() - content.len()].contains('\t')
-    };
-    // The parser may stop a line before the tab, or some way after it.
-    let mut lines = text.lines().take(error.marker().line() + 1);
-    if let Some(index) = lines.position(is_tabbed) {
-        return Place::new(index + 1, 1)
-            .problem("this line is indented with a tab, which YAML does not allow")
-            .fix("indent with spaces");
+    // The parser may stop a line before the cause, or some way after it.
+    let mut lines = text.lines().enumerate().take(error.marker().line() + 1);
+    if let Some(problem) =
+        lines.find_map(|(index, line)| Some(slip(line)?.or_at(Place::new(index + 1, 1))))
+    {
+        return problem;
     }
     let problem = at.problem(format!("invalid YAML: {}", error.info()));
     match error.info() {

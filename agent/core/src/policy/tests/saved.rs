@@ -103,6 +103,11 @@ fn what_cannot_be_read_names_its_cause() {
             with("hide: ['a\u{200b}b']".as_bytes()),
             "invisible character",
         ),
+        (
+            with("pin:\u{a0}true\nhide: [a]".as_bytes()),
+            "3:1: error: U+00A0",
+        ),
+        (format!("```yaml\n{HEAD}```").into(), "Markdown code fence"),
         (with(b"\0\0\0"), "control character U+0000"),
         (b"\xff\xfe\0\0v\0\0\0".to_vec(), "UTF-32"),
         (b"\xff\xfev\0e".to_vec(), "UTF-16, and damaged"),
