@@ -3,6 +3,7 @@
 //! Anything that goes wrong panics, and a failing test prints the logs of its sandbox.
 
 mod actor;
+mod certificate;
 mod cgroup;
 mod client;
 mod daemon;

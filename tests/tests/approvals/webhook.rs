@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
 
 use hmac::{Hmac, KeyInit, Mac};
 use mcpfence_tests::*;
@@ -82,6 +83,35 @@ fn notices_are_signed_and_retried_and_hold_up_no_call() {
         [&decision["event"], &decision["by"]],
         ["approved", "approver"]
     );
+}
+
+#[test]
+fn a_notice_goes_over_tls() {
+    let sandbox = Sandbox::new();
+    let (certificate, secret) = (sandbox.certificate(), sandbox.write("secret", SECRET));
+    let mut command = sandbox.outside(ROOT).command("openssl");
+    command.args("s_server -quiet -accept 127.0.0.1:8443 -cert cert.pem -key key.pem".split(' '));
+    let mut receiver = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let config = format!(
+        "[judge]\nwebhook_url = 'https://127.0.0.1:8443/hook'\nwebhook_secret_file = {secret:?}"
+    );
+    let setup = sandbox.daemon().policy(POLICY).config(&config);
+    let _daemon = setup.env("SSL_CERT_FILE", certificate).start();
+
+    pending(
+        sandbox
+            .user(USER_A)
+            .connect(&sandbox.fixture())
+            .call("pay", json!({})),
+    );
+    let first = Lines::new(receiver.stdout.take().unwrap()).line();
+    assert!(first.unwrap().starts_with(b"POST /hook "));
+    receiver.kill().unwrap();
+    receiver.wait().unwrap();
 }
 
 #[test]

@@ -194,13 +194,11 @@ fn room_comes_back_as_the_window_slides() {
 #[test]
 fn the_payments_example_caps_approves_and_sums_over_tls() {
     let sandbox = Sandbox::new();
-    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
-                -subj /CN=store -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    sandbox
-        .outside(ROOT)
-        .sh(&format!("openssl {make}"))
-        .success();
-    let tls = "--port 0 --tls-port 6380 --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass sesame";
+    let certificate = sandbox.certificate();
+    // The account has just the commands that the manual lists.
+    let tls = "--port 0 --tls-port 6380 --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no \
+               --user default off --user fence on >sesame ~mcpfence:* \
+               +select +evalsha +script|load +time +hgetall +hget +hset +hdel +pexpire";
     let _store = Store::start(&sandbox, &tls.split(' ').collect::<Vec<_>>());
     let example =
         std::fs::read_to_string(repository().join("tests/policies/examples/50-payments.yaml"))
@@ -209,9 +207,9 @@ fn the_payments_example_caps_approves_and_sums_over_tls() {
         .daemon()
         .policy(&example.replace("npm:@paypal/mcp", "exe:*"))
         .config(&format!(
-            "{PATIENT}\nfleet_store = 'rediss://:sesame@127.0.0.1:6380'"
+            "{PATIENT}\nfleet_store = 'rediss://fence:sesame@127.0.0.1:6380/1'"
         ))
-        .env("SSL_CERT_FILE", sandbox.path("cert.pem"))
+        .env("SSL_CERT_FILE", certificate)
         .start();
     let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
     let mut refund = |value: Value| {

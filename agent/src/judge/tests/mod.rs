@@ -1,5 +1,6 @@
-//! What is hard to bring about from outside: failing disks, torn files and old formats.
+//! What is hard to bring about from outside: failing disks, torn files, old formats and containers.
 
+mod containers;
 mod failures;
 mod stored;
 
