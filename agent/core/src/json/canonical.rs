@@ -1,36 +1,73 @@
 //! One spelling for each value, so that values can be compared and hashed.
 
+use super::members::value_len;
 use super::string::{self, Piece};
-use super::{Items, Json, Kind};
+use super::{Json, is_blank};
 
 /// What lies deeper than `depth` is copied as written, which keeps the stack bounded.
 pub(super) fn write(value: Json<'_>, depth: usize, out: &mut Vec<u8>) {
-    match value.kind() {
-        Kind::String => write_string(value, out),
-        Kind::Array if depth > 0 => {
+    write_next(&mut value.raw(), depth, out);
+}
+
+/// Writes the value at the start of `text` and moves past it, so that each byte is read once.
+fn write_next(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()> {
+    match text.as_bytes().first()? {
+        b'[' if depth > 0 => {
+            *text = text.get(1..)?;
             out.push(b'[');
-            for (index, item) in value.items().enumerate() {
-                out.extend((index > 0).then_some(b','));
-                write(item, depth - 1, out);
+            let start = out.len();
+            while has_member(text) {
+                out.extend((out.len() > start).then_some(b','));
+                write_next(text, depth - 1, out)?;
             }
             out.push(b']');
         }
-        Kind::Object if depth > 0 => {
-            let mut parts = Items::of_object(value);
-            let mut members: Vec<_> =
-                std::iter::from_fn(|| parts.next().zip(parts.next())).collect();
-            members.sort_by_cached_key(|(key, _)| key.as_str());
-            out.push(b'{');
-            for (index, (key, member)) in members.into_iter().enumerate() {
-                out.extend((index > 0).then_some(b','));
-                write_string(key, out);
-                out.push(b':');
-                write(member, depth - 1, out);
-            }
-            out.push(b'}');
+        b'{' if depth > 0 => {
+            *text = text.get(1..)?;
+            write_members(text, depth - 1, out)?;
         }
-        _ => out.extend_from_slice(value.raw().as_bytes()),
+        b'"' => write_string(take(text)?, out),
+        _ => out.extend_from_slice(take(text)?.raw().as_bytes()),
     }
+    Some(())
+}
+
+fn write_members(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()> {
+    let (mut written, mut members) = (Vec::new(), Vec::new());
+    while has_member(text) {
+        let (key, start) = (take(text)?, written.len());
+        write_string(key, &mut written);
+        written.push(b':');
+        has_member(text);
+        write_next(text, depth, &mut written)?;
+        members.push((key.as_str(), start..written.len()));
+    }
+    members.sort_by(|(a, _), (b, _)| a.cmp(b));
+    out.push(b'{');
+    for (index, (_, place)) in members.into_iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        out.extend_from_slice(written.get(place)?);
+    }
+    out.push(b'}');
+    Some(())
+}
+
+/// Moves to the container's next member, or else past its end.
+fn has_member(text: &mut &str) -> bool {
+    let is_filler = |byte: &u8| is_blank(*byte) || matches!(byte, b',' | b':');
+    let rest = text
+        .get(text.bytes().take_while(is_filler).count()..)
+        .unwrap_or_default();
+    let after_end = rest.strip_prefix([']', '}']);
+    *text = after_end.unwrap_or(rest);
+    after_end.is_none()
+}
+
+fn take<'a>(text: &mut &'a str) -> Option<Json<'a>> {
+    let length = value_len(text.as_bytes()).unwrap_or(text.len());
+    let value;
+    (value, *text) = text.split_at_checked(length).filter(|_| length > 0)?;
+    Some(Json(value))
 }
 
 fn write_string(value: Json<'_>, out: &mut Vec<u8>) {

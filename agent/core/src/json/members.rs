@@ -15,7 +15,7 @@ impl<'a> Items<'a> {
     }
 
     /// An object's keys and values in turn.
-    pub(super) fn of_object(object: Json<'a>) -> Self {
+    fn of_object(object: Json<'a>) -> Self {
         Self::after('{', object)
     }
 
@@ -59,7 +59,7 @@ impl<'a> Iterator for Entries<'a> {
 }
 
 /// `None` at the end of the enclosing array or object.
-fn value_len(text: &[u8]) -> Option<usize> {
+pub(super) fn value_len(text: &[u8]) -> Option<usize> {
     match text.first()? {
         b']' | b'}' => None,
         b'"' => string_end(text, 0),

@@ -206,13 +206,16 @@ fn decide(
     let mut made_up = Vec::new();
     let mut raw = message.whole.raw().as_bytes();
     let mut args = target.args;
-    // A resource in a subscription's list is judged as if it had been asked for alone.
-    if kind == CallKind::Resource && args.is_none() {
+    // The rest of `params` varies between retries, which would keep an approval from fitting.
+    if kind == CallKind::Resource {
         made_up.extend(br#"{"uri":"#);
         json::quote(&target.name, &mut made_up);
         made_up.push(b'}');
         args = Json::parse(&made_up).ok();
-        raw = &made_up;
+        // One in a subscription's list is judged as if it had been asked for alone.
+        if target.args.is_none() {
+            raw = &made_up;
+        }
     }
     judge.decide(&Call {
         kind,

@@ -123,6 +123,7 @@ impl Conversation {
         let is_answered =
             |open: &Open| Some(open.id) == id && origin.is_none_or(|origin| open.origin == origin);
         if reply.has_tools()
+            && reply.outcome().is_some()
             && self
                 .settle(
                     |open| is_answered(open) && open.is_list(),
@@ -141,7 +142,7 @@ impl Conversation {
             Some(Awaited::Hello) => Some(Wanted::Hello),
             Some(_) => None,
             // Servers round large ids and turn strings into numbers, and clients undo it.
-            None => (reply.has_tools() && self.may_see_list()).then_some(Wanted::List),
+            None => reply.has_tools().then_some(Wanted::List),
         }
     }
 
@@ -151,10 +152,6 @@ impl Conversation {
 
     pub(super) fn may_see_list(&self) -> bool {
         self.lost_track || self.awaits_list()
-    }
-
-    pub(super) fn wants_content(&self) -> bool {
-        self.lost_track || self.open_not_calls > 0
     }
 
     /// Ends the oldest request that fits.
@@ -167,7 +164,11 @@ impl Conversation {
         const IDLE_CAPACITY: usize = 8;
         let index = self.open.iter().position(fits)?;
         loop {
-            let awaited = self.open.remove(index)?.awaited;
+            let Open {
+                id,
+                origin,
+                awaited,
+            } = self.open.remove(index)?;
             if self.open.is_empty() {
                 self.open.shrink_to(IDLE_CAPACITY);
             }
@@ -182,12 +183,29 @@ impl Conversation {
             };
             judge.finished(ticket, outcome);
             if !ends_with_next {
-                if outcome == Outcome::InputRequired {
+                let is_shared = self.disown_retries(id, origin);
+                if outcome == Outcome::InputRequired && !is_shared {
                     self.expect_retry(fingerprint);
                 }
                 return Some(awaited);
             }
         }
+    }
+
+    /// Replies to calls that share an id cannot be told apart, so none earns a free retry.
+    /// Returns whether there are such calls.
+    fn disown_retries(&mut self, id: IdKey, origin: Origin) -> bool {
+        let mut is_shared = false;
+        for open in self
+            .open
+            .iter_mut()
+            .filter(|open| (open.id, open.origin) == (id, origin))
+        {
+            if let Awaited::Call { fingerprint, .. } = &mut open.awaited {
+                (*fingerprint, is_shared) = ([0; 16], true);
+            }
+        }
+        is_shared
     }
 
     fn expect_retry(&mut self, fingerprint: [u8; 16]) {

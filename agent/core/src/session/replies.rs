@@ -83,13 +83,13 @@ impl ReplyReader {
         out: &mut Vec<u8>,
     ) {
         if self.handling == Handling::NotBegun {
+            // A list that nobody has asked for yet is still shown to the judge, which pins tools.
             let may_be_list = self.replaying || conversation.may_see_list();
-            self.handling = if may_be_list && !self.watching && judge.wants_lists_whole() {
+            let withholds = may_be_list && !self.watching && judge.wants_lists_whole();
+            self.handling = if withholds {
                 Handling::Withhold
-            } else if may_be_list || conversation.wants_content() {
-                Handling::Copy
             } else {
-                Handling::Stream
+                Handling::Copy
             };
         }
         self.summarizer.feed(bytes, &mut |message| {
@@ -149,12 +149,12 @@ impl ReplyReader {
 
     fn is_worth_keeping(&self, more: usize, conversation: &Conversation) -> bool {
         let size = self.kept.len() + more;
-        let so_far = self.summarizer.unfinished();
-        let list_may_follow = self.summarizer.is_batch() || !so_far.has_content();
-        let may_be_wanted = size <= GLANCE_BYTES
-            || !self.wanted.is_empty()
-            || so_far.has_tools()
-            || (self.is_withholding() && conversation.awaits_list() && list_may_follow);
+        let may_yet_be_list = size <= GLANCE_BYTES
+            || self.summarizer.unfinished().has_tools()
+            || conversation.awaits_list();
+        // A whole reply of no interest is the common case, and is not copied at all.
+        let is_dull = self.summarizer.is_done() && !self.is_withholding();
+        let may_be_wanted = !self.wanted.is_empty() || may_yet_be_list && !is_dull;
         may_be_wanted
             && size <= conversation.limits.max_message_bytes.max(GLANCE_BYTES)
             && !self.summarizer.is_not_json()

@@ -105,7 +105,7 @@ impl<'a> Message<'a> {
                 "arguments" => message.arguments = unless_null(value),
                 "notifications" => message.notifications = unless_null(value),
                 "_meta" => message.meta = Some(value),
-                "inputResponses" | "requestState" => message.is_retry = true,
+                "inputResponses" | "requestState" => message.is_retry |= value.kind() != Kind::Null,
                 other => {
                     message.imitated_param =
                         message.imitated_param.or(imitated(other, &PARAMS_KEYS))

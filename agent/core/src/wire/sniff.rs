@@ -2,7 +2,7 @@
 
 use super::method::Method;
 use super::scanner::{Event, Scanner, text_of};
-use crate::json::{is_blank, is_case_variant};
+use crate::json::{Json, JsonError, is_blank, is_case_variant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sniff {
@@ -106,11 +106,33 @@ fn classify(bytes: &[u8], ping_counts: bool) -> Sniff {
         Event::EndOfMessage if verdict == Sniff::ClientRequest => {}
         Event::EndOfMessage => verdict = std::mem::take(&mut clues).of_whole_message(),
     });
-    if verdict == Sniff::ClientRequest || scanner.is_done() || scanner.is_not_json() {
+    if verdict != Sniff::ClientRequest && !scanner.is_not_json() && is_lax_request(bytes) {
+        Sniff::ClientRequest
+    } else if verdict == Sniff::ClientRequest || scanner.is_done() || scanner.is_not_json() {
         verdict
     } else {
         clues.so_far().unwrap_or(Sniff::NeedMore)
     }
+}
+
+/// Some servers take bare or single-quoted keys and values, so what is not JSON to us may be a call.
+fn is_lax_request(bytes: &[u8]) -> bool {
+    let is_padding = |character: char| character.is_whitespace() || "\"'".contains(character);
+    let text = String::from_utf8_lossy(bytes);
+    let mut methods = text.match_indices(':').filter_map(|(at, _)| {
+        let key = text.get(..at)?.trim_end_matches(is_padding);
+        key.get(key.len().checked_sub(6)?..)
+            .filter(|key| key.eq_ignore_ascii_case("method"))?;
+        let value = text.get(at + 1..)?.trim_start_matches(is_padding);
+        value
+            .split(|character| is_padding(character) || ",:}".contains(character))
+            .next()
+    });
+    methods.any(|name| Method::resembling(name).is_some())
+        && matches!(
+            Json::parse_lenient(text.trim_start_matches('\u{feff}').as_bytes()),
+            Err(JsonError::Syntax(_))
+        )
 }
 
 #[derive(Default)]
@@ -213,6 +235,9 @@ mod tests {
             &[
                 "\u{feff}{\"method\":\"tools/call\"}",
                 r#"{"Method":"Tools/Call"}"#,
+                r#"{"jsonrpc":"2.0","id":2,method:"tools/call"}"#,
+                "{'jsonrpc': '2.0', 'method' : 'tools/call'}",
+                r#"[{"method":resources/read}]"#,
                 r#"{"method":"session/new","method":"tools/call"}"#,
                 "{\"method\":\"ping\",\"params\":\r{}\r}",
                 "banner\n{\"method\":\"tools/call\"}",
@@ -258,6 +283,7 @@ mod tests {
                 r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":1}}"#,
                 r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#,
                 r#"{"id":1,"method":"GET"}"#,
+                r#"{"code":"send({method: 'tools/call'})"}"#,
                 "{\n  \"a\": 1\n}\n",
                 "[1,2]",
                 "hello",

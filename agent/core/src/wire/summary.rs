@@ -16,7 +16,6 @@ pub struct Summary {
     has_result: bool,
     has_error: bool,
     has_tools: bool,
-    has_content: bool,
     tool_error: bool,
     input_required: bool,
 }
@@ -32,12 +31,7 @@ impl Summary {
 
     /// Whether it looks like the result of `tools/list`.
     pub fn has_tools(&self) -> bool {
-        self.has_tools && !self.has_method
-    }
-
-    /// Whether it looks like the output of a tool or the contents of a resource.
-    pub fn has_content(&self) -> bool {
-        self.has_content
+        self.has_tools
     }
 
     /// `None` for a request, a notification or a line of a JSON log.
@@ -63,7 +57,6 @@ impl Summary {
             (None, b"result") => self.has_result = true,
             (None, b"error") => self.has_error = value != b"null",
             (Some(b"result"), b"tools") => self.has_tools |= value == b"[",
-            (Some(b"result"), b"content" | b"contents") => self.has_content = true,
             (Some(b"result"), b"isError") => self.tool_error = value == b"true",
             (Some(b"result"), b"resultType") => {
                 self.input_required = *text_of(value) == *b"input_required"
@@ -109,6 +102,10 @@ impl Summarizer {
 
     pub fn is_batch(&self) -> bool {
         self.scanner.is_batch()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.scanner.is_done()
     }
 
     pub fn is_not_json(&self) -> bool {

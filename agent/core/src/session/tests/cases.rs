@@ -38,6 +38,16 @@ fn prompts_resources_and_subscriptions_are_denied_with_an_error() {
 }
 
 #[test]
+fn a_resource_s_only_argument_is_its_uri() {
+    let read = request(
+        "1",
+        "resources/read",
+        r#"{"uri":"a:b","_meta":{"progressToken":1}}"#,
+    );
+    assert_eq!(Rig::new().client(read).judge.args, [r#"{"uri":"a:b"}"#]);
+}
+
+#[test]
 fn large_messages_arrive_intact_and_replies_are_not_held() {
     for size in [(64 << 10) + 1, (1 << 20) + 1, 16 << 20] {
         let text = "x".repeat(size);
@@ -48,7 +58,7 @@ fn large_messages_arrive_intact_and_replies_are_not_held() {
             rig.client(piece);
         }
         for piece in reply.as_bytes().chunks(65536) {
-            assert_eq!(rig.server(piece).session.buffered(), 0);
+            assert!(rig.server(piece).session.buffered() <= 64 << 10);
         }
         assert!(rig.forwarded() == request && rig.delivered() == reply);
         assert_eq!(rig.judge.outcomes, [(0, Ok)]);
@@ -56,14 +66,40 @@ fn large_messages_arrive_intact_and_replies_are_not_held() {
 }
 
 #[test]
-fn a_large_result_streams_while_a_list_is_awaited() {
-    let mut rig = Rig::new();
-    rig.client(LIST).client(call("2", "echo"));
-    let reply = text_result("2", &"x".repeat(1 << 20));
-    for piece in reply.as_bytes().chunks(4096) {
-        assert!(rig.server(piece).session.buffered() <= 64 << 10);
+fn a_server_cannot_slip_a_list_past_the_judge() {
+    let list = result("1", r#"{"tools":[{"name":"hidden"}]}"#);
+    let padding = format!(r#""content":[],"pad":"{}","tools""#, "x".repeat(200_000));
+    for (early, late) in [
+        (" ", list.clone()),
+        (&list[..10], list[10..].to_owned()),
+        (
+            "",
+            format!("{}\n{list}", r#"{"id":1,"result":{"tools":[]}}"#),
+        ),
+        ("", result("1", r#"{"tools":[]}"#) + &list),
+        ("", list.replace(r#""id""#, r#""Method":0,"id""#)),
+        ("", list.replace(r#""tools""#, &padding)),
+    ] {
+        let mut rig = Rig::new();
+        rig.server(early).client(LIST);
+        for piece in late.as_bytes().chunks(4096) {
+            rig.server(piece);
+        }
+        assert_eq!(rig.judge.listed, ["hidden"], "{late:.80}");
     }
-    assert!(rig.delivered() == reply);
+}
+
+#[test]
+fn calls_that_share_an_id_earn_no_free_retry() {
+    let retry = request(
+        "2",
+        "tools/call",
+        r#"{"name":"a","arguments":{},"requestState":"s"}"#,
+    );
+    let more = result("1", r#"{"resultType":"input_required"}"#);
+    let mut rig = Rig::new();
+    rig.client(call("1", "a").repeat(2)).server(more.repeat(2));
+    assert_eq!(rig.client(retry).judge.continuations, 0);
 }
 
 #[test]
