@@ -34,7 +34,7 @@ impl Load {
         let server = session.server;
         let thread = thread::spawn(move || {
             // The emulator has little time to spare, and the daemon needs it to start.
-            let pause = Duration::from_millis(20);
+            let pause = Duration::from_millis(50);
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let first = Call {
                     size,

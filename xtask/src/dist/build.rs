@@ -94,7 +94,15 @@ impl Build {
         }
 
         let mut build = cargo("build");
-        build.args(["--package", name, "--features", &features.join(",")]);
+        if target == shell::target_dir() {
+            // As `cargo xtask test` builds, so that dependencies have the same features.
+            build.args(["--workspace", "--bin", name]);
+        } else {
+            build.args(["--package", name]);
+        }
+        for feature in features {
+            build.args(["--features", &format!("{name}/{feature}")]);
+        }
         if self.arch != Arch::HOST {
             self.cross(&mut build)?;
         }

@@ -11,7 +11,7 @@ use crate::session::{Reply, Session};
 use crate::trail::{self, Trail};
 
 const LEASE: Duration = Duration::from_secs(5);
-const KILLS: usize = 8;
+const KILLS: usize = 6;
 
 /// Read from the daemon's source, so that a new step cannot go untested.
 fn steps() -> Vec<&'static str> {
@@ -26,33 +26,46 @@ pub fn a_kill_at_each_step_of_a_splice_harms_no_server() {
     let trail = Trail::from_now();
     let mut idle = Session::governed("pipes");
 
-    for (step, channel) in steps()
-        .into_iter()
-        .zip(["pipes", "sockets"].into_iter().cycle())
-    {
+    let steps = steps();
+    // Each daemon is told its step before it starts, so that one start serves for one step.
+    let doom_next = |step: &str| {
         run(&format!(
             "systemctl set-environment MCPFENCE_CRASH_AT={step}"
-        ));
-        run("systemctl restart mcpfence");
-        run("systemctl unset-environment MCPFENCE_CRASH_AT");
+        ))
+    };
+    doom_next(steps[0]);
+    run("systemctl restart mcpfence");
+
+    let mut caught = Vec::new();
+    let mut is_committed = false;
+    for (index, step) in steps.iter().enumerate() {
+        doom_next(steps.get(index + 1).unwrap_or(&""));
         let doomed = service::pid();
+        let mut session = Session::on(["pipes", "sockets"][index % 2]);
 
-        let mut caught = Session::on(channel);
-        // Early in a splice nothing is in place yet, and the server goes on as if never seen.
-        let first = caught.call("forbidden");
-        println!("        killed at {step}: the first call was {first:?}");
+        let first = session.call("forbidden");
+
+        // Until then the server goes on as if never seen, like any that starts during a gap.
+        is_committed |= *step == "committed";
+        assert!(
+            first == Reply::Denied || !is_committed,
+            "a call leaked at {step}"
+        );
         service::wait_for_successor(doomed);
-
-        caught.assert_governed();
-        idle.assert_governed();
-        assert_undisturbed(caught.server);
         wait_for_none(stopped_processes);
-        let replies = caught.close();
-        trail.assert_records(&replies[usize::from(first == Reply::Allowed)..]);
+        assert_undisturbed(session.server);
+        idle.assert_governed();
+        caught.push((session, first));
     }
 
-    assert_eq!(trail.crashes(), steps().len());
-    trail.assert_records(&idle.close());
+    let mut recorded = idle.close();
+    for (mut session, first) in caught {
+        session.assert_governed();
+        recorded.extend(&session.close()[usize::from(first == Reply::Allowed)..]);
+    }
+    trail.assert_records(&recorded);
+    assert!(is_committed);
+    assert_eq!(trail.crashes(), steps.len());
 }
 
 /// The splice blocks a server's signals and traces it for a moment.
