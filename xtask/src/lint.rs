@@ -55,7 +55,12 @@ fn javascript() -> Result<()> {
         "--indent-style=space",
         "--line-width=100",
     ];
-    shell::run(tool("biome")?.arg("ci").args(options).args(files("*.mjs")?))
+    shell::run(
+        tool("biome")?
+            .arg("check")
+            .args(options)
+            .args(files("*.mjs")?),
+    )
 }
 
 fn python() -> Result<()> {
