@@ -74,6 +74,8 @@ pub mod action {
     /// An HTTP request from another user or host, who must not be able to stop a process.
     pub const STRANGER: u8 = 6;
     pub const OTHER_NAMESPACE: u8 = 7;
+    /// An HTTP request to a listener that we cannot steer.
+    pub const UNTRACKED: u8 = 8;
 }
 
 /// The values of the `DISMISSED` table.

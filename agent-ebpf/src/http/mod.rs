@@ -32,16 +32,6 @@ impl Endpoint {
         self.address[0] | self.address[1] == 0 && self.address[2] == MAPPED
     }
 
-    #[inline(always)]
-    pub const fn is_loopback(&self) -> bool {
-        let [a, b, c, last] = self.address;
-        if self.is_v4() {
-            u32::from_be(last) >> 24 == 127
-        } else {
-            a | b | c == 0 && u32::from_be(last) == 1
-        }
-    }
-
     /// The listener that a connection to here reaches, by the kernel's own precedence.
     #[inline(always)]
     pub fn listener<L: Borrow<Listener>>(
@@ -96,17 +86,6 @@ impl From<Endpoint> for SocketAddr {
 pub struct Flow {
     pub client: Endpoint,
     pub server: Endpoint,
-}
-
-impl Flow {
-    /// Whether both ends are on this host, as far as the addresses tell.
-    #[inline(always)]
-    pub const fn is_local(&self) -> bool {
-        let ([a, b, c, d], [e, f, g, h]) = (self.client.address, self.server.address);
-        self.client.is_loopback()
-            || self.server.is_loopback()
-            || (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0
-    }
 }
 
 /// A process, or all zero if it is not known.

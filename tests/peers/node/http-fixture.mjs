@@ -53,6 +53,7 @@ async function serve(request, response) {
   const body = String(await buffer(request));
   log({ method: request.method, url: request.url, headers: request.rawHeaders, peer, body });
   response.sendDate = false;
+  if (request.headers["x-hang-up"]) setTimeout(() => request.socket.end(), 200);
   const script = request.headers["x-script"];
   if (script) return play(JSON.parse(readFileSync(`${dir}/${script}`, "utf8")), response);
   if (request.method === "POST" && request.url.toLowerCase().startsWith("/mcp")) return answerMcp(body, response);
@@ -67,6 +68,7 @@ async function listen() {
     socket.write(`HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${request.headers.upgrade}\r\n\r\n`);
     socket.on("error", () => {}).pipe(socket);
   });
+  server.on("connect", (_, socket) => socket.on("error", () => {}).write("HTTP/1.1 200 OK\r\n\r\n"));
   await once(server.listen(Number(port), host), "listening");
   return server.address().port;
 }

@@ -189,3 +189,21 @@ fn run_governs_the_http_server_of_its_command() {
     let site = Site::start(&sandbox, &sandbox.root(), &argv).discovered();
     site.connect().call("forbidden").denied();
 }
+
+#[test]
+fn a_listener_that_was_made_outside_the_scope_is_reported_and_not_relayed_to() {
+    let sandbox = Sandbox::new();
+    let daemon = enforcing(&sandbox);
+    let site = Site::fixtures(&sandbox, &sandbox.outside(USER_A), "127.0.0.1", 0, 1);
+    std::fs::write(
+        sandbox.scope.path.join("cgroup.procs"),
+        site.process.id().to_string(),
+    )
+    .unwrap();
+    site.connect().call("forbidden").allowed();
+    assert_eq!(
+        daemon.trail().wait_for("miss", 1)[0]["reason"],
+        "splice_failed"
+    );
+    assert_eq!(holds(&daemon), 0);
+}

@@ -130,26 +130,29 @@ fn no_source_address_skips_the_daemon() {
     let sandbox = Sandbox::new();
     let remote = sandbox.other_network();
     remote.link("10.0.0.1/24", "10.0.0.2/24");
-    let _daemon = enforcing(&sandbox);
+    remote.link("10.0.1.1/24", "10.0.1.2/24");
+    let daemon = enforcing(&sandbox);
     let site = Site::fixture(&sandbox, "0.0.0.0", 0).discovered();
     for source in [
         "127.0.0.1:0",
-        "127.0.0.2:0",
-        "127.255.255.254:1",
+        "127.255.255.254:0",
         "10.0.0.1:0",
+        "10.0.1.1:0",
     ] {
         for server in ["127.0.0.1", "127.0.0.2", "10.0.0.1"] {
-            let source = if server == "127.0.0.1" {
-                source.to_owned()
-            } else {
-                source.replace(":1", ":0")
-            };
-            connect_from(&source, site.at(server))
+            connect_from(source, site.at(server))
                 .call("forbidden")
                 .denied();
         }
     }
     assert_eq!(site.saw("forbidden"), 0);
+    assert!(
+        daemon
+            .trail()
+            .records("call")
+            .iter()
+            .all(|call| call["user"] == ROOT.name)
+    );
 }
 
 #[test]

@@ -184,3 +184,64 @@ fn unfinished_bodies_and_unread_responses_take_bounded_memory() {
     let growth = process::status_number(daemon.pid(), "VmHWM") - before;
     assert!(growth < 40 << 10, "it grew by {growth} KiB");
 }
+
+#[test]
+fn a_call_survives_the_server_s_idle_timer_firing_while_we_read_it() {
+    let sandbox = Sandbox::new();
+    let _daemon = declaring(&sandbox);
+    let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
+    let request = post_call("allowed", "");
+    let (start, end) = request.split_at(request.len() - 1);
+    let mut connection = site.connect();
+    connection.ask([&post_call("allowed", "X-Hang-Up: 1\r\n"), start].concat());
+    let open = format!("ss -Htn state established dst {}", site.address());
+    wait_until("the server to hang up", || {
+        sandbox.root().sh(&open).stdout.lines().count() == 1
+    });
+    connection.ask(end).reply().allowed();
+}
+
+#[test]
+fn bodies_that_a_frozen_server_does_not_read_still_count() {
+    let sandbox = Sandbox::new();
+    let config = "[http]\nports = [8080]\n[capture]\nmax_message_size = '12MiB'";
+    let daemon = sandbox.daemon().policy(POLICY).config(config).start();
+    let site = Site::fixture(&sandbox, "127.0.0.1", PORT).discovered();
+    process::signal(site.process.id(), process::Signal::SIGSTOP);
+    let large = post(
+        &call(1, "allowed", json!({"text": "x".repeat(11 << 20)})),
+        "",
+    );
+    let mut connections = [(); 3].map(|()| site.connect());
+    for (index, connection) in connections[..2].iter_mut().enumerate() {
+        connection.send(&large);
+        daemon.trail().wait_for("call", index + 2);
+    }
+    assert!(
+        connections[2]
+            .ask(&large)
+            .reply()
+            .text()
+            .contains("may have buffered")
+    );
+}
+
+#[test]
+fn a_connection_to_the_daemon_s_own_port_is_reset_even_when_it_is_in_its_scope() {
+    let sandbox = Sandbox::new();
+    let setup = sandbox.daemon().config("[http]\nports = [8080]");
+    let mut command = sandbox.root().command("mcpfence");
+    command
+        .args(["daemon", "--cgroup"])
+        .arg(&sandbox.scope.path);
+    let mut daemon = command.args(setup.options()).spawn().unwrap();
+    let door = wait_for("the daemon to listen", || {
+        let listed = sandbox.root().sh("ss -Hltn4").stdout;
+        listed.split_whitespace().nth(3)?.parse().ok()
+    });
+    if let Ok(stream) = TcpStream::connect::<std::net::SocketAddr>(door) {
+        Connection::of(stream).expect_end();
+    }
+    daemon.kill().unwrap();
+    daemon.wait().unwrap();
+}

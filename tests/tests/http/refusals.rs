@@ -244,3 +244,25 @@ fn http_2_is_declined_or_refused_and_tls_is_reported() {
         "unreadable"
     );
 }
+
+#[test]
+fn neither_connect_nor_an_upgrade_with_a_body_opens_a_tunnel() {
+    let sandbox = Sandbox::new();
+    let _daemon = declaring(&sandbox);
+    let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
+    let upgrade = message(
+        "GET /health",
+        "Connection: Upgrade\r\nUpgrade: x\r\n",
+        "body",
+    );
+    assert_eq!(site.connect().ask(upgrade).text(), "got body");
+    let mut connection = site.connect();
+    assert_eq!(
+        connection
+            .send("CONNECT localhost:1 HTTP/1.1\r\n\r\n")
+            .head()
+            .status,
+        200
+    );
+    connection.expect_end();
+}

@@ -157,7 +157,7 @@ fn a_batch_gets_its_denials_together_with_the_server_s_replies() {
 
 #[test]
 fn on_the_old_transport_a_denial_goes_out_on_the_stream() {
-    let (_sandbox, _daemon, site) = governed();
+    let (_sandbox, daemon, site) = governed();
     let opening = "event: endpoint\ndata: http://localhost/messages?s=1\n\n";
     let mut stream = site.connect();
     stream
@@ -182,6 +182,32 @@ fn on_the_old_transport_a_denial_goes_out_on_the_stream() {
     Reply(serde_json::from_str(event.strip_prefix("event: message\ndata: ").unwrap()).unwrap())
         .denied();
 
+    // Some servers take the POSTs on the stream's own path.
+    let accepted = site.script(json!({"status": 202, "type": "text/plain", "pieces": []}));
+    let allowed = call(8, "allowed", json!({})).to_string();
+    site.connect()
+        .ask(message("POST /any?s=1", &accepted, &allowed));
+    let second = opening.replace("s=1", "s=2");
+    let headers = format!(
+        "Accept: text/event-stream\r\n{}",
+        events(&site, &second, 99, true)
+    );
+    let mut stream = site.connect();
+    stream.send(message("GET /any", &headers, "")).head();
+    stream.stream_until("\n\n");
+    assert_eq!(
+        site.connect()
+            .ask(message("POST /any?s=2", "", &body))
+            .status,
+        202
+    );
+
+    site.connect()
+        .ask(message("POST /messages?sessionId=2", &accepted, &allowed));
+    assert_eq!(
+        daemon.trail().wait_for("miss", 1)[0]["reason"],
+        "unreadable"
+    );
     let on_unknown_stream = site
         .connect()
         .ask(message("POST /messages?sessionId=2", "", &body));

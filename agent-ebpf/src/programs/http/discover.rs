@@ -121,23 +121,28 @@ impl Case {
     /// `None` if the connection is no concern of ours.
     #[inline(always)]
     fn examine(&mut self, socket: Socket, flow: &Flow, mode: u32) -> Option<()> {
-        if !socket.is_in_own_namespace() {
+        let is_near = socket.is_in_own_namespace();
+        if is_near && real_client(flow).is_some() {
+            return None;
+        }
+        let Some(listener) = listener_at(&flow.server).filter(|_| is_near) else {
             let topic = quiet_key(socket.namespace().into(), u64::from(flow.server.port) << 32);
+            let obstacle = if is_near {
+                action::UNTRACKED
+            } else {
+                action::OTHER_NAMESPACE
+            };
             *self = Self {
                 listener: 0,
                 is_steered: false,
-                obstacle: action::OTHER_NAMESPACE,
+                obstacle,
                 topic,
             };
             return Some(());
-        }
-        let listener = listener_at(&flow.server)?;
+        };
         let steering = steering_of(listener, flow.server.port);
         let is_steered = steering == steering::ON;
-        if real_client(flow).is_some()
-            || steering == steering::NEVER
-            || !is_steered && mode != mode::DISCOVER
-        {
+        if steering == steering::NEVER || !is_steered && mode != mode::DISCOVER {
             return None;
         }
         // Nobody can open a new connection past the steering, so those holds are few.

@@ -9,7 +9,7 @@ use mcpfence_ebpf::types::loss;
 use super::socket::{Socket, TCP};
 use super::{DIALERS, LEFT_BEHIND, LISTENERS, STAND_INS, STEERING, listener_at};
 use crate::kernel::{Task, current_pid};
-use crate::maps::{count_loss, entry, in_scope};
+use crate::maps::{count_loss, entry, in_scope, setup};
 
 const ESTABLISHED: i32 = 1;
 const SYN_SENT: i32 = 2;
@@ -41,11 +41,12 @@ fn is_ours(socket: Socket) -> bool {
     socket.is_in_own_namespace() && socket.protocol() == TCP
 }
 
-/// Steering a listener that is bound to one device would open it to all.
+/// Steering a listener that is bound to one device would open it to all, and relaying to one of the
+/// daemon's own would never end.
 #[inline(always)]
 fn began_listening(socket: Socket) {
     let bound = socket.local();
-    if bound.port == 0 || socket.is_bound_to_device() {
+    if bound.port == 0 || socket.is_bound_to_device() || current_pid() == setup!(own_pid) {
         return;
     }
     if let Some(shared) = entry(LISTENERS.get_ptr_mut(bound)) {
@@ -110,7 +111,7 @@ fn stopped_connecting(socket: Socket, state: i32) {
         return;
     }
     let _ = LEFT_BEHIND.remove(flow);
-    if flow.is_local() && STAND_INS.get_ptr(flow).is_none() {
+    if STAND_INS.get_ptr(flow).is_none() {
         let _ = DIALERS.insert(flow, owner, 0);
     }
 }

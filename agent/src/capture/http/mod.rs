@@ -11,8 +11,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use mcpfence_core::identity::{Caller, Miss, MissReason, Transport};
 use mcpfence_core::judge::Judges;
+use mcpfence_core::naming::is_known_server;
 use mcpfence_core::session::Limits;
-use mcpfence_ebpf::http::{Endpoint, mode};
+use mcpfence_ebpf::http::{Endpoint, Listener, mode};
 use mcpfence_ebpf::types::{Event, action};
 use rustix::process::Signal;
 
@@ -81,24 +82,36 @@ pub fn handle(capture: &Capture, event: &Event) {
     let Ok(mut held) = Held::open(capture, event.hold) else {
         return;
     };
+    // Before all else, since until then anyone's SIGCONT lets it run on the bytes.
+    let frozen = if event.hold.action == action::STOPPED {
+        held.freeze()
+    } else {
+        Ok(())
+    };
     let address =
         SocketAddr::from(Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default());
     let server = Server {
         name: inspect::server_name(event.hold.pid),
         process: Some(held.process.id()),
     };
-    let (reason, detail) = match govern(capture, &mut held, address, &server) {
+    let (reason, detail) = match frozen.and_then(|()| govern(capture, &mut held, address, &server))
+    {
         Ok(None) => return,
         Ok(Some(miss)) => miss,
         Err(error) if is_gone(&error) && event.hold.action == action::STOPPED => return,
         Err(error) => (MissReason::SpliceFailed, error.to_string()),
     };
-    // A stranger's request must not be able to end a server.
+    // One request that looks like MCP is too little to end a web server for.
+    let Http { relay, host } = &capture.http;
+    let has_answered = |listener: Listener| relay.has_answered_in_mcp(listener.id);
     let killed = capture.settings.on_failure == OnFailure::Kill
         && matches!(
             reason,
             MissReason::SpliceFailed | MissReason::Traced | MissReason::OverLimit
-        );
+        )
+        && event.hold.action != action::UNTRACKED
+        && (is_known_server(&server.name)
+            || host.probe.listener_at(address).is_some_and(has_answered));
     if killed {
         held.process.signal(Signal::KILL);
     }
@@ -139,8 +152,12 @@ fn govern(
                 "another user or host calls it; name the port in [http] ports to govern it",
             );
         }
-        // Before all else, since until then anyone's SIGCONT lets it run on the bytes.
-        action::STOPPED => held.freeze()?,
+        action::UNTRACKED => {
+            return missed(
+                MissReason::SpliceFailed,
+                "its listener is closed, bound to a device, or was made outside the scope",
+            );
+        }
         _ => {}
     }
     let Http { relay, host } = &capture.http;
@@ -155,8 +172,8 @@ fn govern(
         .map_err(|error| io::Error::other(format!("{error:#}")))?;
     relay.introduce(listener, address, server.clone());
 
-    // With no way to hold it, steering is all that can govern it. Its answers may yet undo that.
-    let steer = || host.probe.steer(listener, true);
+    // With no way to hold it, steering is all that can govern it.
+    let steer = || relay.steer_on_trial(listener);
     if held.hold.action != action::STOPPED {
         steer();
     }

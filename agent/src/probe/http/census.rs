@@ -55,7 +55,7 @@ impl HttpProbe {
 
         for socket in tcp_sockets(State::Established)? {
             let flow = flow(socket.local, socket.remote);
-            if socket.inode != 0 && flow.0.is_local() && self.listener_at(socket.remote).is_some() {
+            if socket.inode != 0 && self.listener_at(socket.remote).is_some() {
                 let owner = Owner {
                     uid: socket.uid,
                     ..Owner::default()

@@ -4,7 +4,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -34,32 +33,30 @@ impl Outgoing {
         }
     }
 
-    /// Reads on until `is_enough` holds of the bytes, or the body ends, or it proves too large.
+    /// Reads on until `is_enough` holds of a new piece, or the body ends, or it proves too large.
     pub async fn read_until(
         &mut self,
         max_bytes: usize,
         is_enough: impl Fn(&[u8]) -> bool,
     ) -> hyper::Result<Option<Flaw>> {
-        loop {
+        while let Some(piece) = self.next_piece().await? {
+            self.bytes.extend_from_slice(&piece);
             if self.bytes.len() > max_bytes {
                 return Ok(Some(Flaw::too_long(max_bytes)));
             }
             if !self.allowance.grow_to(self.bytes.len()) {
                 return Ok(Some(Flaw::out_of_memory()));
             }
-            if is_enough(&self.bytes) {
-                return Ok(None);
-            }
-            match self.next_piece().await? {
-                Some(piece) => self.bytes.extend_from_slice(&piece),
-                None => return Ok(None),
+            if is_enough(&piece) {
+                break;
             }
         }
+        Ok(None)
     }
 
     /// Takes what has been read, which then no longer counts against its sender.
     pub fn discard(&mut self) -> Vec<u8> {
-        self.allowance.give_back();
+        drop(self.allowance.split_off());
         std::mem::take(&mut self.bytes)
     }
 
@@ -67,7 +64,6 @@ impl Outgoing {
     pub async fn next_piece(&mut self) -> hyper::Result<Option<Bytes>> {
         while let Some(rest) = &mut self.rest {
             let frame = rest.frame().await.transpose()?;
-            *self.activity.last_heard.lock() = Instant::now();
             if frame.is_none() || rest.is_end_stream() {
                 self.rest = None;
             }
@@ -81,6 +77,18 @@ impl Outgoing {
     }
 }
 
+/// hyper keeps these bytes for as long as the server does not read, so they still count.
+struct Queued {
+    bytes: Vec<u8>,
+    _allowance: Allowance,
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Body for Outgoing {
     type Data = Bytes;
     type Error = hyper::Error;
@@ -90,9 +98,11 @@ impl Body for Outgoing {
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         if !self.bytes.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(
-                std::mem::take(&mut self.bytes).into(),
-            ))));
+            let queued = Queued {
+                bytes: std::mem::take(&mut self.bytes),
+                _allowance: self.allowance.split_off(),
+            };
+            return Poll::Ready(Some(Ok(Frame::data(Bytes::from_owner(queued)))));
         }
         match &mut self.rest {
             Some(rest) => Pin::new(rest).poll_frame(context),

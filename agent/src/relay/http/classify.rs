@@ -4,6 +4,7 @@
 
 use hyper::HeaderMap;
 use hyper::header::{ACCEPT, AsHeaderName, CONTENT_TYPE};
+use hyper::http::request::Parts;
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::RefusalRule;
 use mcpfence_core::wire::{Flaw, Sniff, sniff_payload};
@@ -61,19 +62,30 @@ fn has_other_charset(headers: &HeaderMap) -> bool {
         .any(|item| !UTF_8.iter().any(|known| item.eq_ignore_ascii_case(known)))
 }
 
+/// The first byte that a JSON parser would not skip. Python takes UTF-16 and UTF-32 by their marks
+/// and zeros, with no charset given.
+pub fn opening(bytes: &[u8]) -> Option<u8> {
+    let is_filler =
+        |byte: &u8| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte);
+    bytes.iter().copied().find(|byte| !is_filler(byte))
+}
+
 /// Whether the start of a body rules out that any server would read JSON from it.
 pub fn is_surely_not_json(headers: &HeaderMap, start: &[u8]) -> bool {
-    if encoding_flaw(headers).is_some() {
-        let is_json = |kind: &[u8]| kind.to_ascii_lowercase().ends_with(b"json");
-        return !tokens(headers, CONTENT_TYPE).any(is_json);
-    }
-    // Python takes UTF-16 and UTF-32 by their marks and zeros, with no charset given.
-    let is_filler =
-        |byte: &&u8| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte);
-    start
-        .iter()
-        .find(|byte| !is_filler(byte))
-        .is_some_and(|byte| !b"{[".contains(byte))
+    let is_json = |kind: &[u8]| {
+        kind.windows(4)
+            .any(|word| word.eq_ignore_ascii_case(b"json"))
+    };
+    let may_decode_to_json =
+        encoding_flaw(headers).is_some() && tokens(headers, CONTENT_TYPE).any(is_json);
+    !may_decode_to_json && opening(start).is_some_and(|byte| !b"{[".contains(&byte))
+}
+
+/// Whether a POST names its session in the way of 2024-11-05.
+pub fn is_of_old_transport(head: &Parts) -> bool {
+    let start = head.uri.query().and_then(|query| query.get(..7));
+    start.is_some_and(|start| start.eq_ignore_ascii_case("session"))
+        && !has_token(&head.headers, ACCEPT, EVENT_STREAM)
 }
 
 /// Whether a body that may be JSON could be an MCP request to some server.
@@ -97,15 +109,13 @@ pub fn may_be_request(headers: &HeaderMap, body: &[u8], is_whole: bool) -> bool 
     };
     match sniff_payload(text) {
         Sniff::ClientRequest => true,
-        Sniff::NeedMore if !is_whole => true,
+        // The rest may yet hold a method, or a second one.
+        _ if !is_whole => true,
+        _ if text.iter().take(4).any(|&byte| byte == 0) => true,
         _ if Json::parse_lenient(text).is_ok() && !has_other_charset(headers) => false,
         // Lax parsers find a request in what is not JSON to us.
         _ => {
-            let letters: Vec<_> = text
-                .iter()
-                .filter(|&&byte| byte != 0)
-                .map(u8::to_ascii_lowercase)
-                .collect();
+            let letters = text.to_ascii_lowercase();
             let mentions = |word: &str| memmem::find(&letters, word.as_bytes()).is_some();
             mentions("method")
                 && ["tools/", "prompts/", "resources/", "jsonrpc"]
@@ -164,6 +174,13 @@ mod tests {
         };
         assert!(is_judged(&packed("gzip"), &gzip(CALL.as_bytes())));
         assert!(is_judged(&packed("br"), b"anything"));
+        let mislabelled = headers(&[("content-type", "text/plain; charset=latin1")]);
+        assert!(is_judged(&mislabelled, CALL.as_bytes()));
+        assert!(may_be_request(
+            &HeaderMap::new(),
+            br#"{"method":"fs/x","pad":""#,
+            false
+        ));
         assert!(!is_judged(&packed("gzip"), &gzip(br#"{"spans":[]}"#)));
     }
 

@@ -5,8 +5,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use hyper::body::Incoming;
-use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING};
+use hyper::body::{Body, Incoming};
+use hyper::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING, UPGRADE,
+};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use mcpfence_core::judge::Outcome;
@@ -16,10 +18,13 @@ use mcpfence_ebpf::http::route;
 
 use super::BoxError;
 use super::body::Outgoing;
-use super::classify::{self, EVENT_STREAM, SESSION_HEADER, has_token};
+use super::classify::{self, EVENT_STREAM, SESSION_HEADER, has_token, opening};
 use super::connection::Connection;
 use super::reply::{self, Reply, Responding};
 use super::session::{Key, Session};
+
+/// Parsing more than this on the event loop would keep every other connection waiting.
+const INLINE_BYTES: usize = 128 << 10;
 
 /// An MCP request whose replies may still come. Dropping it ends the calls that got none.
 pub struct Exchange {
@@ -66,38 +71,69 @@ pub async fn handle(
 ) -> Result<Reply, BoxError> {
     let activity = &connection.place.activity;
     activity.request_sent.store(false, Relaxed);
-    *activity.last_heard.lock() = Instant::now();
+    activity.server_knows.store(false, Relaxed);
+    *activity.since.lock() = Instant::now();
     let responding = Responding::new(activity.clone());
 
     let (mut head, body) = request.into_parts();
-    if head.headers.contains_key(TRANSFER_ENCODING) {
-        head.headers.remove(CONTENT_LENGTH);
-    }
-    super::other::decline_http2(&mut head);
+    settle_framing(&mut head, !body.is_end_stream());
     let mut body = Outgoing::new(body, &connection.place);
-    let listener = &connection.listener;
-    let is_endpoint = listener.has_endpoint(route(b"POST", head.uri.path().as_bytes()));
-    let is_marked = || listener.speaks_mcp() && classify::has_mcp_headers(&head.headers);
-    let limit = connection.relay.limits.max_message_bytes;
-
+    let is_endpoint = connection
+        .listener
+        .has_endpoint(route(b"POST", head.uri.path().as_bytes()));
     if is_endpoint || head.method == Method::POST {
-        let is_known = is_endpoint || is_marked();
-        let is_other =
-            |start: &[u8]| !is_known && classify::is_surely_not_json(&head.headers, start);
-        let too_large = body.read_until(limit, is_other).await?;
-        let is_mcp = !body.bytes.is_empty()
-            && !is_other(&body.bytes)
-            && (is_known
-                || classify::may_be_request(&head.headers, &body.bytes, too_large.is_none()));
-        if is_mcp {
-            return connection.post(head, body, too_large, responding).await;
+        let limit = connection.relay.limits.max_message_bytes;
+        let mut too_large = body
+            .read_until(limit, |piece| opening(piece).is_some())
+            .await?;
+        let may_be_json =
+            !body.bytes.is_empty() && !classify::is_surely_not_json(&head.headers, &body.bytes);
+        if may_be_json || is_endpoint && !body.bytes.is_empty() {
+            if too_large.is_none() {
+                too_large = body.read_until(limit, |_| false).await?;
+            }
+            let is_marked =
+                connection.listener.speaks_mcp() && classify::has_mcp_headers(&head.headers);
+            if is_endpoint
+                || is_marked
+                || may_be_request(&head, &mut body.bytes, too_large.is_none()).await?
+            {
+                return connection.post(head, body, too_large, responding).await;
+            }
         }
     }
     if head.method == Method::GET && has_token(&head.headers, ACCEPT, EVENT_STREAM) {
-        let is_known = is_endpoint || head.headers.contains_key(SESSION_HEADER);
-        return connection.listen(head, body, is_known, responding).await;
+        return connection.listen(head, body, is_endpoint, responding).await;
     }
     connection.pass(head, body, responding).await
+}
+
+/// Leaves the server one reading of where the request ends, and of which protocol follows.
+///
+/// Some servers skip the body of an upgrade that they decline, and run it as the next request.
+/// Some clients offer HTTP/2 on every connection, and carry on in HTTP/1 if it is not taken up.
+fn settle_framing(head: &mut Parts, has_body: bool) {
+    if head.headers.contains_key(TRANSFER_ENCODING) {
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    if has_body || has_token(&head.headers, UPGRADE, b"h2c") {
+        head.headers.remove(UPGRADE);
+    }
+}
+
+async fn may_be_request(
+    head: &Parts,
+    bytes: &mut Vec<u8>,
+    is_whole: bool,
+) -> Result<bool, BoxError> {
+    if bytes.len() <= INLINE_BYTES && classify::encoding_flaw(&head.headers).is_none() {
+        return Ok(classify::may_be_request(&head.headers, bytes, is_whole));
+    }
+    let (headers, body) = (head.headers.clone(), std::mem::take(bytes));
+    let look = move || (classify::may_be_request(&headers, &body, is_whole), body);
+    let verdict;
+    (verdict, *bytes) = tokio::task::spawn_blocking(look).await?;
+    Ok(verdict)
 }
 
 impl Connection {
@@ -143,6 +179,7 @@ impl Connection {
             ask_for_plain(&mut head);
         }
         let route = route(b"POST", head.uri.path().as_bytes());
+        let is_of_old_transport = classify::is_of_old_transport(&head);
         let response = self.send(Request::from_parts(head, body)).await?;
 
         let (status, sessions) = (response.status(), &self.listener.sessions);
@@ -161,10 +198,17 @@ impl Connection {
         {
             sessions.remove(key);
         }
-        if status.is_success()
-            && (response.headers().contains_key(SESSION_HEADER)
-                || exchange.session.stream.is_some())
-        {
+        let has_stream = exchange.session.stream.is_some();
+        let has_other_stream = is_of_old_transport && !has_stream && status == StatusCode::ACCEPTED;
+        if has_other_stream {
+            self.relay.report_unreadable(
+                &self.listener,
+                "an event stream that was open before we came",
+            );
+        }
+        let is_session =
+            response.headers().contains_key(SESSION_HEADER) || has_stream || has_other_stream;
+        if status.is_success() && is_session {
             self.relay.confirm(&self.listener, route);
         }
         let post = reply::Post {
@@ -175,36 +219,6 @@ impl Connection {
         };
         reply::to_post(self, post, response, responding).await
     }
-
-    /// A stream of events, which may replay lists or open a session of 2024-11-05.
-    async fn listen(
-        self: Arc<Self>,
-        mut head: Parts,
-        body: Outgoing,
-        is_known: bool,
-        responding: Responding,
-    ) -> Result<Reply, BoxError> {
-        if is_known || head.uri.path().trim_end_matches('/').ends_with("sse") {
-            ask_for_plain(&mut head);
-        }
-        let issued = self.issued_session(&head).map(|(_, session)| session);
-        let route = route(b"GET", head.uri.path().as_bytes());
-        let caused_hold = self.caused_hold.swap(false, Relaxed);
-        let response = self.send(Request::from_parts(head, body)).await?;
-        if !reply::is_event_stream(&response) {
-            if caused_hold && !is_known && response.status() == StatusCode::OK {
-                self.relay.host.ignore(self.listener.id, route);
-            }
-            return Ok(reply::unread(response, responding));
-        }
-        self.place.activity.listening.store(true, Relaxed);
-        let session = match issued {
-            Some(session) => session,
-            None if is_known => self.session_of_caller().await?,
-            None => return Ok(reply::probed(self, route, response, responding)),
-        };
-        Ok(reply::to_listener(session, response, responding))
-    }
 }
 
 async fn admit(exchange: &Exchange, bytes: &mut Vec<u8>) -> Result<Admission, BoxError> {
@@ -214,8 +228,7 @@ async fn admit(exchange: &Exchange, bytes: &mut Vec<u8>) -> Result<Admission, Bo
     );
     let may_block = state.parts()?.1.may_block();
     let payload = std::mem::take(bytes);
-    // Checking a large body would also keep every other connection waiting.
-    let is_slow = may_block || payload.len() > 1 << 20;
+    let is_slow = may_block || payload.len() > INLINE_BYTES;
     let judge = move || {
         let (conversation, judge) = state.parts()?;
         Ok::<_, BoxError>((
@@ -256,7 +269,7 @@ async fn refuse(
 }
 
 /// For a response that we may have to filter.
-fn ask_for_plain(head: &mut Parts) {
+pub fn ask_for_plain(head: &mut Parts) {
     if let Some(offered) = head.headers.get_mut(ACCEPT_ENCODING) {
         *offered = HeaderValue::from_static("identity");
     }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use mcpfence_core::identity::{Caller, Miss, MissReason, Transport};
 use parking_lot::Mutex;
@@ -12,6 +13,9 @@ use super::{ListenerId, Relay, Server};
 /// Past this, a further endpoint is known by each request's headers and body alone.
 const MAX_ENDPOINTS: usize = 32;
 
+/// A client that has just said hello sends its next request well within this.
+const TRIAL: Duration = Duration::from_secs(60);
+
 pub struct Listener {
     pub id: ListenerId,
     /// One of the addresses at which it is reached.
@@ -20,6 +24,8 @@ pub struct Listener {
     pub sessions: Sessions,
     /// The routes on which it has answered in MCP.
     pub endpoints: Mutex<Vec<u64>>,
+    /// When it was steered without having answered in MCP.
+    on_trial_since: Mutex<Option<Instant>>,
     reported: Mutex<Vec<&'static str>>,
 }
 
@@ -31,6 +37,7 @@ impl Listener {
             server,
             sessions: Sessions::default(),
             endpoints: Mutex::default(),
+            on_trial_since: Mutex::default(),
             reported: Mutex::default(),
         }
     }
@@ -58,6 +65,31 @@ impl Relay {
 
     pub fn knows(&self, id: ListenerId) -> bool {
         self.listeners.lock().contains_key(&id)
+    }
+
+    pub fn has_answered_in_mcp(&self, id: ListenerId) -> bool {
+        self.listeners
+            .lock()
+            .get(&id)
+            .is_some_and(|listener| listener.speaks_mcp())
+    }
+
+    /// Steers a listener that cannot be held, until it has had time to answer in MCP.
+    pub fn steer_on_trial(&self, id: ListenerId) {
+        if let Some(listener) = self.listeners.lock().get(&id) {
+            *listener.on_trial_since.lock() = Some(Instant::now());
+            self.host.steer(id, true);
+        }
+    }
+
+    pub(super) fn end_trial_if_due(&self, listener: &Listener) {
+        let ended = listener
+            .on_trial_since
+            .lock()
+            .take_if(|since| since.elapsed() > TRIAL);
+        if ended.is_some() && !listener.speaks_mcp() {
+            self.host.steer(listener.id, false);
+        }
     }
 
     /// Says who listens, unless that is known.

@@ -170,6 +170,7 @@ impl Relay {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             self.roster.close_stalled();
             self.listeners.lock().retain(|&id, listener| {
+                self.end_trial_if_due(listener);
                 listener.sessions.end_stale(&*self.host);
                 self.host.listener_at(listener.address) == Some(id)
             });

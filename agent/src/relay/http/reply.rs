@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{
-    ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING,
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING,
 };
 use hyper::http::{request, response};
 use hyper::{Response, StatusCode};
@@ -20,7 +20,7 @@ use mcpfence_core::session::ReplyReader;
 use mcpfence_core::wire::{self, messages};
 
 use super::BoxError;
-use super::classify::{EVENT_STREAM, SESSION_HEADER, has_token};
+use super::classify::{EVENT_STREAM, SESSION_HEADER, has_token, is_of_old_transport};
 use super::coding::Coding;
 use super::connection::Connection;
 use super::exchange::Exchange;
@@ -44,7 +44,7 @@ impl Drop for Responding {
     fn drop(&mut self) {
         self.0.responding.store(false, Relaxed);
         self.0.listening.store(false, Relaxed);
-        *self.0.last_heard.lock() = Instant::now();
+        *self.0.since.lock() = Instant::now();
     }
 }
 
@@ -220,11 +220,6 @@ pub async fn answer(
     let id = Json::parse_lenient(answer)
         .ok()
         .and_then(|answer| answer.get("id"));
-    let is_of_old_transport = request
-        .uri
-        .query()
-        .is_some_and(|query| query.to_ascii_lowercase().starts_with("session"))
-        && !has_token(&request.headers, ACCEPT, EVENT_STREAM);
     // Any other status than 200 makes a client drop its session, but it beats one that waits for ever.
     let (status, body) = match &session.stream {
         _ if id.is_some_and(|id| id.raw() == "null") => (StatusCode::BAD_REQUEST, answer),
@@ -232,7 +227,7 @@ pub async fn answer(
             stream.send(answer.to_vec()).await?;
             (StatusCode::ACCEPTED, &b""[..])
         }
-        None if is_of_old_transport => (StatusCode::FORBIDDEN, answer),
+        None if is_of_old_transport(request) => (StatusCode::FORBIDDEN, answer),
         None => (StatusCode::OK, answer),
     };
     let mut reply = Response::builder()

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use super::Settings;
 use super::session::Peer;
 
-/// For a connection that the server does not know of, and so cannot time out itself.
+/// How long a client may take over a request that the server does not know of yet.
 const STALL_PATIENCE: Duration = Duration::from_secs(120);
 /// A body this small is always taken, so that large ones cannot starve ordinary calls.
 const FREE_BYTES: usize = 64 << 10;
@@ -28,8 +28,10 @@ pub struct Activity {
     pub responding: AtomicBool,
     /// The response is a stream that no call waits on, and may never end.
     pub listening: AtomicBool,
-    pub has_upstream: AtomicBool,
-    pub last_heard: Mutex<Instant>,
+    /// The server has seen the connection or its current request, and can time it out itself.
+    pub server_knows: AtomicBool,
+    /// When the current request, or the wait for the next, began.
+    pub since: Mutex<Instant>,
     pub dismissed: Notify,
 }
 
@@ -92,8 +94,8 @@ impl Roster {
             request_sent: false.into(),
             responding: false.into(),
             listening: false.into(),
-            has_upstream: false.into(),
-            last_heard: Instant::now().into(),
+            server_knows: false.into(),
+            since: Instant::now().into(),
             dismissed: Notify::new(),
         });
         let id = self.next_id.fetch_add(1, Relaxed);
@@ -119,8 +121,8 @@ impl Roster {
     pub fn close_stalled(&self) {
         self.dismiss(|activity| {
             activity.waits_on_client()
-                && !activity.has_upstream.load(Relaxed)
-                && activity.last_heard.lock().elapsed() > STALL_PATIENCE
+                && !activity.server_knows.load(Relaxed)
+                && activity.since.lock().elapsed() > STALL_PATIENCE
         });
     }
 
@@ -157,9 +159,7 @@ impl Table {
         let (&id, _) = connections
             .iter()
             .filter(|(_, activity)| even_if_busy || activity.waits_on_client())
-            .min_by_key(|(_, activity)| {
-                (!activity.waits_on_client(), *activity.last_heard.lock())
-            })?;
+            .min_by_key(|(_, activity)| (!activity.waits_on_client(), *activity.since.lock()))?;
         connections.remove(&id)?.dismissed.notify_one();
         self.connections -= 1;
         Some(())
@@ -232,20 +232,24 @@ impl Allowance {
         fits
     }
 
-    pub fn give_back(&mut self) {
-        if self.charged > 0 {
-            let mut table = self.roster.table.lock();
-            table.buffered -= self.charged;
-            table.shares.entry(self.peer).or_default().buffered -= self.charged;
-            table.tidy(self.peer);
-            self.charged = 0;
+    /// Moves the charge to an allowance of its own.
+    pub fn split_off(&mut self) -> Self {
+        Self {
+            roster: self.roster.clone(),
+            peer: self.peer,
+            charged: std::mem::take(&mut self.charged),
         }
     }
 }
 
 impl Drop for Allowance {
     fn drop(&mut self) {
-        self.give_back();
+        if self.charged > 0 {
+            let mut table = self.roster.table.lock();
+            table.buffered -= self.charged;
+            table.shares.entry(self.peer).or_default().buffered -= self.charged;
+            table.tidy(self.peer);
+        }
     }
 }
 

@@ -144,3 +144,22 @@ fn boot_id() -> String {
     let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     text.trim().to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = include_str!("saved-v1.json");
+
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        let saved = parse(VERSION_1.as_bytes()).unwrap();
+        assert_eq!(serde_json::to_string(&saved).unwrap(), VERSION_1.trim_end());
+    }
+
+    #[test]
+    fn a_newer_format_is_named() {
+        let error = parse(br#"{"version":2}"#).err().unwrap();
+        assert!(error.to_string().contains("has format 2"));
+    }
+}

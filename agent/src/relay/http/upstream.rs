@@ -89,15 +89,35 @@ impl Drop for StandIn {
 }
 
 impl Connection {
-    pub async fn send(&self, request: Request<Outgoing>) -> Result<Response<Incoming>, BoxError> {
+    pub async fn send(
+        &self,
+        mut request: Request<Outgoing>,
+    ) -> Result<Response<Incoming>, BoxError> {
+        self.place.activity.server_knows.store(true, Relaxed);
         let known = self.upstream.sender.lock().take();
-        let mut sender = match known {
-            Some(mut sender) => sender.ready().await.map(|()| sender)?,
-            None => self.handshake().await?,
-        };
+        // The server may have closed an idle connection while we read or judged the request.
+        if let Some(mut sender) = known
+            && sender.ready().await.is_ok()
+        {
+            match sender.try_send_request(request).await {
+                Ok(response) => return Ok(self.keep(sender, response)),
+                Err(mut failure) => {
+                    request = failure.take_message().ok_or_else(|| failure.into_error())?
+                }
+            }
+        }
+        let mut sender = self.handshake().await?;
         let response = sender.send_request(request).await?;
+        Ok(self.keep(sender, response))
+    }
+
+    fn keep(
+        &self,
+        sender: SendRequest<Outgoing>,
+        response: Response<Incoming>,
+    ) -> Response<Incoming> {
         *self.upstream.sender.lock() = Some(sender);
-        Ok(response)
+        response
     }
 
     pub fn dial(&self) -> io::Result<Stream<StandIn>> {
@@ -137,7 +157,6 @@ impl Connection {
         // A refusal shows at the first write, which waits for the connection anyway.
         let stream = Stream::new(TcpStream::from_std(socket.into())?, stand_in);
         *self.upstream.line.socket.lock() = Some(stream.socket.clone());
-        self.place.activity.has_upstream.store(true, Relaxed);
         Ok(stream)
     }
 
