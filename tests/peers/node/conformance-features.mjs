@@ -7,13 +7,20 @@ import { z } from "zod";
 const data = Buffer.from("some bytes").toString("base64");
 const text = (/** @type {string} */ text) => ({ type: "text", text });
 const image = { type: "image", mimeType: "image/png", data };
-const embedded = { type: "resource", resource: { uri: "test://embedded", mimeType: "text/plain", text: "inside" } };
+const embedded = {
+  type: "resource",
+  resource: { uri: "test://embedded", mimeType: "text/plain", text: "inside" },
+};
 
 /** @param {import("@modelcontextprotocol/sdk/server/mcp.js").McpServer} mcp */
 export function addConformanceFeatures(mcp) {
   const { server } = mcp;
   server.registerCapabilities({ logging: {}, completions: {}, resources: { subscribe: true } });
-  for (const schema of [types.SetLevelRequestSchema, types.SubscribeRequestSchema, types.UnsubscribeRequestSchema]) {
+  for (const schema of [
+    types.SetLevelRequestSchema,
+    types.SubscribeRequestSchema,
+    types.UnsubscribeRequestSchema,
+  ]) {
     server.setRequestHandler(schema, () => ({}));
   }
   server.setRequestHandler(types.CompleteRequestSchema, () => ({ completion: { values: [] } }));
@@ -26,7 +33,9 @@ export function addConformanceFeatures(mcp) {
 /** @param {import("@modelcontextprotocol/sdk/server/mcp.js").McpServer} mcp */
 function addTools(mcp) {
   const tool = (/** @type {string} */ name, /** @type {Function} */ run) =>
-    mcp.registerTool(`test_${name}`, { description: name }, async (extra) => ({ content: await run(extra) }));
+    mcp.registerTool(`test_${name}`, { description: name }, async (extra) => ({
+      content: await run(extra),
+    }));
   const thrice = (/** @type {Function} */ notification) => async (extra) => {
     for (const step of [0, 50, 100]) await extra.sendNotification(notification(step, extra));
     await pause(50);
@@ -41,7 +50,10 @@ function addTools(mcp) {
   tool("embedded_resource", () => [embedded]);
   tool("multiple_content_types", () => [text("text"), image, embedded]);
   tool("error_handling", () => Promise.reject(new Error("on purpose")));
-  tool("tool_with_logging", thrice((step) => ({ method: "notifications/message", params: { level: "info", data: step } })));
+  tool(
+    "tool_with_logging",
+    thrice((step) => ({ method: "notifications/message", params: { level: "info", data: step } })),
+  );
   tool(
     "tool_with_progress",
     thrice((progress, extra) => ({
@@ -50,9 +62,15 @@ function addTools(mcp) {
     })),
   );
   const messages = [{ role: "user", content: text("hello") }];
-  tool("sampling", ask("sampling/createMessage", { messages, maxTokens: 9 }, types.CreateMessageResultSchema));
+  tool(
+    "sampling",
+    ask("sampling/createMessage", { messages, maxTokens: 9 }, types.CreateMessageResultSchema),
+  );
   const requestedSchema = { type: "object", properties: { username: { type: "string" } } };
-  tool("elicitation", ask("elicitation/create", { message: "who?", requestedSchema }, types.ElicitResultSchema));
+  tool(
+    "elicitation",
+    ask("elicitation/create", { message: "who?", requestedSchema }, types.ElicitResultSchema),
+  );
   tool("reconnection", async (extra) => {
     extra.closeSSEStream?.();
     await pause(100);
@@ -68,7 +86,9 @@ function addResources(mcp) {
     }));
   resource("text", "test://static-text", () => ({ text: "text" }));
   resource("binary", "test://static-binary", () => ({ blob: data }));
-  resource("template", new ResourceTemplate("test://template/{id}/data", {}), (uri) => ({ text: uri.href }));
+  resource("template", new ResourceTemplate("test://template/{id}/data", {}), (uri) => ({
+    text: uri.href,
+  }));
 }
 
 /** @param {import("@modelcontextprotocol/sdk/server/mcp.js").McpServer} mcp */
@@ -78,7 +98,10 @@ function addPrompts(mcp) {
       messages: [{ role: "user", content: content(args) }],
     }));
   prompt("simple_prompt", () => text("text"));
-  prompt("prompt_with_arguments", (args) => text(JSON.stringify(args)), { arg1: z.string(), arg2: z.string() });
+  prompt("prompt_with_arguments", (args) => text(JSON.stringify(args)), {
+    arg1: z.string(),
+    arg2: z.string(),
+  });
   prompt("prompt_with_embedded_resource", () => embedded);
   prompt("prompt_with_image", () => image);
 }

@@ -9,13 +9,17 @@ import { setTimeout as pause } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 
 const [host, port, count, dir] = process.argv.slice(2);
-const log = (/** @type {object} */ entry) => appendFileSync(`${dir}/received`, `${JSON.stringify(entry)}\n`);
+const log = (/** @type {object} */ entry) =>
+  appendFileSync(`${dir}/received`, `${JSON.stringify(entry)}\n`);
 process.on("SIGCONT", () => log({ continued: true }));
 
 /** @param {{ id?: unknown, method?: string, params?: { name?: string } }} message */
 function reply({ id, method, params }) {
   const tools = ["allowed", "forbidden", "hidden"].map((name) => ({ name }));
-  const result = method === "tools/list" ? { tools } : { content: [{ type: "text", text: `ran ${params?.name}` }] };
+  const result =
+    method === "tools/list"
+      ? { tools }
+      : { content: [{ type: "text", text: `ran ${params?.name}` }] };
   return id === undefined ? [] : [{ jsonrpc: "2.0", id, result }];
 }
 
@@ -26,7 +30,8 @@ function reply({ id, method, params }) {
 function answerMcp(body, response) {
   const payload = JSON.parse(body);
   const replies = [payload].flat().flatMap(reply);
-  if (payload.method === "initialize") response.setHeader("Mcp-Session-Id", `secret-${Math.random()}`);
+  if (payload.method === "initialize")
+    response.setHeader("Mcp-Session-Id", `secret-${Math.random()}`);
   if (replies.length === 0) return response.writeHead(202).end();
   response.setHeader("Content-Type", "application/json");
   response.end(JSON.stringify(Array.isArray(payload) ? replies : replies[0]));
@@ -39,7 +44,10 @@ function answerMcp(body, response) {
 async function play({ status = 200, type, pieces, gzip, open }, response) {
   response.on("close", () => log({ closed: true }));
   if (status === 0) return;
-  response.writeHead(status, { "Content-Type": type, ...(gzip ? { "Content-Encoding": "gzip" } : {}) });
+  response.writeHead(status, {
+    "Content-Type": type,
+    ...(gzip ? { "Content-Encoding": "gzip" } : {}),
+  });
   for (const piece of gzip ? [gzipSync(pieces.join(""))] : pieces) {
     response.write(piece);
     await pause(1);
@@ -56,8 +64,11 @@ async function serve(request, response) {
   if (request.headers["x-hang-up"]) setTimeout(() => request.socket.end(), 200);
   const script = request.headers["x-script"];
   if (script) return play(JSON.parse(readFileSync(`${dir}/${script}`, "utf8")), response);
-  if (request.method === "POST" && request.url.toLowerCase().startsWith("/mcp")) return answerMcp(body, response);
-  response.writeHead(200, "Fine", { "X-oDd-Case": "1", "Set-Cookie": ["a=1", "b=2"] }).end(`got ${body}`);
+  if (request.method === "POST" && request.url.toLowerCase().startsWith("/mcp"))
+    return answerMcp(body, response);
+  response
+    .writeHead(200, "Fine", { "X-oDd-Case": "1", "Set-Cookie": ["a=1", "b=2"] })
+    .end(`got ${body}`);
 }
 
 async function listen() {
@@ -65,10 +76,14 @@ async function listen() {
     serve(request, response).catch(() => response.writeHead(400).end()),
   );
   server.on("upgrade", (request, socket) => {
-    socket.write(`HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${request.headers.upgrade}\r\n\r\n`);
+    socket.write(
+      `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${request.headers.upgrade}\r\n\r\n`,
+    );
     socket.on("error", () => {}).pipe(socket);
   });
-  server.on("connect", (_, socket) => socket.on("error", () => {}).write("HTTP/1.1 200 OK\r\n\r\n"));
+  server.on("connect", (_, socket) =>
+    socket.on("error", () => {}).write("HTTP/1.1 200 OK\r\n\r\n"),
+  );
   await once(server.listen(Number(port), host), "listening");
   return server.address().port;
 }

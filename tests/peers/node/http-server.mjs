@@ -40,16 +40,20 @@ async function firstGeneration() {
     }
     const id = request.headers["mcp-session-id"] ?? url.searchParams.get("sessionId");
     if (id && !transports.has(id)) return response.writeHead(404).end();
-    if (url.pathname === "/messages") return transports.get(id).handlePostMessage(request, response);
+    if (url.pathname === "/messages")
+      return transports.get(id).handlePostMessage(request, response);
     if (id) return transports.get(id).handleRequest(request, response);
-    if (!/^(localhost|127\.0\.0\.1|\[::1\]):/.test(request.headers.host)) return response.writeHead(403).end();
+    if (!/^(localhost|127\.0\.0\.1|\[::1\]):/.test(request.headers.host))
+      return response.writeHead(403).end();
     const transport = new StreamableHTTPServerTransport({
       sessionIdGenerator: randomUUID,
       eventStore: new InMemoryEventStore(),
       retryInterval: 100,
       onsessioninitialized: (/** @type {string} */ given) => transports.set(given, transport),
     });
-    await (url.pathname === "/conformance" ? addConformanceFeatures(server()) : server()).connect(transport);
+    await (url.pathname === "/conformance" ? addConformanceFeatures(server()) : server()).connect(
+      transport,
+    );
     return transport.handleRequest(request, response);
   };
 }
@@ -58,7 +62,9 @@ async function firstGeneration() {
 async function secondGeneration() {
   const { McpServer, createMcpHandler } = await import("@modelcontextprotocol/server");
   const { toNodeHandler } = await import("@modelcontextprotocol/node");
-  return toNodeHandler(createMcpHandler(() => withTools(new McpServer({ name: "node-2", version: "1" }))));
+  return toNodeHandler(
+    createMcpHandler(() => withTools(new McpServer({ name: "node-2", version: "1" }))),
+  );
 }
 
 const listener = createServer(await (major === "1" ? firstGeneration() : secondGeneration()));
