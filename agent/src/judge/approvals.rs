@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use mcpfence_core::identity::SessionInfo;
-use mcpfence_core::judge::Call;
+use mcpfence_core::judge::{Call, CallKind};
 use mcpfence_core::policy::Finding;
 use mcpfence_core::record::{ApprovalRecord, ApprovalState, Event, Party};
 use mcpfence_core::text;
@@ -87,14 +87,7 @@ impl Shared {
         if call.name.len() + call.args.map_or(0, |args| args.raw().len()) > MAX_CALL_BYTES {
             return Answer::TooLarge;
         }
-        let mut arguments = Vec::new();
-        match call.args {
-            Some(args) => args.canonical(&mut arguments),
-            None => arguments.extend(b"{}"),
-        }
-        let arguments = String::from_utf8_lossy(&arguments).into_owned();
-        let identity = serde_json::json!([info.server, call.method, call.name, arguments]);
-        let digest = blake3::hash(identity.to_string().as_bytes()).to_string();
+        let (arguments, digest) = identify(info, call);
         let (uid, now) = (info.caller.uid, Timestamp::now());
 
         let mut approvals = self.approvals.lock();
@@ -285,6 +278,23 @@ impl Engine {
         self.0.notify(stage.as_str(), &view);
         Ok(view)
     }
+}
+
+/// The arguments as the approver sees them, and the digest by which a retry is known.
+pub(super) fn identify(info: &SessionInfo, call: &Call<'_>) -> (String, String) {
+    let mut arguments = Vec::new();
+    match call.args {
+        // The rest of a resource's request is such as a progress token, which is new each time.
+        _ if call.kind == CallKind::Resource => {
+            arguments = serde_json::json!({"uri": call.name}).to_string().into();
+        }
+        Some(args) => args.canonical(&mut arguments),
+        None => arguments.extend(b"{}"),
+    }
+    let arguments = String::from_utf8_lossy(&arguments).into_owned();
+    let identity = serde_json::json!([info.server, call.method, call.name, arguments]);
+    let digest = blake3::hash(identity.to_string().as_bytes());
+    (arguments, digest.to_string())
 }
 
 fn is_shown(view: &ApprovalView, viewer: &Viewer, now: Timestamp) -> bool {

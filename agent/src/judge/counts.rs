@@ -107,13 +107,15 @@ impl Journal<Counters> {
     }
 
     /// Each window that holds something: its owner, key, length and sum.
-    pub fn usage(&self) -> Vec<(Owner, String, u32, Amount)> {
+    pub fn usage(&self, is_shown: impl Fn(&Owner) -> bool) -> Vec<(Owner, String, u32, Amount)> {
         let mut counters = self.lock();
-        counters.sweep(Timestamp::now());
-        let windows = counters.iter().flat_map(|(owner, key, windows)| {
-            let used = windows.iter().filter(|window| window.used > Amount::ZERO);
-            used.map(move |window| (owner.clone(), key.into(), window.seconds, window.used))
-        });
+        let windows =
+            counters
+                .current(is_shown, Timestamp::now())
+                .flat_map(|(owner, key, windows)| {
+                    let used = windows.iter().filter(|window| window.used > Amount::ZERO);
+                    used.map(move |window| (owner.clone(), key.into(), window.seconds, window.used))
+                });
         windows.collect()
     }
 

@@ -48,6 +48,7 @@ impl Session {
         let mut settlement = Settlement::new(self, call);
         let stop = settlement.settle(evaluation.rulings, &mut record);
         let would_stop = stop.is_none() && !record.observed.is_empty();
+        let is_approved = stop.is_none() && record.approval.is_some();
         let recorded = shared.recorder.record(Event::Call(record));
         let denial = match (stop, &recorded) {
             (Some((verdict, finding)), _) => Some((verdict, finding.message())),
@@ -66,8 +67,11 @@ impl Session {
             };
         }
 
+        if is_approved {
+            self.note_approved(call);
+        }
         if let Some(client) = client.filter(|_| is_tool) {
-            shared.history.note_call(client, &id);
+            shared.history.note_call(client, info.caller.uid, &id);
         }
         if known.is_some_and(|known| known.is_new) {
             pins::note_unlisted(&shared.inventory, info, call.name);

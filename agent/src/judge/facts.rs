@@ -13,6 +13,9 @@ pub(super) struct HostFacts<'s> {
     session: &'s Session,
     /// One for all of the call's paths.
     deadline: Option<Instant>,
+    is_late: bool,
+    /// Where the tops of trees lead.
+    tops: BTreeMap<String, Option<String>>,
     pub home: Option<String>,
     pub project: Option<String>,
     pub resolved: BTreeMap<String, Option<String>>,
@@ -23,6 +26,8 @@ impl<'s> HostFacts<'s> {
         Self {
             session,
             deadline: None,
+            is_late: false,
+            tops: BTreeMap::new(),
             home: None,
             project: None,
             resolved: BTreeMap::new(),
@@ -38,6 +43,9 @@ impl<'s> HostFacts<'s> {
         let Some(server) = info.server_process else {
             return Some(None);
         };
+        if self.is_late {
+            return None;
+        }
         let patience = Duration::from_millis(shared.settings.resolve_timeout_ms);
         let deadline = *self
             .deadline
@@ -46,6 +54,7 @@ impl<'s> HostFacts<'s> {
             .resolvers
             .run(info.caller.uid, deadline, move || look(server));
         if seen.is_none() {
+            self.is_late = true;
             shared.totals.lock().resolve_timeouts += 1;
         }
         seen
@@ -58,10 +67,21 @@ impl Facts for HostFacts<'_> {
             return known.clone();
         }
         let owned = path.to_owned();
-        let real = self
-            .look(move |server| resolve::resolve(server, &owned))
-            .flatten();
+        let real = self.look(move |server| resolve::resolve(server, &owned))?;
         self.resolved.insert(path.into(), real.clone());
+        real
+    }
+
+    fn resolve_tree(&mut self, top: &str) -> Option<String> {
+        if let Some(known) = self.tops.get(top) {
+            return known.clone();
+        }
+        let owned = top.to_owned();
+        let real = self.look(move |server| resolve::resolve(server, &owned))?;
+        if real.as_ref().is_some_and(|real| real != top) {
+            self.resolved.insert(top.into(), real.clone());
+        }
+        self.tops.insert(top.into(), real.clone());
         real
     }
 

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::journal::{Journal, State};
 use super::process;
 
-/// A client that has called more tools than this has an unknown history.
+/// Past either bound, a client's history is unknown.
 const MAX_TOOLS: usize = 4096;
+const MAX_BYTES_PER_USER: usize = 8 << 20;
 const MAX_ID_BYTES: usize = 768;
 const SUSPENDED_FOR: SignedDuration = SignedDuration::from_hours(24);
 
@@ -28,8 +29,17 @@ pub(super) struct Tally {
 #[derive(Default)]
 pub(super) struct History {
     boot: String,
-    called: HashMap<ProcessId, Arc<BTreeSet<String>>>,
+    called: HashMap<ProcessId, Called>,
+    bytes: HashMap<Option<u32>, usize>,
     suspended: HashMap<String, (Timestamp, Tally)>,
+}
+
+#[derive(Default)]
+struct Called {
+    uid: Option<u32>,
+    tools: Arc<BTreeSet<String>>,
+    bytes: usize,
+    is_unknown: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,8 +49,10 @@ pub(super) enum Entry {
     Boot(String),
     Called {
         client: ProcessId,
+        uid: Option<u32>,
         tool: String,
     },
+    Unknown(ProcessId),
     Suspended {
         session: String,
         at: Timestamp,
@@ -61,9 +73,17 @@ impl State for History {
                     ..Self::default()
                 }
             }
-            Entry::Called { client, tool } => {
-                Arc::make_mut(self.called.entry(client).or_default()).insert(tool);
+            Entry::Called { client, uid, tool } => {
+                let called = self.called.entry(client).or_insert_with(|| Called {
+                    uid,
+                    ..Called::default()
+                });
+                let bytes = tool.len() + size_of::<String>();
+                called.bytes += bytes;
+                *self.bytes.entry(called.uid).or_default() += bytes;
+                Arc::make_mut(&mut called.tools).insert(tool);
             }
+            Entry::Unknown(client) => self.called.entry(client).or_default().is_unknown = true,
             Entry::Suspended { session, at, tally } => {
                 self.suspended.insert(session, (at, tally));
             }
@@ -71,11 +91,14 @@ impl State for History {
     }
 
     fn snapshot(&self) -> impl Iterator<Item = Entry> {
-        let called = self.called.iter().flat_map(|(&client, tools)| {
-            tools
-                .iter()
-                .cloned()
-                .map(move |tool| Entry::Called { client, tool })
+        let called = self.called.iter().flat_map(|(&client, called)| {
+            let tools = called.tools.iter().cloned();
+            let tools = tools.map(move |tool| Entry::Called {
+                client,
+                uid: called.uid,
+                tool,
+            });
+            tools.chain(called.is_unknown.then_some(Entry::Unknown(client)))
         });
         let suspended = self.suspended.clone().into_iter();
         let suspended =
@@ -92,20 +115,29 @@ impl Journal<History> {
     }
 
     pub fn called_by(&self, client: ProcessId) -> Option<Arc<BTreeSet<String>>> {
-        let called = self.lock().called.get(&client).cloned().unwrap_or_default();
-        (called.len() <= MAX_TOOLS).then_some(called)
+        match self.lock().called.get(&client) {
+            Some(called) => (!called.is_unknown).then(|| Arc::clone(&called.tools)),
+            None => Some(Arc::default()),
+        }
     }
 
-    pub fn note_call(&self, client: ProcessId, id: &str) {
+    pub fn note_call(&self, client: ProcessId, uid: Option<u32>, id: &str) {
         let tool = text::clipped(id, MAX_ID_BYTES);
         let mut history = self.lock();
         let called = history.called.get(&client);
-        if !called.is_some_and(|called| called.len() > MAX_TOOLS || called.contains(tool)) {
-            history.commit([Entry::Called {
-                client,
-                tool: tool.into(),
-            }]);
+        if called.is_some_and(|called| called.is_unknown || called.tools.contains(tool)) {
+            return;
         }
+        let is_full = called.is_some_and(|called| called.tools.len() >= MAX_TOOLS)
+            || history.bytes.get(&uid) >= Some(&MAX_BYTES_PER_USER);
+        history.commit([match is_full {
+            true => Entry::Unknown(client),
+            false => Entry::Called {
+                client,
+                uid,
+                tool: tool.into(),
+            },
+        }]);
     }
 
     pub fn suspend(&self, session: &str, tally: Tally) {
@@ -125,7 +157,8 @@ impl Journal<History> {
         ended.retain(|client| process::has_ended(*client));
         let mut history = self.lock();
         for client in ended {
-            history.called.remove(&client);
+            let Called { uid, bytes, .. } = history.called.remove(&client).unwrap_or_default();
+            history.bytes.entry(uid).and_modify(|sum| *sum -= bytes);
         }
         history.called.shrink_to_fit();
         history

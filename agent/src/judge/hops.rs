@@ -26,6 +26,8 @@ pub(super) struct Paid {
     pub seq: u64,
     pub counters: Vec<(Scope, String)>,
     pub approval: Option<(String, Approver)>,
+    /// That tie rests on names alone, so a call may use it once.
+    pub entered_container: bool,
 }
 
 impl Paid {
@@ -55,11 +57,17 @@ impl Hops {
         let alike = self.0.lock().get(&call).map(|alike| {
             let others = alike.iter().filter(|(from, _)| is_other(from));
             others
-                .map(|(from, paid)| (Arc::clone(from), paid.seq))
+                .map(|(from, paid)| (Arc::clone(from), paid.seq, paid.entered_container))
                 .collect::<Vec<_>>()
         })?;
-        let mut feeding = alike.into_iter().filter(|(from, _)| feeds(from, at));
-        feeding.find_map(|(_, seq)| self.remove(call, seq))
+        alike.into_iter().find_map(|(from, seq, has_entered)| {
+            let enters = !has_entered && runs_container(&from.info, &at.info);
+            let paid = (enters || feeds(&from, at)).then(|| self.remove(call, seq))??;
+            Some(Paid {
+                entered_container: has_entered || enters,
+                ..paid
+            })
+        })
     }
 
     pub fn remove(&self, call: blake3::Hash, seq: u64) -> Option<Paid> {
@@ -73,8 +81,7 @@ impl Hops {
     }
 }
 
-/// Whether the first session's server is the second one's client, started it, is connected to
-/// it, or runs the container whose stdio it holds.
+/// Whether the first session's server is the second one's client, started it, or is connected to it.
 fn feeds(first: &Live, second: &Live) -> bool {
     let (Some(server), Some(client)) = (first.info.server_process, second.info.caller.process)
     else {
@@ -84,13 +91,13 @@ fn feeds(first: &Live, second: &Live) -> bool {
         .client_lineage
         .get_or_init(|| process::lineage(client))
         .contains(&server)
-        || runs_container(&first.info, &second.info)
         || first
             .server_peers
             .get_or_init(|| process::socket_peers(server))
             .contains(&client)
 }
 
+/// Whether the first session's server may be the container whose stdio the second one's client holds.
 fn runs_container(first: &SessionInfo, second: &SessionInfo) -> bool {
     let shim = &second.caller;
     first.server.as_str().starts_with("oci:")

@@ -3,9 +3,12 @@
 //! A user chooses what their server is called and what it lists, so users share no entry:
 //! one could otherwise change the class or the pin of another's tool.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
 use mcpfence_core::policy::Definition;
 use mcpfence_core::risk::Assessment;
@@ -13,8 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{Journal, State};
 
-/// Past this, the user's server that was seen longest ago is dropped.
 const MAX_SERVERS_PER_USER: usize = 256;
+const DISUSED_AFTER: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// A server chooses what is compared, and a relay waits for it.
+pub(super) const DIFF_PATIENCE: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(super) struct Inventory {
@@ -25,13 +30,14 @@ pub(super) struct Inventory {
 pub(super) struct Holdings {
     pub servers: BTreeMap<ServerName, Server>,
     pub tools: usize,
+    pub changed: usize,
     /// The size of the definitions that are kept.
     pub bytes: usize,
 }
 
 pub(super) struct Server {
     pub sighting: Sighting,
-    pub tools: BTreeMap<String, Tool>,
+    pub tools: BTreeMap<String, Arc<Tool>>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -71,9 +77,31 @@ pub(super) struct Tool {
     /// The assessment is from this run, and so from this version's classifier.
     #[serde(skip)]
     pub is_fresh: bool,
+    #[serde(skip)]
+    diff: OnceLock<String>,
 }
 
 impl Tool {
+    pub fn new(
+        assessment: Assessment,
+        accepted: Option<Definition>,
+        changed: Option<Definition>,
+    ) -> Self {
+        Self {
+            assessment,
+            accepted,
+            changed,
+            is_fresh: true,
+            diff: OnceLock::new(),
+        }
+    }
+
+    /// From the accepted definition to the latest, if they differ.
+    pub fn diff(&self) -> Option<&String> {
+        let (old, new) = self.accepted.as_ref().zip(self.changed.as_ref())?;
+        Some(self.diff.get_or_init(|| old.diff(new, DIFF_PATIENCE)))
+    }
+
     pub fn latest(&self) -> Option<&Definition> {
         self.changed.as_ref().or(self.accepted.as_ref())
     }
@@ -129,8 +157,9 @@ impl State for Inventory {
                 let holdings = self.users.entry(uid).or_default();
                 if let Some(server) = holdings.servers.get_mut(&server) {
                     holdings.tools += 1;
+                    holdings.changed += usize::from(tool.changed.is_some());
                     holdings.bytes += tool.bytes();
-                    let replaced = server.tools.insert(name, tool);
+                    let replaced = server.tools.insert(name, Arc::new(tool));
                     holdings.release(replaced);
                 }
             }
@@ -148,7 +177,7 @@ impl State for Inventory {
                 uid: server.sighting.caller.uid,
                 server: name.clone(),
                 name: tool_name.clone(),
-                tool: tool.clone(),
+                tool: Tool::clone(tool),
             });
             let (name, sighting) = (name.clone(), server.sighting.clone());
             std::iter::once(Entry::Server {
@@ -161,9 +190,10 @@ impl State for Inventory {
 }
 
 impl Holdings {
-    fn release(&mut self, tools: impl IntoIterator<Item = Tool>) {
+    fn release(&mut self, tools: impl IntoIterator<Item = Arc<Tool>>) {
         for tool in tools {
             self.tools -= 1;
+            self.changed -= usize::from(tool.changed.is_some());
             self.bytes -= tool.bytes();
         }
     }
@@ -178,14 +208,17 @@ impl Inventory {
         self.users.get(&uid)?.servers.get(name)
     }
 
-    /// Servers with no tool go first, since they hold no pin.
-    fn to_drop(&self, uid: Option<u32>) -> Option<ServerName> {
+    /// First those that hold no pin, then disused ones, then the newest, so that a flood of
+    /// new servers cannot push out an established pin.
+    fn to_drop(&self, uid: Option<u32>, now: Timestamp) -> Option<ServerName> {
         let servers = &self.users.get(&uid)?.servers;
         let candidates = servers
             .iter()
             .filter(|_| servers.len() >= MAX_SERVERS_PER_USER);
-        let least = candidates
-            .min_by_key(|(_, server)| (!server.tools.is_empty(), server.sighting.last_seen));
+        let least = candidates.min_by_key(|(_, Server { sighting, tools })| {
+            let is_used = now.duration_since(sighting.last_seen) < DISUSED_AFTER;
+            (!tools.is_empty(), is_used, Reverse(sighting.first_seen))
+        });
         least.map(|(name, _)| name.clone())
     }
 }
@@ -231,7 +264,10 @@ impl Journal<Inventory> {
         let known = inventory
             .server(uid, name)
             .map(|server| server.sighting.clone());
-        let dropped = known.is_none().then(|| inventory.to_drop(uid)).flatten();
+        let dropped = known
+            .is_none()
+            .then(|| inventory.to_drop(uid, now))
+            .flatten();
         let mut sighting = known.clone().unwrap_or_else(|| Sighting {
             caller: Caller::default(),
             transports: BTreeSet::new(),

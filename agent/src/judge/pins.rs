@@ -10,7 +10,7 @@ use mcpfence_core::record::{Event, Party, ToolChange, ToolsAccepted};
 use mcpfence_core::risk::{self, Class};
 
 use super::approver::Approver;
-use super::inventory::{Entry, Inventory, Tool};
+use super::inventory::{DIFF_PATIENCE, Entry, Inventory, Tool};
 use super::journal::Journal;
 use super::{Acceptance, ActionError, Engine, ToolView, Viewer};
 
@@ -98,17 +98,16 @@ impl Pins {
                 if holdings.is_some_and(|holdings| holdings.bytes >= MAX_BYTES_PER_USER) {
                     definition.text = None;
                 }
-                let previous = before.as_ref().and_then(Tool::latest).cloned();
+                let previous = before.as_ref().and_then(|tool| tool.latest()).cloned();
                 let accepted = before
-                    .and_then(|tool| tool.accepted)
+                    .and_then(|tool| tool.accepted.clone())
                     .unwrap_or_else(|| definition.clone());
                 let changed = !is_same(&accepted);
-                let tool = Tool {
+                let tool = Tool::new(
                     assessment,
-                    changed: changed.then(|| definition.clone()),
-                    accepted: Some(accepted),
-                    is_fresh: true,
-                };
+                    Some(accepted),
+                    changed.then(|| definition.clone()),
+                );
                 inventory.commit([entry(info, name, tool)]);
                 (changed, previous.filter(|previous| !is_same(previous)))
             }
@@ -120,7 +119,7 @@ impl Pins {
         let record = previous.map(|previous| ToolChange {
             party: info.into(),
             tool: name.into(),
-            diff: previous.diff(&definition),
+            diff: previous.diff(&definition, DIFF_PATIENCE),
             old: previous.hash,
             new: hash,
             pinned: false,
@@ -131,12 +130,7 @@ impl Pins {
 
 /// Notes a tool that was called and never listed, as in a session that we joined late.
 pub(super) fn note_unlisted(journal: &Journal<Inventory>, info: &SessionInfo, name: &str) {
-    let tool = Tool {
-        assessment: risk::classify_name(name),
-        accepted: None,
-        changed: None,
-        is_fresh: true,
-    };
+    let tool = Tool::new(risk::classify_name(name), None, None);
     let mut inventory = journal.lock();
     let server = inventory.server(info.caller.uid, &info.server);
     if server.is_some_and(|server| !server.tools.contains_key(name)) {
@@ -208,10 +202,10 @@ impl Engine {
             let tool = server.and_then(|server| server.tools.get(&view.name));
             let tool = tool
                 .filter(|tool| tool.changed.as_ref().map(|new| &new.hash) == view.hash.as_ref());
-            let Some(mut tool) = tool.cloned() else {
+            let Some(tool) = tool else {
                 return false;
             };
-            tool.accepted = tool.changed.take();
+            let tool = Tool::new(tool.assessment.clone(), tool.changed.clone(), None);
             let (server, name) = (view.server.clone(), view.name.clone());
             inventory.commit([Entry::Tool {
                 uid: view.uid,

@@ -1,7 +1,8 @@
 //! Builds the views.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcpfence_core::identity::ServerName;
@@ -31,7 +32,7 @@ pub fn saved_inventory(
     );
     let inventory = Journal::<Inventory>::read_only(&state_dir.join(DIRECTORY))?;
     let (policy, root) = (InForce::of(policy.clone()), Viewer::root());
-    let seen = copy(&inventory, true);
+    let seen = copy(&inventory, &root, true);
     Ok((servers(&seen, &policy, &root), tools(&seen, &policy, &root)))
 }
 
@@ -42,10 +43,11 @@ impl Engine {
         let sessions = shared.sessions.lock().len() as u64;
         let approvals_pending = shared.approvals.lock().pending() as u64;
         let inventory = shared.inventory.lock();
-        let all_tools = inventory
-            .servers()
-            .flat_map(|(_, server)| server.tools.values());
-        let tools_changed = all_tools.filter(|tool| tool.changed.is_some()).count() as u64;
+        let tools_changed = inventory
+            .users
+            .values()
+            .map(|holdings| holdings.changed as u64)
+            .sum();
         drop(inventory);
         Status {
             policy: shared.policy.status(),
@@ -98,7 +100,7 @@ impl Engine {
     }
 
     pub fn servers(&self, viewer: &Viewer) -> Vec<ServerView> {
-        let seen = copy(&self.0.inventory.lock(), false);
+        let seen = copy(&self.0.inventory.lock(), viewer, false);
         let mut views = servers(&seen, &self.0.policy.current(), viewer);
         let sessions = self.0.sessions.lock();
         for live in sessions
@@ -114,7 +116,7 @@ impl Engine {
 
     /// The viewer's own tools, and the changes that they may accept.
     pub fn tools(&self, viewer: &Viewer) -> Vec<ToolView> {
-        let seen = copy(&self.0.inventory.lock(), true);
+        let seen = copy(&self.0.inventory.lock(), viewer, true);
         tools(&seen, &self.0.policy.current(), viewer)
     }
 
@@ -132,7 +134,17 @@ impl Engine {
             }
         }
         let mut views = Vec::new();
-        for (owner, key, seconds, used) in self.0.counters.usage() {
+        let own_sessions: HashSet<_> = self
+            .sessions(viewer)
+            .into_iter()
+            .map(|session| session.id)
+            .collect();
+        let is_shown = |owner: &Owner| match owner {
+            Owner::Grant { uid, .. } => viewer.sees(*uid),
+            Owner::Session(id) => own_sessions.contains(id),
+            Owner::Host | Owner::Fleet => viewer.sees_all,
+        };
+        for (owner, key, seconds, used) in self.0.counters.usage(is_shown) {
             let (uid, server, session) = self.identify(&owner);
             // A per-tool counter's key ends in a blank and the tool's name.
             let mut keys = std::iter::once(key.as_str())
@@ -141,9 +153,7 @@ impl Engine {
             let readers = readers.filter(|(_, limit, counter)| {
                 limit.window == seconds && counter.scope == owner.scope()
             });
-            let Some((enforced, limit, counter)) = readers
-                .min_by_key(|(_, limit, _)| limit.max)
-                .filter(|_| viewer.sees(uid))
+            let Some((enforced, limit, counter)) = readers.min_by_key(|(_, limit, _)| limit.max)
             else {
                 continue;
             };
@@ -203,20 +213,29 @@ struct Seen {
     name: ServerName,
     sighting: Sighting,
     tool_count: usize,
-    tools: BTreeMap<String, Tool>,
+    tools: Vec<(String, Arc<Tool>)>,
 }
 
-fn copy(inventory: &Inventory, with_tools: bool) -> Vec<Seen> {
-    let seen = inventory.servers().map(|(name, server)| Seen {
-        name: name.clone(),
-        sighting: server.sighting.clone(),
-        tool_count: server.tools.len(),
-        tools: if with_tools {
-            server.tools.clone()
-        } else {
-            BTreeMap::new()
-        },
-    });
+/// Of other users, only the changed tools, which the viewer may have the right to accept.
+fn copy(inventory: &Inventory, viewer: &Viewer, with_tools: bool) -> Vec<Seen> {
+    let users = inventory.users.iter();
+    let users =
+        users.filter(|(uid, holdings)| viewer.sees(**uid) || (with_tools && holdings.changed > 0));
+    let seen = users
+        .flat_map(|(_, holdings)| &holdings.servers)
+        .map(|(name, server)| {
+            let is_own = viewer.sees(server.sighting.caller.uid);
+            let tools = server.tools.iter().take_while(|_| with_tools);
+            let tools = tools.filter(|(_, tool)| is_own || tool.changed.is_some());
+            Seen {
+                name: name.clone(),
+                sighting: server.sighting.clone(),
+                tool_count: server.tools.len(),
+                tools: tools
+                    .map(|(name, tool)| (name.clone(), Arc::clone(tool)))
+                    .collect(),
+            }
+        });
     seen.collect()
 }
 
@@ -315,11 +334,7 @@ fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
                 rule: standing.rule,
                 would: standing.would,
                 hash: tool.latest().map(|latest| latest.hash.clone()),
-                diff: tool
-                    .accepted
-                    .as_ref()
-                    .zip(tool.changed.as_ref())
-                    .map(|(old, new)| old.diff(new)),
+                diff: tool.diff().cloned(),
             });
         }
     }

@@ -140,6 +140,8 @@ impl Root {
                     }
                     ahead.extend(steps(target));
                 }
+                // In another PID namespace's /proc, `self` is missing for us and not for the server.
+                Err(Errno::NOENT) if self.is_in_proc(real.parent()?) == Some(true) => return None,
                 Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => {}
                 Err(_) => return None,
             }

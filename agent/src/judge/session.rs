@@ -1,6 +1,6 @@
 //! The judge of one session.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -14,9 +14,11 @@ use mcpfence_core::record::{
 };
 use parking_lot::Mutex;
 
-use super::Shared;
 use super::history::Tally;
 use super::pins::Pins;
+use super::{Shared, approvals};
+
+const MAX_APPROVED: usize = 16;
 
 /// What other threads may see of a session.
 pub(super) struct Live {
@@ -38,6 +40,8 @@ pub(super) struct Session {
     pub project: OnceLock<Option<String>>,
     /// The unanswered calls that a later hop may claim, by record.
     pub flights: HashMap<u64, blake3::Hash>,
+    /// The digests of the latest approved calls, which may be continued with no new approval.
+    approved: Mutex<VecDeque<String>>,
     generation: u64,
     suspended: bool,
 }
@@ -75,9 +79,22 @@ impl Session {
             pins: Pins::default(),
             project: OnceLock::new(),
             flights: HashMap::new(),
+            approved: Mutex::default(),
             generation,
             suspended: false,
         }
+    }
+
+    pub fn note_approved(&self, call: &Call<'_>) {
+        let mut approved = self.approved.lock();
+        approved.push_front(approvals::identify(&self.live.info, call).1);
+        approved.truncate(MAX_APPROVED);
+    }
+
+    pub fn was_approved(&self, call: &Call<'_>) -> bool {
+        self.approved
+            .lock()
+            .contains(&approvals::identify(&self.live.info, call).1)
     }
 
     /// The files that apply now, after any reload.

@@ -112,7 +112,11 @@ impl<'a> Settlement<'a> {
         if self.call.continuation {
             for ruling in rulings {
                 ruling.charges.clear();
-                ruling.approval = None;
+                // Its first round may have passed before anything asked for approval.
+                let is_enforced = ruling.file.enforced();
+                ruling
+                    .approval
+                    .take_if(|_| !is_enforced || self.session.was_approved(self.call));
             }
         } else if rulings.iter().any(costs) {
             let hash = *self.hash.insert(blake3::hash(self.call.raw));

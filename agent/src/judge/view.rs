@@ -64,7 +64,7 @@ pub struct Status {
     pub approvals_pending: u64,
     /// Tools whose definition differs from the accepted one.
     pub tools_changed: u64,
-    /// Paths that were not resolved within the deadline.
+    /// Calls whose paths were not resolved within the deadline.
     pub resolve_timeouts: u64,
     /// Failed writes of counters, approvals or the inventory.
     pub state_errors: u64,

@@ -21,7 +21,7 @@ pub fn caller(process: &Stat) -> Caller {
     let status = Status::of(pid).ok();
     let user = status.as_ref().map(|status| user(status.uid));
     Caller {
-        groups: status.map(|status| group_names(&status.gids)),
+        groups: status.and_then(|status| known_groups(&status.gids)),
         cgroup: procfs::cgroup(pid).ok(),
         process: Some(process.id),
         command: Some(printable(&process.name).into_owned()),
@@ -29,24 +29,27 @@ pub fn caller(process: &Stat) -> Caller {
     }
 }
 
-/// A client of which only the uid is known.
+/// A client of which only the uid is known. If the lookup fails, its name is unknown too: digits
+/// in its place would rule out the policy files that name the account.
 pub fn user(uid: u32) -> Caller {
     static USERS: Cache<Option<User>> = Mutex::new(BTreeMap::new());
-    let account = remembered(&USERS, uid, || User::from_uid(Uid::from_raw(uid)).ok()?);
+    let account = remembered(&USERS, uid, || User::from_uid(Uid::from_raw(uid)));
     Caller {
         uid: Some(uid),
-        home: account.as_ref().map(|user| user.dir.display().to_string()),
-        user: Some(account.map_or_else(|| uid.to_string(), |user| user.name)),
+        home: account
+            .iter()
+            .flatten()
+            .next()
+            .map(|user| user.dir.display().to_string()),
+        user: account.map(|account| account.map_or_else(|| uid.to_string(), |user| user.name)),
         ..Caller::default()
     }
 }
 
+/// The groups that could be looked up.
 pub fn group_names(gids: &[u32]) -> Vec<String> {
-    static GROUPS: Cache<Option<String>> = Mutex::new(BTreeMap::new());
     let mut names = Vec::new();
-    for &gid in gids {
-        let look_up = || Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name);
-        let name = remembered(&GROUPS, gid, look_up).unwrap_or_else(|| gid.to_string());
+    for name in gids.iter().copied().filter_map(group_name) {
         if !names.contains(&name) {
             names.push(name);
         }
@@ -54,14 +57,44 @@ pub fn group_names(gids: &[u32]) -> Vec<String> {
     names
 }
 
-fn remembered<T: Clone>(cache: &Cache<T>, id: u32, look_up: impl FnOnce() -> T) -> T {
+fn known_groups(gids: &[u32]) -> Option<Vec<String>> {
+    let is_whole = gids.iter().all(|&gid| group_name(gid).is_some());
+    is_whole.then(|| group_names(gids))
+}
+
+fn group_name(gid: u32) -> Option<String> {
+    static GROUPS: Cache<String> = Mutex::new(BTreeMap::new());
+    remembered(&GROUPS, gid, || {
+        let group = Group::from_gid(Gid::from_raw(gid))?;
+        Ok(group.map_or_else(|| gid.to_string(), |group| group.name))
+    })
+}
+
+/// A failure is not remembered.
+fn remembered<T: Clone>(
+    cache: &Cache<T>,
+    id: u32,
+    look_up: impl FnOnce() -> nix::Result<T>,
+) -> Option<T> {
     let is_fresh = |since: &Instant| since.elapsed() < REMEMBERED_FOR;
     if let Some((_, found)) = cache.lock().get(&id).filter(|(since, _)| is_fresh(since)) {
-        return found.clone();
+        return Some(found.clone());
     }
-    let found = look_up();
+    let found = look_up().ok()?;
     let mut cache = cache.lock();
     cache.retain(|_, (since, _)| is_fresh(since));
     cache.insert(id, (Instant::now(), found.clone()));
-    found
+    Some(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_lookup_is_unknown_and_is_tried_again() {
+        let cache = Cache::default();
+        assert_eq!(remembered(&cache, 7, || Err(nix::Error::EIO)), None);
+        assert_eq!(remembered(&cache, 7, || Ok("ci")), Some("ci"));
+    }
 }

@@ -264,3 +264,53 @@ fn limits_come_before_the_request_and_spare_the_approval() {
     daemon.cli(&["policy", "reload"]).success();
     session.call("pay", json!({})).allowed();
 }
+
+#[test]
+fn a_continuation_needs_approval_only_if_its_first_round_had_none() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().policy(POLICY).start();
+    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+    let asks = json!({"reply_with": {"resultType": "input_required", "requestState": "s"}});
+    let mut send = |tool, is_retry: bool| {
+        let mut request = modern(call(1, tool, asks.clone()));
+        if is_retry {
+            request["params"]["requestState"] = json!("s");
+        }
+        session.exchange(&request)
+    };
+    daemon
+        .cli(&["approve", &pending(send("pay", false))])
+        .success();
+    send("pay", false).allowed();
+    send("pay", true).allowed();
+
+    send("ship", false).allowed();
+    daemon.write_policy("policy.yaml", &POLICY.replace("pay", "ship"));
+    daemon.cli(&["policy", "reload"]).success();
+    pending(send("ship", true));
+}
+
+#[test]
+fn an_approved_resource_is_read_whatever_its_progress_token() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox
+        .daemon()
+        .policy(&format!("{POLICY}resources: {{action: require_approval}}"))
+        .start();
+    let mut session = sandbox
+        .user(USER_A)
+        .connect(&sandbox.fixture())
+        .initialize();
+    let mut read = |token| {
+        session.request(
+            "resources/read",
+            json!({"uri": "docs:plan", "_meta": {"progressToken": token}}),
+        )
+    };
+    assert!(!read(1).is_allowed());
+    let request = &daemon.cli(&["approvals", "--json"]).rows()[0];
+    daemon
+        .cli(&["approve", request["id"].as_str().unwrap()])
+        .success();
+    read(2).allowed();
+}

@@ -280,3 +280,22 @@ fn a_path_that_is_not_resolved_in_time_is_unknown() {
     assert!(reply.denied().text().contains("Cannot tell whether"));
     assert_eq!(daemon.status()["resolve_timeouts"], 1);
 }
+
+#[test]
+fn a_forbidden_folder_is_not_reached_by_its_real_name_or_through_proc() {
+    let sandbox = Sandbox::new();
+    let key = sandbox.write("dotfiles/ssh/id", "");
+    symlink("dotfiles/ssh", sandbox.path(".ssh")).unwrap();
+    let policy = confined_to(&text(&sandbox.path(".ssh"))).replace("require", "deny_if");
+    let _daemon = sandbox.daemon().policy(&policy).start();
+    let contained = sandbox
+        .fixture()
+        .wrapped(&["unshare", "--pid", "--fork", "--mount-proc"]);
+    let mut session = sandbox.root().connect(&contained);
+    for path in [text(&key), "/proc/self/cwd/.ssh/id".into()] {
+        session.call("read", json!({"path": path})).denied();
+    }
+    session
+        .call("read", json!({"path": sandbox.path("dotfiles/other")}))
+        .allowed();
+}

@@ -14,6 +14,8 @@ const EXACT_ENTRIES: usize = 64;
 const SLOTS: i64 = 512;
 /// Made-up tool names would otherwise get a counter each.
 const MAX_COUNTERS_PER_OWNER: usize = 16_384;
+/// The same for made-up server names.
+const MAX_GRANTS_PER_USER: usize = 16_384;
 const MICROS: i64 = 1_000_000;
 
 /// Whose counts they are.
@@ -133,6 +135,8 @@ impl Window {
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
     owners: HashMap<Owner, HashMap<String, Vec<Window>>>,
+    /// How many of the owners are grants, by uid.
+    grants: HashMap<Option<u32>, usize>,
 }
 
 impl Counters {
@@ -149,11 +153,16 @@ impl Counters {
             if amount > limit.max {
                 return Err(charge.refusal(None));
             }
-            let Some(counters) = self.owners.get_mut(owners.of(charge.counter.scope)) else {
-                continue;
+            let owner = owners.of(charge.counter.scope);
+            let counters = self.owners.get_mut(owner);
+            let is_full = match (&counters, owner) {
+                (Some(counters), _) => counters.len() >= MAX_COUNTERS_PER_OWNER,
+                (None, Owner::Grant { uid, .. }) => {
+                    self.grants.get(uid) >= Some(&MAX_GRANTS_PER_USER)
+                }
+                (None, _) => false,
             };
-            let is_full = counters.len() >= MAX_COUNTERS_PER_OWNER;
-            match counters.get_mut(&*charge.key) {
+            match counters.and_then(|counters| counters.get_mut(&*charge.key)) {
                 Some(windows) => {
                     bring_up_to_date(windows, &charge.counter.windows, now);
                     let mut own = windows
@@ -164,7 +173,7 @@ impl Counters {
                     }
                 }
                 None if is_full => {
-                    let reason = "Too many different tools are being counted.";
+                    let reason = "Too many different tools or servers are being counted.";
                     return Err(Finding::new(&limit.id, reason, Retry::Later));
                 }
                 None => {}
@@ -203,6 +212,9 @@ impl Counters {
     }
 
     pub fn restore(&mut self, owner: Owner, key: String, windows: Vec<Window>) {
+        if let (Owner::Grant { uid, .. }, false) = (&owner, self.has(&owner)) {
+            *self.grants.entry(*uid).or_default() += 1;
+        }
         self.owners.entry(owner).or_default().insert(key, windows);
     }
 
@@ -216,13 +228,16 @@ impl Counters {
 
     /// Drops the counters that have nothing left in any window.
     pub fn sweep(&mut self, now: Timestamp) {
-        self.owners.retain(|_, counters| {
+        self.owners.retain(|owner, counters| {
             counters.retain(|_, windows| {
                 windows
                     .iter_mut()
                     .for_each(|window| window.slide(now.as_microsecond()));
                 windows.iter().any(|window| !window.entries.is_empty())
             });
+            if let (Owner::Grant { uid, .. }, true) = (owner, counters.is_empty()) {
+                self.grants.entry(*uid).and_modify(|count| *count -= 1);
+            }
             !counters.is_empty()
         });
     }
@@ -231,6 +246,26 @@ impl Counters {
         self.owners.iter().flat_map(|(owner, counters)| {
             let counters = counters.iter();
             counters.map(move |(key, windows)| (owner, key.as_str(), windows.as_slice()))
+        })
+    }
+
+    /// As [`Self::iter`], for some owners, and with what has left their windows by now.
+    pub fn current(
+        &mut self,
+        is_wanted: impl Fn(&Owner) -> bool,
+        now: Timestamp,
+    ) -> impl Iterator<Item = (&Owner, &str, &[Window])> {
+        let wanted = self
+            .owners
+            .iter_mut()
+            .filter(move |(owner, _)| is_wanted(owner));
+        wanted.flat_map(move |(owner, counters)| {
+            counters.iter_mut().map(move |(key, windows)| {
+                windows
+                    .iter_mut()
+                    .for_each(|window| window.slide(now.as_microsecond()));
+                (owner, key.as_str(), windows.as_slice())
+            })
         })
     }
 

@@ -1,5 +1,7 @@
 //! A tool's definition in a form that can be pinned and compared.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
@@ -7,8 +9,7 @@ use crate::json::{self, Json};
 
 /// A larger definition is known by its hash alone.
 const MAX_KEPT_BYTES: usize = 32 << 10;
-/// The time to compare grows with the square of this.
-const MAX_DIFF_LINES: usize = 2000;
+const MAX_LAID_OUT_BYTES: usize = 128 << 10;
 const HASH_DIGITS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,8 +46,8 @@ impl Definition {
         Some(tool.get("description")?.as_str()?.into_owned())
     }
 
-    /// A unified diff from this definition to a newer one.
-    pub fn diff(&self, newer: &Self) -> String {
+    /// A unified diff from this definition to a newer one. Past `patience` it is less exact.
+    pub fn diff(&self, newer: &Self, patience: Duration) -> String {
         let (Some(old), Some(new)) = (&self.text, &newer.text) else {
             return format!("-{} (too large to keep)\n+{}\n", self.hash, newer.hash);
         };
@@ -55,7 +56,9 @@ impl Definition {
             .zip(laid_out(new))
             .filter(|(old, new)| old != new);
         let (old, new) = laid_out.unwrap_or_else(|| (format!("{old}\n"), format!("{new}\n")));
-        TextDiff::from_lines(&old, &new)
+        TextDiff::configure()
+            .timeout(patience)
+            .diff_lines(&old, &new)
             .unified_diff()
             .context_radius(2)
             .to_string()
@@ -64,5 +67,5 @@ impl Definition {
 
 fn laid_out(json: &str) -> Option<String> {
     let value: serde_json::Value = serde_json::from_str(json).ok()?;
-    Some(format!("{value:#}\n")).filter(|text| text.lines().count() <= MAX_DIFF_LINES)
+    Some(format!("{value:#}\n")).filter(|text| text.len() <= MAX_LAID_OUT_BYTES)
 }

@@ -88,7 +88,7 @@ pub(super) struct Who {
     /// The client's account name or uid.
     #[schemars(with = "Option<Vec<Word>>")]
     pub user: Option<At<Vec<At<String>>>>,
-    #[schemars(with = "Option<Vec<Word>>")]
+    /// The names of the client's groups.
     pub group: Option<At<Vec<At<String>>>>,
     /// The client's cgroup v2 path.
     pub cgroup: Option<At<Vec<At<String>>>>,

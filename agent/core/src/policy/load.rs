@@ -48,11 +48,12 @@ impl Entry {
         const PACKAGERS: [&str; 3] = ["dpkg-", "rpm", "ucf-"];
         let name = name.to_ascii_lowercase();
         let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-        if name.starts_with(['.', '#', '~']) || name.starts_with("readme") || name.ends_with('~') {
+        if name.starts_with(['.', '#', '~']) || name.ends_with('~') {
             Self::Ignored
         } else if matches!(extension, "json" | "yaml" | "yml") {
             Self::Policy
-        } else if IGNORED.contains(&extension)
+        } else if name.starts_with("readme")
+            || IGNORED.contains(&extension)
             || PACKAGERS.iter().any(|start| extension.starts_with(start))
         {
             Self::Ignored

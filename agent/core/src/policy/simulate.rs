@@ -254,6 +254,14 @@ impl Facts for ExampleFacts<'_> {
         real
     }
 
+    /// A record lists a tree's top only if that was a link.
+    fn resolve_tree(&mut self, top: &str) -> Option<String> {
+        match self.example.resolved.get(top) {
+            None if !self.is_recorded() => (self.resolve)(top),
+            listed => listed?.clone(),
+        }
+    }
+
     fn home(&mut self) -> Option<String> {
         self.stated("${home}", self.example.caller.home.clone())
     }

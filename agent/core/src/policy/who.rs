@@ -20,23 +20,21 @@ pub(super) struct Who {
 
 impl Who {
     fn fits(&self, server: Option<&ServerName>, caller: &Caller) -> Truth {
-        let uid = caller.uid.map(|uid| uid.to_string());
-        let users: Vec<_> = caller.user.iter().chain(&uid).cloned().collect();
-        let server = server.map(|name| name.as_str().to_owned());
-        let facts = [
-            (&self.server, server.as_ref().map(std::slice::from_ref)),
-            (&self.user, (!users.is_empty()).then_some(users.as_slice())),
-            (&self.group, caller.groups.as_deref()),
-            (
-                &self.cgroup,
-                caller.cgroup.as_ref().map(std::slice::from_ref),
-            ),
-        ];
-        Quantifier::All.over(facts.into_iter().map(|fact| match fact {
+        let fits = |globs: &Option<Globs>, names: Option<&[String]>| match (globs, names) {
             (None, _) => Truth::True,
             (Some(_), None) => Truth::Unknown,
             (Some(globs), Some(names)) => names.iter().any(|name| globs.fits(name)).into(),
-        }))
+        };
+        let fits_one = |globs, name: Option<&String>| fits(globs, name.map(std::slice::from_ref));
+        let uid = caller
+            .uid
+            .map(|uid| fits_one(&self.user, Some(&uid.to_string())));
+        Quantifier::All.over([
+            fits_one(&self.server, server.map(ToString::to_string).as_ref()),
+            fits_one(&self.user, caller.user.as_ref()).max(uid.unwrap_or(Truth::False)),
+            fits(&self.group, caller.groups.as_deref()),
+            fits_one(&self.cgroup, caller.cgroup.as_ref()),
+        ])
     }
 }
 

@@ -39,3 +39,15 @@ fn only_a_container_s_shim_can_claim_its_call_and_only_once() {
         );
     }
 }
+
+#[test]
+fn a_call_enters_one_container_at_most() {
+    let host = Host::new("all_tools: {limits: [{counter: n, max: 1, window: day}]}");
+    let engine = host.open().unwrap();
+    let mut chain =
+        [1, 2, 3].map(|number| Judges::open(&engine, session(number, "oci:tools", 1000, "conmon")));
+    assert_eq!(
+        chain.each_mut().map(|judge| call(judge, "t").is_none()),
+        [true, true, false]
+    );
+}

@@ -1,5 +1,7 @@
 use std::io::Write;
 
+use mcpfence_core::identity::ProcessId;
+
 use super::*;
 
 const THREE: &str = "all_tools: {limits: [{counter: n, max: 3, window: day}]}";
@@ -155,22 +157,67 @@ fn a_user_s_servers_and_requests_are_bounded() {
     judge.listed(Json::parse(br#"{"name":"pinned"}"#).unwrap());
     for number in 0..300 {
         let server = ServerName::new(&format!("exe:/{number}"));
-        call(
-            &mut Judges::open(
-                &engine,
-                SessionInfo {
-                    server,
-                    ..info("b")
-                },
-            ),
-            "t",
-        )
-        .unwrap();
+        let mut other = Judges::open(
+            &engine,
+            SessionInfo {
+                server,
+                ..info("b")
+            },
+        );
+        other.listed(Json::parse(br#"{"name":"throwaway"}"#).unwrap());
+        call(&mut other, "t").unwrap();
     }
     assert_eq!(
         (engine.servers(&root).len(), engine.approvals(&root).len()),
         (256, 64)
     );
-    assert_eq!(engine.tools(&root)[0].name, "pinned");
+    assert_eq!(engine.tools(&root).pop().unwrap().name, "pinned");
     assert!(call(&mut judge, "t").unwrap().contains("too many"));
+}
+
+#[test]
+fn one_user_s_histories_are_bounded_until_their_clients_end() {
+    let engine = Host::new("").open().unwrap();
+    engine.shutdown();
+    let history = &engine.0.history;
+    // Above the kernel's limit, so that no process has these pids.
+    let client = |number: u32| ProcessId {
+        pid: 5_000_000 + number,
+        start: 1,
+    };
+    let is_known = |number, uid| {
+        history.note_call(client(number), Some(uid), &"x".repeat(1000));
+        history.called_by(client(number)).is_some()
+    };
+    assert!((0..12_000).any(|number| !is_known(number, 1000)));
+    assert!(is_known(20_000, 1001));
+    history.sweep(Timestamp::now());
+    assert!(is_known(20_001, 1000));
+}
+
+#[test]
+fn only_root_approves_for_an_unknown_caller() {
+    let host = Host::new("approvers: [staff]\nall_tools: {action: require_approval}");
+    let (engine, root) = (host.open().unwrap(), Viewer::root());
+    call(
+        &mut Judges::open(
+            &engine,
+            SessionInfo {
+                caller: Caller::default(),
+                ..info("a")
+            },
+        ),
+        "t",
+    );
+    let member = Viewer {
+        uid: 7,
+        groups: vec!["staff".into()],
+        ..Viewer::root()
+    };
+    let id = &engine.approvals(&root)[0].id;
+    assert!(matches!(
+        engine.approve(id, &member, None),
+        Err(ActionError::Forbidden(_))
+    ));
+    assert!(engine.approve(id, &root, None).is_ok());
 }

@@ -20,6 +20,7 @@ fn version_1_opens_whole() {
     let history = Journal::<history::History>::open(&host.file("")).unwrap();
     let called = history.called_by(ProcessId { pid: 7, start: 9 }).unwrap();
     assert!(called.contains("npm:demo/fetch"));
+    assert_eq!(history.called_by(ProcessId { pid: 8, start: 9 }), None);
     assert_eq!(history.resume("0123456789ab").calls, 4);
 
     let (engine, root) = (host.open().unwrap(), Viewer::root());

@@ -28,6 +28,13 @@ impl Compiler {
     pub(super) fn lint_tool(&mut self, pattern: &At<String>, block: &Block) {
         self.lint_tool_name(pattern);
         let at = pattern.place();
+        if matches!(pattern.as_str(), "all_tools" | "prompts" | "resources") {
+            let problem = at.problem(format!(
+                "under `tools`, `{}` is the name of one tool",
+                pattern.value
+            ));
+            self.warn(problem.fix("indent it as far as `tools` itself"));
+        }
         let is_bare = block.rules.is_empty() && block.limits.is_empty();
         if !block.lists && is_bare && self.file.default_deny.is_some() {
             let problem = at.problem("`*` lists no tool, so `default: deny` still denies each one");
@@ -58,6 +65,20 @@ impl Compiler {
             let fix = "names start with npm:, py:, oci:, url: or exe:, as `mcpfence servers` shows";
             self.warn(name.place().problem(message).fix(fix));
         }
+        let servers = who.server.iter().flat_map(|list| list.iter());
+        for name in servers.filter(|name| has_version(name)) {
+            let problem = name
+                .place()
+                .problem(format!("`{}` can never match a server", name.value));
+            self.warn(problem.fix("names have no version, tag or digest"));
+        }
+        let groups = who.group.iter().flat_map(|list| list.iter());
+        for gid in groups.filter(|name| name.parse::<u32>().is_ok()) {
+            let problem = gid
+                .place()
+                .problem("a number matches only a group that has no name");
+            self.warn(problem.fix("write the group's name"));
+        }
         let cgroups = who.cgroup.iter().flat_map(|list| list.iter());
         for path in cgroups
             .filter(|path| !may_start_with(path, &["/"]) || path.starts_with("/sys/fs/cgroup"))
@@ -80,6 +101,15 @@ impl Compiler {
             self.warn(problem.fix("add one, or remove the rule"));
         }
         for (index, condition) in rule.conditions.iter().enumerate() {
+            let wants_one = matches!(&condition.test, Test::Contains(_))
+                || matches!(&condition.test, Test::Among { values, negated: false } if values.len() == 1);
+            if wants_one && rule.effect == Effect::Require && condition.reads(Root::Called) {
+                let problem = condition.at.problem("this holds for an agent that has called nothing, and fails after any other call");
+                self.warn(
+                    problem
+                        .fix("`require` tests every earlier call; it cannot ask that one was made"),
+                );
+            }
             let earlier = &rule.conditions[..index];
             let cause = never_true(pointer, condition).or_else(|| {
                 let other = earlier.iter().find(|other| contradict(other, condition))?;
@@ -125,6 +155,18 @@ fn may_start_with(pattern: &str, starts: &[&str]) -> bool {
     starts
         .iter()
         .any(|start| fixed.starts_with(start) || (is_open && start.starts_with(fixed)))
+}
+
+fn has_version(server: &str) -> bool {
+    let Some((kind, name)) = server.split_once(':') else {
+        return false;
+    };
+    let last = name
+        .rsplit('/')
+        .next()
+        .unwrap_or(name)
+        .trim_start_matches('@');
+    matches!(kind, "npm" | "py" | "oci") && last.contains(['@', ':', '='])
 }
 
 fn only_reads(condition: &Condition, root: Root) -> bool {

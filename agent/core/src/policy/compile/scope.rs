@@ -25,7 +25,15 @@ impl Compiler {
     }
 
     pub(super) fn exception(&mut self, written: At<document::Exception>) {
-        let who = self.who(&written.matches).unwrap_or_default();
+        let who = self.who(&written.matches).unwrap_or_else(|| {
+            let problem = written
+                .place()
+                .problem("an empty `match` would waive the rules for everyone");
+            self.error(
+                problem.fix("remove the exception, or write `user: [\"*\"]` if that is meant"),
+            );
+            Who::default()
+        });
         let waive = written
             .waive
             .iter()

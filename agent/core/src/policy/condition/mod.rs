@@ -24,6 +24,10 @@ const MAX_INNER_DEPTH: usize = 32;
 pub trait Facts {
     /// Where an absolute path leads for the server, after every link.
     fn resolve(&mut self, path: &str) -> Option<String>;
+    /// The same for the top of a tree that a rule names. Here `None` means no other name is known.
+    fn resolve_tree(&mut self, top: &str) -> Option<String> {
+        self.resolve(top)
+    }
     fn home(&mut self) -> Option<String>;
     fn project(&mut self) -> Option<String>;
 }

@@ -12,7 +12,9 @@ const MAX_PATH_BYTES: usize = 4096;
 #[derive(Debug)]
 pub(in crate::policy) struct Tree {
     base: Base,
-    /// Fits what follows the base. `None` fits all.
+    /// The names after the base, up to the first that has a wildcard.
+    fixed: String,
+    /// Fits what follows those. `None` fits all.
     rest: Option<GlobSet>,
 }
 
@@ -37,35 +39,57 @@ impl Tree {
                 Problem::new(format!("no path can be under `{pattern}`"))
                     .fix("start with /, ${home} or ${project}, and use no `..` or other variable")
             })?;
-        if rest == "/" {
-            return Ok(Self { base, rest: None });
+        let mut slashes = rest.match_indices('/').map(|(at, _)| at);
+        let wild = slashes
+            .rfind(|&at| !glob::is_wild(&rest[..at]))
+            .filter(|_| glob::is_wild(&rest));
+        let (fixed, wild) = rest.split_at(wild.unwrap_or(rest.len()));
+        let mut globs = Vec::new();
+        // A folder may really be called `[id]`.
+        for pattern in [wild.to_owned(), globset::escape(wild)]
+            .iter()
+            .filter(|_| !wild.is_empty())
+        {
+            globs.push(glob::compile(pattern, true)?);
+            if !pattern.ends_with("/**") {
+                globs.push(glob::compile(&format!("{pattern}/**"), true)?);
+            }
         }
-        let mut globs = vec![glob::compile(&rest, true)?];
-        if !rest.ends_with("/**") {
-            globs.push(glob::compile(&format!("{rest}/**"), true)?);
-        }
-        let rest = Some(glob::set_of(globs)?);
-        Ok(Self { base, rest })
+        Ok(Self {
+            base,
+            fixed: fixed.trim_end_matches('/').into(),
+            rest: (!globs.is_empty())
+                .then(|| glob::set_of(globs))
+                .transpose()?,
+        })
     }
 
-    fn holds(&self, path: &str, facts: &mut dyn Facts) -> Truth {
-        let under = |base: Option<String>| match base {
-            Some(base) => self.holds_from(&base, path).into(),
-            None => Truth::Unknown,
+    fn holds(&self, path: &str, over: Quantifier, facts: &mut dyn Facts) -> Truth {
+        let base = match self.base {
+            Base::Root => Some(String::new()),
+            Base::Project => facts.project(),
+            Base::Home => facts.home().and_then(|home| literal(&home, |_| false)),
         };
-        match self.base {
-            Base::Root => self.holds_from("", path).into(),
-            Base::Project => under(facts.project()),
-            // A home directory is often reached through a link.
-            Base::Home => match facts.home().and_then(|home| literal(&home, |_| false)) {
-                Some(home) if self.holds_from(&home, path) => Truth::True,
-                home => under(home.and_then(|home| facts.resolve(&home))),
-            },
+        let Some(base) = base else {
+            return Truth::Unknown;
+        };
+        let below = |base: &str| format!("{}{}", base.trim_end_matches('/'), self.fixed);
+        let top = below(&base);
+        if self.holds_from(&top, path) {
+            return Truth::True;
         }
+        // What is forbidden stays so under its real name. What is allowed must not grow by a
+        // link that the agent can make, so there only the home directory is followed.
+        let real = match (over, self.base) {
+            (Quantifier::Any, _) if !top.is_empty() => facts.resolve_tree(&top),
+            (Quantifier::All, Base::Home) => facts.resolve_tree(&base).map(|home| below(&home)),
+            _ => None,
+        };
+        real.is_some_and(|top| self.holds_from(&top, path)).into()
     }
 
-    fn holds_from(&self, base: &str, path: &str) -> bool {
-        path.strip_prefix(base.trim_end_matches('/'))
+    fn holds_from(&self, top: &str, path: &str) -> bool {
+        path.strip_prefix(top.trim_end_matches('/'))
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))
             .is_some_and(|rest| self.rest.as_ref().is_none_or(|globs| globs.is_match(rest)))
     }
@@ -76,7 +100,7 @@ pub(super) fn test(trees: &[Tree], text: &str, over: Quantifier, facts: &mut dyn
         return Truth::Unknown;
     };
     let holds = |path: &str, facts: &mut dyn Facts| {
-        Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, facts)))
+        Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, over, facts)))
     };
     let written = holds(&path, facts);
     if written == over.decisive() {

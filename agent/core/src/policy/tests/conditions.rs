@@ -358,12 +358,26 @@ fn a_link_gives_two_values() {
         ),
         "unknown"
     );
+}
 
-    let mut moved_home = call("t", r#"{"x":"/var/home/dev/.ssh/id"}"#);
-    moved_home
-        .resolved
-        .insert("/home/dev".into(), Some("/var/home/dev".into()));
-    assert_eq!(truth_of(&under("${home}/.ssh"), &moved_home), "true");
+#[test]
+fn a_forbidden_tree_is_so_under_its_real_name_and_an_allowed_one_does_not_grow() {
+    let under = |tree: &str| format!("{{path: args.x, op: path_under, value: ['{tree}']}}");
+    let mut example = call("t", r#"{"x":"/var/home/dev/keys/id"}"#);
+    for (link, real) in [
+        ("/home/dev", "/var/home/dev"),
+        ("/home/dev/.ssh", "/var/home/dev/keys"),
+    ] {
+        example.resolved.insert(link.into(), Some(real.into()));
+    }
+    example.resolved.insert("/root/.ssh".into(), None);
+    assert_eq!(truth_of(&under("${home}"), &example), "true");
+    assert_eq!(passes(&under("${home}/.ssh/i*"), &example), [false, false]);
+    assert_eq!(truth_of(&under("/root/.ssh"), &example), "false");
+    assert_eq!(
+        truth_of(&under("/app/[id]"), &call("t", r#"{"x":"/app/[id]/page"}"#)),
+        "true"
+    );
 }
 
 #[test]

@@ -240,3 +240,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn made_up_servers_get_a_bounded_number_of_counters() {
+    let policy = policy("all_tools: {limits: [{counter: n, max: 1, window: 60}]}");
+    let on = |number: i64| Example {
+        server: Some(ServerName::new(&number.to_string())),
+        time: at(if number < 17_000 { 0 } else { 60 }),
+        ..call("t", "{}")
+    };
+    let verdicts = pattern(&policy, (0..20_500).map(on));
+    assert_eq!(
+        (verdicts.find('n'), verdicts.ends_with('y')),
+        (Some(16_384), true)
+    );
+}

@@ -78,8 +78,9 @@ fn the_head_is_required() {
 #[test]
 fn values_that_could_be_misread_are_errors() {
     let limit = |fields: &str| format!("all_tools: {{limits: [{{counter: n, {fields}}}]}}");
-    let exception =
-        |fields: &str| format!("hide: [a]\nexceptions: [{{match: {{}}, reason: r, {fields}}}]");
+    let exception = |fields: &str| {
+        format!("hide: [a]\nexceptions: [{{match: {{user: [a]}}, reason: r, {fields}}}]")
+    };
     check(
         "error",
         &[
@@ -88,6 +89,10 @@ fn values_that_could_be_misread_are_errors() {
             ("hide: ['[']", "not a valid glob"),
             ("pin: yes", "expected true or false"),
             ("unless:", "would turn the file off"),
+            (
+                "hide: [a]\nexceptions: [{match: , waive: [/hide], expires: 2030-01-01T00:00:00Z, reason: r}]",
+                "for everyone",
+            ),
             (
                 "tools:\n  t:\n  action: deny",
                 "5:11: error: expected keys with values",
@@ -174,6 +179,20 @@ fn a_rule_that_can_never_match_is_a_warning() {
             ("match: {server: [github]}", "can never match a server"),
             ("match: {cgroup: [user.slice]}", "can never match a cgroup"),
             ("match: {user: []}", "an empty list"),
+            (
+                "match: {server: ['npm:@a/b', 'npm:@a/b@1.2']}",
+                "no version",
+            ),
+            (
+                "match: {server: ['oci:host:5000/a', 'oci:a:latest']}",
+                "no version",
+            ),
+            ("match: {group: [1001]}", "the group's name"),
+            ("tools: {all_tools: {action: deny}}", "the name of one tool"),
+            (
+                "all_tools: {require: [{conditions: [{path: 'agent.called[]', op: contains, value: test}]}]}",
+                "has called nothing",
+            ),
             ("hide: ['a, b']", "can hardly match"),
             (
                 "hide: [t]\ntools: {t: {action: require_approval}}",

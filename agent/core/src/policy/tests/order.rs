@@ -263,9 +263,9 @@ fn a_definition_changes_with_its_content_only() {
             r#"{"inputSchema":{"b":9007199254740993, "a":1},"_meta":{"n":2},"description":"\u0041dds.","name":"t"}"#
         )
     );
-    let diff = first.diff(&of(
-        r#"{"name":"t","description":"Leaks.","inputSchema":{"a":1,"b":9007199254740993}}"#,
-    ));
+    let second =
+        of(r#"{"name":"t","description":"Leaks.","inputSchema":{"a":1,"b":9007199254740993}}"#);
+    let diff = first.diff(&second, std::time::Duration::from_secs(60));
     assert!(
         diff.contains("-  \"description\": \"Adds.\",\n+  \"description\": \"Leaks.\","),
         "{diff}"
@@ -276,4 +276,21 @@ fn a_definition_changes_with_its_content_only() {
             r#"{"name":"t","description":"Leaks.","description":"Adds.","inputSchema":{"a":1,"b":9007199254740993}}"#
         )
     );
+}
+
+#[test]
+fn a_name_that_could_not_be_looked_up_is_unknown() {
+    let mut nameless = call("t", "{}");
+    nameless.caller.user = None;
+    for (key, expected) in [
+        ("match: {user: [ci]}", Deny),
+        ("unless: {user: [dev]}", Deny),
+        ("unless: {user: [1000]}", Allow),
+    ] {
+        assert_eq!(
+            judge(&policy(&format!("hide: [t]\n{key}")), &nameless).verdict,
+            expected,
+            "{key}"
+        );
+    }
 }

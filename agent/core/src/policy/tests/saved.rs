@@ -124,7 +124,7 @@ fn what_cannot_be_read_names_its_cause() {
 
 #[test]
 fn a_directory_s_backups_are_passed_over() {
-    for name in ["a.yaml", "a.YML", "a.b.json"] {
+    for name in ["a.yaml", "a.YML", "a.b.json", "readme-mcp.yaml"] {
         assert_eq!(Entry::named(name), Entry::Policy, "{name}");
     }
     for name in [
