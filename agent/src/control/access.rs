@@ -5,17 +5,17 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::net::UnixStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::judge::Viewer;
 use crate::sys;
 
 const MAX_CONNECTIONS_OF_A_USER: usize = 16;
+const MAX_CONNECTIONS_OF_A_RANK: usize = 128;
 
-/// For all other users together, and again for root, so that root always gets through.
-const MAX_CONNECTIONS: usize = 128;
+/// An answer can be large, and is held whole until it is read.
+const MAX_ANSWERS_OF_A_USER: usize = 2;
 
 /// The credentials that the kernel noted when the peer connected.
 pub struct Peer {
@@ -32,6 +32,15 @@ impl Peer {
         Ok(Self { uid, gids })
     }
 
+    /// Only for sharing out seats, which cannot wait for a name to be looked up.
+    pub fn rank(&self, operators_gid: Option<u32>) -> Rank {
+        match self.uid {
+            0 => Rank::Root,
+            _ if operators_gid.is_some_and(|gid| self.gids.contains(&gid)) => Rank::Operator,
+            _ => Rank::User,
+        }
+    }
+
     /// May wait on a directory service.
     pub fn viewer(&self, sees_all_group: &str) -> Viewer {
         let groups = sys::accounts::group_names(&self.gids);
@@ -44,37 +53,46 @@ impl Peer {
     }
 }
 
-/// Open connections, by uid.
-#[derive(Clone, Default)]
-pub struct Seats(Arc<Mutex<HashMap<u32, usize>>>);
+/// Each has seats of its own, so that none can lock out the one above.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rank {
+    User,
+    Operator,
+    Root,
+}
 
-pub struct Seat(Seats, u32);
+type Holder = (Rank, u32);
+
+/// Open connections. Each holds a clone of its user's turns, which is how they are counted.
+#[derive(Default)]
+pub struct Seats(HashMap<Holder, Arc<Turns>>);
+
+struct Turns(Arc<Semaphore>);
+
+pub struct Seat(Arc<Turns>);
 
 impl Seats {
-    pub fn take(&self, uid: u32) -> Option<Seat> {
-        let mut taken = self.0.lock();
-        let own = taken.get(&uid).copied().unwrap_or(0);
-        let of_users = taken.iter().filter(|(uid, _)| **uid != 0);
-        let is_free = match uid {
-            0 => own < MAX_CONNECTIONS,
-            _ => {
-                own < MAX_CONNECTIONS_OF_A_USER
-                    && of_users.map(|(_, count)| count).sum::<usize>() < MAX_CONNECTIONS
-            }
+    pub fn take(&mut self, rank: Rank, uid: u32) -> Option<Seat> {
+        let taken = |turns: &Arc<Turns>| Arc::strong_count(turns) - 1;
+        self.0.retain(|_, turns| taken(turns) > 0);
+        let of_rank = self.0.iter().filter(|(holder, _)| holder.0 == rank);
+        if of_rank.map(|(_, turns)| taken(turns)).sum::<usize>() >= MAX_CONNECTIONS_OF_A_RANK {
+            return None;
+        }
+        let (connections, answers) = match rank {
+            Rank::Root => (MAX_CONNECTIONS_OF_A_RANK, MAX_CONNECTIONS_OF_A_RANK),
+            _ => (MAX_CONNECTIONS_OF_A_USER, MAX_ANSWERS_OF_A_USER),
         };
-        is_free.then(|| {
-            taken.insert(uid, own + 1);
-            Seat(self.clone(), uid)
-        })
+        let new_turns = || Arc::new(Turns(Arc::new(Semaphore::new(answers))));
+        let turns = self.0.entry((rank, uid)).or_insert_with(new_turns);
+        (taken(turns) < connections).then(|| Seat(Arc::clone(turns)))
     }
 }
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        let mut taken = self.0.0.lock();
-        if let Some(count @ 2..) = taken.remove(&self.1) {
-            taken.insert(self.1, count - 1);
-        }
+impl Seat {
+    /// Waits until few enough of this user's answers are being made or lie unread.
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.0.0).acquire_owned().await.ok()
     }
 }
 
@@ -103,15 +121,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn users_cannot_take_the_seats_of_one_another_or_of_root() {
-        let seats = Seats::default();
-        let greedy: Vec<_> = (0..100).filter_map(|_| seats.take(1000)).collect();
+    fn users_cannot_take_the_seats_of_one_another_or_of_an_operator() {
+        let mut seats = Seats::default();
+        let greedy: Vec<_> = (0..100)
+            .filter_map(|_| seats.take(Rank::User, 1000))
+            .collect();
         assert_eq!(greedy.len(), MAX_CONNECTIONS_OF_A_USER);
-        let crowd: Vec<_> = (2000..3000).filter_map(|uid| seats.take(uid)).collect();
-        assert_eq!(greedy.len() + crowd.len(), MAX_CONNECTIONS);
-        assert!(seats.take(0).is_some());
+        let crowd: Vec<_> = (2000..3000)
+            .filter_map(|uid| seats.take(Rank::User, uid))
+            .collect();
+        assert_eq!(greedy.len() + crowd.len(), MAX_CONNECTIONS_OF_A_RANK);
+        assert!(seats.take(Rank::Operator, 7).is_some() && seats.take(Rank::Root, 0).is_some());
 
         drop((greedy, crowd));
-        assert!(seats.0.lock().is_empty());
+        assert!(seats.take(Rank::User, 1000).is_some());
+        assert_eq!(seats.0.len(), 1);
     }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::access::{Lane, Peer};
 use super::records::Reader;
 use super::reply::{self, Failure, Reply, Response};
-use super::server::REQUEST_DEADLINE;
+use super::server::DEADLINE;
 use super::{Parts, Status, metrics};
 use crate::judge::{Engine, Viewer};
 
@@ -52,6 +52,7 @@ pub struct Api {
     /// Apart, so that ordinary users cannot keep an operator waiting.
     for_operators: Lanes,
     for_users: Lanes,
+    lookups: Lane,
 }
 
 impl Api {
@@ -62,6 +63,7 @@ impl Api {
             started: Timestamp::now(),
             for_operators: Lanes::new(2),
             for_users: Lanes::new(1),
+            lookups: Lane::new(2),
         }
     }
 
@@ -140,11 +142,7 @@ impl Api {
             return Ok(Viewer::root());
         }
         let group = self.group.clone();
-        Ok(self
-            .for_users
-            .quick
-            .run(move || peer.viewer(&group))
-            .await?)
+        Ok(self.lookups.run(move || peer.viewer(&group)).await?)
     }
 
     fn lanes(&self, viewer: &Viewer) -> &Lanes {
@@ -203,7 +201,7 @@ fn bad_policy(error: anyhow::Error) -> Failure {
 /// No body counts as an empty object.
 async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, Failure> {
     let collect = Limited::new(body, MAX_BODY_BYTES).collect();
-    let bytes = tokio::time::timeout(REQUEST_DEADLINE, collect)
+    let bytes = tokio::time::timeout(DEADLINE, collect)
         .await
         .map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive"))?
         .map_err(|error| Failure::bad_request(format!("cannot read the body: {error}")))?

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use nix::unistd::Group;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Settings;
@@ -16,6 +17,7 @@ pub struct Listeners {
     pub(super) control: UnixListener,
     pub(super) metrics: Option<TcpListener>,
     pub(super) group: String,
+    pub(super) gid: Option<u32>,
     pub(super) name: SocketName,
 }
 
@@ -44,10 +46,12 @@ impl Listeners {
                     format!("cannot listen on {address}, the `metrics_listen` address")
                 })
         };
+        let group = Group::from_name(&settings.group).ok().flatten();
         Ok(Self {
             control,
             metrics: settings.metrics_listen.map(bind_metrics).transpose()?,
             group: settings.group.clone(),
+            gid: group.map(|group| group.gid.as_raw()),
             name,
         })
     }

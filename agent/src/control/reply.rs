@@ -62,6 +62,10 @@ pub fn stream() -> (Feed, Response) {
     (feed, typed(JSON_LINES, Either::Right(Stream(chunks))))
 }
 
+pub fn is_stream(response: &Response) -> bool {
+    matches!(response.body(), Either::Right(_))
+}
+
 fn to_lines(rows: impl IntoIterator<Item = impl Serialize>) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
     for row in rows {

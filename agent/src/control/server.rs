@@ -12,16 +12,16 @@ use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::access::{Peer, Seats};
+use super::access::{Peer, Seat, Seats};
 use super::api::Api;
-use super::reply::{Failure, Reply};
+use super::reply::{self, Failure, Reply};
 use super::{Listeners, Parts};
 
-/// For a request's head to arrive, and again for its body.
-pub const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+/// For a request's head to arrive, again for its body, and again for the answer to be read.
+pub const DEADLINE: Duration = Duration::from_secs(10);
 
 const BUFFER_BYTES: usize = 32 << 10;
 const MAX_SCRAPERS: usize = 32;
@@ -40,12 +40,15 @@ pub async fn serve(listeners: Listeners, parts: Parts) -> io::Result<()> {
     let control = UnixListener::from_std(listeners.control)?;
     let metrics = listeners.metrics.map(TcpListener::from_std).transpose()?;
     let api = Arc::new(Api::new(parts, listeners.group));
-    tokio::join!(serve_control(control, &api), serve_metrics(metrics, &api));
+    tokio::join!(
+        serve_control(control, listeners.gid, &api),
+        serve_metrics(metrics, &api)
+    );
     Ok(())
 }
 
-async fn serve_control(listener: UnixListener, api: &Arc<Api>) {
-    let seats = Seats::default();
+async fn serve_control(listener: UnixListener, operators_gid: Option<u32>, api: &Arc<Api>) {
+    let mut seats = Seats::default();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
@@ -54,15 +57,36 @@ async fn serve_control(listener: UnixListener, api: &Arc<Api>) {
         let Ok(peer) = Peer::of(&stream) else {
             continue;
         };
-        let Some(seat) = seats.take(peer.uid) else {
-            turn_away(stream);
-            continue;
-        };
-        let (api, peer) = (Arc::clone(api), Arc::new(peer));
-        tokio::spawn(async move {
-            converse(stream, |request| api.answer(Arc::clone(&peer), request)).await;
-            drop(seat);
-        });
+        match seats.take(peer.rank(operators_gid), peer.uid) {
+            Some(seat) => drop(tokio::spawn(attend(
+                stream,
+                Arc::new(peer),
+                seat,
+                Arc::clone(api),
+            ))),
+            None => turn_away(stream),
+        }
+    }
+}
+
+/// A stream may last for ever, since it holds little. Any other answer must be read in time.
+async fn attend(stream: UnixStream, peer: Arc<Peer>, seat: Seat, api: Arc<Api>) {
+    let (answered, mut unread) = mpsc::channel(1);
+    let answer = |request| async {
+        let turn = seat.turn().await;
+        let reply = api.answer(Arc::clone(&peer), request).await;
+        if !reply.as_ref().is_ok_and(reply::is_stream) {
+            let _ = answered.try_send(turn);
+        }
+        reply
+    };
+    let overdue = async {
+        let _turn = unread.recv().await;
+        sleep(DEADLINE).await;
+    };
+    tokio::select! {
+        () = converse(stream, answer) => {}
+        () = overdue => {}
     }
 }
 
@@ -89,7 +113,7 @@ async fn serve_metrics(listener: Option<TcpListener>, api: &Arc<Api>) {
                     _ => Err(Failure::new(StatusCode::NOT_FOUND, "only /metrics is here")),
                 })
             };
-            let _ = timeout(REQUEST_DEADLINE, converse(stream, answer)).await;
+            let _ = timeout(DEADLINE, converse(stream, answer)).await;
             drop(seat);
         });
     }
@@ -106,7 +130,7 @@ async fn converse<F: Future<Output = Reply>>(
     // A client that misbehaves or leaves is no concern of the log's.
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(REQUEST_DEADLINE)
+        .header_read_timeout(DEADLINE)
         .max_buf_size(BUFFER_BYTES)
         .keep_alive(false)
         .serve_connection(TokioIo::new(stream), service)

@@ -204,19 +204,33 @@ fn a_user_with_many_stalled_connections_holds_up_nobody_else() {
 }
 
 #[test]
-fn a_request_that_never_ends_is_dropped() {
+fn a_request_that_never_ends_and_an_answer_that_is_never_read_are_dropped() {
     let sandbox = Sandbox::new();
-    let daemon = sandbox.daemon().start();
+    let policy = "version: 1\ndefault: allow\nall_tools: {action: require_approval}";
+    let daemon = sandbox.daemon().policy(policy).start();
+    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+    call_all(
+        &mut session,
+        numbered(8),
+        &json!({"text": "x".repeat(100_000)}),
+    );
+    let whole = daemon.get("/v1/approvals").len();
+
     let starts = [
-        "",
-        "GET /v1/sta",
+        "GET /v1/approvals HTTP/1.1\r\n\r\n",
         "POST /v1/tools/accept HTTP/1.1\r\nContent-Length: 9\r\n\r\n{",
+        "GET /v1/sta",
+        "",
     ];
     let streams = starts.map(|start| {
         let mut stream = UnixStream::connect(&daemon.setup.socket).unwrap();
         stream.write_all(start.as_bytes()).unwrap();
         stream
     });
+    wait_until("the daemon to hang up", || {
+        (&streams[0]).write(b"").is_err()
+    });
     let answers = streams.map(|stream| Lines::new(stream).rest());
-    assert!(answers[2].starts_with(b"HTTP/1.1 408"));
+    assert!(answers[0].starts_with(b"HTTP/1.1 200") && answers[0].len() < whole);
+    assert!(answers[1].starts_with(b"HTTP/1.1 408"));
 }

@@ -210,3 +210,27 @@ fn settings_that_would_empty_the_trail_are_refused() {
         assert!(read(text).unwrap_err().contains("above zero"), "{text}");
     }
 }
+
+#[test]
+fn records_are_refused_while_syncing_fails_and_counted_once_it_works() {
+    let parent = scratch();
+    let (dir, away) = (parent.path().join("state"), parent.path().join("away"));
+    let trail = Trail::open(&dir, &capped(1)).unwrap();
+    fs::rename(&dir, &away).unwrap();
+    assert!(trail.record(call(1000, "lost")).unwrap_err().denies(true));
+    fs::rename(&away, &dir).unwrap();
+    wait_until(|| trail.health().failing.is_none());
+
+    // The open segment takes lines, but the directory that names it cannot be synced.
+    wait_until(|| files::read_synced_head(&dir) == Some(trail.head()));
+    fs::rename(&dir, &away).unwrap();
+    let _ = trail.record(call(1000, "unsafe"));
+    wait_until(|| trail.health().failing.is_some());
+    assert!(trail.record(call(1000, "lost")).is_err());
+    fs::rename(&away, &dir).unwrap();
+
+    wait_until(|| trail.health().failing.is_none());
+    trail.record(call(1000, "ls")).unwrap();
+    let report = trail.verify(&[]).unwrap();
+    assert!(report.ok && report.notes.len() == 2, "{report:#?}");
+}
