@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::Write;
+use std::thread;
+use std::time::Duration;
 
 use mcpfence_tests::*;
 
@@ -79,14 +81,23 @@ fn after_a_hundred_kills_under_load_each_call_that_arrived_has_a_record() {
     for _ in 0..100 {
         let mut session = client.connect(&server, Channel::Pipes);
         session.call("forbidden", json!({})).denied();
-        // A trickle of small writes, so that the kill falls among reads, records and forwards.
-        let kill_at = random.usize(10..200);
-        for _ in 0..kill_at {
-            sent += 1;
-            session.send(&call(sent, &format!("tool-{sent}"), json!({})));
-        }
-        (0..random.usize(1..10)).for_each(|_| drop(session.receive()));
-        daemon.kill();
+        let delay = Duration::from_micros(random.u64(..10_000));
+        let (mut input, output) = (session.input().try_clone().unwrap(), &mut session.output);
+        thread::scope(|scope| {
+            let killer = scope.spawn(|| {
+                output.line();
+                thread::sleep(delay);
+                daemon.kill();
+            });
+            while !killer.is_finished() {
+                sent += 1;
+                let next = line(&call(sent, &format!("tool-{sent}"), json!({})));
+                // A pipe takes a short line whole or not at all.
+                let _ = input.write(next.as_bytes());
+                thread::sleep(Duration::from_micros(50));
+            }
+        });
+        drop(input);
         session.close_input();
         session.exit_code();
         daemon.start();
@@ -113,7 +124,10 @@ fn after_a_hundred_kills_under_load_each_call_that_arrived_has_a_record() {
         calls.len() - 100,
         arrived.len()
     );
-    assert!(arrived.len() >= 100);
+    assert!(
+        arrived.len() >= 100 && arrived.len() < calls.len() - 100,
+        "no kill fell mid-stream"
+    );
 
     daemon.cli(&["audit", "verify"]).success();
     assert_eq!(

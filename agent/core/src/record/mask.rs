@@ -81,6 +81,8 @@ const SECRET_NAMES: &[&str] = &[
     "credentials",
 ];
 
+const LONGEST_NAME: usize = 16;
+
 /// Too short to look for at the end of a longer word.
 const SECRET_WORDS: &[&str] = &["pass", "pwd", "auth", "otp", "cvv", "cvc"];
 
@@ -99,11 +101,12 @@ pub fn prepare() {
 /// Whether a key, or any step of a path such as `args.auth.user`, names a secret.
 pub fn is_secret_name(name: &str) -> bool {
     name.split('.').any(|step| {
-        let letters = || {
-            let backwards = step.bytes().rev().filter(u8::is_ascii_alphabetic);
-            backwards.map(|byte| byte.to_ascii_lowercase())
-        };
-        let ends_in = |word: &&str| letters().take(word.len()).eq(word.bytes().rev());
+        let mut ending = [0; LONGEST_NAME];
+        let letters = step.bytes().rev().filter(u8::is_ascii_alphabetic);
+        for (slot, letter) in ending.iter_mut().rev().zip(letters) {
+            *slot = letter.to_ascii_lowercase();
+        }
+        let ends_in = |word: &&str| ending.ends_with(word.as_bytes());
         let last_word = step.rsplit(['_', '-']).next().unwrap_or(step);
         let is_last_word = |word: &&str| word.eq_ignore_ascii_case(last_word);
         SECRET_NAMES.iter().any(ends_in) || SECRET_WORDS.iter().any(is_last_word)
@@ -219,6 +222,7 @@ mod tests {
         ] {
             assert!(is_secret_name(name), "{name}");
         }
+        assert!(SECRET_NAMES.iter().all(|name| is_secret_name(name)));
         for name in ["args.path", "max_tokens", "author", "bypass", "key", ""] {
             assert!(!is_secret_name(name), "{name}");
         }
