@@ -1,6 +1,6 @@
 //! Judges a client's payload: one message or a batch.
 
-use super::conversation::{Awaited, Conversation, Open, Origin};
+use super::conversation::{Awaited, Conversation, Origin};
 use super::introduce;
 use super::refused::RefusedPayload;
 use crate::json::{self, Json, Kind};
@@ -131,14 +131,7 @@ impl Conversation {
             Request::Other => return Ok(()),
         };
         if let Some(id) = message.id().map(wire::Id::key) {
-            self.expect(
-                Open {
-                    id,
-                    origin,
-                    awaited,
-                },
-                judge,
-            );
+            self.expect(id, origin, awaited, judge);
         }
         Ok(())
     }
@@ -183,14 +176,7 @@ impl Conversation {
                 ends_with_next,
                 fingerprint,
             };
-            self.expect(
-                Open {
-                    id,
-                    origin,
-                    awaited,
-                },
-                judge,
-            );
+            self.expect(id, origin, awaited, judge);
         }
         Ok(())
     }

@@ -94,7 +94,18 @@ impl Conversation {
         while self.settle(|_| true, Outcome::Unanswered, judge).is_some() {}
     }
 
-    pub(super) fn expect(&mut self, open: Open, judge: &mut dyn Judge) {
+    pub(super) fn expect(
+        &mut self,
+        id: IdKey,
+        origin: Origin,
+        awaited: Awaited,
+        judge: &mut dyn Judge,
+    ) {
+        let open = Open {
+            id,
+            origin,
+            awaited,
+        };
         if self.open.len() >= MAX_OPEN {
             self.lost_track |= self.open.front().is_some_and(Open::is_list);
             self.settle(|_| true, Outcome::Unanswered, judge);
