@@ -43,12 +43,11 @@ pub struct Contents {
 impl Contents {
     pub fn new(binary: PathBuf, arch: Arch) -> Result<Self> {
         let share = tempfile::tempdir()?;
-        let mut mcpfence = Command::new(&binary);
-        if arch != Arch::HOST {
-            mcpfence = shell::cargo();
-            mcpfence.args(["run", "--locked", "--package", "mcpfence", "--"]);
-        }
-        shell::run(mcpfence.arg("manual").arg(share.path()))?;
+        let runnable = match arch == Arch::HOST {
+            true => binary.clone(),
+            false => Build::dev(Arch::HOST).package("mcpfence", &[])?,
+        };
+        shell::run(Command::new(runnable).arg("manual").arg(share.path()))?;
         for source in ["README.md", "LICENSE", "docs", "policies"] {
             let target = share.path().join("doc/mcpfence").join(source);
             copy(&root().join(source), &target)?;

@@ -62,6 +62,11 @@ impl Build {
         Self { arch, optimised }
     }
 
+    pub fn dev(arch: Arch) -> Self {
+        let optimised = false;
+        Self { arch, optimised }
+    }
+
     /// Builds the binary of a workspace package and returns a copy of it in this checkout's target.
     pub fn package(&self, name: &str, features: &[&str]) -> Result<PathBuf> {
         step(&format!("Building {name} for {}", self.arch.debian()));
