@@ -68,10 +68,11 @@ pub fn place(event: &mut Event, chosen: u8) {
     event.hold.action = chosen;
     let open = entry(HOLDS.get_ptr_mut(tid)).map(|open| open.channel);
     event.hold.escaped = open.is_some().into();
+    let hold = &event.hold;
     // The daemon has an event for this thread already, and there is no further stop to undo.
     if chosen == action::RUNNING
         && open == Some(event.hold.channel)
-        && HOLDS.insert(tid, &event.hold, BPF_EXIST.into()).is_ok()
+        && HOLDS.insert(tid, hold, BPF_EXIST.into()).is_ok()
     {
         return;
     }
@@ -79,7 +80,7 @@ pub fn place(event: &mut Event, chosen: u8) {
         return count_loss(loss::HOLD);
     };
     let is_hold = chosen == action::STOPPED || chosen == action::RUNNING;
-    if is_hold && HOLDS.insert(tid, &event.hold, 0).is_err() {
+    if is_hold && HOLDS.insert(tid, hold, 0).is_err() {
         slot.discard(0);
         return count_loss(loss::HOLD);
     }
