@@ -56,6 +56,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     start_logging(tracing::Level::WARN);
     probe::check_requirements()?;
     let user = sudo_user()?;
+    let (program, arguments) = args.command.split_first().context("no command")?;
+    let mut command = Command::new(program);
+    launch::keep_ignored_signals(&mut command)?;
     let runtime = daemon::runtime()?;
     let _inside = runtime.enter();
     let mut signals = Signals::catch()?;
@@ -72,8 +75,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         tell("a running daemon governs this command, with its own settings and audit trail");
     }
 
-    let (program, arguments) = args.command.split_first().context("no command")?;
-    let mut command = Command::new(program);
     launch::confine(command.args(arguments), &fence.cgroup, user.as_ref())?;
     let mut child = match command.spawn() {
         Ok(child) => child,

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, Stdio};
 use std::thread::JoinHandle;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{self, Gid, User};
 
 use super::cgroup::Cgroup;
@@ -35,6 +35,26 @@ pub fn confine(command: &mut Command, cgroup: &Cgroup, user: Option<&User>) -> i
     };
     // SAFETY: the closure makes only system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
+    Ok(())
+}
+
+/// Has `command` ignore those of our signals that we ignore now, as under nohup. Call it before
+/// catching them, since `exec` resets a caught signal to its default.
+pub fn keep_ignored_signals(command: &mut Command) -> io::Result<()> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = u64::from_str_radix(mask.unwrap_or("0").trim(), 16).map_err(io::Error::other)?;
+    let ignore = move || {
+        for number in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM] {
+            if mask & (1 << (number as i32 - 1)) != 0 {
+                // SAFETY: no handler is installed.
+                unsafe { signal(number, SigHandler::SigIgn) }?;
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(ignore) };
     Ok(())
 }
 

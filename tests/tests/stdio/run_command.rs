@@ -87,6 +87,17 @@ fn the_command_keeps_our_stdio_and_gives_the_exit_status() {
 }
 
 #[test]
+fn under_nohup_the_command_outlives_a_hangup() {
+    let sandbox = Sandbox::new();
+    let mut nohup = sandbox.root().command("nohup");
+    nohup
+        .args(["mcpfence", "run"])
+        .args(sandbox.daemon().options());
+    let finished = run(nohup.args(["--", "sh", "-c", "kill -HUP $PPID $$; echo alive"]));
+    assert_eq!(finished.success().stdout, "alive\n");
+}
+
+#[test]
 fn the_command_runs_as_the_user_who_called_sudo() {
     let sandbox = Sandbox::new();
     sandbox.allow_sudo(USER_AUDITOR);
