@@ -20,7 +20,9 @@ fn survives_the_hold(wrap: impl Fn(&Sandbox, &Server) -> Server) {
             wait_until("the wrapper to run again", || {
                 let pending = process::status_field(session.pid, "ShdPnd").unwrap();
                 let pending = u64::from_str_radix(&pending, 16).unwrap();
-                pending & 1 << (libc::SIGCHLD - 1) == 0 && !process::is_held(session.pid)
+                let is_script = process::status_field(session.pid, "Name").unwrap() == "script";
+                let is_behind = is_script && pending & 1 << (libc::SIGCHLD - 1) != 0;
+                !is_behind && !process::is_held(session.pid)
             });
             assert_governed(session);
         }
