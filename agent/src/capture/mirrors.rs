@@ -71,25 +71,25 @@ impl Chain {
     }
 }
 
+/// A process that has just been continued, and its input.
+type Released = (Stat, ChannelId);
+
 /// A thread that watches released processes for a while.
 pub struct Mirrors {
-    scope: Scope,
-    watcher: Mutex<Option<(mpsc::Sender<Chain>, JoinHandle<()>)>>,
+    watcher: Mutex<Option<(mpsc::Sender<Released>, JoinHandle<()>)>>,
 }
 
 impl Mirrors {
     pub fn start(scope: Scope) -> io::Result<Self> {
-        let (sender, chains) = mpsc::channel();
-        let thread = launch::vital_thread("mirrors", move || watch(&chains))?;
+        let (sender, released) = mpsc::channel();
+        let thread = launch::vital_thread("mirrors", move || watch(&released, &scope))?;
         let watcher = Mutex::new(Some((sender, thread)));
-        Ok(Self { scope, watcher })
+        Ok(Self { watcher })
     }
 
     pub fn watch(&self, released: &Stat, input: ChannelId) {
-        if let Some(chain) = Chain::above(released, input, &self.scope)
-            && let Some((sender, _)) = &*self.watcher.lock()
-        {
-            let _ = sender.send(chain);
+        if let Some((sender, _)) = &*self.watcher.lock() {
+            let _ = sender.send((released.clone(), input));
         }
     }
 
@@ -102,14 +102,14 @@ impl Mirrors {
     }
 }
 
-fn watch(new: &mpsc::Receiver<Chain>) {
+fn watch(new: &mpsc::Receiver<Released>, scope: &Scope) {
     let mut chains: Vec<Chain> = Vec::new();
     loop {
         let now = Instant::now();
         chains.retain_mut(|chain| chain.next_check > now || chain.check());
         let next = chains.iter().map(|chain| chain.next_check - now).min();
         match new.recv_timeout(next.unwrap_or(Duration::MAX)) {
-            Ok(chain) => chains.push(chain),
+            Ok((process, input)) => chains.extend(Chain::above(&process, input, scope)),
             Err(mpsc::RecvTimeoutError::Timeout) => {}
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
         }

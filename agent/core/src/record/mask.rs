@@ -106,7 +106,13 @@ pub fn is_secret_name(name: &str) -> bool {
         for (slot, letter) in ending.iter_mut().rev().zip(letters) {
             *slot = letter.to_ascii_lowercase();
         }
-        let ends_in = |word: &&str| ending.ends_with(word.as_bytes());
+        // Byte by byte, so that nearly every word fails at once. This runs for each kept value.
+        let ends_in = |word: &&str| {
+            word.bytes()
+                .rev()
+                .zip(ending.iter().rev())
+                .all(|(a, &b)| a == b)
+        };
         let last_word = step.rsplit(['_', '-']).next().unwrap_or(step);
         let is_last_word = |word: &&str| word.eq_ignore_ascii_case(last_word);
         SECRET_NAMES.iter().any(ends_in) || SECRET_WORDS.iter().any(is_last_word)

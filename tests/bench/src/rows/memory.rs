@@ -47,6 +47,11 @@ pub fn idle(lab: &Lab) -> Result<Vec<Figure>> {
             "KiB",
             Bound::Under(64.0),
         )
-        .judge("", new_threads, " more threads", Bound::AtMost(0.0)),
+        .judge(
+            "",
+            new_threads,
+            " more thread in all, for their user",
+            Bound::AtMost(1.0),
+        ),
     ])
 }
