@@ -150,7 +150,7 @@ mod tests {
             "/p/.bin/files" => Some("/p/node_modules/a/node_modules/@s/files/index.js".to_owned()),
             "/p/.bin/remote" => Some("/p/node_modules/mcp-remote/proxy.js".to_owned()),
             "missing" => None,
-            _ => Some(format!("/work/{path}")),
+            _ => Some(format!("/app/{path}")),
         };
         server_name(&words[0], &words, resolve).to_string()
     }
@@ -159,10 +159,10 @@ mod tests {
     fn a_name_has_no_version_and_no_arguments() {
         for (line, expected) in [
             ("/bin/node /p/.bin/files /home", "npm:@s/files"),
-            ("/bin/node -r hook.js --trace a.js b", "exe:/work/a.js"),
+            ("/bin/node -r hook.js --trace a.js b", "exe:/app/a.js"),
             ("/bin/node -e code", "exe:/bin/node"),
             ("/bin/node missing", "exe:/bin/node"),
-            ("/p/node_modules/bun/bun.exe run a.ts", "exe:/work/a.ts"),
+            ("/p/node_modules/bun/bun.exe run a.ts", "exe:/app/a.ts"),
             ("/p/node_modules/@s/native/bin/x --stdio", "npm:@s/native"),
             (
                 "/bin/python3.11 /v/bin/mcp-server-git -c",
@@ -170,7 +170,7 @@ mod tests {
             ),
             ("/bin/python3 -X utf8 -m pkg.server x", "py:pkg.server"),
             ("/bin/python3 -uc secret", "exe:/bin/python3"),
-            ("/bin/java -Xmx1g -jar a.jar b", "exe:/work/a.jar"),
+            ("/bin/java -Xmx1g -jar a.jar b", "exe:/app/a.jar"),
             ("/bin/bash -c secret", "exe:/bin/bash"),
             (
                 "/bin/docker run -i --rm -e A -v=b r.io:50/x/y:1 z",
