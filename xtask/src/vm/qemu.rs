@@ -17,7 +17,10 @@ const STATUS: &str = "guest exit status: ";
 /// The status with which the checks ask to go on after a reboot.
 const BOOT_AGAIN: &str = "75";
 
-const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw panic=-1 quiet mitigations=off norandmaps \
+/// `norandmaps` lets the emulator reuse translated code. Without `no_timer_check`, a guest that is
+/// short of processor time can take its timer for broken and panic.
+const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rootwait rw panic=-1 quiet mitigations=off \
+    norandmaps no_timer_check \
     systemd.getty_auto=no systemd.show_status=error systemd.wants=checks.service \
     systemd.mask=ldconfig.service systemd.mask=systemd-firstboot.service \
     systemd.mask=systemd-journal-catalog-update.service systemd.mask=getty.target \
