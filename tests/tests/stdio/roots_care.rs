@@ -62,7 +62,9 @@ fn a_setuid_server_is_not_held_and_is_reported() {
         .sh("install -m 4755 -o user-b bin/mcp-fixture setuid")
         .success();
     server.argv[0] = "./setuid".into();
-    assert_ungoverned(&mut rig.connect(&server));
+    // It is not stopped, so it must live until the daemon has looked at it.
+    let mut session = rig.connect(&server);
+    assert_ungoverned(&mut session);
     rig.wait_for_miss("privileged");
 }
 
