@@ -21,6 +21,7 @@ pub mod procfs;
 pub mod ptrace;
 pub mod random;
 pub mod sock_diag;
+pub mod spin;
 #[allow(unsafe_code)]
 pub mod systemd;
 #[allow(unsafe_code)]

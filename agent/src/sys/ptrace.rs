@@ -4,6 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 
 use super::arch::{Registers, WORDS};
+use super::spin::spin_for;
 
 /// Why a traced thread is stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,9 +70,15 @@ impl Tracee {
     /// Fails with ESRCH if the thread has ended, and with EINTR if we get a signal. Nothing is
     /// reaped, since the process may be our own child.
     pub fn wait(self) -> io::Result<Stop> {
+        let soon = spin_for(|| self.wait_with(libc::WNOHANG).transpose());
+        let stop = soon.or_else(|| self.wait_with(0).transpose());
+        stop.unwrap_or(Err(io::ErrorKind::Interrupted.into()))
+    }
+
+    fn wait_with(self, flags: i32) -> io::Result<Option<Stop>> {
         const SYSCALL: i32 = libc::SIGTRAP | 0x80;
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
-        let flags = libc::WSTOPPED | libc::WNOWAIT | libc::__WALL;
+        let flags = flags | libc::WSTOPPED | libc::WNOWAIT | libc::__WALL;
         // SAFETY: `info` is a whole `siginfo_t`.
         if unsafe { libc::waitid(libc::P_PID, self.0, info.as_mut_ptr(), flags) } < 0 {
             let error = io::Error::last_os_error();
@@ -80,14 +87,15 @@ impl Tracee {
                 _ => error,
             });
         }
-        // SAFETY: waitid has filled it in, and always with a status.
+        // SAFETY: it is zeroed, or waitid has filled it in with a status.
         let status = unsafe { info.assume_init().si_status() };
-        Ok(match (status >> 8, status & 0xff) {
+        Ok(Some(match (status >> 8, status & 0xff) {
+            (0, 0) => return Ok(None),
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupt,
             (libc::PTRACE_EVENT_STOP, _) => Stop::Group,
             (_, SYSCALL) => Stop::Syscall,
             (_, signal) => Stop::Signal(signal),
-        })
+        }))
     }
 
     pub fn registers(self) -> io::Result<Registers> {

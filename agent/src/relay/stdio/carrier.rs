@@ -15,6 +15,7 @@ use super::Shared;
 use super::flow::Flow;
 use super::link::{DOWN, Link, UP};
 use crate::sys::launch;
+use crate::sys::spin::{SPIN, spin_for};
 
 /// How long a thread outlasts its user's last session.
 const RETIREMENT: Duration = Duration::from_secs(10);
@@ -118,15 +119,20 @@ impl Carrier {
 
     fn run(mut self) {
         let mut events = Vec::with_capacity(MAX_EVENTS);
+        let mut is_brisk = false;
         while self.successor.is_none() {
             let may_retire = self.sessions == 0 && self.user.is_some();
             let until = |&(time, _): &(Instant, _)| time.saturating_duration_since(Instant::now());
             let patience = self.silences.front().map(until);
             let patience = patience.or(may_retire.then_some(RETIREMENT));
-            let timeout = patience.and_then(|patience| patience.try_into().ok());
-            events.clear();
-            let space = rustix::buffer::spare_capacity(&mut events);
-            let _ = epoll::wait(&self.set, space, timeout.as_ref());
+            // A peer that answered at once is likely to again. Any other costs no spinning.
+            let idle_since = Instant::now();
+            let is_ready =
+                is_brisk && spin_for(|| self.wait(&mut events, Some(Duration::ZERO))).is_some();
+            if !is_ready {
+                self.wait(&mut events, patience);
+            }
+            is_brisk = idle_since.elapsed() < SPIN;
             if events.is_empty() && may_retire && self.retire() {
                 return;
             }
@@ -134,6 +140,15 @@ impl Carrier {
             self.end_silences();
         }
         self.hand_back();
+    }
+
+    /// `None` if nothing happened.
+    fn wait(&self, events: &mut Vec<epoll::Event>, patience: Option<Duration>) -> Option<()> {
+        let timeout = patience.and_then(|patience| patience.try_into().ok());
+        events.clear();
+        let space = rustix::buffer::spare_capacity(events);
+        let count = epoll::wait(&self.set, space, timeout.as_ref());
+        count.is_ok_and(|count| count > 0).then_some(())
     }
 
     fn serve(&mut self, events: &[epoll::Event]) {
