@@ -6,6 +6,7 @@
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use mcpfence_ebpf::types::{ChannelId, Hold, action};
 use rustix::fs::OFlags;
@@ -19,11 +20,12 @@ use super::rewind::Fix;
 use super::step::Step;
 use crate::sys::channel::{Channel, Direction};
 use crate::sys::process::{Memory, Process};
-use crate::sys::procfs;
+use crate::sys::procfs::{self, Stat, Status};
 use crate::sys::ptrace::is_gone;
 
 /// Two channels, and for each an end opened a second time.
 const MAX_NEW_DESCRIPTORS: usize = 6;
+const REST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A frozen process.
 #[derive(Clone, Copy)]
@@ -217,9 +219,10 @@ fn note(journal: &mut Option<Journal>, entry: &Entry, injector: &Injector<'_>) -
 
 /// Finishes what a dead daemon began. The process stays stopped.
 pub fn resume(process: &Process, entry: &Entry) -> io::Result<()> {
+    let is_stopped = comes_to_rest(process, entry.borrowed.tid);
     let frozen = Frozen::new(process, entry.borrowed.tid)?;
     let thread = frozen.thread(entry.borrowed.tid)?;
-    if !process.stat.is_stopped() || !entry.borrowed.is_unmoved(thread)? {
+    if !is_stopped || !entry.borrowed.is_unmoved(thread)? {
         entry.borrowed.restore_signal_mask(thread)?;
         return Err(io::Error::other("it has run since the splice began"));
     }
@@ -232,6 +235,22 @@ pub fn resume(process: &Process, entry: &Entry) -> io::Result<()> {
         memory: &memory,
     };
     carry_out(patient, &injector, entry, true)
+}
+
+/// A dying daemon closes its descriptors before its threads let go of their tracees, and a thread
+/// that was making one of our calls stops only once it is scheduled again.
+fn comes_to_rest(process: &Process, tid: u32) -> bool {
+    let is_free = |tid| !Status::of(tid).is_ok_and(|status| status.tracer != 0);
+    let deadline = Instant::now() + REST_PATIENCE;
+    loop {
+        let threads = procfs::threads(process.pid()).unwrap_or_default();
+        if threads.into_iter().all(is_free) && Stat::of(tid).is_ok_and(|it| it.is_stopped()) {
+            return true;
+        }
+        if Instant::now() >= deadline || process.ends_within(Duration::from_millis(5)) {
+            return false;
+        }
+    }
 }
 
 /// Goes on to the end whatever fails, and returns the first failure.
