@@ -40,7 +40,7 @@ impl DaemonBuilder {
         let dir = sandbox.path(&name);
         fs::create_dir_all(dir.join("policy.d")).unwrap();
         Self {
-            config_file: sandbox.write(dir.join("config.toml"), ""),
+            config_file: sandbox.write(dir.join("config.toml"), with_patience("")),
             policy_dir: dir.join("policy.d"),
             state_dir: dir.join("state"),
             socket: dir.join("control.sock"),
@@ -71,7 +71,7 @@ impl DaemonBuilder {
     }
 
     pub fn config(self, toml: &str) -> Self {
-        fs::write(&self.config_file, toml).unwrap();
+        fs::write(&self.config_file, with_patience(toml)).unwrap();
         self
     }
 
@@ -134,6 +134,19 @@ impl DaemonBuilder {
     }
 }
 
+/// Gives paths as long to resolve as a test waits, unless `config` says otherwise. With the
+/// default, a busy machine would turn an allowed call into a denied one.
+fn with_patience(config: &str) -> String {
+    let setting = format!("[judge]\nresolve_timeout_ms = {}", DEADLINE.as_millis());
+    if config.contains("resolve_timeout_ms") {
+        config.to_owned()
+    } else if config.contains("[judge]") {
+        config.replacen("[judge]", &setting, 1)
+    } else {
+        format!("{config}\n{setting}\n")
+    }
+}
+
 /// Dropping it kills the daemon, and fails the test if the daemon panicked.
 pub struct Daemon {
     pub setup: DaemonBuilder,
@@ -189,6 +202,16 @@ impl Daemon {
 
     pub fn signal(&self, signal: Signal) {
         process::signal(self.pid(), signal);
+    }
+
+    /// Runs `action` with the daemon stopped, so that the daemon loses every race.
+    ///
+    /// Keep it short: the kernel stops holding servers once the daemon's lease runs out.
+    pub fn while_stopped<T>(&self, action: impl FnOnce() -> T) -> T {
+        process::stop(self.pid());
+        let outcome = action();
+        self.signal(Signal::SIGCONT);
+        outcome
     }
 
     /// The cgroup that the daemon itself runs in.

@@ -13,6 +13,13 @@ pub fn signal(pid: u32, signal: Signal) {
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal).unwrap();
 }
 
+/// Sends SIGSTOP, and waits until it has taken effect.
+#[track_caller]
+pub fn stop(pid: u32) {
+    signal(pid, Signal::SIGSTOP);
+    crate::wait_until(&format!("process {pid} to stop"), || is_held(pid));
+}
+
 /// A field of /proc/PID/status, if the process exists.
 pub fn status_field(pid: u32, name: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;

@@ -61,7 +61,7 @@ async function serve(request, response) {
   const body = String(await buffer(request));
   log({ method: request.method, url: request.url, headers: request.rawHeaders, peer, body });
   response.sendDate = false;
-  if (request.headers["x-hang-up"]) setTimeout(() => request.socket.end(), 200);
+  if (request.headers["x-hang-up"]) process.once("SIGUSR2", () => request.socket.end());
   const script = request.headers["x-script"];
   if (script) return play(JSON.parse(readFileSync(`${dir}/${script}`, "utf8")), response);
   if (request.method === "POST" && request.url.toLowerCase().startsWith("/mcp"))

@@ -116,7 +116,7 @@ fn a_store_that_hangs_holds_up_no_other_session() {
     let mut patient = daemon(&sandbox, &policy, URL).start();
     let [mut waiting, mut other] =
         [USER_A, USER_B].map(|user| sandbox.user(user).connect(&server).initialize());
-    process::signal(store.pid(), Signal::SIGSTOP);
+    process::stop(store.pid());
     waiting.send(&call(1, "shared", json!({})));
     for _ in 0..20 {
         other.call("local", json!({})).allowed();
@@ -129,7 +129,7 @@ fn a_store_that_hangs_holds_up_no_other_session() {
 
     let hasty = daemon(&sandbox, &policy, URL).config("").start();
     let mut session = sandbox.user(USER_A).connect(&server).initialize();
-    process::signal(store.pid(), Signal::SIGSTOP);
+    process::stop(store.pid());
     for _ in 0..50 {
         session.call("shared", json!({})).denied();
     }

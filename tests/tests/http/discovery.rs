@@ -120,8 +120,11 @@ fn a_shell_s_job_is_not_stopped_and_its_first_request_is_recorded_as_escaped() {
     let job = r#"set -m; node peers/node/http-fixture.mjs 127.0.0.1 0 1 "$0" & wait"#;
     let site = Site::start(&sandbox, &sandbox.user(USER_A), &["bash", "-c", job]);
     let mut connection = site.connect();
-    let slow = site.script(json!({"type": "application/json", "pieces": vec![" "; 300]}));
-    assert_eq!(connection.ask(post_call("allowed", &slow)).body.len(), 300);
+    let pieces = [vec![" "; 300], vec!["{}"]].concat();
+    let slow = site.script(json!({"type": "application/json", "pieces": pieces}));
+    // A daemon that is quick enough catches the server before it acts on the request.
+    daemon.while_stopped(|| connection.send(post_call("allowed", &slow)).head());
+    assert_eq!(connection.chunked_body(), pieces.concat().as_bytes());
     assert_eq!(daemon.trail().wait_for("miss", 1)[0]["reason"], "escaped");
     connection.call("forbidden").denied();
     connection.call("allowed").allowed();
@@ -146,11 +149,10 @@ fn a_listener_in_another_network_namespace_is_shown_as_not_covered() {
         (1, &json!("other_namespace"))
     );
     assert_eq!(site.saw("continued"), 0);
-    let shown = daemon.cli(&["servers"]).stdout;
-    assert!(
-        shown.contains("http-fixture.mjs") && shown.contains("not covered"),
-        "{shown}"
-    );
+    wait_until("`servers` to show the miss", || {
+        let shown = daemon.cli(&["servers"]).stdout;
+        shown.contains("http-fixture.mjs") && shown.contains("not covered")
+    });
 }
 
 #[test]

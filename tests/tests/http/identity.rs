@@ -75,7 +75,7 @@ fn a_server_that_accepts_after_its_client_has_left_still_sees_that_client() {
     let sandbox = Sandbox::new();
     let daemon = declaring(&sandbox);
     let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
-    process::signal(site.process.id(), Signal::SIGSTOP);
+    process::stop(site.process.id());
     connect_from("127.9.9.9:4000", site.address()).send(post_call("allowed", ""));
     daemon.trail().wait_for("call", 1);
     process::signal(site.process.id(), Signal::SIGCONT);
@@ -200,11 +200,11 @@ fn a_user_who_closes_early_does_not_pass_for_root() {
     let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
     site.connect().call("allowed").allowed();
     // Each connection is closed before the daemon can look at it.
-    daemon.signal(Signal::SIGSTOP);
-    for _ in 0..ROUNDS {
-        Connection::as_user(USER_B, site.address()).send(post_call("forbidden", ""));
-    }
-    daemon.signal(Signal::SIGCONT);
+    daemon.while_stopped(|| {
+        for _ in 0..ROUNDS {
+            Connection::as_user(USER_B, site.address()).send(post_call("forbidden", ""));
+        }
+    });
     let calls = daemon.trail().wait_for("call", ROUNDS + 1);
     assert!(
         calls[1..]

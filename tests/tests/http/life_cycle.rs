@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
 
+use mcpfence_tests::process::Signal;
 use mcpfence_tests::*;
 
 use crate::raw::*;
@@ -13,6 +14,20 @@ fn assert_refused(address: std::net::SocketAddr) {
         TcpStream::connect(address).unwrap_err().kind(),
         ErrorKind::ConnectionRefused
     );
+}
+
+/// Waits until nothing that was sent is still in either socket's buffer.
+fn wait_until_read(sandbox: &Sandbox, connection: &Connection) {
+    let ours = connection.socket().local_addr().unwrap();
+    let list = format!("ss -Htn state established src {ours} or dst {ours}");
+    wait_until("the daemon to read", || {
+        let sockets = sandbox.root().sh(&list).success().stdout;
+        assert_eq!(sockets.lines().count(), 2, "{sockets}");
+        let mut queues = sockets
+            .lines()
+            .flat_map(|row| row.split_whitespace().take(2));
+        queues.all(|bytes| bytes == "0")
+    });
 }
 
 #[test]
@@ -96,20 +111,20 @@ fn a_stopping_daemon_lets_a_call_under_way_finish() {
     let sandbox = Sandbox::new();
     let mut daemon = declaring(&sandbox);
     let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
-    let pieces = [
-        vec![" "; 100],
-        vec![r#"{"jsonrpc":"2.0","id":1,"result":{}}"#],
-    ]
-    .concat();
+    let mut idle = site.connect();
+    idle.call("allowed").allowed();
+    process::stop(site.process.id());
     let mut connection = site.connect();
-    connection.send(post_call(
-        "slow",
-        &site.script(json!({"type": "application/json", "pieces": pieces})),
-    ));
-    wait_until("the call to arrive", || site.saw("slow") == 1);
-    daemon.stop();
+    connection.send(post_call("slow", ""));
+    daemon.trail().wait_for("call", 2);
+
+    daemon.signal(Signal::SIGTERM);
+    // The daemon closes idle connections as it begins to stop.
+    idle.expect_end();
+    process::signal(site.process.id(), Signal::SIGCONT);
     connection.response().reply().allowed();
-    assert_eq!(daemon.trail().records("outcome")[0]["outcome"], "ok");
+    assert_eq!(daemon.exit_code(), 0);
+    assert_eq!(daemon.trail().records("outcome")[1]["outcome"], "ok");
     site.connect().call("allowed").allowed();
 }
 
@@ -175,6 +190,7 @@ fn unfinished_bodies_and_unread_responses_take_bounded_memory() {
     let mut unfinished = [(); 30].map(|()| site.connect());
     for connection in &mut unfinished {
         connection.send(&large[..large.len() - 1]);
+        wait_until_read(&sandbox, connection);
     }
     site.connect().call("allowed").allowed();
     let refused = unfinished
@@ -194,6 +210,7 @@ fn a_call_survives_the_server_s_idle_timer_firing_while_we_read_it() {
     let (start, end) = request.split_at(request.len() - 1);
     let mut connection = site.connect();
     connection.ask([&post_call("allowed", "X-Hang-Up: 1\r\n"), start].concat());
+    process::signal(site.process.id(), Signal::SIGUSR2);
     let open = format!("ss -Htn state established dst {}", site.address());
     wait_until("the server to hang up", || {
         sandbox.root().sh(&open).stdout.lines().count() == 1
@@ -207,7 +224,7 @@ fn bodies_that_a_frozen_server_does_not_read_still_count() {
     let config = "[http]\nports = [8080]\n[capture]\nmax_message_size = '12MiB'";
     let daemon = sandbox.daemon().policy(POLICY).config(config).start();
     let site = Site::fixture(&sandbox, "127.0.0.1", PORT).discovered();
-    process::signal(site.process.id(), process::Signal::SIGSTOP);
+    process::stop(site.process.id());
     let large = post(
         &call(1, "allowed", json!({"text": "x".repeat(11 << 20)})),
         "",

@@ -78,9 +78,14 @@ impl Connection {
         if let Some(length) = response.header("content-length") {
             response.body = self.bytes(length.parse().unwrap());
         } else if response.header("transfer-encoding").is_some() {
-            response.body = std::iter::from_fn(|| self.chunk()).flatten().collect();
+            response.body = self.chunked_body();
         }
         response
+    }
+
+    #[track_caller]
+    pub fn chunked_body(&mut self) -> Vec<u8> {
+        std::iter::from_fn(|| self.chunk()).flatten().collect()
     }
 
     #[track_caller]

@@ -229,8 +229,10 @@ fn a_failed_or_abandoned_call_has_its_outcome_and_the_server_sees_the_client_lea
         .send(post_call("allowed", &events(&site, ": wait\n\n", 99, true)))
         .head();
     daemon.trail().wait_for("outcome", 2);
-    site.connect()
-        .send(post_call("allowed", &site.script(json!({"status": 0}))));
+    let mut abandoned = site.connect();
+    abandoned.send(post_call("silent", &site.script(json!({"status": 0}))));
+    wait_until("the call to arrive", || site.saw("silent") == 1);
+    drop(abandoned);
     wait_until("the server to see both leave", || {
         site.logged("closed").len() == 3
     });

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -80,7 +79,7 @@ fn a_client_that_reads_neither_replies_nor_denials_holds_up_nobody() {
 fn a_frozen_server_holds_up_nobody_and_loses_nothing() {
     let rig = Rig::new();
     let mut session = rig.connect(&rig.sandbox.fixture()).initialize();
-    process::signal(session.pid, Signal::SIGSTOP);
+    process::stop(session.pid);
     let request = line(&call(1, "allowed", json!({"text": "x".repeat(2000)})));
     let taken = session.offer(
         request.repeat(40_000).as_bytes(),
@@ -105,8 +104,7 @@ fn a_splice_call_that_keeps_a_pipe_locked_holds_up_no_other_user() {
     let path = format!("/proc/self/fd/{}", session.input().as_raw_fd());
     let blocking = File::options().write(true).open(path).unwrap();
     // The daemon finds a request in the pipe, and then the pipe locked.
-    rig.daemon.signal(Signal::SIGSTOP);
-    wait_until("the daemon to stop", || process::is_held(rig.daemon.pid()));
+    process::stop(rig.daemon.pid());
     session.send(&forbidden(1));
     thread::scope(|scope| {
         let (silent, _peer) = UnixStream::pair().unwrap();
@@ -131,24 +129,22 @@ fn a_flood_from_one_user_holds_up_nobody() {
     let rig = Rig::new();
     let server = rig.sandbox.fixture();
     let flood = (line(&allowed(1)) + &line(&forbidden(2))).repeat(50);
-    let over = AtomicBool::new(false);
+    let sessions = [(); 4].map(|()| rig.connect(&server).initialize());
     thread::scope(|scope| {
-        for _ in 0..4 {
-            let mut session = rig.connect(&server).initialize();
-            let (flood, over) = (&flood, &over);
+        // The flood lasts until the others have been served, or have waited past the deadline.
+        let mut keep_flooding = Vec::new();
+        for mut session in sessions {
+            let (sender, receiver) = mpsc::channel::<()>();
+            keep_flooding.push(sender);
+            let flood = &flood;
             scope.spawn(move || {
-                for _ in (0..2000).take_while(|_| !over.load(Ordering::Relaxed)) {
+                while receiver.try_recv() == Err(mpsc::TryRecvError::Empty) {
                     session.write(flood);
                     (0..100).for_each(|_| drop(session.output.line().unwrap()));
                 }
-                assert!(
-                    over.load(Ordering::Relaxed),
-                    "the other user waited out the flood"
-                );
             });
         }
         assert_others_are_served(&rig);
-        over.store(true, Ordering::Relaxed);
     });
     assert_eq!(server.calls_of("forbidden"), 0);
 }

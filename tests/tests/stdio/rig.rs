@@ -1,7 +1,6 @@
 //! What most tests here start from.
 
 use mcpfence_tests::fixture::Options;
-use mcpfence_tests::process::Signal;
 use mcpfence_tests::*;
 
 /// How often each race is run.
@@ -92,13 +91,11 @@ impl Rig {
         session: &mut Session,
         meddle: impl FnOnce(&mut Session) -> T,
     ) -> T {
-        self.daemon.signal(Signal::SIGSTOP);
-        wait_until("the daemon to stop", || process::is_held(self.daemon.pid()));
-        session.send(&forbidden(0));
-        wait_until("the hold", || process::is_held(session.pid));
-        let outcome = meddle(session);
-        self.daemon.signal(Signal::SIGCONT);
-        outcome
+        self.daemon.while_stopped(|| {
+            session.send(&forbidden(0));
+            wait_until("the hold", || process::is_held(session.pid));
+            meddle(session)
+        })
     }
 
     pub fn resident_mib(&self) -> u64 {

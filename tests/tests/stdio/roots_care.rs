@@ -49,6 +49,7 @@ fn root_never_writes_to_a_pipe_that_the_server_could_only_read() {
         .unwrap();
     write!(child.stdin.as_ref().unwrap(), "{}", line(&forbidden(1))).unwrap();
     child.wait().unwrap();
+    wait_until("the hold to be counted", || rig.holds() > 0);
     assert_eq!((rig.holds(), rig.count("/sessions")), (1, 0));
     assert!(!Lines::new(read_only).has_data(std::time::Duration::ZERO));
 }
@@ -84,6 +85,10 @@ fn a_process_that_reuses_the_pid_of_a_held_server_is_not_touched() {
     });
     let switches = || process::status_field(session.pid, "voluntary_ctxt_switches");
     let before = switches();
+    // Starting Python may have taken longer than the daemon's lease.
+    wait_until("servers to be held again", || {
+        rig.connect(&server).exchange(&forbidden(1)).is_denied()
+    });
     for _ in 0..20 {
         assert_governed(rig.connect(&server));
     }
@@ -105,14 +110,16 @@ fn exceed(config: &str, excess: impl FnOnce(&Rig, &Server) -> Vec<Session>) {
 #[test]
 fn holds_per_second_are_capped_for_each_user() {
     exceed("[capture]\nholds_per_second = 5", |rig, server| {
-        let mut sessions: Vec<_> = (0..50).map(|_| rig.connect(server)).collect();
-        sessions
-            .iter_mut()
-            .for_each(|session| session.send(&allowed(1)));
-        sessions
-            .iter_mut()
-            .for_each(|session| drop(session.receive().allowed()));
-        sessions
+        wait_for("a burst to pass the cap", || {
+            let mut sessions: Vec<_> = (0..50).map(|_| rig.connect(server)).collect();
+            for session in &mut sessions {
+                session.send(&allowed(1));
+            }
+            for session in &mut sessions {
+                session.receive().allowed();
+            }
+            (rig.misses("over_limit") > 0).then_some(sessions)
+        })
     });
 }
 

@@ -103,5 +103,8 @@ fn a_server_started_by_an_interactive_shell_is_spliced_without_a_stop() {
         wait_until("the session to end", || rig.count("/sessions") == 0);
     }
     assert_eq!(fixture.calls_of("forbidden") as u64, leaks);
+    wait_until("the escapes to be counted", || {
+        rig.misses("escaped") >= leaks
+    });
     assert_eq!(rig.misses("escaped"), leaks);
 }
