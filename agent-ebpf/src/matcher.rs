@@ -120,6 +120,12 @@ impl Matcher {
         }
     }
 
+    /// Whether a line was something other than JSON-RPC.
+    #[inline(always)]
+    pub fn saw_other_line(&self) -> bool {
+        self.doubtful
+    }
+
     /// Whether nothing but blanks was fed.
     #[inline(always)]
     pub fn is_blank(&self) -> bool {

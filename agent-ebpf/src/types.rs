@@ -60,7 +60,46 @@ pub struct Watched {
     pub scanned: u8,
     /// One more than the input's dismissal when we last said why it cannot be held.
     pub reported: u8,
+    /// Bytes read from the input so far.
+    pub consumed: u32,
+    /// It has read what no client sends, such as prose.
+    pub fed_other: u32,
 }
+
+/// A process that was taken for a bystander. Its writes are reported, in case it answers in MCP.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Doubt {
+    /// The daemon has seen its input up to here. What it writes later could be an echo.
+    pub consumed: u32,
+    pub reports_left: u32,
+}
+
+/// The room for a command line. With the rest, a table's entry still fits in one page.
+pub const COMMAND_LINE_BYTES: usize = 3072;
+/// A directory is given up once its names take this much.
+pub const DIRECTORY_BYTES: usize = 512;
+pub const FILE_NAME_BYTES: usize = 256;
+
+/// What a process had at its `exec`, before it could change its title or its directory.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Exec {
+    pub process_start: u64,
+    /// Of the whole command line, which may be more than was kept.
+    pub command_line_length: u32,
+    /// Meaningless unless `has_directory`.
+    pub directory_length: u32,
+    pub has_directory: u32,
+    pub is_exempt: u32,
+    /// Each word ends in a zero.
+    pub command_line: [u8; COMMAND_LINE_BYTES],
+    /// The names from the innermost outwards, each ending in a zero.
+    pub directory: [u8; DIRECTORY_BYTES + FILE_NAME_BYTES],
+}
+
+/// A key of the `EXEMPT` table: a path or a process's short name, padded with zeros.
+pub type ExemptKey = [u8; 256];
 
 /// What the hook did about a read.
 pub mod action {
@@ -76,6 +115,8 @@ pub mod action {
     pub const OTHER_NAMESPACE: u8 = 7;
     /// An HTTP request to a listener that we cannot steer.
     pub const UNTRACKED: u8 = 8;
+    /// A write, which is only reported.
+    pub const WRITTEN: u8 = 9;
 }
 
 /// The values of the `DISMISSED` table.
@@ -84,12 +125,18 @@ pub mod dismissal {
     pub const FOR_GOOD: u8 = 1;
     /// It has carried JSON-RPC that may or may not be MCP. Other methods are not held again.
     pub const UNTIL_MCP: u8 = 2;
+    /// The same, and its reader was taken for a bystander.
+    pub const BYSTANDER: u8 = 3;
 }
 
-/// What a read looked like.
+/// What the bytes looked like.
 pub mod traffic {
     pub const STDIO: u8 = 1;
     pub const HTTP: u8 = 2;
+    /// What a process under a [`super::Doubt`] wrote to its output.
+    pub const ANSWER: u8 = 3;
+    /// An HTTP request to a server that is not in the scope.
+    pub const OUTBOUND: u8 = 4;
 }
 
 /// One completed read, with all that it takes to run it again.
@@ -184,6 +231,10 @@ pub struct Syscalls {
     pub preadv2: u32,
     pub recvfrom: u32,
     pub recvmsg: u32,
+    pub write: u32,
+    pub writev: u32,
+    pub sendto: u32,
+    pub sendmsg: u32,
     pub pipe: u32,
     pub pipe2: u32,
 }
@@ -209,6 +260,7 @@ pub struct Offsets {
     pub task_comm: u32,
     pub task_cred: u32,
     pub task_files: u32,
+    pub task_fs: u32,
     pub task_group_leader: u32,
     pub task_mm: u32,
     pub task_parent: u32,
@@ -219,6 +271,19 @@ pub struct Offsets {
     pub task_tgid: u32,
     pub cred_euid: u32,
     pub mm_exe_file: u32,
+    pub mm_arg_start: u32,
+    pub mm_arg_end: u32,
+    pub binprm_filename: u32,
+    pub fs_pwd: u32,
+    pub fs_root: u32,
+    pub path_dentry: u32,
+    pub path_mnt: u32,
+    pub dentry_name: u32,
+    pub dentry_parent: u32,
+    pub vfsmount_root: u32,
+    pub mount_mnt: u32,
+    pub mount_mountpoint: u32,
+    pub mount_parent: u32,
     pub signal_live: u32,
     pub signal_pids: u32,
     pub signal_tty: u32,

@@ -29,6 +29,8 @@ const ACCEPTS_STREAM: u16 = 1 << 5;
 const OBJECT_BODY: u16 = 1 << 6;
 const RPC_KEY: u16 = 1 << 7;
 const MCP_METHOD: u16 = 1 << 8;
+const JSON_LINES: u16 = 1 << 9;
+const ENVELOPE_KEY: u16 = 1 << 10;
 
 const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
 
@@ -97,6 +99,7 @@ impl HeadMatcher {
             QUERY if ends_with!(self, "ssionid=" | "sion_id=") => self.signs |= SESSION_QUERY,
             HEADER if self.column == 4 && ends_with!(self, "mcp-") => self.signs |= MCP_HEADER,
             HEADER if self.column == 7 && ends_with!(self, "accept:") => self.state = ACCEPT,
+            HEADER if ends_with!(self, "x-ndjson" | "n/jsonl") => self.signs |= JSON_LINES,
             ACCEPT if ends_with!(self, "ion/json") => self.signs |= ACCEPTS_JSON,
             ACCEPT if ends_with!(self, "event-st") => self.signs |= ACCEPTS_STREAM,
             BODY => self.in_body(byte),
@@ -120,6 +123,12 @@ impl HeadMatcher {
             && self.column >= TELLING_BODY
             && !more;
         self.has(MCP_METHOD) || self.has_sign_in_head() && !is_other_api
+    }
+
+    /// For a request that looks like MCP: whether it could as well be a log that mentions calls.
+    #[inline(always)]
+    pub fn may_be_upload(&self) -> bool {
+        self.has(JSON_LINES) || !self.has_sign_in_head() && self.signs & ENVELOPE_KEY == 0
     }
 
     #[inline(always)]
@@ -161,6 +170,9 @@ impl HeadMatcher {
         if ends_with!(self, "\"method\"") {
             self.after_method = 12;
         }
+        if ends_with!(self, "jsonrpc" | "params") {
+            self.signs |= ENVELOPE_KEY;
+        }
         // Escapes and the zeros of UTF-16 could hide any key.
         if byte == 0 || ends_with!(self, "method" | "jsonrpc" | "params" | "\\u00") {
             self.signs |= RPC_KEY;
@@ -178,7 +190,7 @@ impl HeadMatcher {
         } else {
             self.column >= BODY_GLANCE
         };
-        if is_settled || self.has(MCP_METHOD) {
+        if is_settled || self.has(MCP_METHOD | ENVELOPE_KEY) {
             self.state = DONE;
         }
     }

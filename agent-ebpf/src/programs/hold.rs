@@ -8,6 +8,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use mcpfence_ebpf::types::{ChannelId, Event, Hold, action, loss};
 
+use crate::exec;
 use crate::kernel::{Task, current_pid, current_tid, current_uid};
 use crate::maps::{EVENTS, HOLDS, LEASE, count_loss, entry, setup};
 use crate::syscall::Syscall;
@@ -25,10 +26,12 @@ struct Rate {
 #[map]
 static RATES: LruHashMap<u32, Rate> = LruHashMap::with_max_entries(1024, 0);
 
-/// Whether a live daemon stands ready to undo a stop, and is not the one that would be stopped.
+/// Whether a live daemon stands ready to undo a stop, and this process is neither it nor exempt.
 #[inline(always)]
-pub fn is_leased() -> bool {
-    current_pid() != setup!(own_pid) && LEASE.get(0).is_some_and(|&until| now() < until)
+pub fn is_allowed() -> bool {
+    current_pid() != setup!(own_pid)
+        && LEASE.get(0).is_some_and(|&until| now() < until)
+        && !exec::is_exempt()
 }
 
 /// What may be done to the current process: one of [`action`].

@@ -74,6 +74,24 @@ impl Task {
         member(self.leader().0, setup!(offsets.task_start_boottime))
     }
 
+    /// The `struct mm_struct *`.
+    #[inline(always)]
+    pub fn memory(self) -> u64 {
+        member(self.0, setup!(offsets.task_mm))
+    }
+
+    /// The `struct fs_struct *`.
+    #[inline(always)]
+    pub fn file_system(self) -> u64 {
+        member(self.0, setup!(offsets.task_fs))
+    }
+
+    /// Where its short name is.
+    #[inline(always)]
+    pub fn name_address(self) -> u64 {
+        self.0 + u64::from(setup!(offsets.task_comm))
+    }
+
     /// Whether every thread of the process has begun to exit.
     #[inline(always)]
     pub fn is_last_thread(self) -> bool {
@@ -96,8 +114,7 @@ impl Task {
     #[inline(always)]
     pub fn is_setuid(self, uid: u32) -> bool {
         let credentials = member(self.0, setup!(offsets.task_cred));
-        let memory = member(self.0, setup!(offsets.task_mm));
-        let program = member(memory, setup!(offsets.mm_exe_file));
+        let program = member(self.memory(), setup!(offsets.mm_exe_file));
         let inode = member(program, setup!(offsets.file_inode));
         member::<u32>(credentials, setup!(offsets.cred_euid)) != uid
             || member::<u16>(inode, setup!(offsets.inode_mode)) & S_ISUID != 0

@@ -5,6 +5,7 @@
 // Kernel memory and BPF helpers are reached only through unsafe code.
 #![allow(unsafe_code)]
 
+mod exec;
 mod hold;
 mod http;
 mod kernel;
@@ -24,6 +25,7 @@ use crate::syscall::Syscall;
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 pub fn on_exec(context: RawTracePointContext) -> i32 {
     if in_scope() {
+        exec::executed(context.arg(2));
         watch::executed(&context);
     }
     0
@@ -32,14 +34,17 @@ pub fn on_exec(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 pub fn on_fork(context: RawTracePointContext) -> i32 {
     if in_scope() {
-        watch::forked(Task::at(context.arg(1)));
+        let child = Task::at(context.arg(1));
+        exec::forked(child);
+        watch::forked(child);
     }
     0
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 pub fn on_exit(_: RawTracePointContext) -> i32 {
-    if in_scope() {
+    if in_scope() && Task::current().is_last_thread() {
+        exec::exited();
         watch::exited();
     }
     0
@@ -58,6 +63,9 @@ pub fn on_syscall_exit(context: RawTracePointContext) -> i32 {
     if call.is_read() {
         stdio::read_completed(&call);
         http::discover::read_completed(&call);
+    } else if call.is_write() {
+        stdio::write_completed(&call);
+        http::discover::write_completed(&call);
     } else if call.number == setup!(syscalls.pipe2) || call.number == setup!(syscalls.pipe) {
         watch::pipe_made(&call);
     }

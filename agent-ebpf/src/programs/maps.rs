@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, LruHashMap, PerCpuArray, RingBuf};
-use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Setup, Watched, dismissal, loss};
+use mcpfence_ebpf::types::{ChannelId, Doubt, Hold, Maker, Setup, Watched, dismissal, loss};
 
 #[unsafe(no_mangle)]
 pub static SETUP: Setup = Setup::UNSET;
@@ -34,6 +34,10 @@ pub static MAKERS: LruHashMap<ChannelId, Maker> = LruHashMap::with_max_entries(8
 /// A cache of channels never to hold: those that are not MCP, and those that we feed ourselves.
 #[map]
 pub static DISMISSED: LruHashMap<ChannelId, u8> = LruHashMap::with_max_entries(32768, 0);
+
+/// A cache, by process id.
+#[map]
+pub static DOUBTS: LruHashMap<u32, Doubt> = LruHashMap::with_max_entries(1024, 0);
 
 /// By thread id. It outlives a crashed daemon, so that no process stays stopped.
 #[map]

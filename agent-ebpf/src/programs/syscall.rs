@@ -42,15 +42,35 @@ impl Syscall {
         let number = self.number;
         self.result > 0
             && (number == setup!(syscalls.read)
-                || self.is_vectored()
+                || number == setup!(syscalls.readv)
+                || number == setup!(syscalls.preadv2)
                 || number == setup!(syscalls.recvfrom) && self.arg::<3>() & MSG_PEEK == 0
                 || number == setup!(syscalls.recvmsg) && self.arg::<2>() & MSG_PEEK == 0)
+    }
+
+    /// Whether it put bytes into a descriptor.
+    #[inline(always)]
+    pub fn is_write(&self) -> bool {
+        let number = self.number;
+        self.result > 0
+            && (number == setup!(syscalls.write)
+                || number == setup!(syscalls.writev)
+                || number == setup!(syscalls.sendto)
+                || number == setup!(syscalls.sendmsg))
+    }
+
+    /// Whether its second argument is a `struct msghdr *`.
+    #[inline(always)]
+    pub fn has_message_header(&self) -> bool {
+        self.number == setup!(syscalls.recvmsg) || self.number == setup!(syscalls.sendmsg)
     }
 
     /// Whether its second and third arguments are an array of `iovec` and their count.
     #[inline(always)]
     pub fn is_vectored(&self) -> bool {
-        self.number == setup!(syscalls.readv) || self.number == setup!(syscalls.preadv2)
+        self.number == setup!(syscalls.readv)
+            || self.number == setup!(syscalls.preadv2)
+            || self.number == setup!(syscalls.writev)
     }
 
     /// A 32-bit task numbers its calls differently, so nothing else here holds for it.

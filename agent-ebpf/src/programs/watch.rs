@@ -5,7 +5,7 @@ use aya_log_ebpf::debug;
 use mcpfence_ebpf::types::{ChannelId, Maker, Watched, dismissal, loss};
 
 use crate::kernel::{Task, current_pid, user};
-use crate::maps::{MAKERS, WATCHED, count_loss, dismissal_of, entry};
+use crate::maps::{DOUBTS, MAKERS, WATCHED, count_loss, dismissal_of, entry};
 use crate::syscall::Syscall;
 
 /// Servers move their descriptors later, so this is the moment to learn which are which.
@@ -28,9 +28,13 @@ pub fn executed(context: &RawTracePointContext) {
         return;
     }
     // A wrapper passes its channels on, and their makers may have left the cache since.
-    let is_same =
-        |old: &mut Watched| old.scanned == 0 && old.input == input && old.output == output;
-    if entry(WATCHED.get_ptr_mut(pid)).is_some_and(is_same) {
+    if let Some(old) = entry(WATCHED.get_ptr_mut(pid))
+        && old.scanned == 0
+        && old.input == input
+        && old.output == output
+    {
+        // What the wrapper read says nothing of the program that it starts.
+        old.fed_other = 0;
         return;
     }
     let watched = Watched {
@@ -65,8 +69,8 @@ pub fn forked(child: Task) {
 
 #[inline(always)]
 pub fn exited() {
-    if Task::current().is_last_thread() {
-        let _ = WATCHED.remove(current_pid());
+    if WATCHED.remove(current_pid()).is_ok() {
+        let _ = DOUBTS.remove(current_pid());
     }
 }
 

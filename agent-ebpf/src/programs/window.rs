@@ -1,4 +1,4 @@
-//! The first bytes of a read, copied out of the reader's memory.
+//! The first bytes of a read or a write, copied out of the process's memory.
 
 use core::ffi::c_void;
 
@@ -9,7 +9,7 @@ use mcpfence_ebpf::matcher::Matcher;
 use mcpfence_ebpf::types::{Event, WINDOW, WINDOW_PIECES};
 
 use crate::kernel::user;
-use crate::maps::{entry, setup};
+use crate::maps::entry;
 use crate::syscall::Syscall;
 
 /// Too large for a program's 512 bytes of stack.
@@ -25,7 +25,7 @@ pub struct Scratch {
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
-/// Where a read put its bytes.
+/// Where a read put its bytes, or a write took them from.
 #[derive(Clone, Copy)]
 pub struct Buffer {
     /// The bytes themselves, or an array of `iovec` if `pieces` is not zero.
@@ -41,7 +41,7 @@ impl Buffer {
         const MSG_IOV: u64 = 16;
         let [address, pieces] = if call.is_vectored() {
             [call.arg::<1>(), call.arg::<2>()]
-        } else if call.number == setup!(syscalls.recvmsg) {
+        } else if call.has_message_header() {
             user(call.arg::<1>() + MSG_IOV)
         } else {
             [call.arg::<1>(), 0]
@@ -79,10 +79,16 @@ impl Buffer {
 }
 
 impl Scratch {
-    /// This CPU's scratch space, with the start of `buffer` in its event.
+    /// This CPU's scratch space.
+    #[inline(always)]
+    pub fn get() -> Option<&'static mut Self> {
+        entry(SCRATCH.get_ptr_mut(0))
+    }
+
+    /// The same, with the start of `buffer` in its event.
     #[inline(always)]
     pub fn with(buffer: Buffer) -> Option<&'static mut Self> {
-        let scratch = entry(SCRATCH.get_ptr_mut(0))?;
+        let scratch = Self::get()?;
         scratch.event.window_length = 0;
         for index in 0..WINDOW_PIECES as u64 {
             let [start, length] = buffer.piece(index);

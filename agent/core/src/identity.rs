@@ -1,6 +1,7 @@
 //! Who is talking to whom, as the kernel tells it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,11 @@ impl ServerName {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Version 0.1.0 could take a word such as `PASSWORD=x` for a name.
+    pub fn may_hold_secret(&self) -> bool {
+        self.0.contains('=')
     }
 }
 
@@ -73,6 +79,26 @@ pub struct Caller {
     pub process: Option<ProcessId>,
     /// The client's short process name, for display only.
     pub command: Option<String>,
+    /// The client, named as a server would be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<ServerName>,
+}
+
+/// One server among those of its name. A restart with the same set-up gives the same instance.
+/// All of it is safe to print, and its secrets are masked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    /// A digest of its command line, directory and environment.
+    pub id: String,
+    /// A digest of its command line alone.
+    pub command: String,
+    /// A digest of its code, where unrelated code can have the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    pub arguments: Vec<String>,
+    pub directory: String,
+    /// The names in its environment.
+    pub variables: Vec<String>,
 }
 
 /// What is known of a session when it opens.
@@ -82,11 +108,24 @@ pub struct SessionInfo {
     pub id: String,
     pub transport: Transport,
     pub server: ServerName,
+    /// What version 0.1.0 called the server, if that differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_name: Option<ServerName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Arc<Instance>>,
     pub server_process: Option<ProcessId>,
     pub caller: Caller,
     /// The session was under way before we joined it, so its first calls have no record.
     pub adopted: bool,
     pub started: jiff::Timestamp,
+}
+
+impl SessionInfo {
+    /// The server's name, and then its former one.
+    pub fn names(&self) -> Vec<ServerName> {
+        let names = std::iter::once(&self.server).chain(&self.former_name);
+        names.cloned().collect()
+    }
 }
 
 /// MCP traffic that we saw and could not govern.

@@ -45,6 +45,9 @@ pub trait Judge: Send {
     /// Reports what a peer says of itself.
     fn introduced(&mut self, introduction: &Introduction);
 
+    /// Reports the URIs of the roots that the client gave the server.
+    fn roots_listed(&mut self, _uris: Vec<String>) {}
+
     /// Lets go of a session that the next daemon will resume, with no record of an end.
     fn suspend(self: Box<Self>);
 }

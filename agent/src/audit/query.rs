@@ -16,8 +16,10 @@ pub struct Query {
     pub until: Option<Timestamp>,
     /// A name or a uid.
     pub user: Option<String>,
-    /// In these four, `*` stands for any text.
+    /// In these five, `*` stands for any text.
     pub server: Option<String>,
+    /// The client's program, or what it calls itself.
+    pub client: Option<String>,
     pub tool: Option<String>,
     pub rule: Option<String>,
     pub session: Option<String>,
@@ -96,12 +98,17 @@ impl Filter {
             Some(pattern) => found.as_ref().is_some_and(|text| wildcard(pattern, text)),
             None => true,
         };
+        let said = record.client_name.as_deref();
+        let unversioned = said.and_then(|said| Some(said.rsplit_once(' ')?.0.into()));
         self.only_uid.is_none_or(is_owner)
             && (self.kinds.is_empty() || self.kinds.contains(&record.kind))
             && query.user.as_deref().is_none_or(is_user)
             && is(query.verdict, &record.verdict)
             && is(query.would, &record.would)
             && fits(&query.server, &record.server)
+            && (fits(&query.client, &record.client_program)
+                || fits(&query.client, &record.client_name)
+                || fits(&query.client, &unversioned))
             && fits(&query.tool, &record.tool)
             && fits(&query.rule, &record.rule)
             && fits(&query.session, &record.session)

@@ -1,13 +1,10 @@
-//! Finds every use that a process makes of a channel, and what the process is called.
+//! Finds every use that a process makes of a channel.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 
-use mcpfence_core::identity::ServerName;
-use mcpfence_core::naming;
 use mcpfence_ebpf::types::ChannelId;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::OFlags;
 
 use crate::sys::channel::Direction;
 use crate::sys::procfs::{self, EpollEntry, Target};
@@ -87,21 +84,4 @@ impl Descriptors {
         let matching = self.open.iter().filter(move |open| open.1 == target);
         matching.map(|open| open.0)
     }
-}
-
-pub fn server_name(pid: u32) -> ServerName {
-    let program = procfs::link(pid, "exe").unwrap_or_default();
-    let command_line = procfs::command_line(pid).unwrap_or_default();
-    let resolve = |script: &str| real_path(pid, script).ok();
-    naming::server_name(&program.to_string_lossy(), &command_line, resolve)
-}
-
-/// Follows links as the process would, in its own mount namespace, and opens nothing.
-fn real_path(pid: u32, path: &str) -> io::Result<String> {
-    let path = procfs::link(pid, "cwd")?.join(path);
-    let root = File::open(format!("/proc/{pid}/root"))?;
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let file = rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
-    let real = procfs::link(std::process::id(), &format!("fd/{}", file.as_raw_fd()))?;
-    Ok(real.to_string_lossy().into_owned())
 }

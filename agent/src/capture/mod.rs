@@ -5,6 +5,7 @@ mod dispatch;
 mod freeze;
 mod held;
 pub mod http;
+mod identify;
 mod inject;
 mod inspect;
 mod journal;
@@ -36,6 +37,7 @@ use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 pub use dispatch::Dispatcher;
+pub use identify::Identifier;
 pub use mirrors::Mirrors;
 pub use rehearsal::{rehearse, rehearse_seccomp};
 pub use settings::{OnFailure, Settings};
@@ -56,6 +58,7 @@ pub struct Capture {
     pub runtime_dir: PathBuf,
     pub tables: Arc<Tables>,
     pub judges: Arc<dyn Judges>,
+    pub identifier: Arc<Identifier>,
     pub relay: Relay,
     pub http: http::Http,
     pub store: Arc<Store>,

@@ -3,7 +3,11 @@
 use bytesize::ByteSize;
 use mcpfence_core::json::MAX_DEPTH;
 use mcpfence_core::session::Limits;
+use mcpfence_ebpf::types::ExemptKey;
 use serde::Deserialize;
+
+/// The size of the kernel's table.
+const MAX_EXEMPT: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -16,6 +20,8 @@ pub struct Settings {
     pub memory_per_user: ByteSize,
     pub max_message_size: ByteSize,
     pub max_message_depth: usize,
+    /// Programs that are never held: absolute paths or file names.
+    pub exempt: Vec<String>,
 }
 
 /// What happens to a server that cannot be spliced.
@@ -37,6 +43,7 @@ impl Default for Settings {
             memory_per_user: ByteSize::mib(256),
             max_message_size: ByteSize(limits.max_message_bytes as u64),
             max_message_depth: limits.max_depth,
+            exempt: Vec::new(),
         }
     }
 }
@@ -65,6 +72,22 @@ impl Settings {
             return Err(format!(
                 "[capture] max_message_depth is at most {MAX_DEPTH}"
             ));
+        }
+        if self.exempt.len() > MAX_EXEMPT {
+            return Err(format!(
+                "[capture] exempt has more than {MAX_EXEMPT} entries"
+            ));
+        }
+        for program in &self.exempt {
+            let is_relative = program.contains('/') && !program.starts_with('/');
+            let is_other_kind = program.contains(['*', ':']) || program.trim() != program;
+            if is_relative || is_other_kind || !(1..size_of::<ExemptKey>()).contains(&program.len())
+            {
+                return Err(format!(
+                    "[capture] exempt takes absolute paths or file names of up to 255 bytes, \
+                     with no globs, and {program:?} is neither"
+                ));
+            }
         }
         Ok(())
     }

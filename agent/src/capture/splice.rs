@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use mcpfence_core::identity::{Caller, MissReason, ServerName, SessionInfo, Transport};
+use mcpfence_core::identity::{Caller, MissReason, Transport};
 use mcpfence_core::session::StdioSession;
 use mcpfence_ebpf::types::{ChannelId, Watched};
 use rustix::fs::OFlags;
@@ -15,6 +15,7 @@ use super::rewind::{self, Taken};
 use super::step::Step;
 use super::surgery::{Patient, Surgery};
 use super::{Capture, confirm};
+use crate::relay::Server;
 use crate::relay::stdio::{Flow, Lane, Link, Seat};
 use crate::sys::channel::{Channel, Direction};
 use crate::sys::process::Memory;
@@ -68,7 +69,7 @@ impl Reads {
 
 /// A session that is about to be governed.
 pub struct Session {
-    pub server: ServerName,
+    pub server: Server,
     pub caller: Caller,
     pub seat: Seat,
     pub input: Channel,
@@ -123,15 +124,10 @@ pub fn splice(
     from_server.size_like(&session.output);
     Step::ChannelsMade.reach();
 
-    let info = SessionInfo {
-        id: crate::sys::random::session_id()?,
-        transport: Transport::Stdio,
-        server: session.server,
-        server_process: Some(process.id()),
-        caller: session.caller,
-        adopted: has_past,
-        started: jiff::Timestamp::now(),
-    };
+    let mut info = session
+        .server
+        .new_session(Transport::Stdio, session.caller)?;
+    info.adopted = has_past;
     let mut state = StdioSession::new(capture.settings.limits(), has_past);
     if reads.mid_line {
         state.skip_line();

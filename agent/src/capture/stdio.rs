@@ -9,7 +9,7 @@ use mcpfence_ebpf::types::{Event, Watched, action};
 use rustix::process::Signal;
 
 use super::held::Held;
-use super::inspect::{self, Descriptors};
+use super::inspect::Descriptors;
 use super::splice::{self, Reads, Session, Spliced};
 use super::step::Step;
 use super::topology::{self, Peer};
@@ -93,8 +93,15 @@ impl Case<'_> {
         };
         let (bytes, mid_line) = reads.as_ref().map_or((&[][..], false), Reads::start);
         let mut verdict = confirm::first_impression(self.event, bytes, mid_line);
-        let server = self.server.insert(inspect::server_name(pid)).clone();
-        let is_known = is_known_server(&server);
+        let identifier = &self.capture.identifier;
+        if identifier.is_exempt(self.held.process.id()) {
+            return Ok(Outcome::Bystander);
+        }
+        let server = identifier.server(self.held.process.id());
+        self.server = Some(server.name.clone());
+        let is_known = std::iter::once(&server.name)
+            .chain(&server.former_name)
+            .any(is_known_server);
         if let Some(outcome) = dismissal(verdict, is_known) {
             return Ok(outcome);
         }
@@ -132,7 +139,10 @@ impl Case<'_> {
         }
         self.is_mcp = true;
         self.is_certain = verdict == Sniff::ClientRequest || is_known;
-        let caller = accounts::caller(client.as_ref().unwrap_or(process));
+        let caller = match &client {
+            Some(client) => identifier.caller(client),
+            None => accounts::caller(process),
+        };
         self.caller = Some(caller.clone());
         if let Some((reason, detail)) = obstacle(hold.action) {
             return Ok(Outcome::Missed(reason, detail.to_owned()));

@@ -9,7 +9,7 @@ use mcpfence_ebpf::types::{ChannelId, Hold, action, traffic};
 use rustix::process::Signal;
 
 use super::mirrors::Mirrors;
-use super::{inspect, journal, surgery};
+use super::{identify, journal, surgery};
 use crate::probe::Holds;
 use crate::sys::accounts;
 use crate::sys::cgroup::Scope;
@@ -112,7 +112,7 @@ fn note(runtime_dir: &Path, hold: &Hold) {
             traffic::HTTP => Transport::Http,
             _ => Transport::Stdio,
         },
-        server: Some(inspect::server_name(hold.pid)),
+        server: Some(identify::name_from_proc(hold.pid)),
         server_process: Some(id_from_kernel(hold.pid, hold.process_start)),
         caller: accounts::user(hold.uid),
         killed: false,

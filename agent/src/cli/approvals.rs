@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use jiff::Timestamp;
+use mcpfence_core::identity::Instance;
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::text::clipped;
 
@@ -13,6 +14,8 @@ use crate::judge::{ApprovalStage, ApprovalView};
 
 /// Longer arguments are cut in the table, with a note that says so.
 const MAX_TABLE_BYTES: usize = 1000;
+
+const MAX_INSTANCE_BYTES: usize = 60;
 
 /// Deeper values stay on one line.
 const MAX_INDENT: usize = 8;
@@ -65,6 +68,7 @@ fn table(approvals: &[ApprovalView]) -> Table {
         "USER",
         "SERVER",
         "TOOL",
+        "INSTANCE",
         "ARGUMENTS",
     ]);
     for approval in approvals {
@@ -84,10 +88,20 @@ fn table(approvals: &[ApprovalView]) -> Table {
             Cell::optional(approval.user.as_ref()),
             approval.server.as_str().into(),
             approval.tool.as_str().into(),
+            Cell::optional(approval.instance.as_deref().map(in_brief)),
             arguments.into(),
         ]);
     }
     table
+}
+
+/// Its id and the start of its arguments.
+fn in_brief(instance: &Instance) -> String {
+    let whole = format!("{} {}", instance.id, instance.arguments.join(" "));
+    match clipped(&whole, MAX_INSTANCE_BYTES) {
+        start if start.len() < whole.len() => format!("{start}…"),
+        all => all.trim_end().to_owned(),
+    }
 }
 
 pub fn print_whole(approval: &ApprovalView) -> std::io::Result<()> {
@@ -126,12 +140,21 @@ pub fn describe(approval: &ApprovalView) -> Vec<String> {
             groups.collect::<Vec<_>>().join(" and in ")
         )
     };
+    let instance = approval.instance.clone().unwrap_or_default();
     let mut lines = facts([
         ("id", Some(approval.id.as_str())),
         ("state", Some(&state)),
         ("note", approval.note.as_deref()),
         ("user", Some(approval.user.as_deref().unwrap_or("unknown"))),
+        (
+            "client",
+            approval.client_program.as_ref().map(|name| name.as_str()),
+        ),
         ("server", Some(approval.server.as_str())),
+        ("instance", Some(&instance.id)),
+        ("run with", Some(&instance.arguments.join(" "))),
+        ("directory", Some(&instance.directory)),
+        ("variables", Some(&instance.variables.join(" "))),
         (approval.kind.as_str(), Some(&approval.tool)),
         ("rule", Some(&approval.rule)),
         ("reason", Some(&approval.reason)),

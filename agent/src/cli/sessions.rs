@@ -37,6 +37,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "CALLS",
         "DENIED",
         "AGE",
+        "INSTANCE",
     ];
     let mut table = Table::new(&header).right(&[4, 7, 8, 9]);
     for session in &sessions {
@@ -48,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         table.row([
             Cell::from(&session.id),
             Cell::optional(session.user.as_ref()),
-            Cell::optional(session.command.as_ref()),
+            Cell::optional(session.client()),
             session.server.as_str().into(),
             Cell::optional(session.server_pid),
             session.transport.as_str().into(),
@@ -56,6 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             session.calls.to_string().into(),
             session.denied.to_string().into(),
             output::age(session.started).into(),
+            Cell::optional(session.instance.as_ref().map(|it| &it.id)),
         ]);
     }
     table.print()?;

@@ -24,7 +24,7 @@ use self::place::Place;
 use self::pulse::Pulse;
 use crate::audit::Trail;
 use crate::capture::http::Http;
-use crate::capture::{self, Capture, Dispatcher, Mirrors, sweep};
+use crate::capture::{self, Capture, Dispatcher, Identifier, Mirrors, sweep};
 use crate::config::Config;
 use crate::judge::Engine;
 use crate::probe::http::HttpProbe;
@@ -98,9 +98,19 @@ impl Daemon {
         let workers = Box::new(move |job| drop(workers.spawn_blocking(job)));
         let memory = config.capture.memory_per_user.as_u64() as usize;
         let relay = Relay::start(memory, workers)?;
+        for program in &config.capture.exempt {
+            probe.tables.exempt(program.as_bytes())?;
+        }
+        let identifier = Arc::new(Identifier {
+            tables: probe.tables.clone(),
+            scope: scope.clone(),
+            recorder: trail.clone(),
+            exempt: config.capture.exempt.clone(),
+        });
         let http = Http::start(
             HttpProbe::new(&probe, scope)?,
             Arc::new(engine.clone()),
+            identifier.clone(),
             &config.http,
             config.capture.limits(),
             &place.state_dir,
@@ -110,6 +120,7 @@ impl Daemon {
             runtime_dir: place.runtime_dir.clone(),
             tables: probe.tables.clone(),
             judges: Arc::new(engine.clone()),
+            identifier,
             relay: relay.clone(),
             http: http.clone(),
             store: store.clone(),
@@ -223,7 +234,8 @@ fn resume(capture: &Capture, waiting: Recovered, record_gap: impl FnOnce(u64, u6
         let seat = capture.store.seat(parcel.user(), usize::MAX)?;
         Some(((seat, parcel), false))
     });
-    for ((seat, parcel), is_stored) in stored.chain(seated) {
+    for ((seat, mut parcel), is_stored) in stored.chain(seated) {
+        capture.identifier.complete(parcel.info_mut());
         let judges: &dyn Judges = &*capture.judges;
         let mut link = parcel.into_governed(seat, judges, capture.settings.limits());
         link.attachment = Some(Box::new(capture.tables.feed(link.server_input)));

@@ -26,7 +26,7 @@ pub(super) struct Approvals(BTreeMap<String, Request>);
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Request {
     pub view: ApprovalView,
-    /// Of the server, the tool and the arguments.
+    /// Of the server's instance, the tool and the arguments.
     digest: String,
     pub approver: Option<Approver>,
 }
@@ -87,7 +87,10 @@ impl Shared {
         if call.name.len() + call.args.map_or(0, |args| args.raw().len()) > MAX_CALL_BYTES {
             return Answer::TooLarge;
         }
-        let (arguments, digest) = identify(info, call);
+        let arguments = arguments(call);
+        let digest = digest(info, call);
+        let former_name = info.former_name.as_ref().unwrap_or(&info.server);
+        let former_digest = digest_for(former_name.as_str(), call, &arguments);
         let (uid, now) = (info.caller.uid, Timestamp::now());
 
         let mut approvals = self.approvals.lock();
@@ -97,7 +100,7 @@ impl Shared {
             .filter(|request| request.view.uid == uid && now < request.view.expires);
         let same = own
             .clone()
-            .find(|request| request.digest == digest)
+            .find(|request| request.digest == digest || request.digest == former_digest)
             .cloned();
         let id = match same {
             None if own.count() >= MAX_REQUESTS_PER_USER => return Answer::TooMany,
@@ -127,6 +130,8 @@ impl Shared {
             uid,
             user: info.caller.user.clone(),
             server: info.server.clone(),
+            instance: info.instance.clone(),
+            client_program: info.caller.program.clone(),
             kind: call.kind,
             tool: call.name.into(),
             arguments,
@@ -280,8 +285,8 @@ impl Engine {
     }
 }
 
-/// The arguments as the approver sees them, and the digest by which a retry is known.
-pub(super) fn identify(info: &SessionInfo, call: &Call<'_>) -> (String, String) {
+/// The arguments as the approver sees them.
+fn arguments(call: &Call<'_>) -> String {
     let mut arguments = Vec::new();
     match call.args {
         // The rest of a resource's request is such as a progress token, which is new each time.
@@ -291,10 +296,22 @@ pub(super) fn identify(info: &SessionInfo, call: &Call<'_>) -> (String, String) 
         Some(args) => args.canonical(&mut arguments),
         None => arguments.extend(b"{}"),
     }
-    let arguments = String::from_utf8_lossy(&arguments).into_owned();
-    let identity = serde_json::json!([info.server, call.method, call.name, arguments]);
-    let digest = blake3::hash(identity.to_string().as_bytes());
-    (arguments, digest.to_string())
+    String::from_utf8_lossy(&arguments).into_owned()
+}
+
+/// By which a retry of this call to this instance is known.
+pub(super) fn digest(info: &SessionInfo, call: &Call<'_>) -> String {
+    let server = match &info.instance {
+        Some(instance) => &instance.id,
+        None => info.server.as_str(),
+    };
+    digest_for(server, call, &arguments(call))
+}
+
+/// `server` is an instance's id. In version 0.1.0, which had no instances, it was a name.
+fn digest_for(server: &str, call: &Call<'_>, arguments: &str) -> String {
+    let identity = serde_json::json!([server, call.method, call.name, arguments]);
+    blake3::hash(identity.to_string().as_bytes()).to_string()
 }
 
 fn is_shown(view: &ApprovalView, viewer: &Viewer, now: Timestamp) -> bool {

@@ -1,9 +1,11 @@
 //! The counters of this host, kept on disk.
 
 use jiff::Timestamp;
+use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::policy::{Amount, Charge, Counters, Finding, Owner, Owners, Scope, Window};
 use serde::{Deserialize, Serialize};
 
+use super::Shared;
 use super::journal::{Journal, State};
 
 #[derive(Serialize, Deserialize)]
@@ -125,6 +127,32 @@ impl Journal<Counters> {
         if counters.has(session) {
             counters.commit([Entry::Forgot(session.clone())]);
         }
+    }
+}
+
+impl Shared {
+    /// Gives a server what version 0.1.0 charged it under another name.
+    pub fn inherit_counts(&self, info: &SessionInfo) {
+        let Some(former_name) = &info.former_name else {
+            return;
+        };
+        // Another server may have that name now, and what it has been charged is its own.
+        let inventory = self.inventory.lock();
+        let holder = inventory.server(info.caller.uid, former_name);
+        let taken = holder.and_then(|holder| holder.sighting.named_since);
+        drop(inventory);
+
+        let own = Owners::new(Some(&info.server), &info.caller, &info.id);
+        let former = Owners::new(Some(former_name), &info.caller, &info.id);
+        let owner = own.of(Scope::Grant);
+        let mut counters = self.counters.lock();
+        let before = taken.unwrap_or(Timestamp::MAX);
+        let inherited = counters.inherited(owner, former.of(Scope::Grant), before);
+        counters.commit(inherited.into_iter().map(|(key, windows)| Entry::Held {
+            owner: owner.clone(),
+            key,
+            windows,
+        }));
     }
 }
 

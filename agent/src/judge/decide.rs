@@ -99,6 +99,7 @@ impl Session {
         let mut record = CallRecord::new(&self.live.info, call.method, call.name);
         record.policy.clone_from(&self.policy_hash);
         record.continuation = call.continuation;
+        record.client_name = self.live.tally.lock().said.client.clone();
         (record.home, record.project) = (facts.home, facts.project);
         if !call.id.is_empty() {
             record.keep_id(call.id);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use mcpfence_core::identity::ProcessId;
+use mcpfence_core::identity::{ProcessId, ServerName};
 use mcpfence_core::policy::Facts;
 
 use super::resolve;
@@ -83,6 +83,14 @@ impl Facts for HostFacts<'_> {
         }
         self.tops.insert(top.into(), real.clone());
         real
+    }
+
+    fn former_names(&mut self, server: &str) -> Vec<String> {
+        let uid = self.session.live.info.caller.uid;
+        let inventory = self.session.shared.inventory.lock();
+        let known = inventory.server(uid, &ServerName::new(server));
+        let names = known.iter().flat_map(|known| &known.sighting.former_names);
+        names.map(ToString::to_string).collect()
     }
 
     fn home(&mut self) -> Option<String> {

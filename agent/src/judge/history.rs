@@ -24,6 +24,9 @@ pub(super) struct Tally {
     pub denied: u64,
     pub last_call: Option<Timestamp>,
     pub said: Introduction,
+    /// Filled in only while the session is suspended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roots: Vec<String>,
 }
 
 #[derive(Default)]

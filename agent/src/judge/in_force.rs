@@ -40,15 +40,15 @@ impl InForce {
     /// The files that apply, and the hash by which records name the policy.
     pub fn select(
         &self,
-        server: &ServerName,
+        names: &[ServerName],
         caller: &Caller,
         process: Option<ProcessId>,
     ) -> (Selection, Option<String>) {
-        let mut selection = self.policy.select(server, caller);
+        let mut selection = self.policy.select_for(names, caller);
         let mut hashes = Vec::from_iter(self.policy.hash());
         for overlay in &self.overlays {
             if overlay.covers(caller, process) {
-                selection.extend(overlay.policy.select(server, caller));
+                selection.extend(overlay.policy.select_for(names, caller));
                 hashes.extend(overlay.policy.hash());
             }
         }

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::journal::{Journal, State};
 
 const MAX_SERVERS_PER_USER: usize = 256;
+const MAX_FORMER_NAMES: usize = 4;
 const DISUSED_AFTER: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A server chooses what is compared, and a relay waits for it.
 pub(super) const DIFF_PATIENCE: Duration = Duration::from_millis(2);
@@ -37,8 +38,11 @@ pub(super) struct Holdings {
 
 pub(super) struct Server {
     pub sighting: Sighting,
-    pub tools: BTreeMap<String, Arc<Tool>>,
+    pub tools: BTreeMap<ToolKey, Arc<Tool>>,
 }
+
+/// A tool's name, and its [`Tool::code`].
+pub(super) type ToolKey = (String, Option<String>);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Sighting {
@@ -52,9 +56,23 @@ pub(super) struct Sighting {
     pub misses: u64,
     /// Why the latest one to start could not be governed.
     pub uncovered: Option<String>,
+    /// What version 0.1.0 called it, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<ServerName>,
+    /// When a later version than 0.1.0 first gave this name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_since: Option<Timestamp>,
 }
 
 impl Sighting {
+    /// `name`, and then the former ones.
+    pub fn names(&self, name: &ServerName) -> Vec<ServerName> {
+        std::iter::once(name)
+            .chain(&self.former_names)
+            .cloned()
+            .collect()
+    }
+
     /// Many short sessions of one server cost one write a minute.
     fn is_news_after(&self, earlier: Self) -> bool {
         let minute = |sighting: &Self| sighting.last_seen.as_second() / 60;
@@ -69,6 +87,10 @@ impl Sighting {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Tool {
+    /// Whose tool it is, among unrelated code of one name; empty where the name says enough.
+    /// Absent if version 0.1.0 stored it, for all code that it gave that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
     pub assessment: Assessment,
     /// Absent if the tool was called and never listed.
     pub accepted: Option<Definition>,
@@ -83,11 +105,13 @@ pub(super) struct Tool {
 
 impl Tool {
     pub fn new(
+        code: Option<String>,
         assessment: Assessment,
         accepted: Option<Definition>,
         changed: Option<Definition>,
     ) -> Self {
         Self {
+            code,
             assessment,
             accepted,
             changed,
@@ -127,6 +151,9 @@ pub(super) enum Entry {
         server: ServerName,
         name: String,
         tool: Tool,
+        /// The name under which version 0.1.0 kept this tool, which is removed there.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        replaces: Option<ServerName>,
     },
     Dropped {
         uid: Option<u32>,
@@ -153,13 +180,19 @@ impl State for Inventory {
                 server,
                 name,
                 tool,
+                replaces,
             } => {
                 let holdings = self.users.entry(uid).or_default();
+                if let Some(former_name) = &replaces {
+                    holdings.remove_former(former_name, &name);
+                }
                 if let Some(server) = holdings.servers.get_mut(&server) {
                     holdings.tools += 1;
                     holdings.changed += usize::from(tool.changed.is_some());
                     holdings.bytes += tool.bytes();
-                    let replaced = server.tools.insert(name, Arc::new(tool));
+                    let replaced = server
+                        .tools
+                        .insert((name, tool.code.clone()), Arc::new(tool));
                     holdings.release(replaced);
                 }
             }
@@ -173,12 +206,16 @@ impl State for Inventory {
 
     fn snapshot(&self) -> impl Iterator<Item = Entry> {
         self.servers().flat_map(|(name, server)| {
-            let tools = server.tools.iter().map(|(tool_name, tool)| Entry::Tool {
-                uid: server.sighting.caller.uid,
-                server: name.clone(),
-                name: tool_name.clone(),
-                tool: Tool::clone(tool),
-            });
+            let tools = server
+                .tools
+                .iter()
+                .map(|((tool_name, _), tool)| Entry::Tool {
+                    uid: server.sighting.caller.uid,
+                    server: name.clone(),
+                    name: tool_name.clone(),
+                    tool: Tool::clone(tool),
+                    replaces: None,
+                });
             let (name, sighting) = (name.clone(), server.sighting.clone());
             std::iter::once(Entry::Server {
                 server: name,
@@ -190,6 +227,18 @@ impl State for Inventory {
 }
 
 impl Holdings {
+    /// A name that only version 0.1.0 gave goes with its last tool.
+    fn remove_former(&mut self, server_name: &ServerName, tool: &str) {
+        let Some(server) = self.servers.get_mut(server_name) else {
+            return;
+        };
+        let removed = server.tools.remove(&(tool.to_owned(), None));
+        if server.tools.is_empty() && server.sighting.named_since.is_none() {
+            self.servers.remove(server_name);
+        }
+        self.release(removed);
+    }
+
     fn release(&mut self, tools: impl IntoIterator<Item = Arc<Tool>>) {
         for tool in tools {
             self.tools -= 1;
@@ -228,6 +277,13 @@ impl Journal<Inventory> {
         self.sight(&info.server, &info.caller, info.transport, |sighting| {
             sighting.was_governed = true;
             sighting.uncovered = None;
+            if let Some(former) = &info.former_name
+                && !former.may_hold_secret()
+                && !sighting.former_names.contains(former)
+            {
+                sighting.former_names.insert(0, former.clone());
+                sighting.former_names.truncate(MAX_FORMER_NAMES);
+            }
         });
     }
 
@@ -277,6 +333,8 @@ impl Journal<Inventory> {
             was_governed: false,
             misses: 0,
             uncovered: None,
+            former_names: Vec::new(),
+            named_since: None,
         });
         sighting.caller = Caller {
             process: None,
@@ -284,6 +342,7 @@ impl Journal<Inventory> {
             ..caller.clone()
         };
         sighting.last_seen = now;
+        sighting.named_since.get_or_insert(now);
         sighting.transports.insert(transport);
         change(&mut sighting);
         let dropped = dropped.map(|server| Entry::Dropped { uid, server });

@@ -1,9 +1,10 @@
 //! A tool's first definition is the accepted one. Any other is a change, until someone accepts it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcpfence_core::identity::SessionInfo;
+use mcpfence_core::identity::{ServerName, SessionInfo};
 use mcpfence_core::json::Json;
 use mcpfence_core::policy::{Definition, Selection};
 use mcpfence_core::record::{Event, Party, ToolChange, ToolsAccepted};
@@ -42,7 +43,8 @@ impl Pins {
     pub fn lookup(&self, inventory: &Journal<Inventory>, info: &SessionInfo, name: &str) -> Known {
         let inventory = inventory.lock();
         let server = inventory.server(info.caller.uid, &info.server);
-        if let Some(tool) = server.and_then(|server| server.tools.get(name)) {
+        let inherited = || Some(former_tool(&inventory, info, name)?.1);
+        if let Some(tool) = own_tool(&inventory, info, name).or_else(inherited) {
             let accepted = tool.accepted.as_ref().map(|accepted| &accepted.hash);
             let saw_another = self
                 .differing
@@ -76,21 +78,26 @@ impl Pins {
         let mut definition = Definition::of(written);
         let hash = definition.hash.clone();
         let is_same = |other: &Definition| other.hash == hash;
-        let find = |inventory: &Inventory| {
-            inventory
-                .server(info.caller.uid, &info.server)?
-                .tools
-                .get(name)
-                .cloned()
-        };
-        let known = find(&journal.lock())
+        let known = own_tool(&journal.lock(), info, name)
             .filter(|tool| tool.is_fresh && tool.latest().is_some_and(is_same));
         let (changed, previous) = match known {
             Some(tool) => (tool.changed.is_some(), None),
             None => {
                 let assessment = risk::classify(written);
                 let mut inventory = journal.lock();
-                let before = find(&inventory);
+                let mut before = own_tool(&inventory, info, name);
+                let mut replaces = None;
+                if let Some((former_name, tool)) = former_tool(&inventory, info, name)
+                    && before.as_ref().is_none_or(|own| own.accepted.is_none())
+                {
+                    // Unrelated code may have had that name too, and needs the pin if it is theirs.
+                    let had_name_alone =
+                        former_name == info.server && code(info).as_deref() == Some("");
+                    if had_name_alone || tool.accepted.as_ref().is_none_or(is_same) {
+                        replaces = Some(former_name);
+                    }
+                    before = Some(tool);
+                }
                 if before.is_none() && !has_room(&inventory, info, name) {
                     return (true, None);
                 }
@@ -104,11 +111,12 @@ impl Pins {
                     .unwrap_or_else(|| definition.clone());
                 let changed = !is_same(&accepted);
                 let tool = Tool::new(
+                    code(info),
                     assessment,
                     Some(accepted),
                     changed.then(|| definition.clone()),
                 );
-                inventory.commit([entry(info, name, tool)]);
+                inventory.commit([entry(info, name, tool, replaces)]);
                 (changed, previous.filter(|previous| !is_same(previous)))
             }
         };
@@ -130,12 +138,35 @@ impl Pins {
 
 /// Notes a tool that was called and never listed, as in a session that we joined late.
 pub(super) fn note_unlisted(journal: &Journal<Inventory>, info: &SessionInfo, name: &str) {
-    let tool = Tool::new(risk::classify_name(name), None, None);
+    let tool = Tool::new(code(info), risk::classify_name(name), None, None);
     let mut inventory = journal.lock();
-    let server = inventory.server(info.caller.uid, &info.server);
-    if server.is_some_and(|server| !server.tools.contains_key(name)) {
-        inventory.commit([entry(info, name, tool)]);
+    if own_tool(&inventory, info, name).is_none() {
+        inventory.commit([entry(info, name, tool, None)]);
     }
+}
+
+/// Pins belong to the code, so every instance of it shares them.
+fn code(info: &SessionInfo) -> Option<String> {
+    let instance = info.instance.as_ref()?;
+    Some(instance.code.clone().unwrap_or_default())
+}
+
+fn own_tool(inventory: &Inventory, info: &SessionInfo, name: &str) -> Option<Arc<Tool>> {
+    let server = inventory.server(info.caller.uid, &info.server)?;
+    server.tools.get(&(name.to_owned(), code(info))).cloned()
+}
+
+/// The tool as version 0.1.0 stored it, and the server's name there.
+fn former_tool(
+    inventory: &Inventory,
+    info: &SessionInfo,
+    name: &str,
+) -> Option<(ServerName, Arc<Tool>)> {
+    let key = (name.to_owned(), None);
+    info.names().into_iter().rev().find_map(|server_name| {
+        let server = inventory.server(info.caller.uid, &server_name)?;
+        Some((server_name, server.tools.get(&key)?.clone()))
+    })
 }
 
 fn has_room(inventory: &Inventory, info: &SessionInfo, name: &str) -> bool {
@@ -145,12 +176,13 @@ fn has_room(inventory: &Inventory, info: &SessionInfo, name: &str) -> bool {
         && holdings.is_some_and(|holdings| holdings.tools < MAX_TOOLS_PER_USER)
 }
 
-fn entry(info: &SessionInfo, name: &str, tool: Tool) -> Entry {
+fn entry(info: &SessionInfo, name: &str, tool: Tool, replaces: Option<ServerName>) -> Entry {
     Entry::Tool {
         uid: info.caller.uid,
         server: info.server.clone(),
         name: name.into(),
         tool,
+        replaces,
     }
 }
 
@@ -188,7 +220,11 @@ impl Engine {
                     may_accept(
                         by,
                         &current
-                            .select(&tool.server, &server.sighting.caller, None)
+                            .select(
+                                &server.sighting.names(&tool.server),
+                                &server.sighting.caller,
+                                None,
+                            )
                             .0,
                         tool.uid,
                     )
@@ -199,19 +235,26 @@ impl Engine {
         narrow(&mut chosen, may, ActionError::Forbidden, who)?;
         chosen.retain(|view| {
             let server = inventory.server(view.uid, &view.server);
-            let tool = server.and_then(|server| server.tools.get(&view.name));
+            let key = (view.name.clone(), view.code.clone());
+            let tool = server.and_then(|server| server.tools.get(&key));
             let tool = tool
                 .filter(|tool| tool.changed.as_ref().map(|new| &new.hash) == view.hash.as_ref());
             let Some(tool) = tool else {
                 return false;
             };
-            let tool = Tool::new(tool.assessment.clone(), tool.changed.clone(), None);
+            let tool = Tool::new(
+                tool.code.clone(),
+                tool.assessment.clone(),
+                tool.changed.clone(),
+                None,
+            );
             let (server, name) = (view.server.clone(), view.name.clone());
             inventory.commit([Entry::Tool {
                 uid: view.uid,
                 server,
                 name,
                 tool,
+                replaces: None,
             }]);
             true
         });

@@ -73,7 +73,7 @@ impl Engine {
         sessions.sort_by_key(|live| live.info.started);
         let views = sessions.iter().map(|live| {
             let (info, tally) = (live.info.clone(), live.tally.lock().clone());
-            let (selection, _) = policy.select(&info.server, &info.caller, info.server_process);
+            let (selection, _) = policy.select(&info.names(), &info.caller, info.server_process);
             SessionView {
                 id: info.id,
                 uid: info.caller.uid,
@@ -87,6 +87,8 @@ impl Engine {
                 server_pid: info.server_process.map(|process| process.pid),
                 client_pid: info.caller.process.map(|process| process.pid),
                 command: info.caller.command,
+                client_program: info.caller.program,
+                instance: info.instance,
                 cgroup: info.caller.cgroup,
                 client_name: tally.said.client,
                 server_name: tally.said.server,
@@ -232,7 +234,7 @@ fn copy(inventory: &Inventory, viewer: &Viewer, with_tools: bool) -> Vec<Seen> {
                 sighting: server.sighting.clone(),
                 tool_count: server.tools.len(),
                 tools: tools
-                    .map(|(name, tool)| (name.clone(), Arc::clone(tool)))
+                    .map(|((name, _), tool)| (name.clone(), Arc::clone(tool)))
                     .collect(),
             }
         });
@@ -274,7 +276,7 @@ fn servers(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ServerView> 
             first_seen: sighting.first_seen,
             last_seen: sighting.last_seen,
         });
-        let (selection, _) = policy.select(name, &sighting.caller, None);
+        let (selection, _) = policy.select(&sighting.names(name), &sighting.caller, None);
         let (coverage, reason) = match &sighting.uncovered {
             Some(reason) => (Coverage::NotCovered, Some(reason.clone())),
             None => coverage(&selection),
@@ -311,7 +313,7 @@ fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
     let mut views = Vec::new();
     for server in seen {
         let caller = &server.sighting.caller;
-        let (selection, _) = policy.select(&server.name, caller, None);
+        let (selection, _) = policy.select(&server.sighting.names(&server.name), caller, None);
         let may_accept = pins::may_accept(viewer, &selection, caller.uid);
         for (name, tool) in &server.tools {
             let (class, changed) = (tool.assessment.class, tool.changed.is_some());
@@ -323,6 +325,7 @@ fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
             views.push(ToolView {
                 name: name.clone(),
                 server: server.name.clone(),
+                code: tool.code.clone(),
                 uid: caller.uid,
                 user: caller.user.clone(),
                 class,

@@ -38,6 +38,8 @@ pub(super) struct Session {
     pub pins: Pins,
     /// `${project}`, once it was looked for. The agent cannot move it afterwards.
     pub project: OnceLock<Option<String>>,
+    /// The folders that the client gave the server as its roots.
+    pub roots: Vec<String>,
     /// The unanswered calls that a later hop may claim, by record.
     pub flights: HashMap<u64, blake3::Hash>,
     /// The digests of the latest approved calls, which may be continued with no new approval.
@@ -52,15 +54,18 @@ impl Session {
             .recorder
             .record_soon(Event::SessionStart(SessionStart::new(&info, resumed)));
         shared.inventory.governed(&info);
+        shared.inherit_counts(&info);
         shared.totals.lock().sessions_total += 1;
         let generation = shared.policy.generation();
         let (selection, policy_hash) =
             shared
                 .policy
                 .current()
-                .select(&info.server, &info.caller, info.server_process);
+                .select(&info.names(), &info.caller, info.server_process);
+        let mut tally = shared.history.resume(&info.id);
+        let roots = std::mem::take(&mut tally.roots);
         let live = Arc::new(Live {
-            tally: Mutex::new(shared.history.resume(&info.id)),
+            tally: Mutex::new(tally),
             client_lineage: OnceLock::new(),
             server_peers: OnceLock::new(),
             info,
@@ -78,6 +83,7 @@ impl Session {
             policy_hash,
             pins: Pins::default(),
             project: OnceLock::new(),
+            roots,
             flights: HashMap::new(),
             approved: Mutex::default(),
             generation,
@@ -87,14 +93,14 @@ impl Session {
 
     pub fn note_approved(&self, call: &Call<'_>) {
         let mut approved = self.approved.lock();
-        approved.push_front(approvals::identify(&self.live.info, call).1);
+        approved.push_front(approvals::digest(&self.live.info, call));
         approved.truncate(MAX_APPROVED);
     }
 
     pub fn was_approved(&self, call: &Call<'_>) -> bool {
         self.approved
             .lock()
-            .contains(&approvals::identify(&self.live.info, call).1)
+            .contains(&approvals::digest(&self.live.info, call))
     }
 
     /// The files that apply now, after any reload.
@@ -103,7 +109,7 @@ impl Session {
         if generation != self.generation {
             let (current, info) = (self.shared.policy.current(), &self.live.info);
             (self.selection, self.policy_hash) =
-                current.select(&info.server, &info.caller, info.server_process);
+                current.select(&info.names(), &info.caller, info.server_process);
             self.generation = generation;
         }
         &self.selection
@@ -213,6 +219,10 @@ impl Judge for Session {
         said.protocol = new.protocol.clone().or(said.protocol.take());
     }
 
+    fn roots_listed(&mut self, uris: Vec<String>) {
+        self.roots = uris.iter().filter_map(|uri| path_of(uri)).collect();
+    }
+
     fn suspend(mut self: Box<Self>) {
         self.suspended = true;
     }
@@ -233,8 +243,9 @@ impl Drop for Session {
         for (seq, call) in self.flights.drain() {
             shared.hops.remove(call, seq);
         }
-        let tally = self.live.tally.lock().clone();
+        let mut tally = self.live.tally.lock().clone();
         if self.suspended {
+            tally.roots = std::mem::take(&mut self.roots);
             return shared.history.suspend(&info.id, tally);
         }
         shared.counters.end_session(&self.owners);
@@ -249,6 +260,15 @@ impl Drop for Session {
             protocol: tally.said.protocol,
         }));
     }
+}
+
+fn path_of(uri: &str) -> Option<String> {
+    let rest = uri.strip_prefix("file://").unwrap_or(uri);
+    let path = rest.strip_prefix("localhost").unwrap_or(rest);
+    let path = percent_encoding::percent_decode_str(path)
+        .decode_utf8()
+        .ok()?;
+    Some(path.into_owned()).filter(|path| path.starts_with('/'))
 }
 
 fn micros_since(time: Timestamp) -> u64 {

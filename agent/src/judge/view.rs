@@ -3,10 +3,11 @@
 //! Tool names, descriptions, arguments and diffs come from the wire and are not safe to print.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcpfence_core::histogram::Histogram;
-use mcpfence_core::identity::{MissReason, ServerName, Transport};
+use mcpfence_core::identity::{Instance, MissReason, ServerName, Transport};
 use mcpfence_core::judge::{CallKind, Outcome, RefusalRule};
 use mcpfence_core::policy::{Diagnostic, ToolVerdict};
 use mcpfence_core::record::Verdict;
@@ -135,6 +136,10 @@ pub struct SessionView {
     pub server_pid: Option<u32>,
     pub client_pid: Option<u32>,
     pub command: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_program: Option<ServerName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Arc<Instance>>,
     pub cgroup: Option<String>,
     /// What the two sides say of themselves.
     pub client_name: Option<String>,
@@ -143,6 +148,16 @@ pub struct SessionView {
     pub calls: u64,
     pub denied: u64,
     pub last_call: Option<Timestamp>,
+}
+
+impl SessionView {
+    /// The best name that the client has.
+    pub fn client(&self) -> Option<&str> {
+        let program = self.client_program.as_ref().map(ServerName::as_str);
+        program
+            .or(self.client_name.as_deref())
+            .or(self.command.as_deref())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,6 +186,9 @@ pub struct ServerView {
 pub struct ToolView {
     pub name: String,
     pub server: ServerName,
+    /// Whose pin it is, among unrelated code of one name. Absent for a pin that version 0.1.0 made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
     pub uid: Option<u32>,
     pub user: Option<String>,
     pub class: Class,
@@ -244,6 +262,11 @@ pub struct ApprovalView {
     pub uid: Option<u32>,
     pub user: Option<String>,
     pub server: ServerName,
+    /// The one instance that the approval is for. Absent in a request that version 0.1.0 stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Arc<Instance>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_program: Option<ServerName>,
     pub kind: CallKind,
     pub tool: String,
     /// The whole of the arguments, as JSON text, so that no digit is lost.

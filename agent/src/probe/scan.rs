@@ -42,8 +42,9 @@ impl Scanner {
         }
         for &pid in self.seen.difference(&present) {
             // A listing can skip a process while others come and go.
-            if self.tables.watched(pid).is_some() && !self.scope.contains(pid) {
-                self.tables.unwatch(pid);
+            let has_entry = self.tables.watched(pid).is_some() || self.tables.has_exec(pid);
+            if has_entry && !self.scope.contains(pid) {
+                self.tables.forget(pid);
             }
         }
         (self.seen, self.is_first) = (present, false);

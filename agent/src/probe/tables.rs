@@ -10,10 +10,14 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray};
 use aya::programs::ProgramFd;
-use mcpfence_ebpf::types::{ChannelId, Hold, Maker, Watched, dismissal, loss};
+use mcpfence_core::identity::ProcessId;
+use mcpfence_ebpf::types::{
+    ChannelId, Doubt, Exec, ExemptKey, Hold, Maker, Watched, dismissal, loss,
+};
 use parking_lot::Mutex;
 
 use super::take_map;
+use crate::sys::process::id_from_kernel;
 use crate::sys::{Plain, procfs};
 
 const BPF_NOEXIST: u64 = 1;
@@ -23,6 +27,9 @@ pub struct Tables {
     pub lease: Lease,
     watched: Mutex<HashMap<MapData, u32, Plain<Watched>>>,
     dismissed: Mutex<HashMap<MapData, Plain<ChannelId>, u8>>,
+    doubts: Mutex<HashMap<MapData, u32, Plain<Doubt>>>,
+    execs: Mutex<HashMap<MapData, u32, Plain<Exec>>>,
+    exempt: Mutex<HashMap<MapData, ExemptKey, u8>>,
     makers: HashMap<MapData, Plain<ChannelId>, Plain<Maker>>,
     losses: PerCpuArray<MapData, u64>,
     read_hook: ProgramFd,
@@ -46,6 +53,9 @@ impl Tables {
             lease: Lease::new(take_map(ebpf, "LEASE")?)?,
             watched: Mutex::new(take_map(ebpf, "WATCHED")?.try_into()?),
             dismissed: Mutex::new(take_map(ebpf, "DISMISSED")?.try_into()?),
+            doubts: Mutex::new(take_map(ebpf, "DOUBTS")?.try_into()?),
+            execs: Mutex::new(take_map(ebpf, "EXECS")?.try_into()?),
+            exempt: Mutex::new(take_map(ebpf, "EXEMPT")?.try_into()?),
             makers: take_map(ebpf, "MAKERS")?.try_into()?,
             losses: take_map(ebpf, "LOSSES")?.try_into()?,
         })
@@ -64,6 +74,44 @@ impl Tables {
         let _ = self.watched.lock().remove(&pid);
     }
 
+    /// `None` for a process whose `exec` we did not see.
+    pub fn exec(&self, process: ProcessId) -> Option<Exec> {
+        let exec = self.execs.lock().get(&process.pid, 0).ok()?.0;
+        (id_from_kernel(process.pid, exec.process_start) == process).then_some(exec)
+    }
+
+    pub fn has_exec(&self, pid: u32) -> bool {
+        self.execs.lock().get(&pid, 0).is_ok()
+    }
+
+    /// For a process that has left the scope, and whose exit we will not see.
+    pub fn forget(&self, pid: u32) {
+        self.unwatch(pid);
+        let _ = self.execs.lock().remove(&pid);
+    }
+
+    /// From its next `exec` on, a program with this path or short name is never held.
+    pub fn exempt(&self, program: &[u8]) -> Result<()> {
+        let mut key: ExemptKey = [0; _];
+        let start = key.get_mut(..program.len());
+        start.context("it is too long")?.copy_from_slice(program);
+        Ok(self.exempt.lock().insert(key, 1, 0)?)
+    }
+
+    /// The same for one process that runs already, and those that it forks.
+    pub fn exempt_running(&self, pid: u32, process_start: u64) {
+        let exec = Exec {
+            process_start,
+            command_line_length: 0,
+            directory_length: 0,
+            has_directory: 0,
+            is_exempt: 1,
+            command_line: [0; _],
+            directory: [0; _],
+        };
+        let _ = self.execs.lock().insert(pid, Plain(exec), 0);
+    }
+
     /// Whether a program was started with this pipe as its standard output.
     pub fn is_output(&self, pipe: ChannelId) -> bool {
         let maker = self.makers.get(&Plain(pipe), 0);
@@ -80,6 +128,21 @@ impl Tables {
     pub fn dismiss_until_mcp(&self, channel: ChannelId) {
         let mut table = self.dismissed.lock();
         let _ = table.insert(Plain(channel), dismissal::UNTIL_MCP, BPF_NOEXIST);
+    }
+
+    /// The same for a channel whose reader was taken for a bystander.
+    pub fn dismiss_as_bystander(&self, channel: ChannelId) {
+        let mut table = self.dismissed.lock();
+        let _ = table.insert(Plain(channel), dismissal::BYSTANDER, 0);
+    }
+
+    pub fn is_bystander(&self, channel: ChannelId) -> bool {
+        self.dismissed.lock().get(&Plain(channel), 0).ok() == Some(dismissal::BYSTANDER)
+    }
+
+    /// Has the process's next writes reported.
+    pub fn doubt(&self, pid: u32, doubt: Doubt) {
+        let _ = self.doubts.lock().insert(pid, Plain(doubt), 0);
     }
 
     pub fn is_dismissed(&self, channel: ChannelId) -> bool {

@@ -2,4 +2,7 @@
 
 pub mod http;
 pub mod passthrough;
+mod server;
 pub mod stdio;
+
+pub use server::Server;

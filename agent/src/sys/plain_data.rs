@@ -1,7 +1,7 @@
 //! Lets the types that we share with the kernel programs cross as bytes.
 
 use mcpfence_ebpf::http::{Endpoint, Flow, Listener, Owner};
-use mcpfence_ebpf::types::{ChannelId, Event, Hold, Maker, Setup, Watched};
+use mcpfence_ebpf::types::{ChannelId, Doubt, Event, Exec, Hold, Maker, Setup, Watched};
 
 /// A value that aya may copy to and from the kernel.
 #[repr(transparent)]
@@ -15,7 +15,7 @@ macro_rules! plain {
     )*};
 }
 
-plain!(ChannelId, Event, Hold, Maker, Setup, Watched);
+plain!(ChannelId, Doubt, Event, Exec, Hold, Maker, Setup, Watched);
 plain!(Endpoint, Flow, Listener, Owner);
 
 impl<T> Plain<T>

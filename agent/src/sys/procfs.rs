@@ -12,6 +12,7 @@ use rustix::fs::{Dir, OFlags};
 /// More than any real chain of wrappers.
 const MAX_ANCESTORS: usize = 16;
 const MAX_COMMAND_LINE: u64 = 64 << 10;
+const MAX_ENVIRONMENT: u64 = 2 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stat {
@@ -228,11 +229,24 @@ pub fn cgroup(pid: u32) -> io::Result<String> {
 }
 
 pub fn command_line(pid: u32) -> io::Result<Vec<String>> {
-    let mut bytes = Vec::with_capacity(1024);
-    let file = File::open(format!("/proc/{pid}/cmdline"))?;
-    file.take(MAX_COMMAND_LINE).read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
-    Ok(text.split_terminator('\0').map(str::to_owned).collect())
+    read_list(pid, "cmdline", MAX_COMMAND_LINE)
+}
+
+/// Entries such as `NAME=value`, as they were at `exec` unless the process wrote over them.
+pub fn environment(pid: u32) -> io::Result<Vec<String>> {
+    read_list(pid, "environ", MAX_ENVIRONMENT)
+}
+
+fn read_list(pid: u32, name: &str, max_bytes: u64) -> io::Result<Vec<String>> {
+    let mut bytes = Vec::with_capacity(4096);
+    let file = File::open(format!("/proc/{pid}/{name}"))?;
+    file.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(zero_terminated(&bytes))
+}
+
+pub fn zero_terminated(bytes: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(bytes);
+    text.split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// Where `exe` or `cwd` leads, as the process sees it.

@@ -1,6 +1,7 @@
 //! Approvals, their webhook, hops and pins.
 
 mod hops;
+mod instances;
 mod pins;
 mod requests;
 mod webhook;

@@ -8,6 +8,7 @@ mod framing;
 mod host;
 mod load;
 mod messages;
+mod names;
 mod races;
 mod readers;
 mod records;

@@ -1,4 +1,5 @@
-//! Catches a request that reaches a server without having passed the daemon.
+//! Catches a request that does not pass the daemon: where a server reads it, or else where a
+//! client writes it.
 
 use core::ffi::c_void;
 
@@ -7,12 +8,12 @@ use aya_ebpf::helpers::{bpf_loop, generated};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use mcpfence_ebpf::http::{Endpoint, Flow, HEAD_WINDOW, HeadMatcher, mode, quiet_key, steering};
-use mcpfence_ebpf::types::{action, traffic};
+use mcpfence_ebpf::types::{ChannelId, action, traffic};
 
 use super::socket::{MPTCP, Socket, TCP};
-use super::{DIALERS, HTTP_MODE, listener_at, real_client, steering_of};
+use super::{DIALERS, HTTP_MODE, PORTS, listener_at, real_client, steering_of};
 use crate::hold;
-use crate::kernel::{Task, current_uid, user};
+use crate::kernel::{Task, current_pid, current_uid, user};
 use crate::maps::entry;
 use crate::syscall::Syscall;
 use crate::window::{Buffer, Scratch, opaque};
@@ -23,6 +24,7 @@ const SHORTEST_REQUEST: u64 = 14;
 // Topics in `QUIET` beside routes.
 const STRANGERS: u64 = 1;
 const UNHELD: u64 = 2;
+const OUTBOUND: u64 = 3;
 
 /// A cache of what needs no further event: routes that are not MCP, and misses already reported.
 #[map]
@@ -39,14 +41,25 @@ struct Head {
 #[map]
 static HEAD: PerCpuArray<Head> = PerCpuArray::with_max_entries(1, 0);
 
-/// This runs for every read in the scope, so it starts with the cheapest test that nearly all fail.
+/// The start of an HTTP request that a system call has moved through a TCP socket.
+struct Request {
+    head: &'static mut Head,
+    socket: Socket,
+    channel: ChannelId,
+    mode: u32,
+    /// Where its first piece lies.
+    start: u64,
+    length: u64,
+}
+
+/// This runs for every read and write in the scope, so it starts with the cheapest test that
+/// nearly all fail.
 #[inline(always)]
-pub fn read_completed(call: &Syscall) -> Option<()> {
+fn request_in(call: &Syscall) -> Option<Request> {
     if call.result < SHORTEST_REQUEST {
         return None;
     }
-    let buffer = Buffer::of(call);
-    let [start, room] = buffer.piece(0);
+    let [start, room] = Buffer::of(call).piece(0);
     let first_bytes = user(start);
     if !HeadMatcher::could_start(first_bytes) {
         return None;
@@ -60,9 +73,29 @@ pub fn read_completed(call: &Syscall) -> Option<()> {
     if mode == mode::OFF || !channel.is_socket() || !matches!(socket.protocol(), TCP | MPTCP) {
         return None;
     }
-    if !call.is_native() || !hold::is_leased() {
+    if !call.is_native() || !hold::is_allowed() {
         return None;
     }
+    Some(Request {
+        head,
+        socket,
+        channel,
+        mode,
+        start,
+        length: room.min(call.result),
+    })
+}
+
+#[inline(always)]
+pub fn read_completed(call: &Syscall) -> Option<()> {
+    let Request {
+        head,
+        socket,
+        channel,
+        mode,
+        start,
+        length,
+    } = request_in(call)?;
     head.flow = Flow {
         client: socket.remote(),
         server: socket.local(),
@@ -73,7 +106,7 @@ pub fn read_completed(call: &Syscall) -> Option<()> {
         return None;
     }
 
-    let is_mcp = head.looks_like_mcp(start, room.min(call.result), call.result);
+    let is_mcp = head.looks_like_mcp(start, length, call.result);
     let case = &head.case;
     let is_ignored = QUIET
         .get_ptr(quiet_key(case.listener, head.matcher.route))
@@ -93,18 +126,56 @@ pub fn read_completed(call: &Syscall) -> Option<()> {
     if chosen != action::STOPPED && chosen != action::RUNNING {
         QUIET.insert(topic, 1, BPF_NOEXIST.into()).ok()?;
     }
-    // The event carries the server's address in place of the bytes, which hold credentials.
-    let event = &mut Scratch::with(buffer)?.event;
+    report(call, &head.flow.server, channel, traffic::HTTP, chosen)
+}
+
+/// A call to a server outside the scope is seen only here. It is reported once for each process
+/// and port.
+#[inline(always)]
+pub fn write_completed(call: &Syscall) -> Option<()> {
+    let request = request_in(call)?;
+    let head = request.head;
+    head.flow.server = request.socket.remote();
+    let port = head.flow.server.port;
+    let is_declared = PORTS.get_ptr(port).is_some();
+    let topic = quiet_key(current_pid().into(), u64::from(port) << 32 | OUTBOUND);
+    if !head.matcher.is_post()
+        || !is_declared && request.mode != mode::DISCOVER
+        || !request.socket.is_in_own_namespace()
+        || listener_at(&head.flow.server).is_some()
+        || QUIET.get_ptr(topic).is_some()
+    {
+        return None;
+    }
+    let is_mcp = head.looks_like_mcp(request.start, request.length, call.result);
+    if !(is_declared || is_mcp && !head.matcher.may_be_upload()) {
+        return None;
+    }
+    QUIET.insert(topic, 1, BPF_NOEXIST.into()).ok()?;
+    let server = &head.flow.server;
+    report(
+        call,
+        server,
+        request.channel,
+        traffic::OUTBOUND,
+        action::WRITTEN,
+    )
+}
+
+/// The event carries the server's address in place of the bytes, which hold credentials.
+#[inline(always)]
+fn report(
+    call: &Syscall,
+    server: &Endpoint,
+    channel: ChannelId,
+    kind: u8,
+    chosen: u8,
+) -> Option<()> {
+    let event = &mut Scratch::get()?.event;
     event.window_length = size_of::<Endpoint>() as u64;
     // SAFETY: the window is aligned as the words before it, and larger than an endpoint.
-    unsafe {
-        event
-            .window
-            .as_mut_ptr()
-            .cast::<Endpoint>()
-            .write(head.flow.server)
-    };
-    hold::describe(&mut event.hold, call, channel, traffic::HTTP);
+    unsafe { event.window.as_mut_ptr().cast::<Endpoint>().write(*server) };
+    hold::describe(&mut event.hold, call, channel, kind);
     hold::place(event, chosen);
     Some(())
 }

@@ -117,6 +117,18 @@ impl Window {
         }
     }
 
+    /// Takes in the entries that `other` has from before a time. Returns whether any was new.
+    fn take_in(&mut self, other: &Self, before: i64) -> bool {
+        let count = self.entries.len();
+        for &(at, amount) in other.entries.iter().filter(|(at, _)| *at < before) {
+            if let Err(place) = self.entries.binary_search_by_key(&at, |entry| entry.0) {
+                self.entries.insert(place, (at, amount));
+                self.used = self.used.plus(amount);
+            }
+        }
+        self.entries.len() > count
+    }
+
     /// How many seconds until this much more fits under `max`.
     fn wait(&self, amount: Amount, max: Amount, now: i64) -> Option<u64> {
         let mut left = self.used;
@@ -216,6 +228,41 @@ impl Counters {
             *self.grants.entry(*uid).or_default() += 1;
         }
         self.owners.entry(owner).or_default().insert(key, windows);
+    }
+
+    /// The counters of `owner` that change when it inherits what `former` was charged before a
+    /// time, as they then are. Inheriting twice changes nothing.
+    pub fn inherited(
+        &self,
+        owner: &Owner,
+        former: &Owner,
+        before: Timestamp,
+    ) -> Vec<(String, Vec<Window>)> {
+        let mut changed = Vec::new();
+        for (key, old_windows) in self.owners.get(former).into_iter().flatten() {
+            let own = self
+                .owners
+                .get(owner)
+                .and_then(|counters| counters.get(key));
+            let mut windows = own.cloned().unwrap_or_default();
+            let mut has_gained = false;
+            for old in old_windows {
+                if windows.iter().all(|window| window.seconds != old.seconds) {
+                    windows.push(Window {
+                        seconds: old.seconds,
+                        used: Amount::ZERO,
+                        entries: VecDeque::new(),
+                    });
+                }
+                for window in windows.iter_mut().filter(|it| it.seconds == old.seconds) {
+                    has_gained |= window.take_in(old, before.as_microsecond());
+                }
+            }
+            if has_gained {
+                changed.push((key.clone(), windows));
+            }
+        }
+        changed
     }
 
     pub fn has(&self, owner: &Owner) -> bool {

@@ -85,6 +85,8 @@ pub(super) enum Mode {
 pub(super) struct Who {
     /// Names as `mcpfence servers` shows them.
     pub server: Option<At<Vec<At<String>>>>,
+    /// The client program, as `mcpfence sessions` shows it.
+    pub client: Option<At<Vec<At<String>>>>,
     /// The client's account name or uid.
     #[schemars(with = "Option<Vec<Word>>")]
     pub user: Option<At<Vec<At<String>>>>,

@@ -13,6 +13,7 @@ use crate::risk::Class;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Example {
     pub server: Option<ServerName>,
+    pub former_name: Option<ServerName>,
     /// Its `home` is `${home}`, and its `process` tells clients apart for `agent.called[]`.
     pub caller: Caller,
     pub session: String,
@@ -49,6 +50,7 @@ impl Default for Example {
     fn default() -> Self {
         Self {
             server: None,
+            former_name: None,
             caller: Caller::default(),
             session: String::new(),
             kind: CallKind::Tool,
@@ -84,6 +86,7 @@ impl Example {
             .chain(record.observed.iter().map(|seen| &seen.rule));
         Self {
             server: record.party.server.as_deref().map(ServerName::new),
+            former_name: record.former_name.clone(),
             caller: Caller {
                 uid: record.party.uid,
                 user: record.party.user.clone(),
@@ -92,6 +95,7 @@ impl Example {
                 home: record.home.clone(),
                 process: record.client,
                 command: None,
+                program: record.client_program.clone(),
             },
             session: record.party.session.clone().unwrap_or_default(),
             kind: match record.method.as_str() {

@@ -20,6 +20,7 @@ pub struct Simulator<'p> {
     policy: &'p Policy,
     counters: Counters,
     called: HashMap<Option<ProcessId>, BTreeSet<String>>,
+    former_names: HashMap<String, String>,
     judged: u64,
 }
 
@@ -29,6 +30,7 @@ impl<'p> Simulator<'p> {
             policy,
             counters: Counters::default(),
             called: HashMap::new(),
+            former_names: HashMap::new(),
             judged: 0,
         }
     }
@@ -48,9 +50,17 @@ impl<'p> Simulator<'p> {
         if self.judged.is_multiple_of(SWEEP_EVERY) {
             self.counters.sweep(example.time);
         }
-        let selection = self
-            .policy
-            .select_for(example.server.as_ref(), &example.caller);
+        let names: Vec<_> = example
+            .server
+            .iter()
+            .chain(&example.former_name)
+            .cloned()
+            .collect();
+        if let [name, former] = &names[..] {
+            self.former_names
+                .insert(name.to_string(), former.to_string());
+        }
+        let selection = self.policy.select_for(&names, &example.caller);
         let id = example
             .server
             .as_ref()
@@ -66,6 +76,7 @@ impl<'p> Simulator<'p> {
         }
         let mut facts = ExampleFacts {
             example,
+            former_names: &self.former_names,
             resolve,
             resolved: BTreeMap::new(),
             lacks: BTreeSet::new(),
@@ -76,6 +87,9 @@ impl<'p> Simulator<'p> {
             .lacks
             .extend(evaluation.lacks.iter().map(|path| (*path).to_owned()));
 
+        let ExampleFacts {
+            resolved, lacks, ..
+        } = facts;
         let mut explanation = self.settle(example, &mut evaluation.rulings);
         if explanation.verdict == Verdict::Allow && example.kind == CallKind::Tool {
             let history = self.called.entry(example.caller.process).or_default();
@@ -85,8 +99,8 @@ impl<'p> Simulator<'p> {
         explanation.values = values
             .map(|(path, json)| (path.into(), json.into()))
             .collect();
-        explanation.resolved = facts.resolved;
-        explanation.lacks = facts.lacks.into_iter().collect();
+        explanation.resolved = resolved;
+        explanation.lacks = lacks.into_iter().collect();
         explanation
     }
 
@@ -225,6 +239,7 @@ fn trace(file: &File, rulings: &[Ruling<'_>]) -> FileTrace {
 
 struct ExampleFacts<'a> {
     example: &'a Example,
+    former_names: &'a HashMap<String, String>,
     resolve: &'a mut dyn FnMut(&str) -> Option<String>,
     resolved: BTreeMap<String, Option<String>>,
     lacks: BTreeSet<String>,
@@ -260,6 +275,10 @@ impl Facts for ExampleFacts<'_> {
             None if !self.is_recorded() => (self.resolve)(top),
             listed => listed?.clone(),
         }
+    }
+
+    fn former_names(&mut self, server: &str) -> Vec<String> {
+        Vec::from_iter(self.former_names.get(server).cloned())
     }
 
     fn home(&mut self) -> Option<String> {

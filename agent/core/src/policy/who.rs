@@ -9,33 +9,59 @@ use super::condition::{Quantifier, Truth};
 use super::file::{File, RuleId};
 use super::glob::Globs;
 use crate::identity::{Caller, ServerName};
+use crate::naming;
 
 #[derive(Debug, Default)]
 pub(super) struct Who {
     pub server: Option<Globs>,
+    /// Those of `server` that name a server, as opposed to a kind or a folder such as `npm:*`.
+    pub named_servers: Option<Globs>,
+    pub client: Option<Globs>,
     pub user: Option<Globs>,
     pub group: Option<Globs>,
     pub cgroup: Option<Globs>,
 }
 
 impl Who {
-    fn fits(&self, server: Option<&ServerName>, caller: &Caller) -> Truth {
-        let fits = |globs: &Option<Globs>, names: Option<&[String]>| match (globs, names) {
-            (None, _) => Truth::True,
-            (Some(_), None) => Truth::Unknown,
-            (Some(globs), Some(names)) => names.iter().any(|name| globs.fits(name)).into(),
-        };
-        let fits_one = |globs, name: Option<&String>| fits(globs, name.map(std::slice::from_ref));
-        let uid = caller
+    /// `server` holds the names of one server, and is empty if that is unknown.
+    fn fits(&self, server: &[ServerName], caller: &Caller) -> Truth {
+        let by_name = fits(&self.user, caller.user.as_ref().map(std::slice::from_ref));
+        let by_uid = caller
             .uid
-            .map(|uid| fits_one(&self.user, Some(&uid.to_string())));
+            .map(|uid| fits(&self.user, Some(&[uid.to_string()])));
         Quantifier::All.over([
-            fits_one(&self.server, server.map(ToString::to_string).as_ref()),
-            fits_one(&self.user, caller.user.as_ref()).max(uid.unwrap_or(Truth::False)),
+            fits(&self.server, spelt_out(server).as_deref()),
+            fits(
+                &self.client,
+                spelt_out(caller.program.as_slice()).as_deref(),
+            ),
+            by_name.max(by_uid.unwrap_or(Truth::False)),
             fits(&self.group, caller.groups.as_deref()),
-            fits_one(&self.cgroup, caller.cgroup.as_ref()),
+            fits(
+                &self.cgroup,
+                caller.cgroup.as_ref().map(std::slice::from_ref),
+            ),
         ])
     }
+}
+
+/// No globs fit anything, and no names are unknown.
+fn fits(globs: &Option<Globs>, names: Option<&[String]>) -> Truth {
+    match (globs, names) {
+        (None, _) => Truth::True,
+        (Some(_), None) => Truth::Unknown,
+        (Some(globs), Some(names)) => names.iter().any(|name| globs.fits(name)).into(),
+    }
+}
+
+/// Every spelling of these names. `None` if there is no name.
+fn spelt_out(names: &[ServerName]) -> Option<Vec<String>> {
+    let mut all = Vec::new();
+    for name in names {
+        all.push(name.to_string());
+        all.extend(naming::spellings(name.as_str()));
+    }
+    Some(all).filter(|all| !all.is_empty())
 }
 
 /// The files that apply to one session.
@@ -61,16 +87,26 @@ impl Applied {
 
 impl Policy {
     pub fn select(&self, server: &ServerName, caller: &Caller) -> Selection {
-        self.select_for(Some(server), caller)
+        self.select_for(std::slice::from_ref(server), caller)
     }
 
     /// The files that apply when the server is unknown.
     pub fn select_any(&self, caller: &Caller) -> Selection {
-        self.select_for(None, caller)
+        self.select_for(&[], caller)
     }
 
+    /// Whether some file's `match` names this server, which shows that it is one.
+    pub fn names_server(&self, names: &[ServerName]) -> bool {
+        let names = spelt_out(names);
+        let mut matches = self.files.iter().filter_map(|file| file.matches.as_ref());
+        matches.any(|who| {
+            who.named_servers.is_some() && fits(&who.named_servers, names.as_deref()) == Truth::True
+        })
+    }
+
+    /// `server` holds the server's name and then its former ones, any of which may fit.
     /// An unknown fact fits `match`, and never `unless` or an exception.
-    pub(super) fn select_for(&self, server: Option<&ServerName>, caller: &Caller) -> Selection {
+    pub fn select_for(&self, server: &[ServerName], caller: &Caller) -> Selection {
         let fits = |who: &Who| who.fits(server, caller);
         let applies = |file: &&Arc<File>| {
             file.matches.as_ref().map(fits) != Some(Truth::False)
@@ -83,7 +119,7 @@ impl Policy {
                 .collect(),
         });
         Selection {
-            server: server.cloned(),
+            server: server.first().cloned(),
             applied: applied.collect(),
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::kept::Kept;
 use super::mask;
-use crate::identity::{ProcessId, SessionInfo, Transport};
+use crate::identity::{ProcessId, ServerName, SessionInfo, Transport};
 
 /// Arguments beyond this many are counted, not named.
 const MAX_ARG_NAMES: usize = 64;
@@ -83,6 +83,12 @@ pub struct CallRecord {
     /// The strictest verdict in `observed`. The recorder fills it in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub would: Option<Verdict>,
+    /// The client, named as a server would be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_program: Option<ServerName>,
+    /// What the client says of itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_name: Option<String>,
     /// The hash of the policy in force, if there was one.
     pub policy: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,6 +108,12 @@ pub struct CallRecord {
     /// The client's process, by which a replay rebuilds `agent.called[]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<ProcessId>,
+    /// The id of the server's instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// What version 0.1.0 called the server, by which a replay finds the files written for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_name: Option<ServerName>,
     /// What `${home}` and `${project}` stood for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub home: Option<String>,
@@ -151,6 +163,9 @@ impl CallRecord {
             groups: info.caller.groups.clone(),
             cgroup: info.caller.cgroup.clone(),
             client: info.caller.process,
+            client_program: info.caller.program.clone(),
+            instance: info.instance.as_ref().map(|it| it.id.clone()),
+            former_name: info.former_name.clone().filter(|it| !it.may_hold_secret()),
             ..Self::default()
         }
     }

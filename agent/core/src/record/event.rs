@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::call::{CallRecord, OutcomeRecord, Party, Verdict};
 use super::line::Head;
 use super::mask;
-use crate::identity::{Miss, MissReason, ProcessId, SessionInfo, Transport};
+use crate::identity::{Miss, MissReason, ProcessId, ServerName, SessionInfo, Transport};
 
 pub(super) const MAX_TEXT_BYTES: usize = 1024;
 const MAX_DIFF_BYTES: usize = 8192;
@@ -72,6 +72,7 @@ impl Event {
                 call.reason.iter_mut().chain(observed).for_each(clean);
                 clean(&mut call.tool);
                 clean(&mut call.method);
+                call.client_name.iter_mut().for_each(clean);
             }
             Self::Refusal(refusal) => clean(&mut refusal.reason),
             Self::SessionEnd(end) => [
@@ -123,6 +124,10 @@ pub struct SessionStart {
     pub command: Option<String>,
     pub cgroup: Option<String>,
     pub server_process: Option<ProcessId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_program: Option<ServerName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
 }
 
 impl SessionStart {
@@ -136,6 +141,8 @@ impl SessionStart {
             command: info.caller.command.clone(),
             cgroup: info.caller.cgroup.clone(),
             server_process: info.server_process,
+            client_program: info.caller.program.clone(),
+            instance: info.instance.as_ref().map(|it| it.id.clone()),
         }
     }
 }

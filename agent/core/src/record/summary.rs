@@ -30,6 +30,8 @@ pub struct Summary<'a> {
     pub verdict: Option<Cow<'a, str>>,
     pub rule: Option<Cow<'a, str>>,
     pub would: Option<Cow<'a, str>>,
+    pub client_program: Option<Cow<'a, str>>,
+    pub client_name: Option<Cow<'a, str>>,
     /// In an outcome, the `seq` of its call.
     pub call: Option<u64>,
 }
@@ -59,6 +61,8 @@ impl<'a> Summary<'a> {
         summary.verdict = rest.text(",\"verdict\":")?;
         summary.rule = rest.text(",\"rule\":")?;
         summary.would = rest.text(",\"would\":")?;
+        summary.client_program = rest.text(",\"client_program\":")?;
+        summary.client_name = rest.text(",\"client_name\":")?;
         summary.call = rest.after(",\"call\":").and_then(Cursor::number);
         Some(summary)
     }

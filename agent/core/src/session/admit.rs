@@ -128,7 +128,12 @@ impl Conversation {
                 self.cancel(id.key(), judge);
                 return Ok(());
             }
-            Request::Other => return Ok(()),
+            Request::Other => {
+                if let Some(uris) = introduce::roots(message.whole) {
+                    judge.roots_listed(uris);
+                }
+                return Ok(());
+            }
         };
         if let Some(id) = message.id().map(wire::Id::key) {
             self.expect(id, origin, awaited, judge);

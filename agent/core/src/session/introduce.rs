@@ -6,6 +6,8 @@ use crate::text;
 use crate::wire::Request;
 
 const MAX_BYTES: usize = 128;
+const MAX_ROOTS: usize = 64;
+const MAX_URI_BYTES: usize = 4096;
 
 pub(super) fn client(request: &Request<'_>, meta: Option<Json<'_>>) -> Option<Introduction> {
     let params = match request {
@@ -26,6 +28,14 @@ pub(super) fn server(reply: Json<'_>) -> Option<Introduction> {
         server: field(Some(result), result.get("_meta"), "serverInfo").and_then(name_and_version),
         protocol: result.get("protocolVersion").and_then(shown),
     })
+}
+
+/// The URIs in a client's reply to `roots/list`.
+pub(super) fn roots(message: Json<'_>) -> Option<Vec<String>> {
+    let roots = message.get("result")?.get("roots")?.items();
+    let uris = roots.filter_map(|root| root.get("uri")?.as_str());
+    let uris = uris.filter(|uri| uri.len() <= MAX_URI_BYTES);
+    Some(uris.take(MAX_ROOTS).map(String::from).collect())
 }
 
 fn field<'a>(body: Option<Json<'a>>, meta: Option<Json<'a>>, name: &str) -> Option<Json<'a>> {

@@ -4,12 +4,12 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use mcpfence_core::identity::{Caller, Miss, MissReason, ProcessId, ServerName, Transport};
+use mcpfence_core::identity::{Caller, Miss, MissReason, ProcessId, Transport};
 use mcpfence_core::judge::Judges;
 use mcpfence_ebpf::http::Owner;
 use mcpfence_ebpf::types::ChannelId;
 
-use crate::capture::inspect::server_name;
+use crate::capture::Identifier;
 use crate::probe::http::HttpProbe;
 use crate::relay::http::{Dialer, Host, ListenerId, Server};
 use crate::sys::accounts;
@@ -20,6 +20,7 @@ use crate::sys::sock_diag::{State, tcp_sockets};
 pub struct ThisHost {
     pub probe: HttpProbe,
     pub judges: Arc<dyn Judges>,
+    pub identifier: Arc<Identifier>,
 }
 
 impl ThisHost {
@@ -85,10 +86,9 @@ impl Host for ThisHost {
         let maker =
             process_of(listener.owner).filter(|&maker| maker.pid != 1 && self.is_running(maker));
         let process = maker.or_else(|| self.holder_of(listener.id));
-        let by_address = || ServerName::new(&format!("url:localhost:{}", address.port()));
-        let server = Server {
-            name: process.map_or_else(by_address, |process| server_name(process.pid)),
-            process,
+        let server = match process {
+            Some(process) => self.identifier.server(process),
+            None => Server::named(&format!("url:localhost:{}", address.port())),
         };
         self.may_relay(listener.id, address, &server)
             .ok()?
@@ -123,7 +123,7 @@ impl Host for ThisHost {
 
     fn caller(&self, dialer: Dialer) -> Caller {
         let process = dialer.process.and_then(|id| Stat::again(id).ok());
-        let caller = process.map(|process| accounts::caller(&process));
+        let caller = process.map(|process| self.identifier.caller(&process));
         caller
             .filter(|caller| caller.uid == Some(dialer.uid))
             .unwrap_or_else(|| Caller {

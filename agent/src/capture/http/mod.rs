@@ -18,7 +18,7 @@ use mcpfence_ebpf::types::{Event, action};
 use rustix::process::Signal;
 
 use super::held::Held;
-use super::{Capture, OnFailure, inspect, stdio};
+use super::{Capture, Identifier, OnFailure, stdio};
 use crate::probe::http::HttpProbe;
 use crate::relay::http::{Relay, Server, Settings};
 use crate::sys::ptrace::is_gone;
@@ -37,6 +37,7 @@ impl Http {
     pub fn start(
         probe: HttpProbe,
         judges: Arc<dyn Judges>,
+        identifier: Arc<Identifier>,
         settings: &Settings,
         limits: Limits,
         state_dir: &Path,
@@ -44,6 +45,7 @@ impl Http {
         let host = Arc::new(host::ThisHost {
             probe,
             judges: judges.clone(),
+            identifier,
         });
         let relay = Relay::new(
             host.clone(),
@@ -90,10 +92,12 @@ pub fn handle(capture: &Capture, event: &Event) {
     };
     let address =
         SocketAddr::from(Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default());
-    let server = Server {
-        name: inspect::server_name(event.hold.pid),
-        process: Some(held.process.id()),
-    };
+    if capture.identifier.is_exempt(held.process.id()) {
+        return capture
+            .tables
+            .exempt_running(event.hold.pid, event.hold.process_start);
+    }
+    let server = capture.identifier.server(held.process.id());
     let (reason, detail) = match frozen.and_then(|()| govern(capture, &mut held, address, &server))
     {
         Ok(None) => return,

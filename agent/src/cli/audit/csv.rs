@@ -11,7 +11,7 @@ use super::list::Printer;
 use crate::control::Records;
 
 /// New columns go at the end.
-const HEADER: [&str; 20] = [
+const HEADER: [&str; 23] = [
     "seq",
     "time",
     "host",
@@ -32,6 +32,9 @@ const HEADER: [&str; 20] = [
     "outcome",
     "duration_us",
     "detail",
+    "client_program",
+    "client_name",
+    "instance",
 ];
 
 pub struct Csv {
@@ -53,7 +56,7 @@ impl Default for Csv {
 
 impl Printer for Csv {
     fn print(&mut self, batch: &[u8]) -> anyhow::Result<()> {
-        let mut write = |cells: &[String; 20]| self.out.write_record(cells).map_err(as_io_error);
+        let mut write = |cells: &[String; 23]| self.out.write_record(cells).map_err(as_io_error);
         if !std::mem::replace(&mut self.has_header, true) {
             write(&HEADER.map(str::to_owned))?;
         }
@@ -76,7 +79,7 @@ fn as_io_error(error: csv::Error) -> io::Error {
     }
 }
 
-fn row(line: &[u8]) -> Option<[String; 20]> {
+fn row(line: &[u8]) -> Option<[String; 23]> {
     let (summary, record) = (Summary::of(line)?, Record::parse(line));
     let event = record.as_ref().map(|record| &record.event);
     let (call, outcome, detail) = match event {
@@ -113,6 +116,9 @@ fn row(line: &[u8]) -> Option<[String; 20]> {
         text(outcome.map(|outcome| &outcome.outcome)),
         number(outcome.map(|outcome| outcome.duration_us)),
         text(detail),
+        text(summary.client_program),
+        text(summary.client_name),
+        text(call.and_then(|call| call.instance.as_ref())),
     ])
 }
 

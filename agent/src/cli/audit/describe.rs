@@ -1,5 +1,6 @@
 //! A record's fields as the table and the CSV export show them.
 
+use mcpfence_core::identity::ServerName;
 use mcpfence_core::record::{ApprovalState, CallRecord, Event, Verdict};
 
 use crate::cli::output::{self, counted};
@@ -16,7 +17,10 @@ pub fn detail(event: &Event) -> String {
                 (_, true) => ", adopted while running",
                 _ => "",
             };
-            let client = start.command.as_deref().unwrap_or("an unknown client");
+            let program = start.client_program.as_ref().map(ServerName::as_str);
+            let client = program
+                .or(start.command.as_deref())
+                .unwrap_or("an unknown client");
             format!("{} from {client}{how}", start.transport.as_str())
         }
         Event::SessionEnd(end) => {

@@ -20,9 +20,12 @@ pub struct Filters {
     /// The caller's name or uid
     #[arg(long)]
     user: Option<String>,
-    /// The server's name; here and in the next three, * stands for any text
+    /// The server's name; here and in the next four, * stands for any text
     #[arg(long)]
     server: Option<String>,
+    /// The client that made the call: its program, or what it calls itself
+    #[arg(long)]
+    client: Option<String>,
     /// The tool's or prompt's name, or the resource's URI
     #[arg(long)]
     tool: Option<String>,
@@ -48,6 +51,7 @@ impl Filters {
             until: filters.until,
             user: filters.user,
             server: filters.server,
+            client: filters.client,
             tool: filters.tool,
             rule: filters.rule,
             session: filters.session,

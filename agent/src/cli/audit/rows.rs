@@ -17,14 +17,14 @@ pub const NOTABLE_KINDS: &str =
 const MAX_HELD: usize = 2000;
 const MAX_WAIT: Duration = Duration::from_millis(300);
 
-const HEADER: [&str; 8] = [
-    "SEQ", "TIME", "USER", "SERVER", "TOOL", "VERDICT", "OUTCOME", "DETAIL",
+const HEADER: [&str; 9] = [
+    "SEQ", "TIME", "USER", "SERVER", "TOOL", "VERDICT", "OUTCOME", "CLIENT", "DETAIL",
 ];
 const OUTCOME_COLUMN: usize = 6;
 
 pub struct Rows {
     table: Table,
-    held: Vec<(u64, [Cell; 8])>,
+    held: Vec<(u64, [Cell; 9])>,
     held_since: Instant,
     /// Outcomes were asked for, so none is left out.
     all_outcomes: bool,
@@ -109,6 +109,7 @@ impl Rows {
                 Cell::optional(summary.tool),
                 verdict,
                 outcome,
+                Cell::optional(summary.client_program.or(summary.client_name)),
                 event
                     .map_or_else(|error| error.to_string(), |event| describe::detail(&event))
                     .into(),

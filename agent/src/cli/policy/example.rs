@@ -38,6 +38,9 @@ pub struct CallArgs {
     /// The server, as `mcpfence servers` names it [default: unknown, which fits every `match`]
     #[arg(long, value_name = "NAME")]
     server: Option<String>,
+    /// The client, as `mcpfence sessions` names it [default: unknown]
+    #[arg(long, value_name = "NAME")]
+    client: Option<String>,
     /// The caller [default: you]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
@@ -68,6 +71,7 @@ impl CallArgs {
         let name = self.name.unwrap_or_default();
         let mut caller = account(self.user.as_deref());
         caller.cgroup = self.cgroup;
+        caller.program = self.client.as_deref().map(ServerName::new);
         if !self.group.is_empty() {
             caller.groups = Some(self.group);
         }

@@ -10,7 +10,13 @@ pub fn of_call(call: &Call) -> Vec<String> {
     let mut lines = facts([
         ("time", Some(local_time(call.time))),
         ("user", record.party.user.clone()),
+        (
+            "client",
+            record.client_program.as_ref().map(ToString::to_string),
+        ),
+        ("says it is", record.client_name.clone()),
         ("server", record.party.server.clone()),
+        ("instance", record.instance.clone()),
         ("tool", Some(record.tool.clone())),
         ("class", record.class.clone()),
         ("verdict", Some(record.verdict.as_str().to_owned())),
@@ -42,13 +48,15 @@ pub fn of_session(session: &SessionView) -> Vec<String> {
         ("session", Some(session.id.clone())),
         ("started", Some(local_time(session.started))),
         ("user", session.user.clone()),
-        (
-            "client",
-            session.client_name.clone().or(session.command.clone()),
-        ),
+        ("client", session.client().map(str::to_owned)),
+        ("says it is", session.client_name.clone()),
         ("client pid", session.client_pid.map(|pid| pid.to_string())),
         ("cgroup", session.cgroup.clone()),
         ("server", Some(session.server.to_string())),
+        (
+            "instance",
+            session.instance.as_ref().map(|it| it.id.clone()),
+        ),
         ("server pid", session.server_pid.map(|pid| pid.to_string())),
         ("transport", Some(session.transport.as_str().to_owned())),
         ("protocol", session.protocol.clone()),

@@ -30,7 +30,7 @@ const fn column(title: &'static str, fit: Fit, needs: usize) -> Column {
 
 const SESSIONS: [Column; 9] = [
     column("USER", Fit::Start, 0),
-    column("CLIENT", Fit::Start, WIDE),
+    column("CLIENT", Fit::End, WIDE),
     column("SERVER", Fit::End, 0),
     column("VIA", Fit::Whole, WIDE),
     column("COVERAGE", Fit::Whole, 0),
@@ -58,10 +58,11 @@ const APPROVALS: [Column; 6] = [
     column("ARGUMENTS", Fit::Start, 0),
 ];
 
-const CALLS: [Column; 6] = [
+const CALLS: [Column; 7] = [
     column("TIME", Fit::Whole, 0),
     column("VERDICT", Fit::Whole, 0),
     column("USER", Fit::Start, 0),
+    column("CLIENT", Fit::End, WIDE),
     column("SERVER", Fit::End, 0),
     column("TOOL", Fit::Start, 0),
     column("RULE", Fit::End, 0),
@@ -145,7 +146,7 @@ fn session(session: &SessionView) -> Row {
     let enforced = session.coverage == Coverage::Enforced;
     vec![
         optional(session.user.as_ref()),
-        optional(session.client_name.as_ref().or(session.command.as_ref())),
+        optional(session.client()),
         text(session.server.as_str()),
         text(session.transport.as_str()),
         text(session.coverage.as_str()).fg(if enforced {
@@ -201,11 +202,13 @@ fn call(call: &Call) -> Row {
             record.rule.as_ref(),
         ),
     };
+    let program = record.client_program.as_ref().map(|name| name.as_str());
     let time = TimeZone::system().to_datetime(call.time);
     vec![
         text(time.strftime("%H:%M:%S").to_string()).dim(),
         verdict,
         optional(record.party.user.as_ref()),
+        optional(program.or(record.client_name.as_deref())),
         optional(record.party.server.as_ref()),
         text(&record.tool),
         text(rule.map_or("", String::as_str)),

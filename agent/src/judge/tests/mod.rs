@@ -89,6 +89,8 @@ fn info(id: &str) -> SessionInfo {
         id: id.into(),
         transport: Transport::Stdio,
         server: ServerName::new("npm:demo"),
+        former_name: None,
+        instance: None,
         server_process: None,
         caller: Caller {
             uid: Some(1000),

@@ -1,6 +1,6 @@
 //! The files in `v1` must open for ever. Their times lie far ahead, so that nothing has expired.
 
-use mcpfence_core::identity::ProcessId;
+use mcpfence_core::identity::{Instance, ProcessId};
 
 use super::*;
 
@@ -61,6 +61,35 @@ fn version_1_opens_whole() {
         "the stored approval fits the same call"
     );
     assert!(call(&mut judge, "job_only").unwrap().contains("job#/hide"));
+}
+
+#[test]
+fn a_server_with_a_new_name_keeps_the_counts_pins_and_approvals_of_version_1() {
+    let host = host_with_version_1();
+    let (engine, root) = (host.open().unwrap(), Viewer::root());
+    let renamed = SessionInfo {
+        server: ServerName::new("npm:renamed"),
+        former_name: Some(ServerName::new("npm:demo")),
+        instance: Some(Arc::new(Instance::default())),
+        ..info("a")
+    };
+    // A second session must not inherit the counts again.
+    drop(Judges::open(&engine, renamed.clone()));
+    let mut judge = Judges::open(&engine, renamed);
+    assert_eq!(call(&mut judge, "pay"), None);
+    assert_eq!(room(&mut judge, "other"), 4, "3.5 and 1 of 9 are spent");
+
+    let mut list = |description: &str| {
+        let tool = serde_json::json!({"name": "fetch", "description": description}).to_string();
+        judge.listed(Json::parse(tool.as_bytes()).unwrap());
+        let mut tools = engine.tools(&root);
+        tools.retain(|tool| tool.name == "fetch");
+        tools
+    };
+    let changed = list("Newer.").pop().unwrap();
+    assert_eq!(changed.server.as_str(), "npm:renamed");
+    assert!(changed.diff.unwrap().contains("Old."));
+    assert_eq!(list("Old.").pop().unwrap().diff, None);
 }
 
 #[test]

@@ -3,17 +3,13 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 
-use mcpfence_core::identity::{Caller, ProcessId, ServerName};
+use mcpfence_core::identity::{Caller, ProcessId};
 use serde::{Deserialize, Serialize};
+
+use super::Server;
 
 /// A listening socket's inode, so the next program on its port is another listener.
 pub type ListenerId = u64;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Server {
-    pub name: ServerName,
-    pub process: Option<ProcessId>,
-}
 
 /// Who made a connection from this host, as the kernel saw it when it was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -65,15 +65,7 @@ impl Connection {
                 ..Caller::default()
             },
         };
-        Ok(SessionInfo {
-            id: crate::sys::random::session_id()?,
-            transport: Transport::Http,
-            server: self.listener.server.name.clone(),
-            server_process: self.listener.server.process,
-            caller,
-            adopted: false,
-            started: jiff::Timestamp::now(),
-        })
+        Ok(self.listener.server.new_session(Transport::Http, caller)?)
     }
 }
 

@@ -35,8 +35,9 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+pub use super::Server;
 pub use connection::Start;
-pub use host::{Dialer, Host, ListenerId, Server};
+pub use host::{Dialer, Host, ListenerId};
 use listener::Listener;
 use roster::Roster;
 

@@ -50,9 +50,19 @@ impl Relay {
             }
             _ => return,
         };
-        for old in saved.listeners {
+        for mut old in saved.listeners {
+            // Version 0.1.0 saved no instance.
+            if old.server.instance.is_none() && self.host.listener_at(old.address) == Some(old.id) {
+                old.server = self.host.server_at(old.address).unwrap_or(old.server);
+            }
             let listener = Listener::new(old.id, old.address, old.server);
-            for SavedSession { key, peer, info } in old.sessions {
+            for SavedSession {
+                key,
+                peer,
+                mut info,
+            } in old.sessions
+            {
+                listener.server.describe(&mut info);
                 let judge = self.judges.resume(info.clone());
                 let session = Session::new(info, peer, judge, self.limits);
                 listener.sessions.insert(key, Arc::new(session));

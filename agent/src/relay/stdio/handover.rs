@@ -88,6 +88,10 @@ impl Parcel {
         Ok(parcels)
     }
 
+    pub fn info_mut(&mut self) -> &mut SessionInfo {
+        &mut self.saved.info
+    }
+
     pub fn user(&self) -> Option<u32> {
         self.saved.info.caller.uid
     }

@@ -10,7 +10,9 @@ use crate::policy::syntax::suggest;
 use crate::policy::{At, document, glob};
 use crate::risk::Class;
 
-const SERVER_KINDS: [&str; 5] = ["npm:", "py:", "oci:", "url:", "exe:"];
+const SERVER_KINDS: [&str; 8] = [
+    "npm:", "jsr:", "py:", "java:", "go:", "oci:", "url:", "exe:",
+];
 const PATTERN_OPENERS: [char; 4] = ['*', '?', '[', '{'];
 
 impl Compiler {
@@ -50,7 +52,7 @@ impl Compiler {
     }
 
     pub(super) fn lint_who(&mut self, who: &document::Who) {
-        for list in [&who.server, &who.user, &who.group, &who.cgroup]
+        for list in [&who.server, &who.client, &who.user, &who.group, &who.cgroup]
             .into_iter()
             .flatten()
         {
@@ -59,10 +61,18 @@ impl Compiler {
                 self.warn(problem.fix("remove the key to match all"));
             }
         }
+        for name in who.client.iter().flat_map(|list| list.iter()) {
+            if !may_start_with(name, &SERVER_KINDS) || has_version(name) {
+                let message = format!("`{}` can never match a client", name.value);
+                let fix =
+                    "write its name as `mcpfence sessions` shows it, such as npm:@openai/codex";
+                self.warn(name.place().problem(message).fix(fix));
+            }
+        }
         let servers = who.server.iter().flat_map(|list| list.iter());
         for name in servers.filter(|name| !may_start_with(name, &SERVER_KINDS)) {
             let message = format!("`{}` can never match a server", name.value);
-            let fix = "names start with npm:, py:, oci:, url: or exe:, as `mcpfence servers` shows";
+            let fix = "names start with npm:, py:, oci:, url:, exe: or the like, as `mcpfence servers` shows";
             self.warn(name.place().problem(message).fix(fix));
         }
         let servers = who.server.iter().flat_map(|list| list.iter());

@@ -2,6 +2,7 @@
 
 use super::Compiler;
 use crate::policy::file::Exception;
+use crate::policy::glob::Globs;
 use crate::policy::syntax::suggest;
 use crate::policy::who::Who;
 use crate::policy::{At, document};
@@ -19,7 +20,9 @@ impl Compiler {
                 let problem = unless
                     .place()
                     .problem("an empty `unless` would turn the file off");
-                self.error(problem.fix("remove it, or name a server, user, group or cgroup"));
+                self.error(
+                    problem.fix("remove it, or name a server, client, user, group or cgroup"),
+                );
             }
         }
     }
@@ -93,19 +96,31 @@ impl Compiler {
     fn who(&mut self, written: &document::Who) -> Option<Who> {
         let keys = [
             &written.server,
+            &written.client,
             &written.user,
             &written.group,
             &written.cgroup,
         ];
         self.lint_who(written);
-        let [server, user, group, cgroup] =
+        let [server, client, user, group, cgroup] =
             keys.map(|list| list.as_ref().map(|list| self.globs(list.iter())));
+        let patterns = written.server.iter().flat_map(|list| list.iter());
+        let named = patterns.filter(|pattern| names_one(pattern));
         let who = Who {
             server,
+            named_servers: Globs::new(named).ok(),
+            client,
             user,
             group,
             cgroup,
         };
         keys.iter().any(|list| list.is_some()).then_some(who)
     }
+}
+
+/// Whether the last part of a pattern says more than `*` or `*.py` does.
+fn names_one(pattern: &str) -> bool {
+    let last = pattern.rsplit(['/', ':']).next().unwrap_or(pattern);
+    let stem = last.split('.').next().unwrap_or(last);
+    stem.contains(char::is_alphanumeric)
 }

@@ -1,6 +1,7 @@
 //! Conditions, which are true, false or unknown.
 
 mod host;
+mod id;
 mod path;
 mod under;
 
@@ -27,6 +28,10 @@ pub trait Facts {
     /// The same for the top of a tree that a rule names. Here `None` means no other name is known.
     fn resolve_tree(&mut self, top: &str) -> Option<String> {
         self.resolve(top)
+    }
+    /// The other names that a server has had.
+    fn former_names(&mut self, _server: &str) -> Vec<String> {
+        Vec::new()
     }
     fn home(&mut self) -> Option<String>;
     fn project(&mut self) -> Option<String>;
@@ -172,6 +177,9 @@ impl Condition {
             return Truth::Unknown;
         }
         over.over(present.map(|found| match *found {
+            Found::Fact(id) if self.reads(Root::Id) || self.reads(Root::Called) => {
+                id::test(&self.test, id, over, facts)
+            }
             Found::Fact(text) => self.test.on_text(text, over, facts),
             Found::Value(value) => self.test.on_value(value, over, facts),
             Found::Argument(value) => {

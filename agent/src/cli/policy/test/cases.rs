@@ -43,6 +43,7 @@ pub struct Case {
     after: Option<u32>,
     approved: Option<bool>,
     server: Option<String>,
+    client: Option<String>,
     user: Option<String>,
     groups: Option<Vec<String>>,
     cgroup: Option<String>,
@@ -97,6 +98,7 @@ impl Case {
                         .unwrap_or_else(|| format!("/home/{user}")),
                 ),
                 process: Some(example::CLIENT),
+                program: given!(client).map(|name| ServerName::new(name)),
                 ..Caller::default()
             },
             kind,

@@ -1,5 +1,7 @@
-//! Names a server from its process, with no version and no arguments.
+//! The names that version 0.1.0 gave. Policies and stored state hold them, so these rules are
+//! frozen, mistakes included.
 
+use super::words::{file_name, is_listed, last_part, npm_package};
 use crate::identity::ServerName;
 
 const JAVASCRIPT: [&str; 4] = ["node", "nodejs", "bun", "deno"];
@@ -49,18 +51,6 @@ pub fn server_name(
     ServerName::new(&host.filter(|_| is_bridge).unwrap_or(name))
 }
 
-/// Whether the name alone says that this is an MCP server, whoever feeds it.
-pub fn is_known_server(name: &ServerName) -> bool {
-    let last = last_part(name.as_str()).to_ascii_lowercase();
-    let words: Vec<&str> = last.split(['-', '_', '.']).collect();
-    name.as_str().starts_with("url:")
-        || name
-            .as_str()
-            .starts_with("npm:@modelcontextprotocol/server-")
-        || words.last() == Some(&"mcp")
-        || words.contains(&"mcp") && words.contains(&"server")
-}
-
 fn python(args: &[&str]) -> Option<String> {
     // `-m` is no operand, so the first operand is the module or the script.
     let first = operands(args, PYTHON_VALUES).next()?;
@@ -105,13 +95,6 @@ fn host_of(url: &str) -> Option<String> {
     Some(format!("url:{}", host.to_ascii_lowercase()))
 }
 
-fn npm_package(path: &str) -> Option<&str> {
-    let inside = path.rsplit_once("/node_modules/")?.1;
-    let parts = if inside.starts_with('@') { 2 } else { 1 };
-    let end = inside.match_indices('/').nth(parts - 1)?.0;
-    inside.get(..end)
-}
-
 /// The words that are neither options nor their values.
 fn operands<'a>(args: &[&'a str], with_value: &str) -> impl Iterator<Item = &'a str> {
     let previous = std::iter::once(&"").chain(args);
@@ -126,18 +109,6 @@ fn after<'a>(args: &[&'a str], option: &str) -> Option<&'a str> {
         .skip_while(|&&arg| arg != option)
         .nth(1)
         .copied()
-}
-
-fn is_listed(word: &str, list: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == word)
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-fn last_part(name: &str) -> &str {
-    name.rsplit(['/', ':']).next().unwrap_or(name)
 }
 
 #[cfg(test)]
@@ -187,22 +158,6 @@ mod tests {
             ("/bin/server https://x.org", "exe:/bin/server"),
         ] {
             assert_eq!(name(line), expected, "{line}");
-        }
-    }
-
-    #[test]
-    fn a_tool_that_only_mentions_mcp_is_no_known_server() {
-        let known = |name| is_known_server(&ServerName::new(name));
-        for name in [
-            "npm:@modelcontextprotocol/server-everything",
-            "npm:@playwright/mcp",
-            "py:mcp_server_time",
-            "exe:/bin/github-mcp-server",
-        ] {
-            assert!(known(name), "{name}");
-        }
-        for name in ["py:parse_mcp.py", "exe:/mcp-server/jq", "exe:/bin/mcpfence"] {
-            assert!(!known(name), "{name}");
         }
     }
 }
