@@ -11,14 +11,17 @@ use crate::text;
 pub const MASK: &str = "[masked]";
 
 /// No pattern matches anything shorter.
-const SHORTEST_SECRET: usize = 5;
+const SHORTEST_SECRET: usize = 4;
 
 /// How far past a cut we look, so that a token across it is still recognised.
 const LOOKAHEAD: usize = 1024;
 
-/// Each is masked whole, or only its one group if it has one.
+const PRIVATE_KEY: &str =
+    r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z0-9 ]+-----|\z)";
+
+/// Each is masked whole, or only its one group if it has one. [`pattern`] fills in the braces.
 const PATTERNS: &[&str] = &[
-    r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z0-9 ]+-----|\z)",
+    PRIVATE_KEY,
     r"AGE-SECRET-KEY-1[0-9A-Z]{20,}",
     // GitHub, GitLab
     r"gh[pousr]_[A-Za-z0-9]{20,}",
@@ -44,19 +47,32 @@ const PATTERNS: &[&str] = &[
     r"\beyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?",
     // A password may itself hold an `@`, so the last one ends it.
     r"://[^\s/:]*:([^\s/]+)@",
-    r"(?i:authorization)[\x22']?\s*[:=]\s*[\x22']?(?:[A-Za-z]+ +)?([^\s\x22']+)",
-    r"\b(?i:bearer) +([\w.~+/=-]{16,})",
-    r"(?:^|\s)(?:-u|--user)[ =][\x22']?[^\s:]+:([^\s\x22']*[^\s\x22'0-9][^\s\x22']*)",
+    r"://([\w-]{20,})@",
     r"[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=([^\s&\x22']+)",
-    concat!(
-        r"(?i:password|passwd|passphrase|secret|token|(?:api|access|account|private|secret)[_-]?key)",
-        r"(?:\\?[\x22']?\s*=\s*|\\?[\x22']\s*:\s*|: +)",
-        r"(\x22[^\x22]+\x22?|'[^']+'?|[^\s\x22'&;]+)",
-    ),
-    r"--(?:password|passphrase|secret|token|api-key) +(\x22[^\x22]+\x22?|'[^']+'?|[^\s-]\S*)",
+    r"[?&]key=([\w-]{16,})",
+    // Headers. The match that starts first wins, so these start as early as the forms below.
+    r"{NAME_START}?(?i:authorization){QUOTE}?\s*[:=]\s*{QUOTE}?(?:[A-Za-z]+ +)?([^\s\x22'\\]+)",
+    r"\b(?i:bearer) +([\w.~+/=-]{16,})",
+    r"{NAME_START}?(?i:cookie): *([^\s\x22'=]+=[^\r\n\x22']*)",
+    // Assignments. A bare PWD is the shell's working directory.
+    r"(?:{NAME}|{SUFFIX}){ASSIGNED}({VALUE})",
+    r"\b(?:(?i:pass|auth|otp|cvv|cvc|jwt)|[Pp]wd){ASSIGNED}({VALUE})",
+    r"(?:{NAME}|{SUFFIX}):[ \t]+({VALUE})",
+    // With no space after the colon, a path such as /etc/passwd:1 or Token::new must not match.
+    r"{NAME_START}(?:{NAME}|{SUFFIX}):({SPACED}|[^\s\x22'&;:][^\s\x22'&;]*)",
+    r"<[\w:-]*{NAME}>([^<]+)",
+    r"\b(?i:identified by|password) +('[^']+'?)",
+    r"\b(?:login +\S+\s+password|aws_secret_access_key|aws_session_token) +([^\s=]\S*)",
+    // Options, on a command line and in a JSON list of arguments
+    r"(?:^|[\s\x22']){OPTION} +({SPACED}|[^\s\x22'-][^\s\x22']*)",
+    r"{QUOTE}{OPTION}{QUOTE}, *({QUOTED})",
+    r"(?:^|\s)(?:-u[ =]?|--(?:proxy-)?user[ =])[\x22']?[^\s:]+:([^\s\x22']*[^\s\x22'0-9][^\s\x22']*)",
+    r"\b(?:mysql|mariadb)[\w-]*{ARGUMENTS} -p({QUOTED}|\S+)",
+    r"\b(?:sshpass|(?:docker|podman|az|oc) login{ARGUMENTS}) -p *({QUOTED}|\S+)",
+    r"\b(?:redis|valkey)-cli{ARGUMENTS} -a +({QUOTED}|\S+)",
 ];
 
-/// Compared in lower case with separators removed, against the end of a name.
+/// Endings of a secret's name, in any case. A `_` stands for any separator, or none.
 const SECRET_NAMES: &[&str] = &[
     "password",
     "passwords",
@@ -66,14 +82,21 @@ const SECRET_NAMES: &[&str] = &[
     "secret",
     "secrets",
     "token",
-    "apikey",
-    "apikeys",
-    "accesskey",
-    "accountkey",
-    "privatekey",
-    "secretkey",
-    "signingkey",
-    "encryptionkey",
+    "api_key",
+    "api_keys",
+    "access_key",
+    "account_key",
+    "app_key",
+    "auth_key",
+    "encryption_key",
+    "license_key",
+    "master_key",
+    "private_key",
+    "secret_key",
+    "secret_key_base",
+    "session_key",
+    "signing_key",
+    "subscription_key",
     "authorization",
     "cookie",
     "cookies",
@@ -84,14 +107,42 @@ const SECRET_NAMES: &[&str] = &[
 const LONGEST_NAME: usize = 16;
 
 /// Too short to look for at the end of a longer word.
-const SECRET_WORDS: &[&str] = &["pass", "pwd", "auth", "otp", "cvv", "cvc"];
+const SECRET_WORDS: &[&str] = &["pass", "pwd", "pw", "auth", "otp", "cvv", "cvc", "jwt"];
 
-static SECRETS: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    RegexBuilder::new(&PATTERNS.join("|"))
-        .unicode(false)
-        .build()
-        .ok()
-});
+/// Only in capitals, as in `STRIPE_KEY`: a `sort_key` is no secret.
+const VARIABLE_ENDINGS: &[&str] = &["_KEY", "_PAT"];
+
+/// All of [`PATTERNS`] as one expression, so that text and keys share one list of names.
+fn pattern() -> String {
+    let names = SECRET_NAMES.join("|").replace('_', "[_-]?");
+    let words = SECRET_WORDS.join("|");
+    let endings = VARIABLE_ENDINGS.join("|");
+    PATTERNS
+        .join("|")
+        .replace("{OPTION}", r"--?(?:[\w-]*(?:{NAME}|{SUFFIX})|{WORD})")
+        .replace("{SUFFIX}", &format!("(?:[_-]{{WORD}}|{endings})"))
+        .replace("{NAME}", &format!("(?i:{names})"))
+        .replace("{WORD}", &format!("(?i:{words})"))
+        .replace("{ASSIGNED}", r"(?:{QUOTE}?\s*(?:=>|:=|=)|{QUOTE}\s*:)\s*")
+        .replace("{NAME_START}", r"(?:(?:^|[\s\x22',;{(=])[\w-]*)")
+        .replace("{VALUE}", r"{SPACED}|[^\s\x22'&;]+")
+        .replace(
+            "{SPACED}",
+            r"{QUOTED}|{PRIVATE_KEY}|(?i:bearer|basic) +[^\s\x22'&;]+",
+        )
+        .replace("{PRIVATE_KEY}", PRIVATE_KEY)
+        // JSON inside a JSON string has a backslash before each quote.
+        .replace(
+            "{QUOTED}",
+            r"\\\x22[^\x22]+\x22?|\x22(?:\\.|[^\x22])+\x22?|'[^']+'?",
+        )
+        .replace("{QUOTE}", r"(?:\\?[\x22'])")
+        // Only plain words, since what a match passes over is not searched again.
+        .replace("{ARGUMENTS}", r"(?: (?:--(?:host|port|user)=)?[\w./-]+)*?")
+}
+
+static SECRETS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| RegexBuilder::new(&pattern()).unicode(false).build().ok());
 
 /// Compiles the patterns now rather than at their first use.
 pub fn prepare() {
@@ -110,12 +161,15 @@ pub fn is_secret_name(name: &str) -> bool {
         let ends_in = |word: &&str| {
             word.bytes()
                 .rev()
+                .filter(|&byte| byte != b'_')
                 .zip(ending.iter().rev())
                 .all(|(a, &b)| a == b)
         };
         let last_word = step.rsplit(['_', '-']).next().unwrap_or(step);
         let is_last_word = |word: &&str| word.eq_ignore_ascii_case(last_word);
-        SECRET_NAMES.iter().any(ends_in) || SECRET_WORDS.iter().any(is_last_word)
+        SECRET_NAMES.iter().any(ends_in)
+            || SECRET_WORDS.iter().any(is_last_word)
+            || VARIABLE_ENDINGS.iter().any(|ending| step.ends_with(ending))
     })
 }
 
@@ -202,6 +256,77 @@ mod tests {
         }
     }
 
+    /// Checks that `form` keeps its start, and loses the secret put in place of its `%`.
+    #[track_caller]
+    fn assert_masks(form: &str) {
+        let said = form.replace('%', "madeUpValue1234567890");
+        let shown = text(&said);
+        let start = form.split(['%', '"', '\'', '\\', '=', ':']).next().unwrap();
+        assert!(
+            shown.starts_with(start) && !shown.contains("madeUp"),
+            "{shown}"
+        );
+    }
+
+    #[test]
+    fn every_secret_name_is_masked_in_every_form() {
+        let names = SECRET_NAMES.iter().chain(SECRET_WORDS);
+        for name in names.map(|name| format!("db_{name}")) {
+            for name in [name.to_uppercase(), name.replace('_', "-"), name] {
+                assert!(is_secret_name(&name), "{name}");
+                for form in [
+                    "NAME=% migrate",
+                    "export NAME='%'",
+                    "NAME = \"%\"",
+                    "NAME: %",
+                    "curl -H \"X-NAME:%\" example.org",
+                    "/a?b=1&NAME=%&c=2",
+                    "tool --NAME % -v",
+                    "tool -NAME '%'",
+                    "tool --NAME=%",
+                    r#"["tool", "--NAME", "%"]"#,
+                    r#"{"NAME":"%"}"#,
+                    r#"{\"NAME\": \"%\"}"#,
+                ] {
+                    assert_masks(&form.replace("NAME", &name));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_forms_of_particular_programs_and_languages_are_masked() {
+        for form in [
+            "STRIPE_KEY=% GITHUB_PAT=% run",
+            "Server=db;Uid=app;Pwd=%;",
+            "tool --pass %",
+            "curl -H 'Authorization:Negotiate %' -H 'Cookie:a=1; b=%'",
+            "curl -H 'X-Auth: Bearer %' --token Basic %",
+            concat!("PRIVATE_KEY=-----BEGIN PRIVATE", " KEY-----\n%"),
+            "mysql --user=me -p% && mysql --password=% -p",
+            "mysql -h db -u root -p% shop",
+            "sshpass -p % ssh host",
+            "docker login -u me -p % registry.example",
+            "redis-cli -h cache -a % ping",
+            "curl -ume:% example.org",
+            "curl -H 'Cookie: theme=dark; id=%' example.org",
+            "git clone https://%@example.org/a.git",
+            "https://example.org/maps?key=%",
+            "aws configure set aws_secret_access_key %",
+            "machine example.org login me password %",
+            "CREATE USER me IDENTIFIED BY '%'",
+            "ALTER ROLE me WITH PASSWORD '%'",
+            "<password>%</password>",
+            "password := \"%\"",
+            "['password' => '%']",
+            r#"{"password": "a\" %"}"#,
+            r#"{\"password\": \"a %\"}"#,
+            r#"{\"Authorization\": \"Basic %\"}"#,
+        ] {
+            assert_masks(form);
+        }
+    }
+
     #[test]
     fn hashes_ids_and_ordinary_text_are_left_alone() {
         for plain in [
@@ -212,6 +337,15 @@ mod tests {
             "docker run -u 1000:1000 image",
             "/etc/passwd",
             "max_tokens=100",
+            "docker run -v /etc/passwd:/etc/passwd -p 80:80 image",
+            "docker login --password-stdin registry.example",
+            "tool --token-file /run/token --max-tokens 5",
+            "mysql -p shop && mkdir -p out",
+            "ssh://git@example.org/a.git",
+            "let token_kind = Token::new(sort_key=1, bypass=2);",
+            "PWD=/home/me OLDPWD=/ author=me",
+            "all tests pass: 12",
+            "reset the password tomorrow",
         ] {
             assert_eq!(text(plain), plain);
         }
