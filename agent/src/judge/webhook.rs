@@ -4,14 +4,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, SyncSender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use mcpfence_core::record::mask;
-use mcpfence_core::text;
 use sha2::Sha256;
+use ureq::http::header::RETRY_AFTER;
+use ureq::http::{Response, StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::ApprovalView;
@@ -20,6 +22,8 @@ const MAX_QUEUED: usize = 1024;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The wait before each attempt.
 const WAITS_SECONDS: [u64; 8] = [0, 1, 2, 4, 8, 15, 30, 60];
+/// The longest that a receiver's `Retry-After` holds up the notices.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 const MAX_NAME_BYTES: usize = 256;
 
 pub(super) struct Webhook {
@@ -31,7 +35,7 @@ pub(super) struct Webhook {
 impl Webhook {
     pub fn start(url: &str, secret_file: Option<&Path>) -> anyhow::Result<Self> {
         // A webhook's URL is often a secret itself, so no message repeats it.
-        let uri = url.parse::<ureq::http::Uri>().ok();
+        let uri = url.parse::<Uri>().ok();
         let uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let uri = uri.context("webhook_url is not an http:// or https:// URL")?;
         let path = secret_file.context("webhook_url needs a webhook_secret_file to sign with")?;
@@ -50,10 +54,14 @@ impl Webhook {
         std::thread::Builder::new()
             .name("webhook".into())
             .spawn(move || {
-                let mut agent = None;
+                let mut receiver = Receiver {
+                    uri,
+                    signer,
+                    agent: None,
+                    not_before: Instant::now(),
+                };
                 for body in notices {
-                    let agent = agent.get_or_insert_with(|| new_agent(&uri));
-                    if let Err(cause) = deliver(agent, &uri, &signer, &body) {
+                    if let Err(cause) = receiver.deliver(&body) {
                         failed.fetch_add(1, Ordering::Relaxed);
                         tracing::warn!("the webhook did not take a notice: {cause}");
                     }
@@ -74,13 +82,17 @@ impl Webhook {
     /// The arguments stay on the host: they may hold secrets.
     pub fn notify(&self, event: &str, view: &ApprovalView) {
         let tool = mask::bounded(&view.tool, MAX_NAME_BYTES);
-        let user = view.user.as_deref().unwrap_or("an unknown user");
+        let user = view.user.as_deref().map_or("an unknown user".into(), inert);
+        let server = match view.server.as_str().split_once(':') {
+            Some((kind, name)) => format!("{}:{}", inert(kind), inert(name)),
+            None => inert(view.server.as_str()),
+        };
         let summary = format!(
-            "Approval {} {event} on {}: {user} calls {tool} on {}",
-            view.id, self.host, view.server
+            "Approval {} {event} on {}: {user} calls {} on {server}",
+            view.id,
+            self.host,
+            inert(&tool)
         );
-        // Chat systems read these as markup, and the model chooses the tool's name.
-        let summary = text::printable(&summary).replace(['<', '>', '[', ']', '`'], "_");
         let body = serde_json::json!({
             "version": 1,
             "event": event,
@@ -103,11 +115,20 @@ impl Webhook {
     }
 }
 
+/// A name that no chat system turns into a mention or a link. The model chooses the tool's name,
+/// and even a bare `example.org` becomes a link.
+fn inert(name: &str) -> String {
+    name.replace(
+        |it: char| !it.is_alphanumeric() && it != '-' && it != '/',
+        "_",
+    )
+}
+
 #[expect(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds for every target"
 )]
-fn new_agent(uri: &ureq::http::Uri) -> ureq::Agent {
+fn new_agent(uri: &Uri) -> ureq::Agent {
     let is_tls = uri.scheme_str() == Some("https");
     let roots = is_tls.then(|| rustls_native_certs::load_native_certs().certs);
     let roots: Vec<_> = roots
@@ -129,33 +150,94 @@ fn new_agent(uri: &ureq::http::Uri) -> ureq::Agent {
         .into()
 }
 
-fn deliver(
-    agent: &ureq::Agent,
-    uri: &ureq::http::Uri,
-    signer: &Hmac<Sha256>,
-    body: &str,
-) -> Result<(), String> {
-    let mut cause = String::new();
-    for wait in WAITS_SECONDS {
-        std::thread::sleep(Duration::from_secs(wait));
+struct Receiver {
+    uri: Uri,
+    signer: Hmac<Sha256>,
+    /// Made for the first notice, since loading the system's certificates takes memory.
+    agent: Option<ureq::Agent>,
+    /// From its last `Retry-After`, which holds for the next notice too.
+    not_before: Instant,
+}
+
+impl Receiver {
+    fn deliver(&mut self, body: &str) -> Result<(), String> {
+        let mut cause = String::new();
+        for wait in WAITS_SECONDS {
+            let asked = self.not_before.saturating_duration_since(Instant::now());
+            std::thread::sleep(asked.max(Duration::from_secs(wait)));
+            let response = match self.post(body) {
+                Ok(response) if response.status().is_success() => return Ok(()),
+                Ok(response) => response,
+                Err(error) => {
+                    cause = error.to_string();
+                    continue;
+                }
+            };
+            cause = format!("it answered {}", response.status());
+            if !is_temporary(response.status()) {
+                break;
+            }
+            if let Some(header) = response.headers().get(RETRY_AFTER) {
+                let asked = retry_after(header.to_str().unwrap_or(""), Timestamp::now());
+                self.not_before = Instant::now() + asked;
+            }
+        }
+        Err(cause)
+    }
+
+    fn post(&mut self, body: &str) -> Result<Response<ureq::Body>, ureq::Error> {
         let time = Timestamp::now().as_second();
-        let signature = signer
+        let signature = self
+            .signer
             .clone()
             .chain_update(format!("{time}.{body}"))
             .finalize();
-        let request = agent
-            .post(uri)
+        self.agent
+            .get_or_insert_with(|| new_agent(&self.uri))
+            .post(&self.uri)
             .content_type("application/json")
             .header("X-Mcpfence-Timestamp", time)
             .header(
                 "X-Mcpfence-Signature",
                 format!("sha256={}", hex::encode(signature.into_bytes())),
-            );
-        cause = match request.send(body) {
-            Ok(response) if response.status().is_success() => return Ok(()),
-            Ok(response) => format!("it answered {}", response.status()),
-            Err(error) => error.to_string(),
-        };
+            )
+            .send(body)
     }
-    Err(cause)
+}
+
+/// Whether the same request may succeed later.
+fn is_temporary(status: StatusCode) -> bool {
+    status.is_server_error() || matches!(status.as_u16(), 408 | 425 | 429)
+}
+
+/// The header holds seconds or a date. Anything else asks for no wait.
+fn retry_after(header: &str, now: Timestamp) -> Duration {
+    let wait = if let Ok(seconds) = header.parse() {
+        Duration::from_secs(seconds)
+    } else if let Ok(date) = DateTimeParser::new().parse_timestamp(header) {
+        date.duration_since(now).try_into().unwrap_or_default()
+    } else {
+        Duration::ZERO
+    };
+    wait.min(MAX_RETRY_AFTER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_as_seconds_or_a_date_and_capped() {
+        let now = "2026-01-05T10:00:00Z".parse().unwrap();
+        for (header, seconds) in [
+            ("30", 30),
+            ("Mon, 05 Jan 2026 10:02:00 GMT", 120),
+            ("Mon, 05 Jan 2026 09:00:00 GMT", 0),
+            ("18446744073709551615", 900),
+            ("-1", 0),
+            ("soon", 0),
+        ] {
+            assert_eq!(retry_after(header, now).as_secs(), seconds, "{header}");
+        }
+    }
 }

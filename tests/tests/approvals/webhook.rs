@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use hmac::{Hmac, KeyInit, Mac};
 use mcpfence_tests::*;
@@ -42,18 +43,22 @@ fn answer(mut stream: TcpStream, status: u16) {
     write!(stream, "HTTP/1.1 {status} X\r\ncontent-length: 0\r\n\r\n").unwrap();
 }
 
+/// A daemon that posts to the listener.
+fn posting(sandbox: &Sandbox, policy: &str) -> (Daemon, TcpListener) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let address = listener.local_addr().unwrap();
+    let secret = sandbox.write("secret", format!("{SECRET}\n"));
+    let config =
+        format!("[judge]\nwebhook_url = 'http://{address}/hook'\nwebhook_secret_file = {secret:?}");
+    let daemon = sandbox.daemon().policy(policy).config(&config).start();
+    (daemon, listener)
+}
+
 #[test]
 fn notices_are_signed_and_retried_and_hold_up_no_call() {
     let sandbox = Sandbox::new();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.set_nonblocking(true).unwrap();
-    let (address, secret) = (
-        listener.local_addr().unwrap(),
-        sandbox.write("secret", format!("{SECRET}\n")),
-    );
-    let config =
-        format!("[judge]\nwebhook_url = 'http://{address}/hook'\nwebhook_secret_file = {secret:?}");
-    let daemon = sandbox.daemon().policy(POLICY).config(&config).start();
+    let (daemon, listener) = posting(&sandbox, POLICY);
     let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
 
     let id = pending(session.call("pay", json!({"memo": "for the roof"})));
@@ -83,6 +88,58 @@ fn notices_are_signed_and_retried_and_hold_up_no_call() {
         [&decision["event"], &decision["by"]],
         ["approved", "approver"]
     );
+}
+
+#[test]
+fn a_notice_that_is_refused_for_good_is_counted_and_holds_up_no_later_one() {
+    let sandbox = Sandbox::new();
+    let (daemon, listener) = posting(&sandbox, POLICY);
+    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+    for status in [301, 400, 401, 403, 404, 410, 413, 200] {
+        let id = pending(session.call("pay", json!({"n": status})));
+        let (notice, stream) = receive(&listener);
+        assert_eq!(notice["id"], id);
+        answer(stream, status);
+    }
+    assert_eq!(daemon.status()["webhook_failures"], 7);
+}
+
+#[test]
+fn a_notice_is_not_repeated_before_the_receiver_s_retry_after() {
+    let sandbox = Sandbox::new();
+    let (_daemon, listener) = posting(&sandbox, POLICY);
+    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+    pending(session.call("pay", json!({})));
+    let (first, mut stream) = receive(&listener);
+    let asked = Instant::now();
+    write!(
+        stream,
+        "HTTP/1.1 429 X\r\nretry-after: 3\r\ncontent-length: 0\r\n\r\n"
+    )
+    .unwrap();
+    assert_eq!(receive(&listener).0, first);
+    // A slow machine can only lengthen this.
+    assert!(asked.elapsed() >= Duration::from_secs(3));
+}
+
+#[test]
+fn names_put_no_mention_or_link_into_the_text() {
+    let sandbox = Sandbox::new();
+    let (_daemon, listener) = posting(&sandbox, &POLICY.replace("pay", "'*'"));
+    let server = sandbox.named_fixture("@here www.a.example");
+    let tool = "@channel <!here> [x](https://a.example) #general ~town\n`";
+    pending(sandbox.user(USER_A).connect(&server).call(tool, json!({})));
+
+    let (notice, _) = receive(&listener);
+    assert_eq!(notice["tool"], tool);
+    let text = notice["text"].as_str().unwrap();
+    let names = text.split_once(": user-a calls ").unwrap().1;
+    let (tool, server) = names.split_once(" on exe:").unwrap();
+    assert_eq!(
+        tool,
+        "_channel___here___x__https_//a_example___general__town__"
+    );
+    assert!(server.ends_with("/_here_www_a_example"), "{server}");
 }
 
 #[test]
