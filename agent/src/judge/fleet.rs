@@ -1,19 +1,20 @@
 //! Counters that many hosts share, in Valkey or Redis.
 
+mod store;
+
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
 use mcpfence_core::policy::{Amount, Charge, Finding, Retry, Scope};
 use parking_lot::Mutex;
-use redis::{Client, Connection, RedisResult, Script};
+use redis::Script;
 
-use super::FleetStatus;
+use self::store::Store;
 use super::workers::Workers;
+use super::{FleetStatus, Settings};
 
 /// After a failure, calls are denied for this long with no wait, before the store is tried again.
 const PAUSE: Duration = Duration::from_secs(1);
-const MAX_IDLE_CONNECTIONS: usize = 16;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("fleet.lua")));
 
@@ -31,12 +32,6 @@ pub(super) struct Fleet {
     health: Mutex<(FleetStatus, Option<Instant>)>,
 }
 
-struct Store {
-    client: Client,
-    timeout: Duration,
-    idle: Mutex<Vec<Connection>>,
-}
-
 /// One window of one counter, with the tightest limit on it among a call's charges.
 struct Window<'c, 'a> {
     key: String,
@@ -47,16 +42,9 @@ struct Window<'c, 'a> {
 
 impl Fleet {
     /// Connects when a call needs it, so that the daemon starts while the store is down.
-    pub fn new(url: &str, timeout: Duration) -> anyhow::Result<Self> {
-        let client = Client::open(url).map_err(|error| {
-            anyhow!("the fleet store must be a redis://, rediss:// or redis+unix:// URL: {error}")
-        })?;
+    pub fn new(url: &str, settings: &Settings) -> anyhow::Result<Self> {
         Ok(Self {
-            store: Arc::new(Store {
-                client,
-                timeout,
-                idle: Mutex::default(),
-            }),
+            store: Arc::new(Store::new(url, settings)?),
             workers: Workers::default(),
             health: Mutex::default(),
         })
@@ -133,7 +121,7 @@ impl Fleet {
         let deadline = Instant::now() + store.timeout;
         let reply = self
             .workers
-            .run(None, deadline, move || store.send(&invocation));
+            .run(None, deadline, move || store.send(&invocation, deadline));
         let reply = reply.map(|reply| reply.map_err(|error| error.to_string()));
         let reply = reply.unwrap_or_else(|| Err("no answer in time".into()));
 
@@ -149,35 +137,6 @@ impl Fleet {
         status.failures += u64::from(reply.is_err());
         *paused = reply.is_err().then(|| Instant::now() + PAUSE);
         reply.ok()
-    }
-}
-
-impl Store {
-    fn send(&self, invocation: &redis::ScriptInvocation<'_>) -> RedisResult<(usize, u64)> {
-        let send = |mut connection: Connection| {
-            let reply = invocation.invoke(&mut connection)?;
-            let mut idle = self.idle.lock();
-            if idle.len() < MAX_IDLE_CONNECTIONS {
-                idle.push(connection);
-            }
-            Ok::<_, redis::RedisError>(reply)
-        };
-        let kept = self.idle.lock().pop();
-        match kept.map(send) {
-            Some(Ok(reply)) => return Ok(reply),
-            // The store may have restarted, or closed idle connections. At worst this counts twice.
-            Some(Err(error)) => {
-                self.idle.lock().clear();
-                if !error.is_connection_dropped() {
-                    return Err(error);
-                }
-            }
-            None => {}
-        }
-        let connection = self.client.get_connection_with_timeout(self.timeout)?;
-        connection.set_read_timeout(Some(self.timeout))?;
-        connection.set_write_timeout(Some(self.timeout))?;
-        send(connection)
     }
 }
 

@@ -100,11 +100,10 @@ impl Engine {
             .mode(0o700)
             .create(&directory);
         created.with_context(|| format!("cannot create {}", directory.display()))?;
-        let timeout = Duration::from_millis(settings.fleet_timeout_ms);
         let fleet = settings
             .fleet_store
             .as_deref()
-            .map(|url| Fleet::new(url, timeout))
+            .map(|url| Fleet::new(url, settings))
             .transpose()?;
         let secret = settings.webhook_secret_file.as_deref();
         let webhook = settings

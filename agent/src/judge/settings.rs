@@ -9,6 +9,12 @@ use serde::Deserialize;
 pub struct Settings {
     /// A `redis://`, `rediss://` or `redis+unix://` URL, for limits with `scope: fleet`.
     pub fleet_store: Option<String>,
+    /// The PEM certificate that is shown to a `rediss://` store.
+    pub fleet_certificate_file: Option<PathBuf>,
+    /// That certificate's private key.
+    pub fleet_key_file: Option<PathBuf>,
+    /// The authorities that may sign the store's certificate, in place of the system's.
+    pub fleet_ca_file: Option<PathBuf>,
     /// How long a call waits for the fleet store before it is denied.
     pub fleet_timeout_ms: u64,
     /// How long a call waits for its paths to be resolved before they count as unknown.
@@ -27,6 +33,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             fleet_store: None,
+            fleet_certificate_file: None,
+            fleet_key_file: None,
+            fleet_ca_file: None,
             fleet_timeout_ms: 500,
             resolve_timeout_ms: 2000,
             approval_wait_seconds: 24 * 60 * 60,

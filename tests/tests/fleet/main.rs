@@ -1,5 +1,6 @@
 //! Limits that several daemons share through Redis.
 
+mod connections;
 mod store;
 
 use std::sync::Barrier;
