@@ -2,6 +2,7 @@
 
 mod files;
 mod lines;
+mod loss;
 mod prune;
 mod query;
 mod recover;

@@ -138,6 +138,16 @@ impl Trail {
         self.shared.state.lock().closed = true;
         self.shared.wake.notify_one();
         let _ = upkeep.join();
+        let mut state = self.shared.state.lock();
+        if let Some(loss) = &state.writer.loss {
+            tracing::error!(
+                records = loss.records,
+                calls = loss.calls,
+                "the audit trail is closed with lost records that it could not yet report"
+            );
+        }
+        state.writer.loss_file = None;
+        drop(state);
         self.shared.head_file.lock().take();
     }
 

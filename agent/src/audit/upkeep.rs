@@ -71,11 +71,16 @@ pub(super) fn run(shared: &Shared, sync_interval: Duration) {
         }
         let _ = state.writer.flush();
         let unsynced = state.writer.written != state.synced || state.sync_error.is_some();
+        let is_losing = state.writer.loss.is_some();
+        let loss_file = state.writer.loss_file.clone().filter(|_| is_losing);
         let closed = state.closed;
         drop(state);
 
-        if unsynced && (closed || sync_timer.fires()) {
+        if (unsynced || is_losing) && (closed || sync_timer.fires()) {
             let _ = shared.sync();
+            if let Some(file) = loss_file {
+                file.sync();
+            }
         }
         let synced = shared.state.lock().synced;
         if synced != logged && (closed || log_timer.fires()) {

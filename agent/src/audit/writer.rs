@@ -9,8 +9,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use mcpfence_core::record::line::{self, Origin};
 use mcpfence_core::record::{Event, Head, LossRecord};
+use mcpfence_core::text;
 
 use super::files::{self, Entry};
+use super::loss::{LossFile, MAX_REASON_BYTES};
 use super::settings::Limits;
 
 /// Times within a segment never decrease, so that a query can search it by halves. A clock that
@@ -54,6 +56,8 @@ pub struct Writer {
     pub stored_bytes: u64,
     /// What has been lost since the last line that was written.
     pub loss: Option<LossRecord>,
+    /// `None` if the disk had no room for it, and once another writer may have the directory.
+    pub loss_file: Option<LossFile>,
     pub lost: Lost,
 }
 
@@ -67,6 +71,13 @@ impl Writer {
     ) -> io::Result<Self> {
         let host = nix::unistd::gethostname()?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let (loss_file, loss) = match LossFile::open(&dir) {
+            Ok((file, loss)) => (Some(file), loss),
+            Err(error) => {
+                tracing::warn!("a count of lost audit records cannot outlast this run: {error}");
+                (None, None)
+            }
+        };
         Ok(Self {
             origin: Origin::new(&host.to_string_lossy(), boot.trim()),
             stored_bytes: files::total_bytes(&dir)?,
@@ -78,7 +89,8 @@ impl Writer {
             queued: Vec::new(),
             last_time,
             written,
-            loss: None,
+            loss,
+            loss_file,
             lost: Lost::default(),
         })
     }
@@ -143,6 +155,7 @@ impl Writer {
                 (whole, self.written) = (line.end, line.head);
                 if let Some(loss) = self.loss.take_if(|_| line.is_loss) {
                     tracing::warn!(lost = loss.records, "the audit trail is written again");
+                    self.save_loss();
                 }
             } else if let (Err(error), false) = (&result, line.is_loss) {
                 self.lose(line.is_call, &error.to_string());
@@ -198,13 +211,20 @@ impl Writer {
                 since: Timestamp::now(),
                 records: 0,
                 calls: 0,
-                reason: reason.to_owned(),
+                reason: text::clipped(reason, MAX_REASON_BYTES).to_owned(),
             }
         });
-        loss.records += 1;
-        loss.calls += u64::from(is_call);
+        loss.records = loss.records.saturating_add(1);
+        loss.calls = loss.calls.saturating_add(is_call.into());
         self.lost.records += 1;
         self.lost.calls += u64::from(is_call);
+        self.save_loss();
+    }
+
+    fn save_loss(&self) {
+        if let Some(file) = &self.loss_file {
+            file.save(self.loss.as_ref());
+        }
     }
 
     /// The next line starts a new segment.

@@ -246,6 +246,37 @@ fn a_full_disk_denies_or_counts_as_configured_and_the_daemon_recovers() {
 }
 
 #[test]
+fn calls_lost_on_a_full_disk_are_reported_once_after_a_stop_and_a_crash() {
+    let sandbox = Sandbox::new();
+    let disk = sandbox.small_disk("disk", "1m");
+    sandbox.small_disk("disk/state/run", "1m");
+    let mut daemon = sandbox.daemon().state_dir(disk.join("state")).start();
+    assert!(fs::write(disk.join("filler"), vec![0; 2 << 20]).is_err());
+    for end in [Daemon::stop, Daemon::kill] {
+        let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+        call_all(&mut session, numbered(100), &json!({}));
+        session.finish();
+        end(&mut daemon);
+        daemon.start();
+    }
+    daemon.stop();
+    fs::remove_file(disk.join("filler")).unwrap();
+    daemon.start();
+    daemon.restart();
+    daemon.stop();
+
+    let losses = daemon.trail().records("loss");
+    let lost: u64 = losses
+        .iter()
+        .filter_map(|loss| loss["calls"].as_u64())
+        .sum();
+    let recorded = daemon.trail().records("call").len() as u64;
+    assert!(lost > 100 && lost + recorded == 200, "{losses:?}");
+    let report = offline(&daemon, &["verify"]).success().stdout;
+    assert!(report.contains("No space left"), "{report}");
+}
+
+#[test]
 fn the_daemon_starts_on_a_full_disk() {
     let sandbox = Sandbox::new();
     let disk = sandbox.small_disk("disk", "1m");

@@ -234,3 +234,21 @@ fn records_are_refused_while_syncing_fails_and_counted_once_it_works() {
     let report = trail.verify(&[]).unwrap();
     assert!(report.ok && report.notes.len() == 2, "{report:#?}");
 }
+
+#[test]
+fn a_loss_file_of_version_1_is_reported_and_so_is_a_damaged_one() {
+    let version_1 =
+        r#"{"v":1,"loss":{"since":"2026-01-05T10:00:00Z","records":9,"calls":4,"reason":"full"}}"#;
+    for (stored, calls, reason) in [(version_1, 4, "full"), (&version_1[..30], 0, "unreadable")] {
+        let dir = trail_of(1);
+        fs::write(dir.path().join("audit.loss"), stored).unwrap();
+        for _ in 0..2 {
+            open(&dir, 1).record(call(1000, "ls")).unwrap();
+        }
+        let losses = find(&dir, "kind=loss");
+        assert_eq!(losses.len(), 1);
+        assert_eq!(losses[0]["calls"], calls);
+        assert!(losses[0]["reason"].as_str().unwrap().contains(reason));
+        assert_intact(&dir);
+    }
+}
