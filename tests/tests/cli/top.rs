@@ -1,3 +1,4 @@
+use mcpfence_tests::process::Signal;
 use mcpfence_tests::*;
 
 use crate::terminal::Terminal;
@@ -103,10 +104,52 @@ fn it_ends_when_its_terminal_is_gone() {
     let daemon = sandbox.daemon().start();
     let terminal = Terminal::top(&sandbox, &daemon, ROOT, 80, 24);
     terminal.shows(&["q quit"]);
+    let top = pid_of_top(&terminal);
+    terminal.tmux(&["kill-server"]);
+    wait_until("top to end", || !process::is_alive(top));
+}
+
+fn pid_of_top(terminal: &Terminal) -> u32 {
     let shell = terminal.tmux(&["display-message", "-p", "#{pane_pid}"]);
     let children = format!("/proc/{0}/task/{0}/children", shell.trim());
-    let running = || std::fs::read_to_string(&children).is_ok_and(|pids| !pids.is_empty());
-    assert!(running());
-    terminal.tmux(&["kill-server"]);
-    wait_until("top to end", || !running());
+    std::fs::read_to_string(children)
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap()
+}
+
+#[test]
+fn a_signal_that_ends_it_leaves_the_terminal_as_it_was() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().start();
+    for signal in [
+        Signal::SIGTERM,
+        Signal::SIGINT,
+        Signal::SIGQUIT,
+        Signal::SIGUSR1,
+    ] {
+        let terminal = Terminal::top(&sandbox, &daemon, ROOT, 80, 24);
+        terminal.shows(&["q quit"]);
+        process::signal(pid_of_top(&terminal), signal);
+        terminal.shows(&[&format!("exit {} echo", 128 + signal as i32)]);
+        let modes = terminal.tmux(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]);
+        assert_eq!(modes, "0 1\n", "{signal}");
+    }
+}
+
+#[test]
+fn it_carries_on_after_a_signal_that_it_was_told_to_ignore() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().start();
+    let terminal = Terminal::top(&sandbox, &daemon, ROOT, 80, 24);
+    terminal.shows(&["Sessions: 0"]);
+    process::signal(pid_of_top(&terminal), Signal::SIGHUP);
+    let _session = sandbox
+        .user(USER_A)
+        .connect(&sandbox.fixture())
+        .initialize();
+    terminal.shows(&["Sessions: 1"]);
+    terminal.press(&["q"]);
+    terminal.shows(&["exit 0 echo"]);
 }

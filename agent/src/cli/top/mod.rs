@@ -17,6 +17,8 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use jiff::Timestamp;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::SignalFd;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -31,6 +33,23 @@ const FRAME: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
 };
+
+/// These end or suspend a process, so they wait until the terminal is as we found it.
+const DEFERRED_SIGNALS: [Signal; 8] = [
+    Signal::SIGTERM,
+    Signal::SIGINT,
+    Signal::SIGHUP,
+    Signal::SIGQUIT,
+    Signal::SIGALRM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGTSTP,
+];
+
+enum Ending {
+    Quit,
+    Signalled,
+}
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -47,19 +66,37 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "`top` needs a terminal; for a stream of calls use `mcpfence audit --follow`"
     );
     let client = Client::new(&args.socket.socket);
-    let state = State::new(Snapshot::fetch(&client)?);
+    let mut state = State::new(Snapshot::fetch(&client)?);
+    let deferred = SigSet::from_iter(DEFERRED_SIGNALS);
+    // Before the feed's threads start, since they inherit the mask.
+    deferred.thread_block()?;
+    let signals = SignalFd::new(&deferred)?;
     let updates = feed::start(&args.socket.socket);
-    let result = watch(&mut ratatui::try_init()?, state, &client, &updates);
-    ratatui::restore();
-    result.map(|()| ExitCode::SUCCESS)
+    loop {
+        let ending = watch(
+            &mut ratatui::try_init()?,
+            &mut state,
+            &client,
+            &updates,
+            &signals,
+        );
+        ratatui::restore();
+        if let Ending::Quit = ending? {
+            return Ok(ExitCode::SUCCESS);
+        }
+        // The signal takes effect here. We go on if it is ignored, or once we are continued.
+        deferred.thread_unblock()?;
+        deferred.thread_block()?;
+    }
 }
 
 fn watch(
     terminal: &mut DefaultTerminal,
-    mut state: State,
+    state: &mut State,
     client: &Client,
     updates: &Receiver<Update>,
-) -> anyhow::Result<()> {
+    signals: &SignalFd,
+) -> anyhow::Result<Ending> {
     let mut stale = true;
     loop {
         for update in updates.try_iter().take(feed::QUEUE) {
@@ -67,9 +104,13 @@ fn watch(
             stale = true;
         }
         if std::mem::take(&mut stale) {
-            terminal.draw(|frame| draw::screen(frame, &mut state, Timestamp::now()))?;
+            terminal.draw(|frame| draw::screen(frame, state, Timestamp::now()))?;
         }
-        if !await_event()? {
+        let has_event = await_event()?;
+        if is_pending(signals) {
+            return Ok(Ending::Signalled);
+        }
+        if !has_event {
             continue;
         }
         stale = true;
@@ -78,7 +119,7 @@ fn watch(
             _ => None,
         };
         match action {
-            Some(Action::Quit) => return Ok(()),
+            Some(Action::Quit) => return Ok(Ending::Quit),
             Some(Action::Decide(decision, id)) => {
                 let result = match decision {
                     Decision::Approve => client.approve(&id, None),
@@ -89,6 +130,11 @@ fn watch(
             None => {}
         }
     }
+}
+
+fn is_pending(signals: &SignalFd) -> bool {
+    let mut ready = [PollFd::new(signals, PollFlags::IN)];
+    poll(&mut ready, Some(&Timespec::default())) == Ok(1)
 }
 
 /// Whether an event came within one frame.
