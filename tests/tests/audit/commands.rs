@@ -35,10 +35,9 @@ fn tables_show_sessions_calls_and_outcomes() {
     assert_eq!(lines.len(), 4, "{audit}");
     assert_eq!(from("USER", 1)[0], USER_A.name);
     assert_eq!(words(lines[1])[5..8], ["allowed", "allow", "ok"]);
-    assert_eq!(
-        words(lines[2])[5..],
-        ["forbidden", "deny", "policy#/tools/forbidden/action"]
-    );
+    assert_eq!(words(lines[2])[5..7], ["forbidden", "deny"]);
+    assert!(from("CLIENT", 2)[0].ends_with("/mcp-fixture"));
+    assert_eq!(from("DETAIL", 2), ["policy#/tools/forbidden/action"]);
     assert_eq!(words(lines[3])[5], r"\u{1b}[2J\u{202e}");
 
     let sessions = daemon.cli(&["sessions"]).success().stdout;
