@@ -56,6 +56,7 @@ pub fn everything() -> Result<()> {
     node_peers()?;
     python_tools()?;
     python_peers()?;
+    agents()?;
     link(
         "promtool",
         &unpacked("prometheus")?.join("usr/bin/promtool"),
@@ -185,23 +186,44 @@ fn copy_of_system_node() -> Result<PathBuf> {
 /// The TypeScript SDKs, the reference servers, the conformance suite, Bun and Biome.
 /// Returns the folder that holds their node_modules.
 pub fn node_peers() -> Result<PathBuf> {
-    system_program("npm", "npm")?;
-    let source = root().join("tests/peers/node");
-    let lock = fs::read_to_string(source.join("package-lock.json"))?;
-    let dir = install("npm", &lock, |dir| {
-        fs::create_dir(dir)?;
-        for file in ["package.json", "package-lock.json"] {
-            fs::copy(source.join(file), dir.join(file))?;
-        }
-        let mut npm = Command::new("npm");
-        npm.args(["ci", "--ignore-scripts", "--no-audit", "--loglevel=error"]);
-        shell::run(npm.env("PATH", path()?).current_dir(dir))
-    })?;
+    let dir = npm_project("npm", "tests/peers/node", &[])?;
     let arch = env::consts::ARCH.replace("x86_64", "x64");
     let bun = format!("node_modules/@oven/bun-linux-{arch}/bin/bun");
     link("bun", &dir.join(bun))?;
     link("biome", &dir.join("node_modules/.bin/biome"))?;
     Ok(dir)
+}
+
+/// Claude Code, Codex, Gemini CLI and opencode.
+fn agents() -> Result<()> {
+    // Their install scripts put the binary for this platform in place.
+    let scripted = ["@anthropic-ai/claude-code", "opencode-ai"];
+    npm_project("agents", "tests/peers/agents", &scripted)?;
+    Ok(())
+}
+
+/// Installs what the lock file in `source` pins. Only the `scripted` packages run install scripts.
+fn npm_project(name: &str, source: &str, scripted: &[&str]) -> Result<PathBuf> {
+    system_program("npm", "npm")?;
+    let source = root().join(source);
+    let lock = fs::read_to_string(source.join("package-lock.json"))?;
+    install(name, &lock, |dir| {
+        fs::create_dir(dir)?;
+        for file in ["package.json", "package-lock.json"] {
+            fs::copy(source.join(file), dir.join(file))?;
+        }
+        npm(dir, &["ci", "--ignore-scripts", "--no-audit"])?;
+        for package in scripted {
+            npm(dir, &["rebuild", package])?;
+        }
+        Ok(())
+    })
+}
+
+fn npm(dir: &Path, args: &[&str]) -> Result<()> {
+    let mut npm = Command::new("npm");
+    npm.arg("--loglevel=error").args(args);
+    shell::run(npm.env("PATH", path()?).current_dir(dir))
 }
 
 /// uv and ruff.
@@ -257,19 +279,50 @@ fn python_peers() -> Result<()> {
 
 /// The files of a Debian package that would start a service if it were installed.
 pub fn unpacked(package: &str) -> Result<PathBuf> {
+    unpack(package, &["download"])
+}
+
+/// The files of a Debian package that could displace another if it were installed, and those of
+/// the dependencies that this machine lacks.
+pub fn unpacked_with_dependencies(package: &str) -> Result<PathBuf> {
+    let fetch = [
+        "install",
+        "--download-only",
+        "--reinstall",
+        "--no-install-recommends",
+    ];
+    unpack(package, &fetch)
+}
+
+/// `fetch` are the words with which apt-get downloads the package and installs nothing.
+fn unpack(package: &str, fetch: &[&str]) -> Result<PathBuf> {
     install(package, "debian", |dir| {
-        fs::create_dir(dir)?;
-        let download = || {
-            let mut apt_get = Command::new("apt-get");
-            apt_get.args(["-qq", "-o", "APT::Sandbox::User=root", "download"]);
-            shell::run(apt_get.arg(package).current_dir(dir))
-        };
-        if download().is_err() {
+        let archives = tempfile::tempdir()?;
+        fs::create_dir(archives.path().join("partial"))?;
+        let mut apt_get = Command::new("apt-get");
+        apt_get.args([
+            "-qq",
+            "-o",
+            "APT::Sandbox::User=root",
+            "-o",
+            "Debug::NoLocking=true",
+        ]);
+        apt_get.arg(format!(
+            "-oDir::Cache::Archives={}",
+            archives.path().display()
+        ));
+        apt_get.args(fetch).arg(package).current_dir(&archives);
+        if shell::run(&mut apt_get).is_err() {
             shell::run(as_root("apt-get").args(["-qq", "update"]))?;
-            download()?;
+            shell::run(&mut apt_get)?;
         }
-        let archive = fs::read_dir(dir)?.next().context("nothing came")??.path();
-        shell::run(Command::new("dpkg-deb").arg("-x").arg(&archive).arg(dir))?;
-        Ok(fs::remove_file(archive)?)
+        for entry in fs::read_dir(&archives)? {
+            let archive = entry?.path();
+            if archive.extension().is_some_and(|ending| ending == "deb") {
+                shell::run(Command::new("dpkg-deb").arg("-x").arg(archive).arg(dir))?;
+            }
+        }
+        ensure!(dir.exists(), "apt-get downloaded nothing");
+        Ok(())
     })
 }

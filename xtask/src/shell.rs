@@ -85,7 +85,7 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Installs those of the Debian packages that are missing.
+/// Installs those of the Debian packages that are missing. It fails sooner than remove another.
 pub fn apt_install(packages: &[&str]) -> Result<()> {
     ensure!(
         which("dpkg-query").is_some(),
@@ -113,8 +113,14 @@ pub fn apt_install(packages: &[&str]) -> Result<()> {
         eprintln!("xtask: {error:#}");
     }
     run(apt_get()
-        .args(["install", "-y", "--no-install-recommends"])
-        .args(names))
+        .args(["install", "-y", "--no-install-recommends", "--no-remove"])
+        .args(&names))
+    .with_context(|| {
+        format!(
+            "cannot install {} (no package is ever removed to make way)",
+            names.join(", ")
+        )
+    })
 }
 
 fn is_installed(package: &str) -> bool {

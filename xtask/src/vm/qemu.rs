@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::dist::build::Arch;
 use crate::setup;
+use crate::shell::which;
 
 /// checks.service prints this and the status of its script.
 const STATUS: &str = "guest exit status: ";
@@ -32,16 +33,13 @@ pub fn run(arch: Arch, kernel: &Path, disk: &Path, timeout: Duration) -> Result<
         Arch::Amd64 => ("qemu-system-x86", "q35", "Nehalem", "ttyS0"),
         Arch::Arm64 => ("qemu-system-arm", "virt", "cortex-a72", "ttyAMA0"),
     };
-    let program = format!("qemu-system-{}", arch.machine());
-    setup::system_program(&program, package)?;
     let (accelerator, cpu) = match arch == Arch::HOST && has_kvm() {
         true => ("kvm", "host"),
         false => ("tcg,thread=multi", emulated_cpu),
     };
 
-    let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", &timeout.as_secs().to_string(), &program])
-        .args(["-machine", machine, "-accel", accelerator, "-cpu", cpu])
+    let mut qemu = emulator(&format!("qemu-system-{}", arch.machine()), package, timeout)?;
+    qemu.args(["-machine", machine, "-accel", accelerator, "-cpu", cpu])
         .args(["-smp", "2", "-m", "2048", "-nodefaults", "-no-reboot"])
         .args(["-nic", "none", "-display", "none", "-serial", "stdio"])
         .args(["-device", "nvme,drive=disk,serial=disk", "-drive"])
@@ -54,6 +52,30 @@ pub fn run(arch: Arch, kernel: &Path, disk: &Path, timeout: Duration) -> Result<
         .arg(kernel);
     while boot(&mut qemu, timeout)? == Wish::BootAgain {}
     Ok(())
+}
+
+/// The machine's own QEMU, or else an unpacked one: installing Debian's can make apt remove a
+/// `qemu-utils` of another version.
+fn emulator(program: &str, package: &str, timeout: Duration) -> Result<Command> {
+    let mut command = Command::new("timeout");
+    command.args(["--foreground", &timeout.as_secs().to_string()]);
+    if which(program).is_some() {
+        command.arg(program);
+        return Ok(command);
+    }
+    let root = setup::unpacked_with_dependencies(package)?;
+    let libraries = format!("lib/{}-linux-gnu", Arch::HOST.machine());
+    let usr_libraries = root.join("usr").join(&libraries);
+    command.env("QEMU_MODULE_DIR", usr_libraries.join("qemu"));
+    command.env(
+        "LD_LIBRARY_PATH",
+        std::env::join_paths([usr_libraries, root.join(libraries)])?,
+    );
+    command.arg(root.join("usr/bin").join(program));
+    for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+        command.arg("-L").arg(root.join(firmware));
+    }
+    Ok(command)
 }
 
 #[derive(PartialEq)]
