@@ -73,7 +73,8 @@ pub fn classify(tool: Json<'_>) -> Assessment {
         .unwrap_or_default();
 
     let mut readings = read_prose(&name, &description);
-    if let Some(input) = tool.get("inputSchema") {
+    // The Python SDK saves a list with its own names for the keys.
+    if let Some(input) = tool.get("inputSchema").or(tool.get("input_schema")) {
         readings.extend(schema::tighten(input, class_of(&readings)));
     }
     if let Some(annotations) = tool.get("annotations") {
@@ -117,10 +118,10 @@ fn tighten_by_annotations(
     name: &str,
     class: Option<Class>,
 ) -> Option<Reading> {
-    let hint = |key| annotations.get(key).and_then(|value| value.as_bool());
-    let read_only = hint("readOnlyHint");
+    let read_only = hint(annotations, ["readOnlyHint", "read_only_hint"]);
     // The protocol gives `destructiveHint` no meaning on a read-only tool.
-    let destructive = hint("destructiveHint") == Some(true) && read_only != Some(true);
+    let destructive = hint(annotations, ["destructiveHint", "destructive_hint"]) == Some(true)
+        && read_only != Some(true);
     match class {
         Some(Class::Execute | Class::Financial) => None,
         // The protocol sets the hint on any change that is not purely an addition.
@@ -139,6 +140,10 @@ fn tighten_by_annotations(
         )),
         _ => None,
     }
+}
+
+fn hint(annotations: Json<'_>, keys: [&str; 2]) -> Option<bool> {
+    keys.iter().find_map(|key| annotations.get(key)?.as_bool())
 }
 
 fn class_of(readings: &[Reading]) -> Option<Class> {
