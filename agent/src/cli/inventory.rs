@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use mcpfence_core::identity::ServerName;
+use mcpfence_core::policy::{Diagnostic, Policy};
 
 use super::output::SourceArgs;
 use super::policy::load;
@@ -80,5 +81,21 @@ fn saved(
     directory: &Path,
     policy: Option<&PathBuf>,
 ) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
-    judge::saved_inventory(directory, &load::named_or_installed(policy)?)
+    let policy = match judge::saved_policy(directory).filter(|_| policy.is_none()) {
+        Some(saved) => saved,
+        None => load::named_or_installed(policy)?,
+    };
+    judge::saved_inventory(directory, &policy)
+}
+
+/// Warnings about the names in a policy that fit nothing seen.
+pub fn compare(source: &SourceArgs, policy: &Policy) -> anyhow::Result<Vec<Diagnostic>> {
+    let (servers, tools) = match &source.state_dir {
+        Some(directory) => judge::saved_inventory(directory, policy)?,
+        None => {
+            let daemon = Client::new(&source.socket.socket);
+            (daemon.servers()?, daemon.tools()?)
+        }
+    };
+    Ok(judge::compare_with_seen(policy, &servers, tools))
 }

@@ -13,7 +13,7 @@ use crate::judge::{Coverage, ServerView};
 pub struct Args {
     #[command(flatten)]
     only: Selector,
-    /// With --state-dir: the policy to show coverage under [default: the installed one]
+    /// With --state-dir: the policy to show coverage under [default: the one last in force there]
     #[arg(long, value_name = "POLICY", requires = "state_dir")]
     policy: Option<PathBuf>,
     #[command(flatten)]

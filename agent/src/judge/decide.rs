@@ -42,6 +42,9 @@ impl Session {
         };
         let mut facts = HostFacts::new(self);
         let evaluation = self.selection.evaluate(request, &mut facts);
+        if self.prepares_replay() {
+            facts.note_surroundings();
+        }
         let mut record = self.record(call, &evaluation, facts);
         record.class = request.class.map(|class| class.as_str().into());
 
@@ -88,6 +91,12 @@ impl Session {
         }
     }
 
+    /// Whether records keep more than rules read, so that a first policy can be tried on them.
+    pub fn prepares_replay(&self) -> bool {
+        let keeps = self.shared.recorder.keeps();
+        matches!(keeps, KeepValues::Auto | KeepValues::All) && !self.selection.enforces()
+    }
+
     /// The record of an allowed call.
     fn record(
         &self,
@@ -116,9 +125,15 @@ impl Session {
             for (path, json) in &evaluation.values {
                 record.keep_value(path, json);
             }
+            if evaluation.read_strings || self.prepares_replay() {
+                record.keep_short_values(args);
+            }
         }
         if recorder.keeps() == KeepValues::All {
             record.keep_args(args.raw());
+        }
+        if let Some(origins) = facts.origins.flatten() {
+            record.keep_origins(origins);
         }
         record
     }

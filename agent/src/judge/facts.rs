@@ -1,13 +1,20 @@
 //! Answers a call's conditions about the host, and remembers what was asked for its record.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mcpfence_core::identity::{ProcessId, ServerName};
-use mcpfence_core::policy::Facts;
+use mcpfence_core::identity::{ProcessId, ServerName, SessionInfo};
+use mcpfence_core::policy::{Facts, Origins};
 
-use super::resolve;
 use super::session::Session;
+use super::{origins, resolve};
+
+/// Where a session's server works, as found at its first observed call.
+pub(super) struct Surroundings {
+    project: Option<String>,
+    origins: Option<Origins>,
+}
 
 pub(super) struct HostFacts<'s> {
     session: &'s Session,
@@ -18,6 +25,8 @@ pub(super) struct HostFacts<'s> {
     tops: BTreeMap<String, Option<String>>,
     pub home: Option<String>,
     pub project: Option<String>,
+    /// The outer `None` until they are asked for.
+    pub origins: Option<Option<Origins>>,
     pub resolved: BTreeMap<String, Option<String>>,
 }
 
@@ -30,15 +39,38 @@ impl<'s> HostFacts<'s> {
             tops: BTreeMap::new(),
             home: None,
             project: None,
+            origins: None,
             resolved: BTreeMap::new(),
         }
     }
 
-    /// The outer `None` means that time ran out.
-    fn look(
+    /// Notes what a later replay needs, though no rule asked. It looks once for each session, and
+    /// at no path that the model wrote: observing must not wake a mount.
+    pub fn note_surroundings(&mut self) {
+        let session = self.session;
+        let found = session.surroundings.get_or_init(|| Surroundings {
+            origins: self.origins(),
+            project: self.project(),
+        });
+        self.home();
+        self.project = self.project.take().or_else(|| found.project.clone());
+        self.origins.get_or_insert_with(|| found.origins.clone());
+    }
+
+    fn look_at_session<T: Send + 'static>(
         &mut self,
-        look: impl FnOnce(ProcessId) -> Option<String> + Send + 'static,
-    ) -> Option<Option<String>> {
+        look: fn(&SessionInfo, &[String]) -> Option<T>,
+    ) -> Option<Option<T>> {
+        let live = Arc::clone(&self.session.live);
+        let roots = self.session.roots.clone();
+        self.look(move |_| look(&live.info, &roots))
+    }
+
+    /// The outer `None` means that time ran out.
+    fn look<T: Send + 'static>(
+        &mut self,
+        look: impl FnOnce(ProcessId) -> Option<T> + Send + 'static,
+    ) -> Option<Option<T>> {
         let (shared, info) = (&self.session.shared, &self.session.live.info);
         let Some(server) = info.server_process else {
             return Some(None);
@@ -101,11 +133,20 @@ impl Facts for HostFacts<'_> {
     fn project(&mut self) -> Option<String> {
         let session = self.session;
         if session.project.get().is_none() {
-            let home = session.live.info.caller.home.clone();
-            let found = self.look(move |server| resolve::project(server, home.as_deref()))?;
+            let found = self.look_at_session(origins::project)?;
             session.project.get_or_init(|| found);
         }
         self.project = session.project.get()?.clone();
         self.project.clone()
+    }
+
+    /// Looked up for each call, since a server can change its directory, and a client its roots.
+    fn origins(&mut self) -> Option<Origins> {
+        if self.origins.is_none() {
+            // A replay takes a record with origins and no project to have had none.
+            self.project();
+            self.origins = Some(self.look_at_session(origins::origins).flatten());
+        }
+        self.origins.clone()?
     }
 }

@@ -89,7 +89,7 @@ impl Keeper {
         };
         let mut record = keeper.reload(None);
         if let Some(error) = &record.error {
-            let policy = keeper.read_last_good().ok_or_else(|| anyhow!("{error}"))?;
+            let policy = read_last_good(&keeper.last_good).ok_or_else(|| anyhow!("{error}"))?;
             tracing::error!("the last good policy stays in force:\n{error}");
             keeper.change(|now| (now.policy, now.loaded) = (policy, Timestamp::now()));
             record = keeper.record(None, None);
@@ -209,12 +209,17 @@ impl Keeper {
         journal::write_synced(&draft, &bytes)?;
         fs::rename(draft, &self.last_good)
     }
+}
 
-    fn read_last_good(&self) -> Option<Policy> {
-        let saved: LastGood = serde_json::from_slice(&fs::read(&self.last_good).ok()?).ok()?;
-        journal::check_version(&self.last_good, saved.version).ok()?;
-        policy::load(&saved.files.sources()).policy
-    }
+/// The policy that was last in force with this state directory.
+pub fn saved_policy(state_dir: &Path) -> Option<Policy> {
+    read_last_good(&state_dir.join(super::DIRECTORY).join(LAST_GOOD))
+}
+
+fn read_last_good(path: &Path) -> Option<Policy> {
+    let saved: LastGood = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    journal::check_version(path, saved.version).ok()?;
+    policy::load(&saved.files.sources()).policy
 }
 
 pub(super) fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {

@@ -15,11 +15,13 @@ mod hops;
 mod in_force;
 mod inventory;
 mod journal;
+mod origins;
 mod overlay;
 mod pins;
 mod process;
 mod report;
 mod resolve;
+mod seen;
 mod session;
 mod settings;
 mod settle;
@@ -45,9 +47,12 @@ use mcpfence_core::record::{Event, Recorder, Verdict};
 use parking_lot::Mutex;
 
 pub use files::read_policy;
+pub use in_force::saved_policy;
+pub use origins::project_here;
 pub use overlay::Overlay;
 pub use report::saved_inventory;
-pub use resolve::{project_here, resolve_here};
+pub use resolve::resolve_here;
+pub use seen::compare_with_seen;
 pub use settings::Settings;
 pub use view::*;
 
@@ -155,7 +160,10 @@ impl Engine {
         if let Some(error) = error {
             bail!("{error}\nthe last good policy stays in force");
         }
-        Ok(self.0.policy.status())
+        // These name other users' tools, so they stay out of the status that everyone reads.
+        let mut status = self.0.policy.status();
+        status.warnings.extend(self.unfitting_names());
+        Ok(status)
     }
 
     /// Brings the state to disk.

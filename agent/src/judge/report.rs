@@ -264,6 +264,7 @@ fn servers(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ServerView> 
     {
         let view = views.entry(name).or_insert_with(|| ServerView {
             name: name.clone(),
+            former_names: Vec::new(),
             self_reported: None,
             users: Vec::new(),
             transports: Vec::new(),
@@ -288,6 +289,11 @@ fn servers(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ServerView> 
             .self_reported
             .take()
             .or_else(|| sighting.self_reported.clone());
+        let former_names = sighting.former_names.iter().cloned();
+        merge(
+            &mut view.former_names,
+            former_names.filter(|it| !it.may_hold_secret()),
+        );
         merge(&mut view.users, sighting.caller.user.clone());
         merge(&mut view.transports, sighting.transports.iter().copied());
         merge(
@@ -333,6 +339,7 @@ fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
                 evidence: tool.assessment.evidence.clone(),
                 description: description
                     .map(|text| text::clipped(&text, MAX_DESCRIPTION_BYTES).into()),
+                arguments: tool.latest().and_then(|latest| latest.argument_names()),
                 verdict: standing.verdict,
                 rule: standing.rule,
                 would: standing.would,

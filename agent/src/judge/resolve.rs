@@ -2,44 +2,35 @@
 //!
 //! Any of this can hang on a dead mount, so the daemon runs it on [`super::workers`].
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use mcpfence_core::identity::ProcessId;
+use mcpfence_core::policy::composed;
 use nix::unistd::{Gid, Uid, getegid, geteuid, getgroups, setfsgid, setfsuid};
-use rustix::fs::{AtFlags, Mode, OFlags, PROC_SUPER_MAGIC};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, PROC_SUPER_MAGIC};
 use rustix::io::Errno;
 
 use super::process;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+/// How much of a folder is searched for another spelling of a name.
+const MAX_ENTRIES: usize = 100_000;
 
 /// Where an absolute path leads for this process.
 pub fn resolve_here(path: &str) -> Option<String> {
     Root::of("self")?.resolve(path)
 }
 
-/// What `${project}` would be for a server that was started here.
-pub fn project_here() -> Option<String> {
-    Root::of("self")?.project(
-        &working_directory("self")?,
-        std::env::var("HOME").ok().as_deref(),
-    )
-}
-
 pub(super) fn resolve(server: ProcessId, path: &str) -> Option<String> {
     as_server(server, |root| root.resolve(path))
 }
 
-pub(super) fn project(server: ProcessId, home: Option<&str>) -> Option<String> {
-    let directory = working_directory(&server.pid.to_string())?;
-    as_server(server, |root| root.project(&directory, home))
-}
-
 /// With root's rights, a verdict would tell a user what lies behind doors that are closed to them.
-fn as_server(server: ProcessId, look: impl FnOnce(&Root) -> Option<String>) -> Option<String> {
+pub(super) fn as_server<T>(server: ProcessId, look: impl FnOnce(&Root) -> Option<T>) -> Option<T> {
     let root = Root::of(&server.pid.to_string())?;
     let theirs = Credentials::of(server.pid)?;
     if process::has_ended(server) {
@@ -95,28 +86,25 @@ impl Credentials {
     }
 }
 
-fn working_directory(process: &str) -> Option<PathBuf> {
-    let link = |name| fs::read_link(format!("/proc/{process}/{name}")).ok();
-    Some(Path::new("/").join(link("cwd")?.strip_prefix(link("root")?).ok()?))
-}
-
 /// A process's root directory.
-struct Root(OwnedFd);
+pub(super) struct Root(OwnedFd);
 
 impl Root {
-    fn of(process: &str) -> Option<Self> {
+    pub fn of(process: &str) -> Option<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         rustix::fs::open(format!("/proc/{process}/root"), flags, Mode::empty())
             .ok()
             .map(Self)
     }
 
-    /// Also for a file that is yet to be made, and for a link to one.
-    fn resolve(&self, path: &str) -> Option<String> {
+    /// Also for a file that is yet to be made, and for a link to one. A missing name is taken
+    /// for its Unicode equivalent, as the reference filesystem server takes it.
+    pub fn resolve(&self, path: &str) -> Option<String> {
         let steps = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
         let mut ahead = steps(path);
         let mut real = PathBuf::from(".");
         let mut links = 0;
+        let mut is_respelt_after_link = false;
         while let Some(step) = ahead.pop() {
             match step.as_str() {
                 "" | "." => continue,
@@ -135,6 +123,10 @@ impl Root {
                     if links > MAX_LINKS || self.is_in_proc(&real)? {
                         return None;
                     }
+                    // Servers that take no equivalent end up in a third place, which goes unjudged.
+                    if is_respelt_after_link {
+                        return None;
+                    }
                     if target.starts_with('/') {
                         real = PathBuf::from(".");
                     }
@@ -142,7 +134,18 @@ impl Root {
                 }
                 // In another PID namespace's /proc, `self` is missing for us and not for the server.
                 Err(Errno::NOENT) if self.is_in_proc(real.parent()?) == Some(true) => return None,
-                Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => {}
+                Err(Errno::NOENT) => match self.equivalents(&real)?.as_slice() {
+                    [] => {}
+                    // The name may have been made just now, and then is no other spelling.
+                    [other] if Some(other.as_os_str()) == real.file_name() => return None,
+                    [other] => {
+                        real.pop();
+                        ahead.push(other.to_str()?.into());
+                        is_respelt_after_link = links > 0;
+                    }
+                    _ => return None,
+                },
+                Err(Errno::INVAL | Errno::NOTDIR) => {}
                 Err(_) => return None,
             }
         }
@@ -155,16 +158,39 @@ impl Root {
         Some(rustix::fs::fstatfs(directory).ok()?.f_type == PROC_SUPER_MAGIC)
     }
 
-    /// The nearest git root. One at `/` or at home would make a project of everything.
-    fn project(&self, directory: &Path, home: Option<&str>) -> Option<String> {
-        let has_git = |directory: &&Path| {
-            let git = Path::new(".")
-                .join(directory.strip_prefix("/").unwrap_or(directory))
-                .join(".git");
-            rustix::fs::statat(&self.0, git, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    /// The entries of a folder that are other Unicode spellings of a name that it lacks.
+    fn equivalents(&self, missing: &Path) -> Option<Vec<OsString>> {
+        let name = missing.file_name()?.to_str()?;
+        // These three are the only ASCII characters that others are equivalent to.
+        if name.is_ascii() && !name.contains(['K', ';', '`']) {
+            return Some(Vec::new());
+        }
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = match rustix::fs::openat(&self.0, missing.parent()?, flags, Mode::empty()) {
+            Ok(folder) => folder,
+            // The server could not list it either.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Some(Vec::new()),
+            Err(_) => return None,
         };
-        let project = directory.ancestors().find(has_git)?.to_str()?;
-        let home = home.map(|home| self.resolve(home).unwrap_or_else(|| home.into()));
-        (project != "/" && home.as_deref() != Some(project)).then(|| project.into())
+        let wanted = composed(name);
+        let mut found = Vec::new();
+        for (count, entry) in Dir::new(folder).ok()?.enumerate() {
+            if count >= MAX_ENTRIES {
+                return None;
+            }
+            if let Ok(other) = entry.ok()?.file_name().to_str()
+                && composed(other) == wanted
+            {
+                found.push(other.into());
+            }
+        }
+        Some(found)
+    }
+
+    /// Whether an absolute path exists. A link at its end is not followed.
+    pub fn has(&self, path: &Path) -> bool {
+        let mut relative = OsString::from(".");
+        relative.push(path);
+        rustix::fs::statat(&self.0, relative, AtFlags::SYMLINK_NOFOLLOW).is_ok()
     }
 }

@@ -14,6 +14,7 @@ use mcpfence_core::record::{
 };
 use parking_lot::Mutex;
 
+use super::facts::Surroundings;
 use super::history::Tally;
 use super::pins::Pins;
 use super::{Shared, approvals};
@@ -38,6 +39,7 @@ pub(super) struct Session {
     pub pins: Pins,
     /// `${project}`, once it was looked for. The agent cannot move it afterwards.
     pub project: OnceLock<Option<String>>,
+    pub surroundings: OnceLock<Surroundings>,
     /// The folders that the client gave the server as its roots.
     pub roots: Vec<String>,
     /// The unanswered calls that a later hop may claim, by record.
@@ -83,6 +85,7 @@ impl Session {
             policy_hash,
             pins: Pins::default(),
             project: OnceLock::new(),
+            surroundings: OnceLock::new(),
             roots,
             flights: HashMap::new(),
             approved: Mutex::default(),
@@ -122,7 +125,7 @@ impl Judge for Session {
     }
 
     fn may_block(&mut self) -> bool {
-        self.refresh().may_wait()
+        self.refresh().may_wait() || (self.surroundings.get().is_none() && self.prepares_replay())
     }
 
     fn decide(&mut self, call: &Call<'_>) -> Decision {

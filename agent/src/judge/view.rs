@@ -164,6 +164,9 @@ impl SessionView {
 pub struct ServerView {
     /// The name that `match` takes.
     pub name: ServerName,
+    /// Names that earlier versions gave it, which `match` takes too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<ServerName>,
     /// What the server calls itself.
     pub self_reported: Option<String>,
     pub users: Vec<String>,
@@ -196,6 +199,9 @@ pub struct ToolView {
     pub evidence: Vec<String>,
     /// The start of the description.
     pub description: Option<String>,
+    /// The names in its input schema. Absent if it may take others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Vec<String>>,
     pub verdict: ToolVerdict,
     pub rule: Option<String>,
     /// What files in observe mode would do, if that is stricter.

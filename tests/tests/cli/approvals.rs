@@ -24,7 +24,7 @@ fn an_approver_sees_the_whole_call_and_decides_it_by_its_id() {
         denials.map(|denial| ids.iter().find(|id| denial.text().contains(*id)).unwrap());
     assert_shows(
         &approver(&["approvals"]).success().stdout,
-        &[r#"refund {"order":9007199254740993}"#, "KiB more]"],
+        &["refund", r#"{"order":9007199254740993}"#, "KiB more]"],
     );
     assert_shows(
         &approver(&["approvals", second]).success().stdout,

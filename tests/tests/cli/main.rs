@@ -5,6 +5,7 @@ mod check;
 mod escapes;
 mod examples;
 mod explain;
+mod guide;
 mod inventory;
 mod journey;
 mod replay;
@@ -12,6 +13,7 @@ mod saved_lists;
 mod shipped;
 mod terminal;
 mod top;
+mod typos;
 
 use mcpfence_tests::*;
 

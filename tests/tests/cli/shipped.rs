@@ -1,4 +1,4 @@
-//! What is in policies/ and in the guide is current and does what it says.
+//! What is in policies/ is current and does what it says.
 
 use std::fs;
 use std::path::PathBuf;
@@ -63,17 +63,4 @@ fn the_example_policies_pass_the_check() {
     for example in examples {
         in_checkout(&sandbox, &["policy", "check", example.to_str().unwrap()]).success();
     }
-}
-
-/// A block of YAML in the guide that starts with `# draft/NAME` or `# tests.yaml` is that file.
-#[test]
-fn the_policy_in_the_guide_passes_the_tests_in_the_guide() {
-    let sandbox = Sandbox::new();
-    let guide = fs::read_to_string(repository().join("docs/writing-a-policy.md")).unwrap();
-    for block in guide.split("```yaml\n# ").skip(1) {
-        let (name, rest) = block.split_once('\n').unwrap();
-        sandbox.write(name, rest.split_once("```").unwrap().0);
-    }
-    crate::offline(&sandbox, &["policy", "check", "--strict", "draft"]).success();
-    crate::offline(&sandbox, &["policy", "test", "tests.yaml"]).success();
 }

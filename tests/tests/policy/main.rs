@@ -3,7 +3,9 @@
 mod agents;
 mod limits;
 mod paths;
+mod readings;
 mod reload;
 mod scopes;
+mod starters;
 
 const ALLOW: &str = "version: 1\ndefault: allow\n";

@@ -72,12 +72,16 @@ fn the_filesystem_server_stays_in_its_project() {
         )
     };
 
-    for inside in ["@/src/main.rs", "@/code/main.rs", "@//src/./main.rs"] {
+    for inside in [
+        "@/src/main.rs",
+        "@/code/main.rs",
+        "@//src/./main.rs",
+        "@/src/../src/main.rs",
+    ] {
         assert_eq!(read(inside).allowed().text(), "content of app/src/main.rs");
     }
     for outside in [
         "@/../outside/secret",
-        "@/src/../src/main.rs",
         "main.rs",
         "../../outside/secret",
         "~/notes",
@@ -162,7 +166,7 @@ fn the_ci_account_only_reads_its_own_repository() {
         "@/app2",
         "@/app/../app2",
         "@/app/other",
-        ".",
+        "..",
         "~",
         "@/app/$HOME",
     ] {

@@ -46,6 +46,10 @@ impl Definition {
         Some(tool.get("description")?.as_str()?.into_owned())
     }
 
+    pub fn argument_names(&self) -> Option<Vec<String>> {
+        super::argument_names(Json::parse_lenient(self.text.as_ref()?.as_bytes()).ok()?)
+    }
+
     /// A unified diff from this definition to a newer one. Past `patience` it is less exact.
     pub fn diff(&self, newer: &Self, patience: Duration) -> String {
         let (Some(old), Some(new)) = (&self.text, &newer.text) else {

@@ -8,6 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub(super) use super::rate::RateLimit;
 use super::{At, JsonText};
 
 /// The JSON Schema of a policy file, for editors.
@@ -49,7 +50,8 @@ pub(super) struct Document {
     pub pin: Option<At<bool>>,
     /// The groups whose members may approve other users' calls. Root always may.
     #[serde(default)]
-    pub approvers: Vec<String>,
+    #[schemars(with = "Vec<String>")]
+    pub approvers: Vec<At<String>>,
     /// Globs of the tools to deny and to remove from `tools/list`.
     pub hide: Option<Vec<At<String>>>,
     /// Applies to every tool, and lists none.
@@ -104,7 +106,7 @@ pub(super) struct Exception {
     pub matches: Who,
     /// Rule ids, such as `/tools/merge_pull_request/action`.
     pub waive: Vec<At<String>>,
-    /// An RFC 3339 time, such as `2030-01-15T00:00:00Z`.
+    /// An RFC 3339 time, such as `2030-01-15T00:00:00Z`, or a date, which means its start in UTC.
     pub expires: At<String>,
     pub reason: String,
 }
@@ -149,15 +151,21 @@ pub(super) struct Rule {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Condition {
-    /// `args.a.b`, `args.a[].b`, `tool.name`, `tool.id`, `tool.risk` or `agent.called[]`.
+    /// `args.a.b`, `args.a[].b`, `args.**`, `tool.name`, `tool.id`, `tool.risk` or `agent.called[]`.
     #[schemars(schema_with = "paths")]
     pub path: At<Paths>,
     pub op: Op,
     #[schemars(with = "Option<serde_json::Value>")]
     pub value: Option<At<JsonText>>,
+    /// For `regex` and `path_under`: a second regex or list, for the values that do not count.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub except: Option<At<JsonText>>,
     /// Skip the rule when the path selects nothing.
     #[serde(default)]
     pub optional: bool,
+    /// It comes from one of Intercept's `rules`, and keeps its meaning.
+    #[serde(skip)]
+    pub is_intercept: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -211,16 +219,6 @@ pub enum Scope {
     Fleet,
 }
 
-/// A limit for each tool in each session.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RateLimit {
-    #[schemars(schema_with = "amount")]
-    pub max: At<String>,
-    #[schemars(schema_with = "window")]
-    pub window: At<String>,
-}
-
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct InterceptRule {
@@ -229,15 +227,17 @@ pub(super) struct InterceptRule {
     pub conditions: Option<Vec<At<Condition>>>,
     pub on_deny: Option<String>,
     /// Such as `5/hour`.
-    pub rate_limit: Option<At<String>>,
+    pub rate_limit: Option<At<RateLimit>>,
     pub state: Option<At<InterceptState>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub(super) enum InterceptAction {
     Evaluate,
     Deny,
+    RequireApproval,
+    Allow,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -318,14 +318,14 @@ fn version(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"enum": ["1", 1]})
 }
 
-fn amount(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn amount(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": ["number", "string"], "minimum": 0, "pattern": "^[0-9]+(\\.[0-9]+)?$"})
 }
 
-fn window(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn window(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
-        "anyOf": [{"enum": ["minute", "hour", "day"]}, {"type": "integer", "minimum": 1}],
-        "description": "A word, or a number of seconds.",
+        "anyOf": [{"enum": ["minute", "hour", "day"]}, {"type": "integer", "minimum": 1}, {"type": "string"}],
+        "description": "A word, a span such as 15m, or a number of seconds.",
     })
 }
 

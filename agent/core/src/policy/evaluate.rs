@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::condition::{self, Arguments, Condition, Facts, Found, Path, Root, Truth};
+use super::condition::{Arguments, Condition, Facts, Found, Path, Root, Trial, Truth};
 use super::explain::{ConditionTrace, Step};
 use super::file::{Effect, File, Rule, RuleId};
 use super::finding::{Finding, Retry};
@@ -41,6 +41,8 @@ pub struct Evaluation<'a> {
     pub values: Vec<(&'a str, Cow<'a, str>)>,
     /// The paths whose values a record did not keep.
     pub lacks: Vec<&'a str>,
+    /// A path with `**` was read, and what it found is not in `values`.
+    pub read_strings: bool,
 }
 
 #[derive(Debug)]
@@ -99,6 +101,15 @@ struct Evaluator<'a, 'f> {
     result: Evaluation<'a>,
 }
 
+/// What one condition came to.
+#[derive(Clone, Copy)]
+struct Answer<'c> {
+    condition: &'c Condition,
+    truth: Truth,
+    /// Why it is unknown.
+    doubt: Option<&'static str>,
+}
+
 impl<'a> Evaluator<'a, '_> {
     fn file(&mut self, applied: &'a Applied, ruling: &mut Ruling<'a>) -> Result<(), Finding<'a>> {
         let Request {
@@ -137,7 +148,7 @@ impl<'a> Evaluator<'a, '_> {
             if !self.stands(applied, &rule.id) {
                 continue;
             }
-            match self.rule(rule)? {
+            match self.rule(rule) {
                 Some(finding) if rule.effect != Effect::ApprovalIf => return Err(finding),
                 finding => ruling.approval = ruling.approval.take().or(finding),
             }
@@ -159,45 +170,60 @@ impl<'a> Evaluator<'a, '_> {
         !waived
     }
 
-    /// `Ok(Some)` if the rule fires, and `Err` if the call cannot be judged by it.
-    fn rule(&mut self, rule: &'a Rule) -> Result<Option<Finding<'a>>, Finding<'a>> {
-        let mut weakest: Option<(Truth, &Condition)> = None;
+    /// `Some` if the rule fires.
+    fn rule(&mut self, rule: &'a Rule) -> Option<Finding<'a>> {
+        let mut weakest: Option<Answer<'_>> = None;
         let mut skipped = false;
         let mut traces = Vec::new();
+        let lacked = self.result.lacks.len();
         for condition in &rule.conditions {
-            self.select(&condition.paths, &rule.id)?;
-            skipped |= condition.optional && !self.found.iter().any(condition::is_present);
-            if skipped || matches!(weakest, Some((Truth::False, _))) {
+            self.select(&condition.paths);
+            skipped |= condition.optional && !self.found.iter().any(Found::is_present);
+            if skipped || weakest.is_some_and(|it| it.truth == Truth::False) {
                 continue;
             }
-            let truth = condition.truth(&self.found, rule.effect.quantifier(), self.facts);
-            if weakest.is_none_or(|(least, _)| truth < least) {
-                weakest = Some((truth, condition));
+            let answer = self.answer(condition, rule.effect);
+            if weakest.is_none_or(|least| answer.truth < least.truth) {
+                weakest = Some(answer);
             }
             if self.steps.is_some() {
-                traces.push(ConditionTrace::new(condition, truth));
+                traces.push(ConditionTrace::new(condition, answer.truth, answer.doubt));
             }
         }
-        let fires = !skipped
-            && rule
-                .effect
-                .fires_on(weakest.map_or(Truth::True, |(truth, _)| truth));
+        let truth = weakest.map_or(Truth::True, |it| it.truth);
+        let fires = !skipped && rule.effect.fires_on(truth);
         let outcome = match (skipped, fires) {
             (true, _) => "skipped",
             (_, true) => "fired",
             _ => "passed",
         };
         self.trace(&rule.id, outcome, traces);
-        Ok(fires.then(|| finding(rule, weakest)))
+        if fires {
+            return Some(finding(rule, weakest));
+        }
+        // A value that was not kept counts against the call, so here it made no difference.
+        self.result.lacks.truncate(lacked);
+        None
     }
 
-    fn select(&mut self, paths: &'a [Path], rule: &'a RuleId) -> Result<(), Finding<'a>> {
+    fn answer<'c>(&mut self, condition: &'c Condition, effect: Effect) -> Answer<'c> {
+        let mut trial = Trial::new(effect.quantifier(), self.facts);
+        trial.is_uri = self.request.kind == CallKind::Resource;
+        let truth = condition.truth(&self.found, &mut trial);
+        Answer {
+            condition,
+            truth,
+            doubt: trial.doubt.filter(|_| truth == Truth::Unknown),
+        }
+    }
+
+    fn select(&mut self, paths: &'a [Path]) {
         self.found.clear();
         let request = self.request;
         let fact = |text: Option<&'a str>| text.map_or(Found::Unclear, Found::Fact);
         for path in paths {
             match (path.root, request.called) {
-                (Root::Args, _) => self.select_arguments(path, paths, rule)?,
+                (Root::Args, _) => self.select_arguments(path, paths),
                 (Root::Name, _) => self.found.push(Found::Fact(request.name)),
                 (Root::Id, _) => self.found.push(fact(request.id)),
                 (Root::Risk, _) => self.found.push(fact(request.class.map(Class::as_str))),
@@ -207,31 +233,15 @@ impl<'a> Evaluator<'a, '_> {
                 (Root::Called, None) => self.found.push(Found::Unclear),
             }
         }
-        Ok(())
     }
 
-    fn select_arguments(
-        &mut self,
-        path: &'a Path,
-        siblings: &[Path],
-        rule: &'a RuleId,
-    ) -> Result<(), Finding<'a>> {
+    fn select_arguments(&mut self, path: &'a Path, siblings: &[Path]) {
         let start = self.found.len();
         if !path.select(self.request.args, siblings, &mut self.found) {
             self.result.lacks.push(&path.text);
         }
         let found = &self.found[start..];
-        if found
-            .iter()
-            .any(|found| matches!(found, Found::CaseVariant))
-        {
-            self.trace(rule, "fired", Vec::new());
-            let reason = format!(
-                "An argument's name differs from {} only in case, and servers disagree on what that means.",
-                path.text
-            );
-            return Err(Finding::new(rule, reason, Retry::WithOtherArguments));
-        }
+        self.result.read_strings |= path.selects_strings();
         // A record names the arguments, so that one is absent needs no note.
         let is_absent = matches!(found, [Found::Missing])
             && !matches!(self.request.args, Arguments::Whole(Some(args)) if args.get(path.first_key()).is_some());
@@ -247,14 +257,13 @@ impl<'a> Evaluator<'a, '_> {
                 .values
                 .extend(memo.map(|json| (path.text.as_str(), json)));
         }
-        Ok(())
     }
 
     fn charge(&mut self, file: &'a File, limit: &'a Limit) -> Result<Charge<'a>, Finding<'a>> {
         let amount = match &limit.increment {
             Increment::Fixed(amount) => *amount,
             Increment::From(path) => {
-                self.select(std::slice::from_ref(path), &limit.id)?;
+                self.select(std::slice::from_ref(path));
                 sum(&self.found).ok_or_else(|| {
                     self.trace(&limit.id, "fired", Vec::new());
                     let reason = format!("{} must be a number that is not negative.", path.text);
@@ -306,7 +315,7 @@ fn sum(found: &[Found<'_>]) -> Option<Amount> {
     amounts.reduce(|sum, amount| Some(sum?.plus(amount?)))?
 }
 
-fn finding<'a>(rule: &'a Rule, weakest: Option<(Truth, &Condition)>) -> Finding<'a> {
+fn finding<'a>(rule: &'a Rule, weakest: Option<Answer<'_>>) -> Finding<'a> {
     let all = || {
         let texts: Vec<_> = rule
             .conditions
@@ -316,16 +325,20 @@ fn finding<'a>(rule: &'a Rule, weakest: Option<(Truth, &Condition)>) -> Finding<
         texts.join(" and ")
     };
     let reason = match (&rule.message, weakest, rule.effect) {
+        (
+            _,
+            Some(Answer {
+                doubt: Some(why),
+                condition,
+                ..
+            }),
+            _,
+        ) => unknown_reason(rule, condition, why).into(),
         (Some(message), ..) => Cow::Borrowed(message.as_str()),
         (None, None, Effect::ApprovalIf) => "This call needs a person's approval.".into(),
         (None, None, _) => "This is not allowed.".into(),
-        (None, Some((Truth::Unknown, condition)), _) => format!(
-            "Cannot tell whether {}: the value is missing, of the wrong type or ambiguous.",
-            condition.text
-        )
-        .into(),
-        (None, Some((_, condition)), Effect::Require) => {
-            format!("Required: {}.", condition.text).into()
+        (None, Some(answer), Effect::Require) => {
+            format!("Required: {}.", answer.condition.text).into()
         }
         (None, _, Effect::DenyIf) => format!("Not allowed: {}.", all()).into(),
         (None, _, Effect::ApprovalIf) => format!("Needs approval: {}.", all()).into(),
@@ -340,4 +353,14 @@ fn finding<'a>(rule: &'a Rule, weakest: Option<(Truth, &Condition)>) -> Finding<
         Retry::Never
     };
     Finding::new(&rule.id, reason, retry)
+}
+
+/// The author's text is for a rule that is known to fire, so it never stands alone here.
+fn unknown_reason(rule: &Rule, condition: &Condition, why: &str) -> String {
+    match &rule.message {
+        None => format!("Cannot tell whether {}: {why}.", condition.text),
+        Some(message) => {
+            format!("Cannot tell whether a rule is kept: {why}. The rule says: {message}")
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::KeptArguments;
+use super::{KeptArguments, Origins};
 use crate::identity::{Caller, ServerName};
 use crate::judge::CallKind;
 use crate::record::{CallRecord, Verdict};
@@ -25,6 +25,8 @@ pub struct Example {
     /// Earlier calls of this client, besides those that the simulator saw.
     pub called: Vec<String>,
     pub project: Option<String>,
+    /// If absent, only an absolute path can be judged.
+    pub origins: Option<Origins>,
     /// Where paths lead.
     pub resolved: BTreeMap<String, Option<String>>,
     pub time: Timestamp,
@@ -59,6 +61,7 @@ impl Default for Example {
             class: None,
             called: Vec::new(),
             project: None,
+            origins: None,
             resolved: BTreeMap::new(),
             time: Timestamp::UNIX_EPOCH,
             approved: false,
@@ -113,6 +116,7 @@ impl Example {
                 .find(|known| Some(known.as_str()) == class),
             called: Vec::new(),
             project: record.project.clone(),
+            origins: record.origins.clone(),
             resolved: record.resolved.clone(),
             time,
             approved: record.verdict == Verdict::Allow && record.approval.is_some(),

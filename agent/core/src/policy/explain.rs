@@ -19,6 +19,9 @@ pub struct Explanation {
     pub would: Option<Verdict>,
     /// What a rule needed and the record did not keep. If any, the verdict is only a guess.
     pub lacks: Vec<String>,
+    /// The record did not say where a path led, so its links were followed as they are now.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resolved_now: bool,
     /// The JSON text that each path found.
     pub values: BTreeMap<String, String>,
     /// Where each path led; `None` if that is unknown.
@@ -67,14 +70,18 @@ pub struct ConditionTrace {
     pub line: u32,
     /// `true`, `false` or `unknown`.
     pub truth: String,
+    /// Why it is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
 }
 
 impl ConditionTrace {
-    pub(super) fn new(condition: &Condition, truth: Truth) -> Self {
+    pub(super) fn new(condition: &Condition, truth: Truth, why: Option<&str>) -> Self {
         Self {
             condition: condition.text.clone(),
             line: condition.at.line,
             truth: truth.as_str().into(),
+            why: why.map(Into::into),
         }
     }
 }

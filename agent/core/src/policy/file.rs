@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::At;
 use super::condition::{Condition, Quantifier, Truth};
 use super::document::Scope;
 use super::glob::Globs;
@@ -19,6 +20,8 @@ pub struct File {
     pub(super) unless: Option<Who>,
     pub(super) exceptions: Vec<Exception>,
     pub(super) approvers: Vec<String>,
+    /// The same, with their places.
+    pub(super) written_approvers: Vec<At<String>>,
     pub(super) pin: Option<RuleId>,
     pub(super) hide: Globs,
     /// One for each pattern of `hide`.
@@ -31,6 +34,8 @@ pub struct File {
     pub(super) prompts: Option<Block>,
     pub(super) resources: Option<Block>,
     pub(super) counters: Vec<Counter>,
+    /// Where the first of Intercept's `rules` is, in a file that has any.
+    pub(super) intercept: Option<Place>,
     pub(super) resolves_paths: bool,
     pub(super) reads_history: bool,
 }

@@ -15,6 +15,7 @@ pub(super) struct Globs {
     wild: GlobSet,
     /// The position of each of `wild` among all the patterns.
     positions: Vec<usize>,
+    patterns: Vec<At<String>>,
 }
 
 impl Globs {
@@ -24,6 +25,7 @@ impl Globs {
         for (position, pattern) in patterns.into_iter().enumerate() {
             let located = |problem: Problem| problem.or_at(pattern.place());
             check_visible(pattern).map_err(located)?;
+            globs.patterns.push(pattern.clone());
             // A name that holds `[` or `{` can be pasted as it is.
             globs.exact.entry(pattern.value.clone()).or_insert(position);
             if is_wild(pattern) {
@@ -33,6 +35,10 @@ impl Globs {
         }
         globs.wild = set_of(wild)?;
         Ok(globs)
+    }
+
+    pub fn patterns(&self) -> &[At<String>] {
+        &self.patterns
     }
 
     pub fn fits(&self, name: &str) -> bool {

@@ -150,7 +150,11 @@ impl Policy {
                 );
                 exception.at.problem(message).fix("remove it, or extend it")
             });
-            let problems = default.chain(expired);
+            let intercept = file.intercept.filter(|_| file.matches.is_none()).map(|at| {
+                at.problem("Intercept applied this file to one server, and here it governs all")
+                    .fix("add `match: {server: [...]}`")
+            });
+            let problems = default.chain(intercept).chain(expired);
             warnings.extend(
                 problems.map(|problem| problem.into_diagnostic(Severity::Warning, &file.path)),
             );

@@ -4,6 +4,7 @@
 //! session, and [`Selection::evaluate`] gives each one's ruling on a call. The caller settles
 //! the rulings against [`Counters`] and approvals, as [`Simulator`] does.
 
+mod compare;
 mod compile;
 mod condition;
 mod counters;
@@ -19,6 +20,7 @@ mod glob;
 mod limit;
 mod load;
 mod number;
+mod rate;
 mod simulate;
 mod standing;
 mod syntax;
@@ -28,7 +30,9 @@ mod who;
 
 use std::sync::Arc;
 
-pub use condition::{Arguments, Facts, KeptArguments};
+pub use compare::{Seen, SeenServer, SeenTool, argument_names};
+pub use compile::looks_like_mistake;
+pub use condition::{Arguments, Facts, KeptArguments, Origins, composed};
 pub use counters::{Counters, Owner, Owners, Window};
 pub use definition::Definition;
 pub use diagnostic::{Diagnostic, Severity};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::explain::{Explanation, FileTrace, Step};
 use super::{
-    Arguments, Counters, Example, ExampleArgs, Facts, File, Finding, Owners, Policy, Request,
-    Retry, Ruling,
+    Arguments, Counters, Example, ExampleArgs, Facts, File, Finding, Origins, Owners, Policy,
+    Request, Retry, Ruling,
 };
 use crate::identity::ProcessId;
 use crate::json::Json;
@@ -46,6 +46,24 @@ impl<'p> Simulator<'p> {
         example: &Example,
         resolve: &mut dyn FnMut(&str) -> Option<String>,
     ) -> Explanation {
+        self.judge_example(example, resolve, false)
+    }
+
+    /// Also asks `resolve` about the paths that a record does not list, and says so if it did.
+    pub fn replay(
+        &mut self,
+        example: &Example,
+        resolve: &mut dyn FnMut(&str) -> Option<String>,
+    ) -> Explanation {
+        self.judge_example(example, resolve, true)
+    }
+
+    fn judge_example(
+        &mut self,
+        example: &Example,
+        resolve: &mut dyn FnMut(&str) -> Option<String>,
+        may_resolve_now: bool,
+    ) -> Explanation {
         self.judged += 1;
         if self.judged.is_multiple_of(SWEEP_EVERY) {
             self.counters.sweep(example.time);
@@ -78,6 +96,8 @@ impl<'p> Simulator<'p> {
             example,
             former_names: &self.former_names,
             resolve,
+            may_resolve_now,
+            resolved_now: false,
             resolved: BTreeMap::new(),
             lacks: BTreeSet::new(),
         };
@@ -88,7 +108,10 @@ impl<'p> Simulator<'p> {
             .extend(evaluation.lacks.iter().map(|path| (*path).to_owned()));
 
         let ExampleFacts {
-            resolved, lacks, ..
+            resolved,
+            resolved_now,
+            lacks,
+            ..
         } = facts;
         let mut explanation = self.settle(example, &mut evaluation.rulings);
         if explanation.verdict == Verdict::Allow && example.kind == CallKind::Tool {
@@ -100,6 +123,7 @@ impl<'p> Simulator<'p> {
             .map(|(path, json)| (path.into(), json.into()))
             .collect();
         explanation.resolved = resolved;
+        explanation.resolved_now = resolved_now;
         explanation.lacks = lacks.into_iter().collect();
         explanation
     }
@@ -241,6 +265,8 @@ struct ExampleFacts<'a> {
     example: &'a Example,
     former_names: &'a HashMap<String, String>,
     resolve: &'a mut dyn FnMut(&str) -> Option<String>,
+    may_resolve_now: bool,
+    resolved_now: bool,
     resolved: BTreeMap<String, Option<String>>,
     lacks: BTreeSet<String>,
 }
@@ -250,7 +276,7 @@ impl ExampleFacts<'_> {
         matches!(self.example.args, ExampleArgs::Recorded { .. })
     }
 
-    fn stated(&mut self, name: &str, fact: Option<String>) -> Option<String> {
+    fn stated<T>(&mut self, name: &str, fact: Option<T>) -> Option<T> {
         if fact.is_none() && self.is_recorded() {
             self.lacks.insert(name.into());
         }
@@ -262,6 +288,11 @@ impl Facts for ExampleFacts<'_> {
     fn resolve(&mut self, path: &str) -> Option<String> {
         let real = match self.example.resolved.get(path) {
             Some(real) => real.clone(),
+            None if self.is_recorded() && self.may_resolve_now => {
+                self.resolved_now = true;
+                let real = (self.resolve)(path);
+                self.stated("resolved", real)
+            }
             None if self.is_recorded() => self.stated("resolved", None),
             None => (self.resolve)(path),
         };
@@ -273,6 +304,11 @@ impl Facts for ExampleFacts<'_> {
     fn resolve_tree(&mut self, top: &str) -> Option<String> {
         match self.example.resolved.get(top) {
             None if !self.is_recorded() => (self.resolve)(top),
+            None if self.may_resolve_now && self.example.resolved.is_empty() => {
+                let real = (self.resolve)(top)?;
+                self.resolved_now |= real != top;
+                Some(real)
+            }
             listed => listed?.clone(),
         }
     }
@@ -286,6 +322,17 @@ impl Facts for ExampleFacts<'_> {
     }
 
     fn project(&mut self) -> Option<String> {
+        // The project is looked for with the origins, so a record with only those had none.
+        if self.example.origins.is_some() {
+            return self.example.project.clone();
+        }
         self.stated("${project}", self.example.project.clone())
+    }
+
+    fn origins(&mut self) -> Option<Origins> {
+        if !self.example.server.as_ref().is_none_or(Origins::exist_for) {
+            return None;
+        }
+        self.stated("origins", self.example.origins.clone())
     }
 }

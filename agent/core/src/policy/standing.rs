@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::condition::{Condition, Facts, Found, Quantifier, Root, Truth};
+use super::condition::{Condition, Facts, Found, Quantifier, Root, Trial, Truth};
 use super::file::{Effect, Rule, RuleId};
 use super::who::{Applied, Selection};
 use crate::judge::CallKind;
@@ -127,7 +127,7 @@ impl Tool<'_> {
         found
             .collect::<Option<Vec<_>>>()
             .map_or(Truth::Unknown, |found| {
-                condition.truth(&found, effect.quantifier(), &mut NoFacts)
+                condition.truth(&found, &mut Trial::new(effect.quantifier(), &mut NoFacts))
             })
     }
 }

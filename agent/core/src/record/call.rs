@@ -9,12 +9,16 @@ use serde::{Deserialize, Serialize};
 use super::kept::Kept;
 use super::mask;
 use crate::identity::{ProcessId, ServerName, SessionInfo, Transport};
+use crate::json::Json;
+use crate::policy::{KeptArguments, Origins};
 
 /// Arguments beyond this many are counted, not named.
 const MAX_ARG_NAMES: usize = 64;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_RESOLVED: usize = 16;
 const MAX_PATH_BYTES: usize = 1024;
+const MAX_SHORT_VALUE_BYTES: usize = 1024;
+const MAX_ORIGINS_BYTES: usize = 2048;
 
 /// Whose record this is. The uid decides who may read it, and whose share of the trail it uses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +123,9 @@ pub struct CallRecord {
     pub home: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
+    /// What a path that is not absolute started from. Fill it with [`Self::keep_origins`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origins: Option<Origins>,
     /// The approval that this call asked for or used up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
@@ -192,6 +199,32 @@ impl CallRecord {
             self.altered.push(path.to_owned());
         }
         self.values.insert(path.to_owned(), kept);
+    }
+
+    /// Keeps each argument that is short and has no line break: a path or an amount, not a document.
+    pub fn keep_short_values(&mut self, args: Json<'_>) {
+        for (name, value) in args.entries().take(MAX_ARG_NAMES) {
+            let json = value.raw();
+            let is_short = json.len() <= MAX_SHORT_VALUE_BYTES && !json.contains("\\n");
+            if is_short
+                && mask::bounded(&name, MAX_NAME_BYTES) == name
+                && let Some(path) = KeptArguments::path_of(&name)
+            {
+                self.keep_value(&path, json);
+            }
+        }
+    }
+
+    /// Call it after the values are kept: the names of variables matter only to one with a `$`.
+    pub fn keep_origins(&mut self, mut origins: Origins) {
+        let mut kept = self.values.values().chain(&self.args);
+        if !kept.any(|value| value.json().contains('$')) {
+            origins.variables = None;
+        }
+        let json = serde_json::to_string(&origins).unwrap_or_default();
+        if mask::bounded(&json, MAX_ORIGINS_BYTES) == json {
+            self.origins = Some(origins);
+        }
     }
 
     /// Keeps all arguments, given as valid JSON text.

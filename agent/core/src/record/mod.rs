@@ -39,9 +39,11 @@ pub trait Recorder: Send + Sync {
 pub enum KeepValues {
     None,
     /// Those that a rule read.
-    #[default]
     Read,
     All,
+    /// Those that a rule read, and the short ones too while no policy is enforced on the session.
+    #[default]
+    Auto,
 }
 
 /// What happens to a call whose record cannot be written.

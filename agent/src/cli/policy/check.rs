@@ -6,9 +6,13 @@ use std::process::ExitCode;
 use mcpfence_core::policy::Loaded;
 
 use super::load;
-use crate::cli::output::{self, JsonArg, counted, print_line};
+use crate::cli::inventory;
+use crate::cli::output::{self, JsonArg, SourceArgs, counted, print_line};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Names are compared with the servers, tools and arguments that the daemon has seen, or with those \
+in --state-dir. With neither, only the files themselves are checked.")]
 pub struct Args {
     /// Policy files or directories
     #[arg(value_name = "POLICY", default_value = load::INSTALLED)]
@@ -20,13 +24,23 @@ pub struct Args {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
     json: JsonArg,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut failed = false;
     for path in args.policy.map_or(args.policies, |path| vec![path]) {
-        let loaded = load::read(&path)?;
+        let mut loaded = load::read(&path)?;
+        let mut is_compared = true;
+        if let Some(policy) = &loaded.policy {
+            match inventory::compare(&args.source, policy) {
+                Ok(warnings) => loaded.diagnostics.extend(warnings),
+                Err(error) if args.source.state_dir.is_some() => return Err(error),
+                Err(_) => is_compared = false,
+            }
+        }
         failed |= loaded.policy.is_none() || (args.strict && !loaded.diagnostics.is_empty());
         if args.json.json {
             output::print_json_lines(&loaded.diagnostics)?;
@@ -39,6 +53,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             print_line("")?;
         }
         print_line(&summary(&path, &loaded))?;
+        if !is_compared {
+            eprintln!(
+                "mcpfence: no daemon answered, so names were not compared with the tools seen"
+            );
+        }
     }
     Ok(output::exit_code(failed))
 }

@@ -1,14 +1,15 @@
 //! Describes a call that was never made, and reads the result.
 
 use std::ffi::CString;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
 use mcpfence_core::identity::{Caller, ProcessId, ServerName};
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::judge::CallKind;
-use mcpfence_core::policy::{Example, ExampleArgs, Explanation};
+use mcpfence_core::policy::{Example, ExampleArgs, Explanation, Origins};
 use mcpfence_core::record::Verdict;
 use mcpfence_core::risk::Class;
 use nix::unistd::{Group, User, getgrouplist, getuid};
@@ -53,6 +54,12 @@ pub struct CallArgs {
     /// What ${project} stands for [default: the git repository that you are in]
     #[arg(long, value_name = "DIR")]
     project: Option<PathBuf>,
+    /// The server's working directory [default: --project, or else yours]
+    #[arg(long, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// A folder in the server's arguments, or a root of the client; may be repeated
+    #[arg(long, value_name = "DIR")]
+    folder: Vec<PathBuf>,
     /// The tool's class [default: guessed from its name]
     #[arg(long, value_name = "CLASS", value_parser = class)]
     risk: Option<Class>,
@@ -75,21 +82,46 @@ impl CallArgs {
         if !self.group.is_empty() {
             caller.groups = Some(self.group);
         }
-        let project = self.project.map(std::path::absolute).transpose()?;
+        let server = self.server.as_deref().map(ServerName::new);
+        let directory = self.directory.as_deref().or(self.project.as_deref());
+        let directory = absolute(directory.unwrap_or(Path::new(".")))?;
+        let folders = self.folder.iter().map(|folder| absolute(folder));
+        let folders = folders.collect::<io::Result<_>>()?;
+        let project = self.project.as_deref().map(absolute).transpose()?;
         Ok(Example {
-            server: self.server.as_deref().map(ServerName::new),
+            origins: Some(origins(server.as_ref(), &caller, directory, folders)),
+            server,
             caller,
             kind,
             args: arguments(kind, &name, self.arguments)?,
             name,
             class: self.risk,
             called: self.called,
-            project: project
-                .map(|path| path.display().to_string())
-                .or_else(judge::project_here),
+            project: project.or_else(judge::project_here),
             time: Timestamp::now(),
             ..Example::default()
         })
+    }
+}
+
+fn absolute(path: &Path) -> io::Result<String> {
+    Ok(std::path::absolute(path)?.display().to_string())
+}
+
+/// Those of a server that has the caller's home, and no variable but those in capitals.
+pub fn origins(
+    server: Option<&ServerName>,
+    caller: &Caller,
+    directory: String,
+    folders: Vec<String>,
+) -> Origins {
+    Origins {
+        directory,
+        home: caller.home.clone(),
+        folders,
+        confined: server.is_some_and(Origins::confine),
+        holds_tilde: false,
+        variables: Some(Vec::new()),
     }
 }
 

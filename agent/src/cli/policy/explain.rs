@@ -23,7 +23,7 @@ Examples:
 
 Limits start empty. Exits 1 unless the call would be allowed.")]
 pub struct Args {
-    /// A policy file or directory [default: the daemon's, or else the installed one]
+    /// A policy file or directory [default: the daemon's or that of --state-dir, or else the installed one]
     #[arg(long, value_name = "POLICY")]
     policy: Option<PathBuf>,
     /// Explain the call with this number (`seq`) in the audit trail
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (example, explanation, recorded) = match args.record {
         Some(seq) => {
             let (example, call) = recorded_call(&args.source, seq)?;
-            let explanation = simulator.judge(&example);
+            let explanation = simulator.replay(&example, &mut judge::resolve_here);
             (example, explanation, Some(call))
         }
         None => {
@@ -66,6 +66,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn chosen_policy(args: &Args) -> anyhow::Result<Policy> {
     if let Some(path) = &args.policy {
         return load::valid(path);
+    }
+    if let Some(saved) = args
+        .source
+        .state_dir
+        .as_deref()
+        .and_then(judge::saved_policy)
+    {
+        return Ok(saved);
     }
     let daemon = args
         .source
@@ -158,8 +166,15 @@ pub fn print_reasoning(example: &Example, explanation: &Explanation) -> io::Resu
         }
     }
     for (literal, real) in &explanation.resolved {
+        let is_written = explanation
+            .values
+            .values()
+            .any(|json| json.contains(literal));
         match real {
-            Some(real) if real == literal => {}
+            Some(real) if real == literal && is_written => {}
+            Some(real) if real == literal => {
+                values.row([&format!("  {literal}"), "is one reading"])
+            }
             Some(real) => values.row([format!("  {literal}"), format!("leads to {real}")]),
             None => values.row([format!("  {literal}"), "could not be resolved".to_owned()]),
         }
@@ -209,6 +224,9 @@ fn print_file(file: &FileTrace) -> io::Result<()> {
                 Cell::new(format!("  {}", condition.truth), tone),
                 Cell::new(format!("  {}", condition.condition), Tone::Faint),
             ]);
+            if let Some(why) = &condition.why {
+                steps.row(["", "", &format!("  because {why}")]);
+            }
         }
     }
     steps.print()
@@ -244,6 +262,9 @@ fn print_verdict(
         let (would, rule) = example::as_enforced(explanation);
         if would != explanation.verdict {
             table.row(["If enforced:".into(), ruling(would, rule)]);
+        }
+        if explanation.resolved_now {
+            table.row(["", "Links were followed as they are now."]);
         }
         if let Some(message) = &explanation.message {
             table.row(["The model reads:", message]);

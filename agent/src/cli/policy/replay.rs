@@ -13,10 +13,12 @@ use serde::Serialize;
 use super::{example, load};
 use crate::audit::Query;
 use crate::cli::audit::time;
+use crate::cli::inventory;
 use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, counted, print_line};
 use crate::control::Source;
+use crate::judge;
 
-pub const KEEP_VALUES: &str = "A record keeps only the values that a rule read. Run the policy in observe mode for a while first.";
+pub const KEEP_VALUES: &str = "A record keeps the values that a rule read, and short ones while nothing is enforced. Run the policy in observe mode for a while first.";
 
 /// A model can make up any number of tool names. Calls past this many rows are only counted.
 const MAX_ROWS: usize = 10_000;
@@ -76,6 +78,8 @@ struct Totals {
     pending: u64,
     allowed: u64,
     unjudged: u64,
+    /// The calls whose paths were followed on this host as it is now.
+    resolved_now: u64,
 }
 
 #[derive(Serialize)]
@@ -121,13 +125,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 event: Event::Call(call),
                 ..
             }) => {
-                let explanation = simulator.judge(&Example::from_record(&call, time));
+                let example = Example::from_record(&call, time);
+                let explanation = simulator.replay(&example, &mut judge::resolve_here);
                 report.add(seq, call, &explanation);
             }
             _ => report.add_unreadable(),
         }
         Ok(())
     })?;
+    // A copy of a trail may come with no inventory.
+    let warnings = inventory::compare(&args.source, &policy).unwrap_or_default();
+    for found in load::read(&path)?.diagnostics.iter().chain(&warnings) {
+        eprintln!("{found}");
+    }
     if args.json.json {
         report.print_json()?;
     } else {
@@ -148,6 +158,7 @@ impl Report {
         let verdict = explanation.lacks.is_empty().then_some(verdict);
         let unchanged = verdict == Some(call.verdict);
         self.totals.calls += 1;
+        self.totals.resolved_now += u64::from(explanation.resolved_now);
         *match verdict {
             _ if unchanged => &mut self.totals.unchanged,
             Some(Verdict::Deny) => &mut self.totals.denied,
@@ -216,6 +227,7 @@ impl Report {
             pending,
             allowed,
             unjudged,
+            resolved_now,
         } = self.totals;
         let changes = [
             (denied, "newly denied"),
@@ -230,6 +242,12 @@ impl Report {
         print_line(&format!(
             "{calls}: {unchanged} unchanged{changes}, {unjudged} could not be judged."
         ))?;
+        if resolved_now > 0 {
+            print_line(&format!(
+                "For {}, links were followed as they are now.",
+                counted(resolved_now, "call")
+            ))?;
+        }
         if rows.len() == MAX_ROWS {
             print_line(&format!(
                 "The table stops at {MAX_ROWS} rows. Narrow it with --since or --user."

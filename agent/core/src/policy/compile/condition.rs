@@ -2,11 +2,10 @@
 
 use std::cmp::Ordering;
 
-use regex::Regex;
-
+use super::go_regex;
 use crate::json::{Json, Kind};
 use crate::policy::At;
-use crate::policy::condition::{Condition, Host, Literal, Path, Test, Tree};
+use crate::policy::condition::{Condition, Host, Literal, Path, Pattern, Test, Tree};
 use crate::policy::document::{self, Op};
 use crate::policy::number::Number;
 use crate::policy::syntax::Problem;
@@ -31,20 +30,55 @@ pub(super) fn compile(written: &At<document::Condition>) -> Result<Condition, Pr
     let op = serde_json::json!(written.op);
     let op = op.as_str().unwrap_or_default();
     let value = Json::parse(json.as_bytes()).map_err(|error| at.problem(error.to_string()))?;
-    let test = test(written.op, op, value).map_err(|problem| problem.or_at(at))?;
-    let shown = text::clipped(json, MAX_SHOWN_BYTES);
-    let cut = if shown.len() < json.len() { "…" } else { "" };
-    let text = format!("{} {op} {shown}{cut}", written.path.0.join(", "));
+    let mut test = test(written, op, value).map_err(|problem| problem.or_at(at))?;
+    let mut text = format!("{} {op} {}", written.path.0.join(", "), shown(json));
+    if let Some(except) = &written.except {
+        test =
+            with_exception(test, written, op, &except.0).map_err(|it| it.or_at(except.place()))?;
+        text = format!("{text} except {}", shown(&except.0));
+    }
     Ok(Condition {
         paths,
         test,
         optional: written.optional,
+        is_intercept: written.is_intercept,
         text: text::printable(&text).into_owned(),
         at: written.place(),
     })
 }
 
-fn test(op: Op, name: &str, value: Json<'_>) -> Result<Test, Problem> {
+fn shown(json: &str) -> String {
+    let shown = text::clipped(json, MAX_SHOWN_BYTES);
+    let cut = if shown.len() < json.len() { "…" } else { "" };
+    format!("{shown}{cut}")
+}
+
+fn with_exception(
+    main: Test,
+    written: &document::Condition,
+    op: &str,
+    json: &str,
+) -> Result<Test, Problem> {
+    let value = Json::parse(json.as_bytes()).map_err(|error| Problem::new(error.to_string()))?;
+    match (main, test(written, op, value)?) {
+        (
+            Test::Regex { pattern, .. },
+            Test::Regex {
+                pattern: except, ..
+            },
+        ) => Ok(Test::Regex {
+            pattern,
+            except: Some(except),
+        }),
+        (Test::Under { trees, .. }, Test::Under { trees: except, .. }) => {
+            Ok(Test::Under { trees, except })
+        }
+        _ => Err(Problem::new("only `regex` and `path_under` take `except`")),
+    }
+}
+
+fn test(written: &document::Condition, name: &str, value: Json<'_>) -> Result<Test, Problem> {
+    let op = written.op;
     let needs = |what: &str| Problem::new(format!("`{name}` needs {what}, not {value}"));
     let literal = |value: Json<'_>| {
         Literal::of(value).ok_or_else(|| {
@@ -59,6 +93,9 @@ fn test(op: Op, name: &str, value: Json<'_>) -> Result<Test, Problem> {
         _ => Err(needs("a list").fix("write it in [brackets]")),
     };
     let texts = || {
+        if let Some(only) = value.as_str().filter(|text| !text.contains(", ")) {
+            return Ok(vec![only]);
+        }
         let texts = list()?.map(|item| item.as_str().ok_or_else(|| needs("a list of text")));
         texts.collect::<Result<Vec<_>, _>>()
     };
@@ -87,6 +124,7 @@ fn test(op: Op, name: &str, value: Json<'_>) -> Result<Test, Problem> {
             &value
                 .as_str()
                 .ok_or_else(|| needs("text").fix("put it in single quotes"))?,
+            written.is_intercept,
         ),
         Op::Contains => literal(value).map(Test::Contains),
         Op::Exists => value
@@ -97,7 +135,10 @@ fn test(op: Op, name: &str, value: Json<'_>) -> Result<Test, Problem> {
             .iter()
             .map(|text| Tree::parse(text))
             .collect::<Result<_, _>>()
-            .map(Test::Under),
+            .map(|trees| Test::Under {
+                trees,
+                except: Vec::new(),
+            }),
         Op::HostIn => texts()?
             .iter()
             .map(|text| Host::parse(text))
@@ -106,19 +147,20 @@ fn test(op: Op, name: &str, value: Json<'_>) -> Result<Test, Problem> {
     }
 }
 
-fn regex(pattern: &str) -> Result<Test, Problem> {
+fn regex(pattern: &str, is_go: bool) -> Result<Test, Problem> {
     if pattern.contains('\u{8}') {
         return Err(Problem::new(
             "between double quotes, `\\b` is a backspace and not a word boundary",
         )
         .fix("double the backslash, or use single quotes in YAML"));
     }
-    Regex::new(pattern).map(Test::Regex).map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default();
-        Problem::new(format!(
-            "invalid regex: {}",
-            cause.trim_start_matches("error: ")
-        ))
+    let pattern = if is_go {
+        Pattern::new(&go_regex::translate(pattern))?
+    } else {
+        Pattern::new(pattern)?
+    };
+    Ok(Test::Regex {
+        pattern,
+        except: None,
     })
 }

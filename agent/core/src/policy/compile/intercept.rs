@@ -4,23 +4,21 @@ use super::Compiler;
 use crate::policy::At;
 use crate::policy::document::{
     Action, Block, Condition, Document, InterceptAction, InterceptRule, InterceptState, Limit, Op,
-    Rule, Scope,
+    RateLimit, Rule, Scope,
 };
 use crate::policy::syntax::Problem;
 
 impl Compiler {
-    /// Returns whether the document is one of Intercept's.
-    pub(super) fn convert_intercept(&mut self, document: &mut Document) -> bool {
+    pub(super) fn convert_intercept(&mut self, document: &mut Document) {
         let Some(tools) = &mut document.tools else {
-            return false;
+            return;
         };
-        let mut found = false;
         let mut wildcard = None;
         for (position, (name, block)) in tools.0.iter_mut().enumerate() {
             let Some(rules) = block.rules.take() else {
                 continue;
             };
-            found = true;
+            self.file.intercept.get_or_insert(rules.place());
             if !is_empty(block) {
                 let problem = name
                     .place()
@@ -42,8 +40,16 @@ impl Compiler {
         if let Some(position) = wildcard.filter(|_| document.all_tools.is_none()) {
             document.all_tools = Some(tools.0.remove(position).1);
         }
-        found
     }
+}
+
+/// Whether a file with no `rules` has only what Intercept's files have.
+pub(super) fn could_be_its_file(document: &Document) -> bool {
+    let blocks = [&document.all_tools, &document.prompts, &document.resources];
+    let mut tools = document.tools.iter().flat_map(|tools| &tools.0);
+    (document.hide.is_some() || document.tools.is_some())
+        && blocks.iter().all(|block| block.is_none())
+        && tools.all(|(_, block)| is_empty(block))
 }
 
 fn is_empty(block: &Block) -> bool {
@@ -57,7 +63,7 @@ fn is_empty(block: &Block) -> bool {
 fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result<(), Problem> {
     let here = written.with(());
     let rule = written.value;
-    let (counted, conditions): (Vec<_>, Vec<_>) = (rule.conditions.into_iter().flatten())
+    let (counted, mut conditions): (Vec<_>, Vec<_>) = (rule.conditions.into_iter().flatten())
         .partition(|condition| {
             condition
                 .path
@@ -66,18 +72,44 @@ fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result
                 .any(|path| path.starts_with("state."))
         });
     let has_conditions = !counted.is_empty() || !conditions.is_empty();
-    if rule.action == Some(InterceptAction::Deny) {
-        if has_conditions || rule.rate_limit.is_some() || rule.state.is_some() {
+    for condition in &mut conditions {
+        condition.value.is_intercept = true;
+    }
+    let is_bare = !has_conditions && rule.rate_limit.is_none();
+    match rule.action {
+        Some(InterceptAction::Deny) if is_bare => {
+            if block.action.is_none() {
+                block.action = Some(here.with(Action::Deny));
+            }
+            block.reason = block.reason.take().or(rule.on_deny);
+            return Ok(());
+        }
+        Some(InterceptAction::Deny) => {
             return Err(Problem::new(
-                "a `deny` rule takes no conditions, `rate_limit` or `state`",
+                "a `deny` rule takes no conditions or `rate_limit`",
             ));
         }
-        block.action.get_or_insert(here.with(Action::Deny));
-        block.reason = block.reason.take().or(rule.on_deny);
-        return Ok(());
+        Some(InterceptAction::RequireApproval) => {
+            if !counted.is_empty() || rule.rate_limit.is_some() || rule.state.is_some() {
+                return Err(Problem::new("a `require_approval` rule takes no counter")
+                    .fix("give the limit a rule of its own"));
+            }
+            let converted = Rule {
+                name: rule.name,
+                conditions,
+                on_deny: rule.on_deny,
+            };
+            add(
+                block.approval_if.get_or_insert_default(),
+                here.with(converted),
+            );
+            return Ok(());
+        }
+        Some(InterceptAction::Allow) if is_bare && rule.state.is_none() => return Ok(()),
+        _ => {}
     }
     let limit = match (rule.rate_limit, rule.state, counted.as_slice()) {
-        (Some(rate), None, _) if !has_conditions => Some(rate_limit(&rate, owner)?),
+        (Some(rate), None, _) if !has_conditions => Some(rate_limit(&rate, owner)),
         (Some(_), ..) => return Err(Problem::new("`rate_limit` takes no conditions or `state`")),
         (None, Some(state), [cap]) => Some(counter(state.value, cap, owner)?),
         (None, None, []) if has_conditions => None,
@@ -92,33 +124,27 @@ fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result
         }));
     }
     if !conditions.is_empty() {
-        let require = block.require.get_or_insert_default();
-        // Intercept lets rules share a name. Here the later one goes by its position.
-        let is_free = |name: &String| !require.iter().any(|rule| rule.name.as_ref() == Some(name));
-        let name = rule.name.filter(is_free);
-        require.push(here.with(Rule {
-            name,
+        let converted = Rule {
+            name: rule.name,
             conditions,
             on_deny: rule.on_deny,
-        }));
+        };
+        add(block.require.get_or_insert_default(), here.with(converted));
     }
     Ok(())
 }
 
-fn rate_limit(rate: &At<String>, owner: &str) -> Result<Limit, Problem> {
-    let (max, window) = rate.split_once('/').ok_or_else(|| {
-        let problem = rate
-            .place()
-            .problem(format!("`{}` is not a rate", rate.value));
-        problem.fix("write it as 5/hour")
-    })?;
-    let (max, window) = (max.trim(), window.trim());
-    let counter = format!("{owner}._rate_{window}");
-    Ok(Limit::new(
-        counter,
-        rate.with(max.into()),
-        rate.with(window.into()),
-    ))
+/// Intercept lets rules share a name. Here the later one goes by its position.
+fn add(rules: &mut Vec<At<Rule>>, mut rule: At<Rule>) {
+    if rules.iter().any(|other| other.name == rule.name) {
+        rule.value.name = None;
+    }
+    rules.push(rule);
+}
+
+fn rate_limit(rate: &At<RateLimit>, owner: &str) -> Limit {
+    let (max, window) = RateLimit::parts(rate);
+    Limit::new(format!("{owner}._rate_{}", window.value), max, window)
 }
 
 /// Intercept compares a counter after it has added the call, as a limit does.
@@ -129,7 +155,8 @@ fn counter(state: InterceptState, cap: &At<Condition>, owner: &str) -> Result<Li
     let max = max.ok_or_else(|| not_a_cap(owner, &state.counter).or_at(cap.place()))?;
     Ok(Limit {
         increment_from: state.increment_from,
-        increment: state.increment,
+        // Intercept takes an increment of 0 for one that was left out.
+        increment: state.increment.filter(|it| it.value != "0"),
         exclusive: cap.op == Op::Lt,
         ..Limit::new(name, max.with(max.0.clone()), state.window)
     })

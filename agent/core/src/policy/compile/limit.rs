@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use jiff::{Span, SpanRelativeTo, Unit};
+
 use super::{Compiler, escape, message};
 use crate::policy::condition::{Path, Root};
 use crate::policy::document::{self, Scope};
-use crate::policy::limit::{Counter, Increment, Limit, WINDOWS};
+use crate::policy::limit::{Counter, Increment, Limit};
 use crate::policy::number::{Amount, Number};
 use crate::policy::syntax::Problem;
 use crate::policy::{At, RuleId};
@@ -37,13 +39,10 @@ impl Compiler {
         }
         if let Some(rate) = rate_limit {
             let id = self.id(&format!("{pointer}/rate_limit"), rate.place());
+            let (max, window) = document::RateLimit::parts(&rate);
             let limit = document::Limit {
                 scope: Some(Scope::Session),
-                ..document::Limit::new(
-                    format!("{pointer}/rate_limit"),
-                    rate.value.max,
-                    rate.value.window,
-                )
+                ..document::Limit::new(format!("{pointer}/rate_limit"), max, window)
             };
             // A resource's name is its URI, and a count for each of those would limit nothing.
             let limit = self.limit(id, limit, pointer != "/resources");
@@ -119,19 +118,31 @@ impl document::Limit {
 }
 
 fn window(text: &At<String>) -> Result<u32, Problem> {
-    let named = WINDOWS.iter().find(|(word, _)| *word == text.value);
-    let seconds = amount(text)
-        .ok()
-        .and_then(|seconds| seconds.to_string().parse().ok());
-    named
-        .map(|(_, seconds)| *seconds)
-        .or(seconds.filter(|seconds| (1..=MAX_WINDOW_SECONDS).contains(seconds)))
+    let seconds = match amount(text) {
+        Ok(seconds) => seconds.to_string().parse().ok(),
+        Err(_) => span_seconds(text),
+    };
+    seconds
+        .filter(|seconds| (1..=MAX_WINDOW_SECONDS).contains(seconds))
         .ok_or_else(|| {
-            let fix = format!("use minute, hour, day, or whole seconds up to {MAX_WINDOW_SECONDS}");
             text.place()
                 .problem(format!("`{}` is not a window", text.value))
-                .fix(fix)
+                .fix("use minute, hour, day, a span such as 90s, 15m or 7d, or whole seconds; at most 366 days")
         })
+}
+
+/// Reads `hour`, `1h` or `15 minutes`. A month has no one length, and `1M` may mean one.
+fn span_seconds(text: &str) -> Option<u32> {
+    if text.ends_with('M') {
+        return None;
+    }
+    let mut text = text.to_ascii_lowercase();
+    if text.starts_with(char::is_alphabetic) {
+        text.insert(0, '1');
+    }
+    let span: Span = text.parse().ok()?;
+    let seconds = span.total((Unit::Second, SpanRelativeTo::days_are_24_hours()));
+    seconds.ok()?.to_string().parse().ok()
 }
 
 fn amount(text: &At<String>) -> Result<Amount, Problem> {

@@ -3,34 +3,30 @@
 use std::cmp::Ordering;
 
 use super::Compiler;
-use crate::policy::condition::{Condition, Found, Literal, Quantifier, Root, Test, Truth};
+use crate::policy::condition::{Condition, Found, Literal, Quantifier, Root, Test, Trial, Truth};
 use crate::policy::file::{Block, Effect, Rule};
 use crate::policy::standing::NoFacts;
-use crate::policy::syntax::suggest;
+use crate::policy::syntax::{Problem, suggest};
 use crate::policy::{At, document, glob};
 use crate::risk::Class;
 
 const SERVER_KINDS: [&str; 8] = [
     "npm:", "jsr:", "py:", "java:", "go:", "oci:", "url:", "exe:",
 ];
+const BLOCK_KEYS: [&str; 3] = ["all_tools", "prompts", "resources"];
 const PATTERN_OPENERS: [char; 4] = ['*', '?', '[', '{'];
 
 impl Compiler {
     pub(super) fn lint_tool_name(&mut self, pattern: &At<String>) {
-        let is_regex = pattern.starts_with('^') || pattern.contains(['|', '$']);
-        let is_list = pattern.contains(' ') || (pattern.contains(',') && !pattern.contains('{'));
-        if is_regex || is_list {
-            let problem = pattern
-                .place()
-                .problem(format!("`{}` can hardly match a tool", pattern.value));
-            self.warn(problem.fix("write one name or glob, such as get_* or {read,write}_file"));
+        if let Some(problem) = odd_tool_name(pattern) {
+            self.warn(problem.or_at(pattern.place()));
         }
     }
 
     pub(super) fn lint_tool(&mut self, pattern: &At<String>, block: &Block) {
         self.lint_tool_name(pattern);
         let at = pattern.place();
-        if matches!(pattern.as_str(), "all_tools" | "prompts" | "resources") {
+        if BLOCK_KEYS.contains(&pattern.as_str()) {
             let problem = at.problem(format!(
                 "under `tools`, `{}` is the name of one tool",
                 pattern.value
@@ -81,6 +77,13 @@ impl Compiler {
                 .place()
                 .problem(format!("`{}` can never match a server", name.value));
             self.warn(problem.fix("names have no version, tag or digest"));
+        }
+        for name in who.server.iter().flat_map(|list| list.iter()) {
+            if let Some(meant) = bridge_name(name).filter(|meant| *meant != name.value) {
+                let message = format!("`{}` can never match a server", name.value);
+                let fix = format!("a bridge is named by its host alone; write `{meant}`");
+                self.warn(name.place().problem(message).fix(fix));
+            }
         }
         let groups = who.group.iter().flat_map(|list| list.iter());
         for gid in groups.filter(|name| name.parse::<u32>().is_ok()) {
@@ -159,6 +162,48 @@ impl Compiler {
     }
 }
 
+/// Whether a tool's name gets a warning, unless a backslash before it shows that it is meant.
+pub fn looks_like_mistake(tool: &str) -> bool {
+    odd_tool_name(tool).is_some() || BLOCK_KEYS.contains(&tool)
+}
+
+fn odd_tool_name(pattern: &str) -> Option<Problem> {
+    let is_regex = pattern.starts_with('^') || pattern.contains(['|', '$']);
+    let is_list = pattern.contains(' ') || (pattern.contains(',') && !pattern.contains('{'));
+    let prefixed = pattern.strip_prefix("mcp__");
+    let fix = if pattern.starts_with('\\') {
+        return None;
+    } else if is_regex || is_list {
+        "write one name or glob, such as get_* or {read,write}_file".to_owned()
+    } else if let Some(rest) = prefixed {
+        let name = rest.split_once("__").map_or("*", |(_, name)| name);
+        format!(
+            "only the client knows it by that name; write `{name}`, and name the server under `match`"
+        )
+    } else if pattern.contains(".*") || pattern.contains(".+") {
+        let glob = pattern.replace(".*", "*").replace(".+", "?*");
+        format!("this is a glob, not a regex; write `{glob}`, or [.] for a dot")
+    } else {
+        return None;
+    };
+    Some(Problem::new(format!("`{pattern}` can hardly match a tool")).fix(fix))
+}
+
+/// What a bridge to this URL is called.
+fn bridge_name(pattern: &str) -> Option<String> {
+    let url = pattern.strip_prefix("url:")?.to_ascii_lowercase();
+    let (default_port, rest) = match url.split_once("://") {
+        Some(("http", rest)) => (":80", rest),
+        Some((_, rest)) => (":443", rest),
+        None => ("", url.as_str()),
+    };
+    let host = rest.split('/').next()?;
+    Some(format!(
+        "url:{}",
+        host.strip_suffix(default_port).unwrap_or(host)
+    ))
+}
+
 fn may_start_with(pattern: &str, starts: &[&str]) -> bool {
     let fixed = pattern.split(PATTERN_OPENERS).next().unwrap_or_default();
     let is_open = fixed.len() < pattern.len();
@@ -176,7 +221,7 @@ fn has_version(server: &str) -> bool {
         .next()
         .unwrap_or(name)
         .trim_start_matches('@');
-    matches!(kind, "npm" | "py" | "oci") && last.contains(['@', ':', '='])
+    matches!(kind, "npm" | "py" | "oci") && !name.starts_with('/') && last.contains(['@', ':', '='])
 }
 
 fn only_reads(condition: &Condition, root: Root) -> bool {
@@ -186,20 +231,22 @@ fn only_reads(condition: &Condition, root: Root) -> bool {
 fn never_true(pointer: &str, condition: &Condition) -> Option<String> {
     let is_empty = match &condition.test {
         Test::Among { values, negated } => values.is_empty() && !negated,
-        Test::Under(trees) => trees.is_empty(),
+        Test::Under { trees, .. } => trees.is_empty(),
         Test::HostIn(hosts) => hosts.is_empty(),
         _ => false,
     };
     let fails = |text: &str| {
-        condition.truth(&[Found::Fact(text)], Quantifier::All, &mut NoFacts) != Truth::True
+        condition.truth(
+            &[Found::Fact(text)],
+            &mut Trial::new(Quantifier::All, &mut NoFacts),
+        ) != Truth::True
     };
     let tool = pointer
         .strip_prefix("/tools/")
         .filter(|name| !glob::is_wild(name) && !name.contains('~'));
-    let is_not_uri = condition
-        .paths
-        .iter()
-        .all(|path| path.root == Root::Args && path.text != "args.uri");
+    let is_not_uri = condition.paths.iter().all(|path| {
+        path.root == Root::Args && !matches!(path.text.as_str(), "args.uri" | "args.**")
+    });
     let is_other_risk =
         only_reads(condition, Root::Risk) && !matches!(condition.test, Test::Among { .. });
     let cause = match condition.test {

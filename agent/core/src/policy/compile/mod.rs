@@ -1,10 +1,13 @@
 //! Checks a document and turns it into a [`File`], noting every mistake on the way.
 
 mod condition;
+mod go_regex;
 mod intercept;
 mod limit;
 mod lint;
 mod scope;
+
+pub use lint::looks_like_mistake;
 
 use std::collections::{HashMap, HashSet};
 
@@ -61,23 +64,34 @@ impl Compiler {
                     .fix("write version: \"1\""),
             );
         }
-        let is_intercept = self.convert_intercept(&mut document);
+        self.convert_intercept(&mut document);
         match &document.default {
             Some(default) if default.value == Fallback::Deny => {
                 self.file.default_deny = Some(self.id("/default", default.place()));
             }
-            None if !is_intercept => {
+            None if self.file.intercept.is_none() => {
                 let problem = document
                     .version
                     .place()
-                    .problem("the key `default` is missing");
-                self.error(problem.fix("add `default: allow` or `default: deny`"));
+                    .problem("the key `default` is missing")
+                    .fix("add `default: allow` or `default: deny`");
+                // Intercept takes that for `allow`, but the author of this one may have forgotten.
+                if intercept::could_be_its_file(&document) {
+                    self.warn(problem);
+                } else {
+                    self.error(problem);
+                }
             }
             _ => {}
         }
         let pin = document.pin.filter(|pin| pin.value);
         self.file.pin = pin.map(|pin| self.id("/pin", pin.place()));
-        self.file.approvers = document.approvers;
+        self.file.approvers = document
+            .approvers
+            .iter()
+            .map(|it| it.value.clone())
+            .collect();
+        self.file.written_approvers = document.approvers;
         self.hide(&document.hide.unwrap_or_default());
         self.tools(document.tools.unwrap_or_default().0);
         self.file.all_tools = document
@@ -171,7 +185,7 @@ impl Compiler {
             let conditions = rule.conditions.iter().map(condition::compile);
             let conditions: Vec<_> = conditions.filter_map(|result| self.ok(result)).collect();
             for condition in &conditions {
-                self.file.resolves_paths |= matches!(condition.test, Test::Under(_));
+                self.file.resolves_paths |= matches!(condition.test, Test::Under { .. });
                 self.file.reads_history |= condition.reads(Root::Called);
             }
             let is_whole = conditions.len() == rule.conditions.len();

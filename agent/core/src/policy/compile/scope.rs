@@ -1,11 +1,19 @@
 //! `match`, `unless` and `exceptions`.
 
+use jiff::Timestamp;
+
 use super::Compiler;
 use crate::policy::file::Exception;
 use crate::policy::glob::Globs;
 use crate::policy::syntax::suggest;
 use crate::policy::who::Who;
 use crate::policy::{At, document};
+
+/// A date means its start in UTC.
+fn expiry(text: &str) -> Result<Timestamp, jiff::Error> {
+    text.parse()
+        .or_else(|_| format!("{text}T00:00:00Z").parse())
+}
 
 impl Compiler {
     pub(super) fn sessions(
@@ -42,10 +50,13 @@ impl Compiler {
             .iter()
             .flat_map(|rule| self.waived(rule))
             .collect();
-        let expires = written.expires.parse().map_err(|_| {
-            let message = format!("`{}` is not a time with a zone", written.expires.value);
+        let expires = expiry(&written.expires).map_err(|_| {
+            let message = format!(
+                "`{}` is not a date, or a time with a zone",
+                written.expires.value
+            );
             let problem = written.expires.place().problem(message);
-            problem.fix("write it as 2030-01-15T00:00:00Z")
+            problem.fix("write it as 2030-01-15 or 2030-01-15T17:00:00Z")
         });
         if let Some(expires) = self.ok(expires) {
             self.file.exceptions.push(Exception {

@@ -1,54 +1,86 @@
 //! `host_in`: only URLs that every parser reads alike get an answer.
 
-use super::Truth;
+use super::{Trial, Truth};
 use crate::policy::syntax::Problem;
 
+const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 
 #[derive(Debug)]
 pub(in crate::policy) struct Host {
+    /// It is for http, not https.
+    is_plain: bool,
     /// For subdomains, with the leading dot.
     name: String,
-    port: u16,
+    /// `None` fits any.
+    port: Option<u16>,
 }
 
 impl Host {
     pub fn parse(pattern: &str) -> Result<Self, Problem> {
-        let parent = pattern.strip_prefix("*.");
-        let (name, port) = authority(parent.unwrap_or(pattern)).ok_or_else(|| {
+        let (is_plain, rest) = scheme(pattern).unwrap_or((false, pattern));
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+        let any_port = rest.strip_suffix(":*");
+        let rest = any_port.unwrap_or(rest);
+        let parent = rest.strip_prefix("*.");
+        let (name, port) = authority(parent.unwrap_or(rest), is_plain).ok_or_else(|| {
             Problem::new(format!("`{pattern}` is not a host"))
-                .fix("write docs.rs, *.example.org or example.org:8443, with no scheme or path")
+                .fix("write docs.rs, *.example.org or http://localhost:3000, with no path")
         })?;
-        let name = parent.map_or_else(|| name.clone(), |_| format!(".{name}"));
-        Ok(Self { name, port })
+        Ok(Self {
+            is_plain,
+            name: parent.map_or_else(|| name.clone(), |_| format!(".{name}")),
+            port: Some(port).filter(|_| any_port.is_none()),
+        })
     }
 
-    fn fits(&self, name: &str, port: u16) -> bool {
-        let is_parent = self.name.starts_with('.');
-        port == self.port && (name == self.name || (is_parent && name.ends_with(&self.name)))
+    fn has_name(&self, name: &str) -> bool {
+        name == self.name || (self.name.starts_with('.') && name.ends_with(&self.name))
     }
 }
 
-pub(super) fn test(hosts: &[Host], url: &str) -> Truth {
-    let Some((scheme, rest)) = url.split_once("://") else {
-        return Truth::Unknown;
+pub(super) fn test(hosts: &[Host], url: &str, trial: &mut Trial<'_>) -> Truth {
+    let Some((is_plain, rest)) = scheme(url) else {
+        return trial.unknown("the value is not an https or http URL");
     };
-    // Not false for plain http: `deny_if` would let that by to a forbidden host.
-    if !scheme.eq_ignore_ascii_case("https") {
-        return Truth::Unknown;
+    let host = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let Some((name, port)) = authority(host, is_plain) else {
+        return trial.unknown("parsers disagree on the URL's host");
+    };
+    let named: Vec<&Host> = hosts.iter().filter(|host| host.has_name(&name)).collect();
+    let mut alike = named.iter().filter(|host| host.is_plain == is_plain);
+    if alike.any(|host| host.port.is_none_or(|listed| listed == port)) {
+        return Truth::True;
     }
-    match rest.split(['/', '?', '#']).next().and_then(authority) {
-        Some((name, port)) => hosts.iter().any(|host| host.fits(&name, port)).into(),
-        None => Truth::Unknown,
+    // Not false: `deny_if` would let the other scheme by to a forbidden host.
+    let is_unforeseen = is_plain && hosts.iter().all(|host| !host.is_plain);
+    let has_other_scheme = !named.is_empty() && named.iter().all(|it| it.is_plain != is_plain);
+    if is_unforeseen || (is_plain && has_other_scheme) {
+        trial.unknown("the URL is plain http, and the rule is for https")
+    } else if has_other_scheme {
+        trial.unknown("the URL is https, and the rule is for plain http")
+    } else {
+        Truth::False
     }
 }
 
-fn authority(text: &str) -> Option<(String, u16)> {
+/// Whether a URL is plain http, and what follows its scheme.
+fn scheme(url: &str) -> Option<(bool, &str)> {
+    let (scheme, rest) = url.split_once("://")?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "http" => Some((true, rest)),
+        "https" => Some((false, rest)),
+        _ => None,
+    }
+}
+
+fn authority(text: &str, is_plain: bool) -> Option<(String, u16)> {
     let (name, port) = match text.rsplit_once(':') {
         Some((name, port)) if !text.ends_with(']') => {
-            let is_plain = port.bytes().all(|byte| byte.is_ascii_digit());
-            (name, port.parse().ok().filter(|_| is_plain)?)
+            let is_digits = port.bytes().all(|byte| byte.is_ascii_digit());
+            (name, port.parse().ok().filter(|_| is_digits)?)
         }
+        _ if is_plain => (text, HTTP_PORT),
         _ => (text, HTTPS_PORT),
     };
     if let Some(address) = name.strip_prefix('[') {

@@ -1,16 +1,16 @@
 //! Tests a tool's id, `<server>/<tool>`, under each name that its server has had.
 
-use super::{Facts, Quantifier, Test, Truth};
+use super::{Quantifier, Test, Trial, Truth};
 use crate::naming;
 
 /// A tool's name may be full of slashes, and no server's name has this many.
 const MAX_SLASHES: usize = 32;
 
-pub(super) fn test(test: &Test, id: &str, over: Quantifier, facts: &mut dyn Facts) -> Truth {
+pub(super) fn test(test: &Test, id: &str, trial: &mut Trial<'_>) -> Truth {
     let mut ids = vec![id.to_owned()];
     for (at, _) in id.match_indices('/').take(MAX_SLASHES) {
         let (server, tool) = id.split_at(at);
-        let others = facts.former_names(server);
+        let others = trial.facts.former_names(server);
         for name in others.into_iter().chain(naming::spellings(server)) {
             ids.push(format!("{name}{tool}"));
         }
@@ -20,5 +20,5 @@ pub(super) fn test(test: &Test, id: &str, over: Quantifier, facts: &mut dyn Fact
         Test::Among { negated: true, .. } => Quantifier::All,
         _ => Quantifier::Any,
     };
-    across.over(ids.iter().map(|id| test.on_text(id, over, facts)))
+    across.over(ids.iter().map(|id| test.on_text(id, trial)))
 }

@@ -2,16 +2,22 @@
 
 mod host;
 mod id;
+mod literal;
 mod path;
+mod pattern;
+mod readings;
+mod spelling;
 mod under;
 
 use std::cmp::Ordering;
 
-use regex::Regex;
-
 pub(super) use host::Host;
+pub(super) use literal::Literal;
 pub use path::{Arguments, KeptArguments};
 pub(super) use path::{Found, Path, Root};
+pub(super) use pattern::Pattern;
+pub use readings::Origins;
+pub use spelling::composed;
 pub(super) use under::Tree;
 
 use super::number::Number;
@@ -20,6 +26,11 @@ use crate::json::{Json, Kind};
 
 /// How deep we look into a string that holds JSON.
 const MAX_INNER_DEPTH: usize = 32;
+
+const MISSING: &str = "the value is missing";
+const WRONG_TYPE: &str = "the value is of the wrong type";
+const UNCLEAR: &str = "the value is too large, is JSON within a string, or is not known";
+const CASE_VARIANT: &str = "an argument's name differs only in case, and some servers ignore that";
 
 /// What only the host can tell. Each is asked for when a condition needs it; `None` is unknown.
 pub trait Facts {
@@ -35,6 +46,51 @@ pub trait Facts {
     }
     fn home(&mut self) -> Option<String>;
     fn project(&mut self) -> Option<String>;
+    /// What the server starts from when a path is not absolute.
+    fn origins(&mut self) -> Option<Origins> {
+        None
+    }
+}
+
+/// One condition being judged.
+pub(super) struct Trial<'f> {
+    pub over: Quantifier,
+    pub facts: &'f mut dyn Facts,
+    /// The values are a resource's URI.
+    pub is_uri: bool,
+    /// Values are compared as Intercept compares them.
+    is_intercept: bool,
+    /// Why a value was unknown. It never quotes the value, which a record may not keep.
+    pub doubt: Option<&'static str>,
+}
+
+impl<'f> Trial<'f> {
+    pub fn new(over: Quantifier, facts: &'f mut dyn Facts) -> Self {
+        Self {
+            over,
+            facts,
+            is_uri: false,
+            is_intercept: false,
+            doubt: None,
+        }
+    }
+
+    fn unknown(&mut self, why: &'static str) -> Truth {
+        self.doubt = Some(why);
+        Truth::Unknown
+    }
+
+    /// What is excepted from the allowed is forbidden, and the other way round.
+    fn except(&mut self, truth: Truth, is_excepted: impl FnOnce(&mut Self) -> Truth) -> Truth {
+        if truth == Truth::False {
+            return truth;
+        }
+        let over = self.over;
+        self.over = over.opposite();
+        let excepted = is_excepted(self);
+        self.over = over;
+        truth.min(excepted.negated_if(true))
+    }
 }
 
 /// In this order, AND is the minimum and OR is the maximum.
@@ -82,6 +138,13 @@ impl Quantifier {
         (self == Self::Any).into()
     }
 
+    fn opposite(self) -> Self {
+        match self {
+            Self::All => Self::Any,
+            Self::Any => Self::All,
+        }
+    }
+
     pub fn over(self, truths: impl IntoIterator<Item = Truth>) -> Truth {
         let mut answer = (self == Self::All).into();
         for truth in truths {
@@ -100,6 +163,7 @@ pub(super) struct Condition {
     pub paths: Vec<Path>,
     pub test: Test,
     pub optional: bool,
+    pub is_intercept: bool,
     /// As people read it, such as `args.amount lte 500`.
     pub text: String,
     pub at: Place,
@@ -116,50 +180,17 @@ pub(super) enum Test {
         side: Ordering,
         or_equal: bool,
     },
-    Regex(Regex),
+    Regex {
+        pattern: Pattern,
+        except: Option<Pattern>,
+    },
     Contains(Literal),
     Exists(bool),
-    Under(Vec<Tree>),
+    Under {
+        trees: Vec<Tree>,
+        except: Vec<Tree>,
+    },
     HostIn(Vec<Host>),
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Literal {
-    Text(String),
-    Number(Number),
-    Bool(bool),
-}
-
-impl Literal {
-    pub fn of(value: Json<'_>) -> Option<Self> {
-        match value.kind() {
-            Kind::String => Some(Self::Text(value.as_str()?.into_owned())),
-            Kind::Number => Number::of(value).map(Self::Number),
-            _ => value.as_bool().map(Self::Bool),
-        }
-    }
-
-    /// Unknown for a value of a type that no literal has, or one that spells a literal of
-    /// another type: servers convert.
-    fn is_among(&self, values: &[Self]) -> Truth {
-        let same_type =
-            |other: &Self| std::mem::discriminant(self) == std::mem::discriminant(other);
-        let spells = |other: &Self| match (self, other) {
-            (Self::Text(text), Self::Number(number)) | (Self::Number(number), Self::Text(text)) => {
-                Number::parse(text.trim()).as_ref() == Some(number)
-            }
-            (Self::Text(text), Self::Bool(truth)) => text.eq_ignore_ascii_case(&truth.to_string()),
-            _ => false,
-        };
-        if values.contains(self) {
-            Truth::True
-        } else if values.is_empty() || (values.iter().any(same_type) && !values.iter().any(spells))
-        {
-            Truth::False
-        } else {
-            Truth::Unknown
-        }
-    }
 }
 
 impl Condition {
@@ -167,38 +198,41 @@ impl Condition {
         self.paths.iter().any(|path| path.root == root)
     }
 
-    pub fn truth(&self, found: &[Found<'_>], over: Quantifier, facts: &mut dyn Facts) -> Truth {
+    pub fn truth(&self, found: &[Found<'_>], trial: &mut Trial<'_>) -> Truth {
+        let over = trial.over;
+        trial.is_intercept = self.is_intercept;
         if let Test::Exists(wanted) = self.test {
             return exists(found, wanted, over);
         }
-        let mut present = found.iter().filter(|found| is_present(found)).peekable();
         // An agent that has called nothing is known to have called nothing.
-        if present.peek().is_none() && !self.reads(Root::Called) {
-            return Truth::Unknown;
+        if !found.iter().any(Found::is_present) && !self.reads(Root::Called) {
+            return trial.unknown(MISSING);
         }
-        over.over(present.map(|found| match *found {
+        over.over(found.iter().map(|found| match *found {
             Found::Fact(id) if self.reads(Root::Id) || self.reads(Root::Called) => {
-                id::test(&self.test, id, over, facts)
+                id::test(&self.test, id, trial)
             }
-            Found::Fact(text) => self.test.on_text(text, over, facts),
-            Found::Value(value) => self.test.on_value(value, over, facts),
+            Found::Fact(text) => self.test.on_text(text, trial),
+            Found::Value(value) => self.test.on_value(value, trial),
             Found::Argument(value) => {
                 let text = value.as_str().unwrap_or_default();
-                let written = self.test.on_text(&text, over, facts);
-                let parsed = path::inner(&text).map(|inner| self.test.on_inner(inner, over, facts));
+                let written = self.test.on_text(&text, trial);
+                let parsed = path::inner(&text).map(|inner| self.test.on_inner(inner, trial));
                 over.over(std::iter::once(written).chain(parsed))
             }
-            _ => Truth::Unknown,
+            Found::CaseVariant if !self.optional => trial.unknown(CASE_VARIANT),
+            Found::Missing | Found::CaseVariant => over.over([]),
+            Found::WrongType => trial.unknown(WRONG_TYPE),
+            Found::Unclear => trial.unknown(UNCLEAR),
         }))
     }
 }
 
-pub(super) fn is_present(found: &Found<'_>) -> bool {
-    !matches!(found, Found::Missing)
-}
-
 /// Never unknown: where servers would differ, it gives the answer that is stricter for the rule.
 fn exists(found: &[Found<'_>], wanted: bool, over: Quantifier) -> Truth {
+    if found.iter().any(|it| matches!(it, Found::CaseVariant)) {
+        return over.decisive();
+    }
     let present = Quantifier::Any.over(found.iter().map(|found| match found {
         Found::Argument(text) if text.as_str().is_some_and(|text| text.trim() == "null") => {
             Truth::Unknown
@@ -213,38 +247,55 @@ fn exists(found: &[Found<'_>], wanted: bool, over: Quantifier) -> Truth {
     }
 }
 
+fn among(value: Json<'_>, values: &[Literal], trial: &mut Trial<'_>) -> Truth {
+    match Literal::of(value) {
+        Some(literal) => literal.is_among(values, trial),
+        None => trial.unknown(WRONG_TYPE),
+    }
+}
+
 impl Test {
-    fn on_value(&self, value: Json<'_>, over: Quantifier, facts: &mut dyn Facts) -> Truth {
-        let among =
-            |value, values| Literal::of(value).map_or(Truth::Unknown, |v| v.is_among(values));
+    fn on_value(&self, value: Json<'_>, trial: &mut Trial<'_>) -> Truth {
         match (self, value.as_str()) {
-            (_, Some(text)) => self.on_text(&text, over, facts),
-            (Self::Among { values, negated }, _) => among(value, values).negated_if(*negated),
-            (Self::Compare { .. }, _) => self.on_number(Number::of(value)),
+            (_, Some(text)) => self.on_text(&text, trial),
+            (Self::Among { values, negated }, _) => {
+                among(value, values, trial).negated_if(*negated)
+            }
+            (Self::Compare { .. }, _) => self.on_number(Number::of(value), trial),
             (Self::Contains(wanted), _) if value.kind() == Kind::Array => {
                 let wanted = std::slice::from_ref(wanted);
-                Quantifier::Any.over(value.items().map(|item| among(item, wanted)))
+                Quantifier::Any.over(value.items().map(|item| among(item, wanted, trial)))
             }
-            _ => Truth::Unknown,
+            _ => trial.unknown(WRONG_TYPE),
         }
     }
 
-    pub fn on_text(&self, text: &str, over: Quantifier, facts: &mut dyn Facts) -> Truth {
+    fn on_text(&self, text: &str, trial: &mut Trial<'_>) -> Truth {
         match self {
             Self::Among { values, negated } => Literal::Text(text.into())
-                .is_among(values)
+                .is_among(values, trial)
                 .negated_if(*negated),
-            Self::Compare { .. } => self.on_number(Number::of_text(text)),
-            Self::Regex(regex) => regex.is_match(text).into(),
-            Self::Contains(Literal::Text(part)) => text.contains(part).into(),
-            Self::Contains(_) => Truth::Unknown,
+            Self::Compare { .. } if trial.is_intercept => trial.unknown(WRONG_TYPE),
+            Self::Compare { .. } => self.on_number(Number::of_text(text), trial),
+            Self::Regex { pattern, except } => {
+                let found = pattern.search(text, trial);
+                match except {
+                    Some(except) => trial.except(found, |trial| except.search(text, trial)),
+                    None => found,
+                }
+            }
+            Self::Contains(Literal::Text(part)) => {
+                let is_decomposed = composed(part) != part.as_str();
+                spelling::search(text, is_decomposed, trial, |it| it.contains(part))
+            }
+            Self::Contains(_) => trial.unknown(WRONG_TYPE),
             Self::Exists(wanted) => (*wanted).into(),
-            Self::Under(trees) => under::test(trees, text, over, facts),
-            Self::HostIn(hosts) => host::test(hosts, text),
+            Self::Under { trees, except } => under::test(trees, except, text, trial),
+            Self::HostIn(hosts) => host::test(hosts, text, trial),
         }
     }
 
-    fn on_number(&self, number: Option<Number>) -> Truth {
+    fn on_number(&self, number: Option<Number>, trial: &mut Trial<'_>) -> Truth {
         match (self, number) {
             (
                 Self::Compare {
@@ -257,33 +308,28 @@ impl Test {
                 let order = number.cmp(bound);
                 (order == *side || (*or_equal && order.is_eq())).into()
             }
-            _ => Truth::Unknown,
+            _ => trial.unknown("the value is not a plain decimal number"),
         }
     }
 
     /// The second reading of a string that holds JSON: the strings inside are values too.
-    fn on_inner(&self, inner: Json<'_>, over: Quantifier, facts: &mut dyn Facts) -> Truth {
-        match (self, inner.kind(), over) {
-            (_, Kind::Null, _) => Truth::Unknown,
-            (Self::Contains(_), Kind::Array, Quantifier::All) => self.on_value(inner, over, facts),
+    fn on_inner(&self, inner: Json<'_>, trial: &mut Trial<'_>) -> Truth {
+        match (self, inner.kind(), trial.over) {
+            (_, Kind::Null, _) => trial.unknown("some servers would take the text for null"),
+            (Self::Contains(_), Kind::Array, Quantifier::All) => self.on_value(inner, trial),
             (Self::Contains(_), _, Quantifier::All) => Truth::True,
-            _ => self.on_strings(inner, MAX_INNER_DEPTH, over, facts),
+            _ => self.on_strings(inner, MAX_INNER_DEPTH, trial),
         }
     }
 
-    fn on_strings(
-        &self,
-        value: Json<'_>,
-        depth: usize,
-        over: Quantifier,
-        facts: &mut dyn Facts,
-    ) -> Truth {
+    fn on_strings(&self, value: Json<'_>, depth: usize, trial: &mut Trial<'_>) -> Truth {
+        let over = trial.over;
         match value.as_str() {
-            Some(text) => self.on_text(&text, over, facts),
-            None if depth == 0 => Truth::Unknown,
+            Some(text) => self.on_text(&text, trial),
+            None if depth == 0 => trial.unknown(UNCLEAR),
             None => {
                 let parts = value.items().chain(value.entries().map(|(_, part)| part));
-                over.over(parts.map(|part| self.on_strings(part, depth - 1, over, facts)))
+                over.over(parts.map(|part| self.on_strings(part, depth - 1, trial)))
             }
         }
     }

@@ -9,6 +9,8 @@ use crate::policy::syntax::{Problem, suggest};
 /// What a path selects beyond this many values is unknown.
 const MAX_VALUES: usize = 10_000;
 const MAX_STEPS: usize = 32;
+/// How deep `**` looks.
+const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::policy) struct Path {
@@ -30,6 +32,8 @@ pub(in crate::policy) enum Root {
 enum Step {
     Key(String),
     Each,
+    /// Every string at any depth. It is the last step.
+    Strings,
 }
 
 /// A call's arguments, or what its record kept of them.
@@ -59,7 +63,7 @@ pub(in crate::policy) enum Found<'a> {
     WrongType,
     /// There may be a value, and we cannot tell which.
     Unclear,
-    /// A key that some servers would take for the one in the path.
+    /// Whether there is a value depends on whether the server ignores the case of a key.
     CaseVariant,
 }
 
@@ -76,7 +80,7 @@ impl Path {
             Some((_, root)) => (*root, Vec::new()),
             None => match text.strip_prefix("args.") {
                 Some(rest) => {
-                    let fix = "write args.a.b, or args.a[].b for each element of a list";
+                    let fix = "write args.a.b, args.a[].b for each element of a list, or args.** for every string";
                     (Root::Args, steps(rest).ok_or_else(|| bad(fix.into()))?)
                 }
                 None => {
@@ -101,7 +105,19 @@ impl Path {
     }
 
     pub fn selects_many(&self) -> bool {
-        self.root == Root::Called || self.steps.contains(&Step::Each)
+        self.root == Root::Called || self.steps.contains(&Step::Each) || self.selects_strings()
+    }
+
+    pub fn selects_strings(&self) -> bool {
+        self.steps.last() == Some(&Step::Strings)
+    }
+
+    /// The names in it, without `[]` and `**`.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Key(key) => Some(key.as_str()),
+            Step::Each | Step::Strings => None,
+        })
     }
 
     pub fn first_key(&self) -> &str {
@@ -111,8 +127,8 @@ impl Path {
         }
     }
 
-    /// Appends what the path finds, and returns false if a record did not keep it. A case
-    /// variant that one of `siblings` reads is no surprise.
+    /// Appends what the path finds, and returns false if a record did not keep it. A key in
+    /// another case is read too, unless one of `siblings` reads it.
     pub fn select<'a>(
         &self,
         args: Arguments<'a>,
@@ -130,19 +146,9 @@ impl Path {
     fn walk<'a>(&self, value: Json<'a>, depth: usize, siblings: &[Self], out: &mut Vec<Found<'a>>) {
         match (self.steps.get(depth), value.kind()) {
             (None, _) | (_, Kind::Null) => out.push(self.found(value)),
-            (Some(Step::Key(key)), Kind::Object) => {
-                let mut member = None;
-                for (name, value) in value.entries() {
-                    if name == key.as_str() {
-                        member = Some(value);
-                    } else if self.is_surprise(&name, depth, siblings) {
-                        return out.push(Found::CaseVariant);
-                    }
-                }
-                match member {
-                    Some(member) => self.walk(member, depth + 1, siblings, out),
-                    None => out.push(Found::Missing),
-                }
+            (Some(Step::Strings), _) => strings(value, depth, out),
+            (Some(Step::Key(_)), Kind::Object) => {
+                self.walk_members(value.entries(), depth, siblings, out);
             }
             (Some(Step::Each), Kind::Array) => {
                 for item in value.items() {
@@ -159,6 +165,43 @@ impl Path {
         }
     }
 
+    fn walk_members<'a>(
+        &self,
+        members: impl Iterator<Item = (Cow<'a, str>, Json<'a>)>,
+        depth: usize,
+        siblings: &[Self],
+        out: &mut Vec<Found<'a>>,
+    ) {
+        let mut exact = None;
+        let mut variants = Vec::new();
+        for (name, value) in members {
+            if self.has_key(&name, depth) {
+                exact = Some(value);
+            } else if self.is_variant(&name, depth, siblings) {
+                variants.push(value);
+            }
+        }
+        let start = out.len();
+        match exact {
+            Some(value) => self.walk(value, depth + 1, siblings, out),
+            None => out.push(Found::Missing),
+        }
+        if variants.is_empty() {
+            return;
+        }
+        let was_present = out[start..].iter().any(Found::is_present);
+        for value in variants {
+            let start = out.len();
+            if start >= MAX_VALUES {
+                return out.push(Found::Unclear);
+            }
+            self.walk(value, depth + 1, siblings, out);
+            if out[start..].iter().any(Found::is_present) != was_present {
+                out.push(Found::CaseVariant);
+            }
+        }
+    }
+
     fn found<'a>(&self, value: Json<'a>) -> Found<'a> {
         match value.kind() {
             Kind::Null => Found::Missing,
@@ -167,36 +210,44 @@ impl Path {
         }
     }
 
-    fn is_surprise(&self, name: &str, depth: usize, siblings: &[Self]) -> bool {
+    fn has_key(&self, name: &str, depth: usize) -> bool {
+        matches!(self.steps.get(depth), Some(Step::Key(key)) if key == name)
+    }
+
+    fn is_variant(&self, name: &str, depth: usize, siblings: &[Self]) -> bool {
         let reads_it = |other: &Self| {
-            other.steps.get(..depth) == self.steps.get(..depth)
-                && matches!(other.steps.get(depth), Some(Step::Key(key)) if key == name)
+            other.steps.get(..depth) == self.steps.get(..depth) && other.has_key(name, depth)
         };
         matches!(self.steps.get(depth), Some(Step::Key(key)) if json::is_case_variant(name, key))
             && !siblings.iter().any(reads_it)
     }
 
+    /// From the whole arguments that the path leads into, or else from what it found then.
     fn recall<'a>(
         &self,
         kept: &'a KeptArguments,
         siblings: &[Self],
         out: &mut Vec<Found<'a>>,
     ) -> bool {
-        let value = kept.values.get(&self.text);
-        let mut names = kept.names.iter().flatten();
-        match value.and_then(|text| Json::parse(text.as_bytes()).ok()) {
-            _ if names
-                .clone()
-                .any(|name| self.is_surprise(name, 0, siblings)) =>
-            {
-                out.push(Found::CaseVariant);
+        let reads_all = self.steps == [Step::Strings];
+        let mut names: Vec<&String> = kept.names.iter().flatten().collect();
+        names.retain(|it| reads_all || self.has_key(it, 0) || self.is_variant(it, 0, siblings));
+        let members: Option<Vec<_>> = names.iter().map(|name| kept.member(name)).collect();
+        let has_variant = names.iter().any(|name| !self.has_key(name, 0));
+        match (members, kept.value(&self.text)) {
+            (Some(members), _) if kept.names.is_some() && reads_all => {
+                for (_, value) in members {
+                    strings(value, 1, out);
+                }
             }
-            Some(list) if self.selects_many() => out.extend(list.items().map(|v| self.found(v))),
-            Some(value) => out.push(self.found(value)),
-            None if kept.names.is_some() && !names.any(|name| name == self.first_key()) => {
-                out.push(Found::Missing);
+            (Some(members), _) if kept.names.is_some() => {
+                self.walk_members(members.into_iter(), 0, siblings, out);
             }
-            None => {
+            (_, Some(list)) if self.selects_many() && !has_variant => {
+                out.extend(list.items().map(|value| self.found(value)));
+            }
+            (_, Some(value)) if !has_variant => out.push(self.found(value)),
+            _ => {
                 out.push(Found::Unclear);
                 return false;
             }
@@ -211,10 +262,55 @@ impl Path {
             Found::Missing => Some("null"),
             _ => None,
         });
-        if self.selects_many() {
+        if self.selects_strings() {
+            // Without their names, the secrets among them could not be masked.
+            None
+        } else if self.selects_many() {
             Some(format!("[{}]", texts.collect::<Option<Vec<_>>>()?.join(",")).into())
-        } else {
+        } else if found.len() == 1 {
             texts.next()?.map(Cow::Borrowed)
+        } else {
+            None
+        }
+    }
+}
+
+impl Found<'_> {
+    pub fn is_present(&self) -> bool {
+        !matches!(self, Self::Missing | Self::CaseVariant)
+    }
+}
+
+impl KeptArguments {
+    fn value(&self, path: &str) -> Option<Json<'_>> {
+        Json::parse(self.values.get(path)?.as_bytes()).ok()
+    }
+
+    fn member<'a>(&'a self, name: &'a str) -> Option<(Cow<'a, str>, Json<'a>)> {
+        Some((name.into(), self.value(&Self::path_of(name)?)?))
+    }
+
+    /// The path that selects a whole argument, if one can be written.
+    pub fn path_of(name: &str) -> Option<String> {
+        match steps(name)?.as_slice() {
+            [Step::Key(_)] => Some(format!("args.{name}")),
+            _ => None,
+        }
+    }
+}
+
+/// `depth` is 1 for a whole argument.
+fn strings<'a>(value: Json<'a>, depth: usize, out: &mut Vec<Found<'a>>) {
+    match value.kind() {
+        Kind::String if depth == 1 => out.push(Found::Argument(value)),
+        Kind::String => out.push(Found::Value(value)),
+        _ => {
+            for part in value.items().chain(value.entries().map(|(_, part)| part)) {
+                if depth >= MAX_DEPTH || out.len() >= MAX_VALUES {
+                    return out.push(Found::Unclear);
+                }
+                strings(part, depth + 1, out);
+            }
         }
     }
 }
@@ -222,6 +318,12 @@ impl Path {
 fn steps(text: &str) -> Option<Vec<Step>> {
     let mut steps = Vec::new();
     for part in text.split('.') {
+        if steps.last() == Some(&Step::Strings) {
+            return None;
+        } else if part == "**" {
+            steps.push(Step::Strings);
+            continue;
+        }
         let key = part.trim_end_matches("[]");
         let is_odd = key.contains(['[', ']', '*', ',']) || key.trim() != key;
         if key.is_empty() || is_odd || crate::text::printable(key) != key {

@@ -2,12 +2,19 @@
 
 use globset::GlobSet;
 
-use super::{Facts, Quantifier, Truth};
+use super::readings::{self, MAX_PATH_BYTES, below, climbs, tidy};
+use super::spelling::composed;
+use super::{Quantifier, Trial, Truth};
 use crate::policy::glob;
 use crate::policy::syntax::Problem;
 
-/// The kernel takes no longer path.
-const MAX_PATH_BYTES: usize = 4096;
+const BASES: [(&str, Base); 5] = [
+    ("${project}", Base::Project),
+    ("${home}", Base::Home),
+    ("${HOME}", Base::Home),
+    ("$HOME", Base::Home),
+    ("~", Base::Home),
+];
 
 #[derive(Debug)]
 pub(in crate::policy) struct Tree {
@@ -28,116 +35,147 @@ enum Base {
 impl Tree {
     pub fn parse(pattern: &str) -> Result<Self, Problem> {
         glob::check_visible(pattern)?;
-        let (base, rest) = [("${home}", Base::Home), ("${project}", Base::Project)]
+        let (base, rest) = BASES
             .into_iter()
             .find_map(|(name, base)| Some((base, pattern.strip_prefix(name)?)))
             .unwrap_or((Base::Root, pattern));
-        let tidy = literal(if rest.is_empty() { "/" } else { rest }, |_| false);
-        let rest = tidy
-            .filter(|rest| !rest.contains("${") && !rest.contains("/$HOME"))
-            .ok_or_else(|| {
-                Problem::new(format!("no path can be under `{pattern}`"))
-                    .fix("start with /, ${home} or ${project}, and use no `..` or other variable")
-            })?;
+        let is_absolute = rest.is_empty() || rest.starts_with('/');
+        let has_variable = rest.contains("${") || rest.contains("/$HOME");
+        if !is_absolute || has_variable || climbs(rest) || rest.len() > MAX_PATH_BYTES {
+            return Err(Problem::new(format!("no path can be under `{pattern}`"))
+                .fix("start with /, ${home} or ${project}, and use no `..` or other variable"));
+        }
+        let rest = tidy(rest);
         let mut slashes = rest.match_indices('/').map(|(at, _)| at);
         let wild = slashes
             .rfind(|&at| !glob::is_wild(&rest[..at]))
             .filter(|_| glob::is_wild(&rest));
         let (fixed, wild) = rest.split_at(wild.unwrap_or(rest.len()));
-        let mut globs = Vec::new();
-        // A folder may really be called `[id]`.
-        for pattern in [wild.to_owned(), globset::escape(wild)]
-            .iter()
-            .filter(|_| !wild.is_empty())
-        {
-            globs.push(glob::compile(pattern, true)?);
-            if !pattern.ends_with("/**") {
-                globs.push(glob::compile(&format!("{pattern}/**"), true)?);
-            }
-        }
         Ok(Self {
             base,
             fixed: fixed.trim_end_matches('/').into(),
-            rest: (!globs.is_empty())
-                .then(|| glob::set_of(globs))
-                .transpose()?,
+            rest: if wild.is_empty() {
+                None
+            } else {
+                Some(subtrees(wild)?)
+            },
         })
     }
 
-    fn holds(&self, path: &str, over: Quantifier, facts: &mut dyn Facts) -> Truth {
+    fn holds(&self, path: &str, trial: &mut Trial<'_>) -> Truth {
         let base = match self.base {
-            Base::Root => Some(String::new()),
-            Base::Project => facts.project(),
-            Base::Home => facts.home().and_then(|home| literal(&home, |_| false)),
+            Base::Root => String::new(),
+            Base::Project => match trial.facts.project() {
+                Some(project) => project,
+                None => {
+                    return trial.unknown("neither the server nor its client is in a git project");
+                }
+            },
+            Base::Home => match trial.facts.home() {
+                Some(home) if home.starts_with('/') && !climbs(&home) => tidy(&home),
+                _ => return trial.unknown("the user's home is not known"),
+            },
         };
-        let Some(base) = base else {
-            return Truth::Unknown;
-        };
-        let below = |base: &str| format!("{}{}", base.trim_end_matches('/'), self.fixed);
-        let top = below(&base);
-        if self.holds_from(&top, path) {
+        let top = self.top_from(&base);
+        if self.holds_from(&top, path, trial.over) {
             return Truth::True;
         }
         // What is forbidden stays so under its real name. What is allowed must not grow by a
         // link that the agent can make, so there only the home directory is followed.
-        let real = match (over, self.base) {
-            (Quantifier::Any, _) if !top.is_empty() => facts.resolve_tree(&top),
-            (Quantifier::All, Base::Home) => facts.resolve_tree(&base).map(|home| below(&home)),
+        let real = match (trial.over, self.base) {
+            (Quantifier::Any, _) if !top.is_empty() => trial.facts.resolve_tree(&top),
+            (Quantifier::All, Base::Home) => {
+                let home = trial.facts.resolve_tree(&base);
+                home.map(|home| self.top_from(&home))
+            }
             _ => None,
         };
-        real.is_some_and(|top| self.holds_from(&top, path)).into()
+        real.is_some_and(|top| self.holds_from(&top, path, trial.over))
+            .into()
     }
 
-    fn holds_from(&self, top: &str, path: &str) -> bool {
-        path.strip_prefix(top.trim_end_matches('/'))
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    fn top_from(&self, base: &str) -> String {
+        format!("{}{}", base.trim_end_matches('/'), self.fixed)
+    }
+
+    /// A forbidden name is so in every Unicode spelling, since some servers open any of them.
+    fn holds_from(&self, top: &str, path: &str, over: Quantifier) -> bool {
+        self.fits(top, path)
+            || (over == Quantifier::Any && self.fits(&composed(top), &composed(path)))
+    }
+
+    fn fits(&self, top: &str, path: &str) -> bool {
+        below(top, path)
             .is_some_and(|rest| self.rest.as_ref().is_none_or(|globs| globs.is_match(rest)))
     }
 }
 
-pub(super) fn test(trees: &[Tree], text: &str, over: Quantifier, facts: &mut dyn Facts) -> Truth {
-    let Some(path) = literal(text, servers_differ_on) else {
-        return Truth::Unknown;
-    };
-    let holds = |path: &str, facts: &mut dyn Facts| {
-        Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, over, facts)))
-    };
-    let written = holds(&path, facts);
-    if written == over.decisive() {
-        return written;
-    }
-    let resolved = match facts.resolve(&path) {
-        Some(real) if real == path => written,
-        Some(real) => holds(&real, facts),
-        None => Truth::Unknown,
-    };
-    over.over([written, resolved])
-}
-
-/// Some servers expand variables, turn backslashes round, or trim blanks and quotes.
-fn servers_differ_on(path: &str) -> bool {
-    let starts_name =
-        |rest: &str| rest.starts_with(|c: char| c.is_alphanumeric() || "_{(".contains(c));
-    let is_trimmed = |last: char| last.is_whitespace() || matches!(last, '"' | '\'' | '\u{feff}');
-    path.split('$').skip(1).any(starts_name)
-        || path.contains(|c: char| c == '\\' || c == char::REPLACEMENT_CHARACTER || c.is_control())
-        || path.ends_with(is_trimmed)
-}
-
-/// An absolute path with no `.` and no doubled or trailing slash. `None` if it has `..`.
-fn literal(text: &str, is_unclear: fn(&str) -> bool) -> Option<String> {
-    if !text.starts_with('/') || text.len() > MAX_PATH_BYTES {
-        return None;
-    }
-    let mut path = String::with_capacity(text.len());
-    for part in text.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part == ".." {
-            return None;
+/// Fits what a glob fits, and all that is below that.
+fn subtrees(wild: &str) -> Result<GlobSet, Problem> {
+    let mut patterns = vec![wild.to_owned(), composed(wild).into_owned()];
+    patterns.dedup();
+    // A folder may really be called `[id]`.
+    patterns.push(globset::escape(wild));
+    let mut globs = Vec::new();
+    for pattern in patterns {
+        globs.push(glob::compile(&pattern, true)?);
+        if !pattern.ends_with("/**") {
+            globs.push(glob::compile(&format!("{pattern}/**"), true)?);
         }
-        path.extend(["/", part]);
     }
-    if path.is_empty() {
-        path.push('/');
+    glob::set_of(globs)
+}
+
+/// True or false only if every reading of the path is.
+pub(super) fn test(trees: &[Tree], except: &[Tree], text: &str, trial: &mut Trial<'_>) -> Truth {
+    let readings = match readings::of(text, trial.facts) {
+        Ok(readings) => readings,
+        Err(why) => return trial.unknown(why),
+    };
+    let mut answer = None;
+    for reading in &readings {
+        let truth = test_reading(trees, except, reading, trial);
+        if truth == Truth::Unknown {
+            return truth;
+        }
+        if answer.replace(truth).is_some_and(|other| other != truth) {
+            return trial.unknown(
+                "the server could take the path for more than one place, so give the absolute path",
+            );
+        }
     }
-    (!is_unclear(&path)).then_some(path)
+    answer.unwrap_or(Truth::Unknown)
+}
+
+/// The path as it is written, and where it leads.
+fn test_reading(trees: &[Tree], except: &[Tree], reading: &str, trial: &mut Trial<'_>) -> Truth {
+    let over = trial.over;
+    let path = tidy(reading);
+    let mut answer = is_within(trees, except, &path, trial);
+    // Some servers drop `name/..` first. The kernel follows `name` first, if it is a link.
+    let mut routes = vec![path.as_str()];
+    if climbs(reading) {
+        routes.push(reading);
+    }
+    for route in routes {
+        if answer == over.decisive() {
+            break;
+        }
+        let resolved = match trial.facts.resolve(route).as_deref().map(tidy) {
+            Some(real) if real == path => answer,
+            Some(real) => is_within(trees, except, &real, trial),
+            None => trial.unknown("the path's links cannot be followed"),
+        };
+        answer = over.over([answer, resolved]);
+    }
+    answer
+}
+
+fn is_within(trees: &[Tree], except: &[Tree], path: &str, trial: &mut Trial<'_>) -> Truth {
+    let inside = is_in_any(trees, path, trial);
+    trial.except(inside, |trial| is_in_any(except, path, trial))
+}
+
+fn is_in_any(trees: &[Tree], path: &str, trial: &mut Trial<'_>) -> Truth {
+    Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, trial)))
 }

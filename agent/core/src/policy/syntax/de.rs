@@ -141,9 +141,10 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        match self.value {
-            Value::Bool(truth) => visitor.visit_bool(truth),
-            _ => Err(self.expected("true or false, without quotes")),
+        match self.scalar().map(str::to_ascii_lowercase).as_deref() {
+            Some("true" | "yes" | "on") => visitor.visit_bool(true),
+            Some("false" | "no" | "off") => visitor.visit_bool(false),
+            _ => Err(self.expected("true or false")),
         }
     }
 
@@ -172,6 +173,8 @@ impl<'de> Deserializer<'de> for &Node {
         let items = match &self.value {
             Value::List(items) => items.as_slice(),
             Value::Null => &[],
+            // One word is a list of one. With a comma or a blank, several may be meant.
+            Value::Text(word) if !word.contains([',', ' ']) => std::slice::from_ref(self),
             _ => {
                 let fix = "write it in [brackets], or start each item with `- `";
                 return Err(self.expected("a list").fix(fix));
@@ -210,6 +213,11 @@ impl<'de> Deserializer<'de> for &Node {
     ) -> Result<V::Value, Problem> {
         let wanted = || self.expected(&format!("one of {}", variants.join(", ")));
         let word = self.scalar().ok_or_else(wanted)?;
+        let plain = word.to_ascii_lowercase().replace(['-', ' '], "_");
+        let word = variants
+            .iter()
+            .find(|it| **it == plain)
+            .map_or(word, |it| it);
         self.located(visitor.visit_enum(word.into_deserializer()))
     }
 

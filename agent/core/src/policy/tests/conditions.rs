@@ -4,7 +4,7 @@ use super::super::number::Number;
 use super::*;
 
 /// Whether `require` lets the call by, and whether `deny_if` does.
-fn passes(condition: &str, example: &Example) -> [bool; 2] {
+pub(super) fn passes(condition: &str, example: &Example) -> [bool; 2] {
     ["require", "deny_if"].map(|kind| {
         let policy = policy(&format!(
             "all_tools: {{{kind}: [{{conditions: [{condition}]}}]}}"
@@ -13,7 +13,7 @@ fn passes(condition: &str, example: &Example) -> [bool; 2] {
     })
 }
 
-fn truth_of(condition: &str, example: &Example) -> &'static str {
+pub(super) fn truth_of(condition: &str, example: &Example) -> &'static str {
     match passes(condition, example) {
         [true, false] => "true",
         [false, true] => "false",
@@ -215,20 +215,43 @@ fn optional_skips_only_what_is_absent() {
 }
 
 #[test]
-fn a_case_variant_of_an_argument_that_is_read_is_denied() {
-    let guarded = policy(
-        "all_tools: {approval_if: [{conditions: [{path: tool.name, op: eq, value: other}, {path: args.to.kind, op: eq, value: x, optional: true}]}]}",
-    );
-    for args in [
-        r#"{"TO":{}}"#,
-        r#"{"to":{"kind":"y","Kind":"x"}}"#,
-        r#"{"to":{"\u212aind":"x"}}"#,
+fn the_value_under_a_name_in_another_case_is_judged_too() {
+    let optional = "{path: args.to.kind, op: eq, value: x, optional: true}";
+    let needed = "{path: args.to.kind, op: eq, value: x}";
+    for (args, if_optional, if_needed) in [
+        (r#"{"TO":{}}"#, [true, true], [false, false]),
+        (r#"{"TO":{"kind":"y"}}"#, [false, true], [false, false]),
+        (r#"{"to":{"\u212aind":"x"}}"#, [true, false], [false, false]),
+        (
+            r#"{"to":{"kind":"x","Kind":null}}"#,
+            [true, false],
+            [false, false],
+        ),
+        (
+            r#"{"to":{"kind":"y","Kind":"x"}}"#,
+            [false, false],
+            [false, false],
+        ),
+        (
+            r#"{"to":{"kind":"x","Kind":"x"}}"#,
+            [true, false],
+            [true, false],
+        ),
     ] {
-        let explanation = judge(&guarded, &call("t", args));
-        assert_eq!(explanation.verdict, Deny, "{args}");
-        assert!(explanation.reason.unwrap().contains("only in case"));
+        assert_eq!(passes(optional, &call("t", args)), if_optional, "{args}");
+        assert_eq!(passes(needed, &call("t", args)), if_needed, "{args}");
     }
-    assert_eq!(verdict(&guarded, "t", r#"{"unread":1,"Unread":2}"#), Allow);
+    for args in [r#"{"Force":1}"#, r#"{"force":1,"Force":null}"#] {
+        assert_eq!(
+            passes("{path: args.force, op: exists}", &call("t", args)),
+            [false; 2]
+        );
+    }
+    let capped =
+        policy("all_tools: {limits: [{counter: n, max: 10, window: day, increment_from: args.n}]}");
+    for args in [r#"{"n":1,"N":99}"#, r#"{"N":1}"#] {
+        assert_eq!(verdict(&capped, "t", args), Deny, "{args}");
+    }
 
     let both = "{path: [args.filename, args.fileName], op: eq, value: a}";
     assert_eq!(truth_of(both, &call("t", r#"{"fileName":"a"}"#)), "true");
@@ -294,6 +317,7 @@ fn a_path_is_under_a_tree_only_if_every_server_would_agree() {
                 &[
                     "\"/home/dev/app\"",
                     "\"/home/dev/app/\"",
+                    "\"/home/dev/app/../app/x\"",
                     "\"//home/./dev/app/a b/$\"",
                 ],
             ),
@@ -304,7 +328,6 @@ fn a_path_is_under_a_tree_only_if_every_server_would_agree() {
                     "\"x\"",
                     "\"\"",
                     "\"~/app/x\"",
-                    "\"/home/dev/app/../app/x\"",
                     "\"/home/dev/app/$X\"",
                     "\"/home/dev/app/${X}\"",
                     "\"/home/dev/app/.env \"",
@@ -426,6 +449,65 @@ fn a_host_is_known_only_if_every_parser_would_agree() {
             ),
         ],
     );
+}
+
+#[test]
+fn plain_http_is_known_once_the_list_names_it() {
+    check(
+        "op: host_in, value: ['https://docs.rs/', 'http://intranet', 'http://localhost:*']",
+        &[
+            (
+                "true",
+                &[
+                    "\"https://docs.rs\"",
+                    "\"http://intranet:80/a\"",
+                    "\"http://localhost:3000\"",
+                ],
+            ),
+            ("false", &["\"http://other\"", "\"http://intranet:81\""]),
+            (
+                "unknown",
+                &[
+                    "\"http://docs.rs\"",
+                    "\"https://intranet\"",
+                    "\"ftp://intranet\"",
+                ],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn two_stars_select_every_string() {
+    let anywhere = "{path: args.**, op: eq, value: key, optional: true}";
+    let deep = format!("{{\"a\":{}{}}}", "[".repeat(70), "]".repeat(70));
+    for (args, expected) in [
+        (r#"{"a":1,"b":[null,{}]}"#, [true, true]),
+        (r#"{"key":"other","n":5}"#, [false, true]),
+        (r#"{"a":"other","b":[{"c":["key"]}]}"#, [false, false]),
+        (r#"{"a":"[\"key\"]"}"#, [false, false]),
+        (&deep, [false, false]),
+    ] {
+        assert_eq!(passes(anywhere, &call("t", args)), expected, "{args}");
+    }
+    let below = "{path: args.a.**, op: eq, value: key}";
+    assert_eq!(
+        truth_of(below, &call("t", r#"{"a":"key","b":"x"}"#)),
+        "true"
+    );
+}
+
+#[test]
+fn except_takes_out_values_one_by_one() {
+    for test in [
+        r"op: regex, value: '/\.env', except: 'example$'",
+        "op: path_under, value: '/**/.env*', except: '/**/*.example'",
+    ] {
+        let condition = format!("{{path: 'args.x[]', {test}}}");
+        let only = call("t", r#"{"x":["/.env.example"]}"#);
+        assert_eq!(truth_of(&condition, &only), "false");
+        assert!(!passes(&condition, &call("t", r#"{"x":["/.env.example","/.env"]}"#))[1]);
+    }
 }
 
 proptest! {

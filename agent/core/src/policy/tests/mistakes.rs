@@ -43,9 +43,9 @@ fn a_mistake_has_a_place_and_a_suggestion() {
     assert_eq!(
         findings(
             "p.json",
-            "{\n\t\"version\": \"1\",\n\t\"default\": \"Deny\"\n}"
+            "{\n\t\"version\": \"1\",\n\t\"default\": \"Denied\"\n}"
         ),
-        "p.json:3:13: error: unknown value `Deny`; did you mean `deny`?"
+        "p.json:3:13: error: unknown value `Denied`; use one of: allow, deny"
     );
 }
 
@@ -87,7 +87,7 @@ fn values_that_could_be_misread_are_errors() {
             ("hide: a, b", "expected a list"),
             ("hide: [*_all]", "in quotes"),
             ("hide: ['[']", "not a valid glob"),
-            ("pin: yes", "expected true or false"),
+            ("pin: maybe", "expected true or false"),
             ("unless:", "would turn the file off"),
             (
                 "hide: [a]\nexceptions: [{match: , waive: [/hide], expires: 2030-01-01T00:00:00Z, reason: r}]",
@@ -109,7 +109,10 @@ fn values_that_could_be_misread_are_errors() {
             (&limit("max: -1, window: day"), "not an amount"),
             (&limit("max: 1e30, window: day"), "not an amount"),
             (&limit("max: 1, window: 0"), "`0` is not a window"),
-            (&limit("max: 1, window: 5m"), "whole seconds"),
+            (&limit("max: 1, window: month"), "at most 366 days"),
+            (&limit("max: 1, window: 1M"), "not a window"),
+            (&limit("max: 1, window: 1500ms"), "not a window"),
+            ("all_tools: {rate_limit: 5}", "a rate such as 5/hour"),
             (
                 &limit("max: 1, window: day, scope: user"),
                 "use one of: grant, session, host, fleet",
@@ -119,8 +122,8 @@ fn values_that_could_be_misread_are_errors() {
                 "under `args.`",
             ),
             (
-                &exception("waive: [/hide/a], expires: 2030-01-01"),
-                "not a time with a zone",
+                &exception("waive: [/hide/a], expires: 2030-01-01T09:00"),
+                "a time with a zone",
             ),
             (
                 &exception("waive: [/hide/b], expires: 2030-01-01T00:00:00Z"),
@@ -156,17 +159,19 @@ fn values_that_could_be_misread_are_errors() {
             ("path: args.a, op: regex, value: '(?!x)'", "look-around"),
             (r#"path: args.a, op: regex, value: "\brm\b""#, "backspace"),
             (
-                "path: args.a, op: path_under, value: ['~/.ssh']",
+                "path: args.a, op: path_under, value: ['.ssh']",
                 "start with /, ${home} or ${project}",
             ),
             (
-                "path: args.a, op: path_under, value: ['${HOME}/x']",
+                "path: args.a, op: path_under, value: ['${USER}/x']",
                 "no path can be under",
             ),
             (
-                "path: args.a, op: host_in, value: ['https://docs.rs']",
-                "with no scheme",
+                "path: args.a, op: host_in, value: ['https://docs.rs/serde']",
+                "with no path",
             ),
+            ("path: args.**.a, op: exists", "is not a path"),
+            ("path: args.a, op: eq, value: 1, except: 2", "take `except`"),
         ],
     );
 }
@@ -192,6 +197,12 @@ fn a_rule_that_can_never_match_is_a_warning() {
             (
                 "all_tools: {require: [{conditions: [{path: 'agent.called[]', op: contains, value: test}]}]}",
                 "has called nothing",
+            ),
+            ("hide: [mcp__fs__move_file]", "write `move_file`"),
+            ("hide: ['t.*']", "write `t*`"),
+            (
+                "match: {server: ['url:https://MCP.example.org:443/mcp']}",
+                "write `url:mcp.example.org`",
             ),
             ("hide: ['a, b']", "can hardly match"),
             (
@@ -244,6 +255,51 @@ fn denying_every_server_by_default_is_a_warning_in_a_directory() {
             .to_string()
             .contains("json:3:14: warning: `default: deny` with no `match`")
     );
+}
+
+#[test]
+fn plain_spellings_mean_what_the_exact_ones_do() {
+    for (rate, seconds) in [
+        ("5/hour", 3600),
+        ("5 / Hour", 3600),
+        ("5 per minute", 60),
+        ("5/s", 1),
+        ("5/15m", 900),
+        ("5/week", 604_800),
+        ("{max: 5, window: 1h}", 3600),
+        ("{max: 5, window: 2 days}", 172_800),
+        ("{max: 5, window: 90}", 90),
+    ] {
+        let policy = policy(&format!("tools: {{t: {{rate_limit: {rate}}}}}"));
+        let (limit, _) = policy.files()[0].limits().next().unwrap();
+        assert_eq!(
+            (limit.max.to_string().as_str(), limit.window),
+            ("5", seconds),
+            "{rate}"
+        );
+    }
+    let typed = policy(
+        "pin: yes
+hide: secret
+tools:
+  a: {action: Deny}
+  b: {action: require-approval}
+  c: {require: [{conditions: [{path: args.x, op: PATH_UNDER, value: ~/app}]}]}
+exceptions: [{match: {user: dev}, waive: /tools/a/action, expires: 2023-11-15, reason: r}]",
+    );
+    assert_eq!(verdict(&typed, "secret", "{}"), Deny);
+    assert_eq!(verdict(&typed, "b", "{}"), Pending);
+    assert_eq!(verdict(&typed, "c", r#"{"x":"/home/dev/app/a"}"#), Allow);
+    for (time, expected) in [
+        ("2023-11-14T23:59:59Z", Allow),
+        ("2023-11-15T00:00:00Z", Deny),
+    ] {
+        let example = Example {
+            time: time.parse().unwrap(),
+            ..call("a", "{}")
+        };
+        assert_eq!(judge(&typed, &example).verdict, expected);
+    }
 }
 
 #[test]

@@ -1,8 +1,10 @@
+mod compare;
 mod conditions;
 mod intercept;
 mod limits;
 mod mistakes;
 mod order;
+mod readings;
 mod reference;
 mod replay;
 mod saved;

@@ -23,6 +23,12 @@ fn example(text: &str) -> Example {
     Example {
         kind,
         server: Some(ServerName::new(server)),
+        origins: Some(Origins {
+            directory: "/home/dev/app".into(),
+            home: Some("/home/dev".into()),
+            variables: Some(Vec::new()),
+            ..Origins::default()
+        }),
         ..call(name, args)
     }
 }

@@ -91,3 +91,51 @@ fn an_explanation_gives_each_file_s_steps_and_lines() {
     assert_eq!(steps, [(11, "passed"), (18, "fired"), (19, "passed")]);
     assert_eq!(explanation.values["args.amount.value"], "\"250.00\"");
 }
+
+#[test]
+fn short_values_serve_any_later_rule_and_documents_are_not_kept() {
+    let args = r#"{"Path":"a","items":[{"n":7}],"body":"two\nlines","password":"hunter2","a.b":1}"#;
+    let args = crate::json::Json::parse(args.as_bytes()).unwrap();
+    let mut record = CallRecord {
+        method: "tools/call".into(),
+        project: Some("/app".into()),
+        ..CallRecord::default()
+    };
+    record.name_args(args.entries().map(|(name, _)| name));
+    record.keep_short_values(args);
+    record.keep_origins(Origins {
+        directory: "/app".into(),
+        ..Origins::default()
+    });
+    let line = serde_json::to_string(&record).unwrap();
+    assert!(
+        !line.contains("lines") && !line.contains("hunter2"),
+        "{line}"
+    );
+
+    let example = Example::from_record(&record, at(0));
+    let replay = |condition: &str| {
+        Simulator::new(&requiring(condition)).replay(&example, &mut |path| Some(path.into()))
+    };
+    for (condition, verdict, lacks) in [
+        ("path: 'args.items[].n', op: lt, value: 8", Allow, 0),
+        ("path: 'args.items[].n', op: lt, value: 7", Deny, 0),
+        (
+            "path: args.path, op: eq, value: a, optional: true",
+            Allow,
+            0,
+        ),
+        ("path: args.a.b, op: exists", Deny, 0),
+        ("path: args.body, op: regex, value: two", Deny, 1),
+        ("path: args.**, op: regex, value: .", Deny, 1),
+    ] {
+        let found = replay(condition);
+        assert_eq!(
+            (found.verdict, found.lacks.len()),
+            (verdict, lacks),
+            "{condition}"
+        );
+    }
+    let found = replay("path: args.Path, op: path_under, value: ['${project}']");
+    assert!(found.verdict == Allow && found.lacks.is_empty() && found.resolved_now);
+}

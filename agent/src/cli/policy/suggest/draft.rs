@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 
 use mcpfence_core::identity::ServerName;
+use mcpfence_core::policy;
 use mcpfence_core::risk::Class;
 use mcpfence_core::text::{clipped, printable};
 
@@ -113,7 +114,7 @@ impl Draft {
             0 => {
                 return writeln!(
                     f,
-                    "# With no `match`, this file applies to every server. `mcpfence servers` gives their names.\n# match: {{server: [\"npm:example\"]}}"
+                    "# This denies the tools of every other server. Put the name from `mcpfence servers` here.\nmatch: {{server: [\"*\"]}}"
                 );
             }
             1 => writeln!(f, "# Other servers are not affected.")?,
@@ -199,7 +200,7 @@ fn write_entries(
     entry: impl Fn(&str) -> String,
     body: impl Fn(&str) -> Option<String>,
 ) -> fmt::Result {
-    let lengths = tools.iter().map(|tool| entry(&scalar(&tool.name)).len());
+    let lengths = tools.iter().map(|tool| entry(&pattern(&tool.name)).len());
     let width = lengths.max().unwrap_or(0).min(MAX_ALIGNED);
     for tool in tools {
         let name = scalar(&tool.name);
@@ -209,7 +210,11 @@ fn write_entries(
         } else {
             "; called, but never listed"
         };
-        writeln!(f, "  {:width$}  # {why}{unlisted}", entry(&name))?;
+        writeln!(
+            f,
+            "  {:width$}  # {why}{unlisted}",
+            entry(&pattern(&tool.name))
+        )?;
         body(&name)
             .iter()
             .try_for_each(|body| writeln!(f, "    {body}"))?;
@@ -229,6 +234,15 @@ fn is_literal(name: &str) -> bool {
         && name.contains(char::is_alphanumeric)
         && name.trim() == name
         && name.chars().all(plain)
+}
+
+/// A backslash tells `policy check` that an unusual name is meant.
+fn pattern(name: &str) -> String {
+    if policy::looks_like_mistake(name) {
+        quoted(&format!("\\{name}"))
+    } else {
+        scalar(name)
+    }
 }
 
 /// Quoted only where some YAML reader would take it for something else.
@@ -259,7 +273,7 @@ fn quoted(text: &str) -> String {
 mod tests {
     use jiff::Timestamp;
     use mcpfence_core::identity::Caller;
-    use mcpfence_core::policy::{self, Source, ToolVerdict};
+    use mcpfence_core::policy::{Source, ToolVerdict};
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
 
@@ -270,7 +284,7 @@ mod tests {
             "[a-c_]{1,3}",
             "[ -~]{0,5}",
             "(?s).{0,4}",
-            "true|null|~|1e3|<<|\\*|a: b|\n- x"
+            "true|null|~|1e3|<<|\\*|a: b|\n- x|prompts|mcp__a__b|a,b|a\\.\\+"
         ]
     }
 
@@ -286,7 +300,8 @@ mod tests {
             let tools = classes.iter().map(|(name, &class)| Tool { name: name.clone(), class, evidence: Vec::new(), listed: true });
             let text = Draft::new([(Some(server.clone()), tools.collect())].into(), false).to_string();
             let loaded = policy::load(&[Source { path: "draft.yaml".into(), bytes: text.clone().into_bytes() }]);
-            prop_assert!(loaded.policy.is_some(), "{:?}\n{text}", loaded.diagnostics);
+            prop_assert!(loaded.diagnostics.is_empty(), "{:?}\n{text}", loaded.diagnostics);
+            prop_assert_eq!(loaded.policy.as_ref().unwrap().warnings(Timestamp::UNIX_EPOCH, true), []);
 
             let selection = loaded.policy.unwrap().select(&server, &Caller::default());
             let verdict = |name: &str| selection.standing(name, Class::Read, false, Timestamp::UNIX_EPOCH).verdict;

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use mcpfence_core::identity::ServerName;
+use mcpfence_core::policy::{self, Source};
 use mcpfence_core::text::clipped;
 use nix::unistd::geteuid;
 
@@ -75,7 +76,25 @@ fn saved_tools(file: &Path, only: &Selector) -> anyhow::Result<Tools> {
         listed: true,
     });
     let server = only.server.as_deref().map(ServerName::new);
+    match &server {
+        Some(name) => check_server_name(name)?,
+        None => eprintln!("mcpfence: with no --server, the draft applies to every server"),
+    }
     Ok(Tools::from([(server, tools.collect())]))
+}
+
+/// A draft for a name that no server can have would stop nothing.
+fn check_server_name(name: &ServerName) -> anyhow::Result<()> {
+    let empty = Draft::new(Tools::from([(Some(name.clone()), Vec::new())]), false);
+    let loaded = policy::load(&[Source {
+        path: "draft.yaml".into(),
+        bytes: empty.to_string().into_bytes(),
+    }]);
+    if let Some(found) = loaded.diagnostics.first() {
+        let fix = found.suggestion.as_deref().unwrap_or_default();
+        bail!("--server: {}; {fix}", found.message);
+    }
+    Ok(())
 }
 
 fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<Tools> {

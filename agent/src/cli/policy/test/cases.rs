@@ -49,6 +49,8 @@ pub struct Case {
     cgroup: Option<String>,
     home: Option<String>,
     project: Option<String>,
+    directory: Option<String>,
+    folders: Option<Vec<String>>,
     risk: Option<Class>,
     called: Option<Vec<String>>,
     links: Option<BTreeMap<String, String>>,
@@ -86,7 +88,7 @@ impl Case {
         );
         let user = given!(user).map_or("nobody", String::as_str);
         let links = given!(links).into_iter().flatten();
-        let example = Example {
+        let mut example = Example {
             server: given!(server).map(|name| ServerName::new(name)),
             caller: Caller {
                 user: Some(user.to_owned()),
@@ -114,6 +116,14 @@ impl Case {
             approved: given!(approved) == Some(&true),
             ..Example::default()
         };
+        if let Some(directory) = given!(directory).or(given!(project)) {
+            example.origins = Some(example::origins(
+                example.server.as_ref(),
+                &example.caller,
+                directory.clone(),
+                given!(folders).cloned().unwrap_or_default(),
+            ));
+        }
         Ok(Test {
             name: self
                 .name

@@ -1,0 +1,188 @@
+//! The absolute paths that a server might make of a path as a model wrote it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Facts;
+use crate::identity::ServerName;
+
+/// The kernel takes no longer path.
+pub(super) const MAX_PATH_BYTES: usize = 4096;
+
+const NO_ORIGINS: &str = "the server's folders are not known, so give an absolute path with no `$`";
+const VARIABLE: &str = "some servers would expand the `$` in the path";
+
+/// What a server starts from when a path is not absolute.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origins {
+    /// Its working directory.
+    pub directory: String,
+    /// What it takes `~` for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
+    /// The folders in its arguments, and the client's roots.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
+    /// It refuses every path outside `folders`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub confined: bool,
+    /// Its directory, or one of `folders`, holds something that is called `~`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_tilde: bool,
+    /// The names in its environment, except those in capitals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Vec<String>>,
+}
+
+impl Origins {
+    /// Behind a bridge or a container engine, the process that we see opens no file.
+    pub fn exist_for(server: &ServerName) -> bool {
+        !server.as_str().starts_with("url:") && !server.as_str().starts_with("oci:")
+    }
+
+    /// Whether a server is known to refuse every path outside its folders.
+    pub fn confine(server: &ServerName) -> bool {
+        server.as_str() == "npm:@modelcontextprotocol/server-filesystem"
+    }
+
+    /// A name such as `HOME` is taken to be set, since servers also read `.env` files.
+    pub fn is_in_capitals(name: &str) -> bool {
+        name.contains(char::is_uppercase) && !name.contains(char::is_lowercase)
+    }
+
+    fn add_readings(&self, text: &str, readings: &mut Vec<String>) -> Result<(), &'static str> {
+        if text.starts_with('/') {
+            readings.push(text.into());
+            return Ok(());
+        }
+        if let Some(rest) = text.strip_prefix('~') {
+            if !rest.is_empty() && !rest.starts_with('/') {
+                return Err("some servers would take `~` and a name for that user's home");
+            }
+            let home = self.home.as_ref().ok_or("the server's home is not known")?;
+            readings.push(format!("{home}{rest}"));
+            // Taken literally it names nothing, unless `~` exists or `..` leaves it again.
+            if !self.holds_tilde && !leaves_its_start(rest) {
+                return Ok(());
+            }
+        }
+        let from_directory = format!("{}/{text}", self.directory);
+        if !self.refuses(&tidy(&from_directory)) {
+            readings.push(from_directory);
+        }
+        readings.extend(self.folders.iter().map(|folder| format!("{folder}/{text}")));
+        Ok(())
+    }
+
+    fn refuses(&self, path: &str) -> bool {
+        let mut folders = self.folders.iter();
+        self.confined
+            && !self.folders.is_empty()
+            && !folders.any(|folder| below(&tidy(folder), path).is_some())
+    }
+
+    /// The path as a shell would expand it, if none of its variables is set.
+    fn without_variables(&self, text: &str) -> Result<String, &'static str> {
+        let variables = self.variables.as_ref().ok_or(VARIABLE)?;
+        let mut parts = text.split('$');
+        let mut emptied = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let rest = part.trim_start_matches(is_in_name);
+            let name = &part[..part.len() - rest.len()];
+            let may_be_set = Self::is_in_capitals(name) || variables.iter().any(|it| it == name);
+            if may_be_set || part.starts_with(['{', '(']) {
+                return Err(VARIABLE);
+            }
+            if name.is_empty() {
+                emptied.push('$');
+            }
+            emptied.push_str(rest);
+        }
+        Ok(emptied)
+    }
+}
+
+/// At least one, each of which may hold `..`. The error says why they cannot be told.
+pub(super) fn of(text: &str, facts: &mut dyn Facts) -> Result<Vec<String>, &'static str> {
+    check(text)?;
+    let has_variable = text.split('$').skip(1).any(starts_variable);
+    if text.starts_with('/') && !has_variable {
+        return Ok(vec![text.into()]);
+    }
+    let origins = facts.origins().ok_or(NO_ORIGINS)?;
+    let mut readings = Vec::new();
+    origins.add_readings(text, &mut readings)?;
+    if has_variable {
+        origins.add_readings(&origins.without_variables(text)?, &mut readings)?;
+    }
+    Ok(readings)
+}
+
+fn check(text: &str) -> Result<(), &'static str> {
+    let first_name = text.split('/').next().unwrap_or_default();
+    if text.is_empty() {
+        Err("the path is empty")
+    } else if text.len() > MAX_PATH_BYTES {
+        Err("the path is longer than 4096 bytes")
+    } else if text.contains('\\') {
+        Err("some servers would take the backslash in the path for a slash")
+    } else if text.contains(|it: char| it.is_control() || it == char::REPLACEMENT_CHARACTER) {
+        Err("the path has a control character")
+    } else if text.starts_with(is_trimmed) || tidy(text).ends_with(is_trimmed) {
+        Err("some servers would trim the blank or quote at the end of the path")
+    } else if first_name.contains(':') || text.starts_with('-') {
+        Err("the value may be a URL, a drive or an option, so start a path with `/` or `./`")
+    } else {
+        Ok(())
+    }
+}
+
+fn is_trimmed(character: char) -> bool {
+    character.is_whitespace() || matches!(character, '"' | '\'' | '\u{feff}')
+}
+
+fn is_in_name(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+fn starts_variable(after_dollar: &str) -> bool {
+    after_dollar.starts_with(is_in_name) || after_dollar.starts_with(['{', '('])
+}
+
+pub(super) fn climbs(path: &str) -> bool {
+    path.split('/').any(|name| name == "..")
+}
+
+fn leaves_its_start(path: &str) -> bool {
+    let names = path.split('/').filter(|name| !matches!(*name, "" | "."));
+    let mut depth = 0;
+    for name in names {
+        depth += if name == ".." { -1 } else { 1 };
+        if depth < 0 {
+            return true;
+        }
+    }
+    false
+}
+
+/// An absolute path with no `.`, no `..` and no doubled or trailing slash. Links play no part.
+pub(super) fn tidy(text: &str) -> String {
+    let mut path = String::with_capacity(text.len());
+    for name in text.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => path.truncate(path.rfind('/').unwrap_or(0)),
+            _ => path.extend(["/", name]),
+        }
+    }
+    if path.is_empty() {
+        path.push('/');
+    }
+    path
+}
+
+/// What follows `top` in a path that is `top` or lies below it.
+pub(super) fn below<'a>(top: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix(top.trim_end_matches('/'))
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
