@@ -8,7 +8,7 @@ all_tools:
   deny_if:
     - name: credential-file
       conditions:
-        - path: &paths [args.path.**, args.paths.**, args.file, args.file_path, args.filepath, args.filename, args.source, args.destination]
+        - path: &paths [args.path.**, args.paths.**, args.file.**, args.file_path, args.filepath, args.filename, args.source.**, args.destination.**]
           op: regex
           value: &credentials |
             (?xi) (^|[/:]) (

@@ -27,3 +27,4 @@ tests:
   - {tool: git_commit, args: {message: Stop tracking app/.env}, expect: allow}
   - {args: {path: .claude/settings.json}, expect: allow}
   - {tool: write_file, args: {path: ~/.claude/settings.json}, expect: deny, rule: agent-settings}
+  - {name: a source that is no path, tool: create_link, args: {source: {id: 5}, destination: 7}, expect: allow}

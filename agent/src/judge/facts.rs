@@ -49,8 +49,8 @@ impl<'s> HostFacts<'s> {
     pub fn note_surroundings(&mut self) {
         let session = self.session;
         let found = session.surroundings.get_or_init(|| Surroundings {
-            origins: self.origins(),
-            project: self.project(),
+            origins: self.look_at_session(origins::origins).flatten(),
+            project: self.look_at_session(origins::project).flatten(),
         });
         self.home();
         self.project = self.project.take().or_else(|| found.project.clone());

@@ -24,8 +24,12 @@ pub fn read(path: &Path) -> anyhow::Result<Loaded> {
 
 /// The policy at `path`, or an error that shows each mistake in it.
 pub fn valid(path: &Path) -> anyhow::Result<Policy> {
+    Ok(with_warnings(path)?.0)
+}
+
+pub fn with_warnings(path: &Path) -> anyhow::Result<(Policy, Vec<Diagnostic>)> {
     let loaded = read(path)?;
-    loaded.policy.with_context(|| {
+    let policy = loaded.policy.with_context(|| {
         let errors = loaded.diagnostics.iter().filter(|found| found.is_error());
         let shown: Vec<String> = errors.flat_map(render).collect();
         format!(
@@ -33,7 +37,8 @@ pub fn valid(path: &Path) -> anyhow::Result<Policy> {
             path.display(),
             shown.join("\n")
         )
-    })
+    })?;
+    Ok((policy, loaded.diagnostics))
 }
 
 /// The named policy; else the installed one, which may be absent.

@@ -106,7 +106,7 @@ struct Report {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let path = args.candidate.or(args.policy).unwrap_or_default();
-    let policy = load::valid(&path)?;
+    let (policy, mut warnings) = load::with_warnings(&path)?;
     let query = Query {
         since: args.since,
         until: args.until,
@@ -134,8 +134,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(())
     })?;
     // A copy of a trail may come with no inventory.
-    let warnings = inventory::compare(&args.source, &policy).unwrap_or_default();
-    for found in load::read(&path)?.diagnostics.iter().chain(&warnings) {
+    warnings.extend(inventory::compare(&args.source, &policy).unwrap_or_default());
+    for found in warnings {
         eprintln!("{found}");
     }
     if args.json.json {

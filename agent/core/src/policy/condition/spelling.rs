@@ -42,9 +42,16 @@ pub(super) fn search(
         Cow::Owned(other) => finds(&other) == written,
         Cow::Borrowed(_) => true,
     };
+    let is_prose = !trial.is_uri && text.contains(' ');
     for url in normalised(text, trial) {
-        let plain = decoded(url.as_str());
-        agree &= written == (finds(url.as_str()) || finds(&in_form(&plain, is_decomposed)));
+        // In an argument, `%20` is no blank to a rule, and a blank is no `%20`.
+        let plain = if trial.is_uri || is_prose {
+            decoded(url.as_str())
+        } else {
+            with_letters_decoded(url.as_str()).into()
+        };
+        let found = (!is_prose && finds(url.as_str())) || finds(&in_form(&plain, is_decomposed));
+        agree &= found == written;
     }
     if agree {
         written.into()
@@ -91,4 +98,18 @@ fn url(text: &str, is_uri: bool) -> Option<Url> {
 
 fn decoded(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
+}
+
+/// Leaves blanks and punctuation escaped, except what paths are made of.
+fn with_letters_decoded(url: &str) -> String {
+    let mut parts = url.split('%');
+    let mut escaped = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let byte = part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
+        let stays = byte.is_some_and(|byte| {
+            byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"-._~/".contains(&byte)
+        });
+        escaped.extend([if stays { "%25" } else { "%" }, part]);
+    }
+    decoded(&escaped).into_owned()
 }

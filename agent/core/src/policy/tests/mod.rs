@@ -4,6 +4,7 @@ mod intercept;
 mod limits;
 mod mistakes;
 mod order;
+mod places;
 mod readings;
 mod reference;
 mod replay;
