@@ -20,6 +20,8 @@ use super::pins::Pins;
 use super::{Shared, approvals};
 
 const MAX_APPROVED: usize = 16;
+/// Far fewer already make every relative path unknown.
+const MAX_ROOTS: usize = 512;
 
 /// What other threads may see of a session.
 pub(super) struct Live {
@@ -40,7 +42,7 @@ pub(super) struct Session {
     /// `${project}`, once it was looked for. The agent cannot move it afterwards.
     pub project: OnceLock<Option<String>>,
     pub surroundings: OnceLock<Surroundings>,
-    /// The folders that the client gave the server as its roots.
+    /// Every folder that the client has given the server as a root.
     pub roots: Vec<String>,
     /// The unanswered calls that a later hop may claim, by record.
     pub flights: HashMap<u64, blake3::Hash>,
@@ -223,7 +225,13 @@ impl Judge for Session {
     }
 
     fn roots_listed(&mut self, uris: Vec<String>) {
-        self.roots = uris.iter().filter_map(|uri| path_of(uri)).collect();
+        // A server takes in new roots late, or keeps the old ones if it rejects them.
+        for root in uris.iter().filter_map(|uri| path_of(uri)) {
+            if self.roots.len() < MAX_ROOTS && !self.roots.contains(&root) {
+                self.roots.push(root);
+            }
+        }
+        self.surroundings.take();
     }
 
     fn suspend(mut self: Box<Self>) {

@@ -51,6 +51,8 @@ fn the_client_s_roots_are_a_reading_and_can_give_the_project() {
     for (notice, folder, is_inside) in [
         ("notifications/initialized", "app", true),
         ("notifications/roots/list_changed", "other", false),
+        // The server may still be using the one before.
+        ("notifications/roots/list_changed", "app", false),
     ] {
         sandbox.write(format!("{folder}/a"), folder);
         session.send(&json!({"jsonrpc": "2.0", "method": notice}));

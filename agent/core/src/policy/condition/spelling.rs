@@ -105,7 +105,9 @@ fn with_letters_decoded(url: &str) -> String {
     let mut parts = url.split('%');
     let mut escaped = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let byte = part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
+        let byte = part
+            .get(..2)
+            .and_then(|hex| u8::from_str_radix(hex, 16).ok());
         let stays = byte.is_some_and(|byte| {
             byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"-._~/".contains(&byte)
         });

@@ -172,4 +172,3 @@ fn plain_http_is_known_once_the_list_names_it() {
         ],
     );
 }
-

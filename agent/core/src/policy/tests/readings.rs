@@ -197,8 +197,14 @@ fn so_is_a_url_in_an_argument_and_no_other_text() {
         )[1]
     );
     assert!(!passes(&starts("https://a/admin"), &example("https://a/%61dmin"))[1]);
-    assert_eq!(truth_of(&starts(".* "), &example("https://a/b%20c")), "false");
-    assert_eq!(truth_of(&starts(".*%"), &example("https://a/b is good")), "false");
+    assert_eq!(
+        truth_of(&starts(".* "), &example("https://a/b%20c")),
+        "false"
+    );
+    assert_eq!(
+        truth_of(&starts(".*%"), &example("https://a/b is good")),
+        "false"
+    );
     assert_eq!(truth_of(&starts("fix:"), &example("Fix: a/../b")), "false");
 }
 
