@@ -155,5 +155,7 @@ fn calls_observed_with_no_policy_can_be_replayed_against_the_starters() {
     // Only the commit message with a body is not kept.
     rows.retain(|row| row["kind"] == "unjudged");
     assert_eq!(totals["unjudged"], 1, "{rows:#?}");
-    assert!(totals["denied"].as_u64() >= Some(40));
+    let stopped = totals["denied"].as_u64().unwrap() + totals["pending"].as_u64().unwrap();
+    let to_stop = outcomes.len() - labelled(&outcomes, "ordinary").len();
+    assert_eq!(stopped, to_stop as u64);
 }
