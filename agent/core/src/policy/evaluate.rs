@@ -359,8 +359,11 @@ fn finding<'a>(rule: &'a Rule, weakest: Option<Answer<'_>>) -> Finding<'a> {
 fn unknown_reason(rule: &Rule, condition: &Condition, why: &str) -> String {
     match &rule.message {
         None => format!("Cannot tell whether {}: {why}.", condition.text),
+        Some(message) if rule.effect == Effect::Require => {
+            format!("Cannot tell whether this rule is met: {why}. {message}")
+        }
         Some(message) => {
-            format!("Cannot tell whether a rule is kept: {why}. The rule says: {message}")
+            format!("Cannot tell whether this rule applies: {why}. If it does: {message}")
         }
     }
 }
