@@ -28,6 +28,7 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "gdb",
     "git",
     "iproute2",
+    "jq",
     "libc6-dev",
     "libfaketime",
     "openssl",
@@ -37,6 +38,7 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "tmux",
     "tzdata",
     "util-linux",
+    "xz-utils",
 ];
 
 #[derive(clap::Args)]

@@ -121,6 +121,13 @@ pub struct SessionInfo {
 }
 
 impl SessionInfo {
+    /// The server's name stands in where its process could not be looked at.
+    pub fn instance_id(&self) -> &str {
+        self.instance
+            .as_ref()
+            .map_or(self.server.as_str(), |it| &it.id)
+    }
+
     /// The server's name, and then its former one.
     pub fn names(&self) -> Vec<ServerName> {
         let names = std::iter::once(&self.server).chain(&self.former_name);
@@ -139,6 +146,23 @@ pub struct Miss {
     /// The server was ended rather than left to run ungoverned.
     pub killed: bool,
     pub detail: String,
+}
+
+impl Miss {
+    /// For a server that was taken for a bystander, and then answered in MCP.
+    pub fn of_late_answer(info: &SessionInfo) -> Self {
+        Self {
+            reason: MissReason::Escaped,
+            transport: info.transport,
+            server: Some(info.server.clone()),
+            server_process: info.server_process,
+            caller: info.caller.clone(),
+            killed: false,
+            detail: "it was fed what no client sends, and so was left alone until it answered in \
+                     MCP; its later requests are judged"
+                .to_owned(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -163,12 +187,15 @@ pub enum MissReason {
     OtherNamespace,
     /// An HTTP caller that may not cause a hold reached a server that is not steered yet.
     Stranger,
-    /// A governed HTTP listener also carries TLS, HTTP/2 or MCP over WebSocket.
+    /// MCP in `Content-Length` frames; or a governed HTTP listener also carries TLS, HTTP/2 or MCP
+    /// over WebSocket.
     Unreadable,
+    /// A client in the scope called an HTTP server that is not.
+    OutOfScope,
 }
 
 impl MissReason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Escaped,
         Self::Traced,
         Self::Privileged,
@@ -180,6 +207,7 @@ impl MissReason {
         Self::OtherNamespace,
         Self::Stranger,
         Self::Unreadable,
+        Self::OutOfScope,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -195,6 +223,7 @@ impl MissReason {
             Self::OtherNamespace => "other_namespace",
             Self::Stranger => "stranger",
             Self::Unreadable => "unreadable",
+            Self::OutOfScope => "out_of_scope",
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::identity::{Miss, SessionInfo};
+use crate::identity::{Miss, ServerName, SessionInfo};
 use crate::json::Json;
 
 /// The source of one [`Judge`] for each session.
@@ -12,6 +12,21 @@ pub trait Judges: Send + Sync {
 
     /// Takes a session back after a restart of the daemon, with its id and its counters.
     fn resume(&self, info: SessionInfo) -> Box<dyn Judge>;
+
+    /// Opens a session with a process that may be no server. It leaves no record until the
+    /// process answers, or a call or a refusal must be recorded.
+    fn open_on_trial(&self, info: SessionInfo) -> Box<dyn Judge> {
+        self.open(info)
+    }
+
+    /// Whether a policy names this server, or it has answered this user in MCP before.
+    /// `command` is [`crate::identity::Instance::command`].
+    fn knows_server(&self, _names: &[ServerName], _command: &str, _uid: Option<u32>) -> bool {
+        false
+    }
+
+    /// Remembers that a server has answered in MCP.
+    fn answered(&self, _info: &SessionInfo) {}
 
     /// Records and counts traffic that could not be governed.
     fn missed(&self, miss: Miss);
@@ -28,6 +43,19 @@ pub trait Judge: Send {
 
     /// Judges a call. Its audit line is written before this returns.
     fn decide(&mut self, call: &Call<'_>) -> Decision;
+
+    /// Whether the call would be forwarded and cost nothing. This records nothing.
+    fn is_free(&mut self, _call: &Call<'_>) -> bool {
+        false
+    }
+
+    /// Reports that a process on trial has answered in MCP. `is_late` says that it had been taken
+    /// for a bystander, so that calls may have passed unjudged.
+    fn answered(&mut self, _is_late: bool) {}
+
+    /// Reports that the server sent a call back unrun, for the client to repeat. [`Self::finished`]
+    /// follows.
+    fn turned_back(&mut self, _ticket: Ticket) {}
 
     /// Reports how a forwarded call ended, once for each ticket.
     fn finished(&mut self, ticket: Ticket, outcome: Outcome);

@@ -2,48 +2,169 @@
 
 use std::time::{Duration, Instant};
 
-use mcpfence_core::wire::{Sniff, sniff, starts_other_message};
+use mcpfence_core::wire::{self, LineKind, Sniff};
 use mcpfence_ebpf::types::Event;
 use serde::de::IgnoredAny;
 
 use crate::sys::channel::Channel;
 
 /// How long a held process waits for the rest of a message that has only begun.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub const PATIENCE: Duration = Duration::from_secs(1);
 /// Less than a pipe holds, since its writer cannot go on until someone reads.
 const LOOK_AHEAD: usize = 32 << 10;
+const PEEK_BYTES: usize = 64 << 10;
 
-/// From what the event shows of the first read, and from the held reads in full.
-pub fn first_impression(event: &Event, held: &[u8], mid_line: bool) -> Sniff {
-    let window = whole_lines(event.bytes(), event.hold.mid_line != 0);
-    match sniff(window) {
-        verdict if verdict == Sniff::ClientRequest || held.is_empty() => verdict,
-        _ => sniff(whole_lines(held, mid_line)),
-    }
+/// What we have seen of a process's input.
+pub struct Seen {
+    pub bytes: Vec<u8>,
+    /// How many of them the process has read. The others are still in the channel.
+    pub read: usize,
+    /// They start in the middle of a line.
+    mid_line: bool,
+    /// The process was stopped on them, so the channel holds just what comes next.
+    is_held: bool,
+    /// Nothing more will come.
+    is_complete: bool,
+    /// The process has read what no client sends, here or before.
+    fed_other: bool,
+    pub verdict: Sniff,
 }
 
-/// Looks past `held` into the channel, without taking anything out. A message that still tells
-/// nothing is taken for a request: the alternative is to let it by unjudged.
-pub fn look_ahead(held: &[u8], mid_line: bool, input: &Channel) -> Sniff {
-    let (start, mut ahead) = (Instant::now(), vec![0; LOOK_AHEAD]);
-    loop {
-        let has_ended = input.has_ended();
-        let count = input.peek(&mut ahead).unwrap_or(0);
-        let bytes = [held, &ahead[..count]].concat();
-        let bytes = whole_lines(&bytes, mid_line);
-        match sniff(bytes) {
-            Sniff::NeedMore if has_ended && count < LOOK_AHEAD => return Sniff::Foreign,
-            Sniff::NeedMore if count == LOOK_AHEAD || start.elapsed() > PATIENCE => {
-                let last_line = bytes.rsplit(|&byte| byte == b'\n').next();
-                return match last_line.is_some_and(starts_other_message) {
-                    true => Sniff::Unclear,
-                    false => Sniff::ClientRequest,
-                };
-            }
-            // With unread bytes in the channel, poll cannot wait for more.
-            Sniff::NeedMore => std::thread::sleep(start.elapsed() / 4 + Duration::from_micros(200)),
-            verdict => return verdict,
+/// Who would send such input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// Prose, responses, a log's records: no client.
+    Other,
+    /// All of the input, with nothing in it to judge or to filter.
+    Harmless,
+    /// One message, whose sender waits.
+    Awaited,
+    /// Requests that were sent without waiting, of which a call is the first.
+    Calls,
+    /// The same, with a harmless request first.
+    Conversation,
+    /// The start of one object, which in all that we can see names no tool and no protocol.
+    LongObject,
+}
+
+impl Seen {
+    /// From the held reads in full, or else from what the event shows of the first.
+    pub fn new(event: &Event, held: &[u8], mid_line: bool, fed_other: bool) -> Self {
+        let window = Self::of(event.bytes(), event.hold.mid_line != 0, fed_other);
+        if held.is_empty() {
+            return window;
         }
+        let mut seen = Self::of(held, mid_line, fed_other);
+        seen.is_held = true;
+        if window.verdict == Sniff::ClientRequest {
+            seen.verdict = window.verdict;
+        }
+        seen
+    }
+
+    fn of(bytes: &[u8], mid_line: bool, fed_other: bool) -> Self {
+        Self {
+            bytes: bytes.to_vec(),
+            read: bytes.len(),
+            mid_line,
+            is_held: false,
+            is_complete: false,
+            fed_other,
+            verdict: sniff(bytes, mid_line),
+        }
+    }
+
+    /// Looks into the channel, without taking anything out.
+    pub fn peek(&mut self, input: &Channel) {
+        if !self.is_held {
+            return;
+        }
+        let has_ended = input.has_ended();
+        self.bytes.resize(self.read + PEEK_BYTES, 0);
+        let count = input.peek(&mut self.bytes[self.read..]).unwrap_or(0);
+        self.bytes.truncate(self.read + count);
+        self.is_complete = has_ended && count < LOOK_AHEAD;
+        if self.verdict == Sniff::NeedMore {
+            self.verdict = sniff(&self.bytes, self.mid_line);
+        }
+    }
+
+    /// Peeks until the first message tells what it is. If it still does not, the verdict stays
+    /// `NeedMore`, and the message must be treated as a request.
+    pub fn wait_for_verdict(&mut self, input: &Channel) {
+        let start = Instant::now();
+        while self.is_held && self.verdict == Sniff::NeedMore {
+            if self.is_complete {
+                self.verdict = Sniff::Foreign;
+            } else if self.bytes.len() - self.read >= LOOK_AHEAD || start.elapsed() > PATIENCE {
+                let last_line = self.bytes.rsplit(|&byte| byte == b'\n').next();
+                if last_line.is_some_and(wire::starts_other_message) {
+                    self.verdict = Sniff::Unclear;
+                }
+                return;
+            } else {
+                // With unread bytes in the channel, poll cannot wait for more.
+                std::thread::sleep(start.elapsed() / 4 + Duration::from_micros(200));
+                self.peek(input);
+            }
+        }
+    }
+
+    /// Whether messages come in `Content-Length` frames. A header may have been read earlier, and
+    /// then the sign is a message that does not end with its line.
+    pub fn is_framed(&self) -> bool {
+        let first_line = wire::line_pieces(&self.bytes).next();
+        let is_unended = first_line.is_some_and(|(line, is_whole)| {
+            line.starts_with(b"{") && !(is_whole && line.trim_ascii_end().ends_with(b"}"))
+        });
+        wire::frame_body(&self.bytes).is_some() || self.fed_other && !self.mid_line && is_unended
+    }
+
+    pub fn shape(&self) -> Shape {
+        if self.fed_other {
+            return Shape::Other;
+        }
+        let mut kinds = Vec::new();
+        for (line, is_whole) in wire::line_pieces(whole_lines(&self.bytes, self.mid_line)) {
+            let kind = if is_whole || self.is_complete {
+                LineKind::of(line)
+            } else if wire::could_be_message(line) {
+                LineKind::Call
+            } else {
+                LineKind::Other
+            };
+            match kind {
+                LineKind::Other => return Shape::Other,
+                LineKind::Opening | LineKind::Call => kinds.push(kind),
+                LineKind::Blank | LineKind::Notification => {}
+            }
+        }
+        let may_list = self.mentions("list");
+        match kinds[..] {
+            [_] if self.is_long_object() => Shape::LongObject,
+            _ if self.is_complete && !may_list && !kinds.contains(&LineKind::Call) => {
+                Shape::Harmless
+            }
+            [] | [_] if !self.is_complete => Shape::Awaited,
+            [LineKind::Opening, ..] if kinds.contains(&LineKind::Call) => Shape::Conversation,
+            _ => Shape::Calls,
+        }
+    }
+
+    fn is_long_object(&self) -> bool {
+        const KEYS: [&str; 4] = ["\"jsonrpc\"", "\"name\"", "\"arguments\"", "\"uri\""];
+        self.verdict == Sniff::NeedMore
+            && self.bytes.len() >= LOOK_AHEAD
+            && !KEYS.iter().any(|key| self.mentions(key))
+    }
+
+    fn mentions(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.bytes, text.as_bytes()).is_some()
+    }
+
+    /// Whether the feeder has stopped for now, and may send more.
+    pub fn is_paused(&self) -> bool {
+        self.is_held && !self.is_complete && self.bytes.len() == self.read
     }
 }
 
@@ -54,6 +175,13 @@ pub fn starts_inside_a_message(bytes: &[u8]) -> bool {
     let is_value = values.next().is_some_and(|value| value.is_ok());
     let mut rest = bytes.iter().skip(values.byte_offset());
     is_value && matches!(rest.find(|&&byte| byte != b' '), Some(b',' | b'}' | b']'))
+}
+
+fn sniff(bytes: &[u8], mid_line: bool) -> Sniff {
+    match wire::frame_body(bytes) {
+        Some(body) => wire::sniff_payload(body),
+        None => wire::sniff(whole_lines(bytes, mid_line)),
+    }
 }
 
 fn whole_lines(bytes: &[u8], mid_line: bool) -> &[u8] {

@@ -85,6 +85,12 @@ impl Dispatcher {
 }
 
 fn dispatch(capture: &Arc<Capture>, jobs: &Arc<Jobs>, event: Event) {
+    // No process waits for these. An answer must be noted before the next hold is examined.
+    match event.hold.traffic {
+        traffic::ANSWER => return capture.doubted_process_wrote(&event),
+        traffic::OUTBOUND => return http::report_outbound(capture, &event),
+        _ => {}
+    }
     let admission = jobs.queue.lock().admit(&event);
     match admission {
         Admission::Start => start(capture, jobs, event),

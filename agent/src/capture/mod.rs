@@ -2,6 +2,7 @@
 
 mod confirm;
 mod dispatch;
+mod doubts;
 mod freeze;
 mod held;
 pub mod http;
@@ -65,6 +66,7 @@ pub struct Capture {
     pub mirrors: Mirrors,
     pub hold_time: Mutex<Histogram>,
     pub strikes: Mutex<HashMap<ChannelId, u8>>,
+    pub doubts: doubts::Doubts,
     pub dismissed: AtomicU64,
 }
 

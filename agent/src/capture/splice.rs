@@ -4,11 +4,12 @@ use std::io;
 use std::time::Duration;
 
 use mcpfence_core::identity::{Caller, MissReason, Transport};
-use mcpfence_core::session::StdioSession;
+use mcpfence_core::session::{StdioSession, Trial};
 use mcpfence_ebpf::types::{ChannelId, Watched};
 use rustix::fs::OFlags;
 use rustix::process::Signal;
 
+use super::confirm::Shape;
 use super::held::Held;
 use super::inspect::{Descriptors, Uses};
 use super::rewind::{self, Taken};
@@ -74,6 +75,10 @@ pub struct Session {
     pub seat: Seat,
     pub input: Channel,
     pub output: Channel,
+    /// What it was fed, if it is not known to be a server.
+    pub trial: Option<Shape>,
+    /// More than the mere start of a message says that this is MCP.
+    pub is_certain: bool,
 }
 
 pub struct Spliced {
@@ -132,7 +137,15 @@ pub fn splice(
     if reads.mid_line {
         state.skip_line();
     }
-    let mut flow = Flow::governed(state, capture.judges.open(info.clone()));
+    let trial = session
+        .trial
+        .map(|shape| Trial::new(&state, shape == Shape::Awaited));
+    let judge = match trial {
+        // A miss has put it on record already.
+        Some(_) if !reads.escaped => capture.judges.open_on_trial(info.clone()),
+        _ => capture.judges.open(info.clone()),
+    };
+    let mut flow = Flow::governed(state, judge, trial);
     if !unwritten.bytes.is_empty() {
         flow.server_sent(&unwritten.bytes);
     }
@@ -147,13 +160,15 @@ pub fn splice(
     } else {
         FILLER
     };
+    // A filler would corrupt a bystander, so a trial first gets the rest of its line.
+    let is_unsorted = flow.has_unsorted_line();
     let lanes = [
         Lane::new(session.input, to_server),
         Lane::new(from_server, session.output),
     ];
     let mut link = Link::new(session.seat, info, server_input, lanes, flow);
     link.attachment = Some(Box::new(capture.tables.feed(server_input)));
-    link.fill(filler);
+    link.fill(if is_unsorted { b"" } else { filler });
 
     let fixes = [reads.taken.fixes, unwritten.fixes].concat();
     link.store();
@@ -175,6 +190,14 @@ pub fn splice(
         }
         _ => None,
     };
+    if is_unsorted && !filler.is_empty() {
+        let is_sorted = link.read_first_line(confirm::PATIENCE);
+        link.fill(if is_sorted || session.is_certain {
+            filler
+        } else {
+            b""
+        });
+    }
     Ok(Spliced { link, flaw })
 }
 

@@ -3,17 +3,19 @@
 use std::{fmt, io};
 
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, Transport};
-use mcpfence_core::naming::is_known_server;
+use mcpfence_core::naming::is_known_filter;
 use mcpfence_core::wire::Sniff;
 use mcpfence_ebpf::types::{Event, Watched, action};
 use rustix::process::Signal;
 
+use super::confirm::{Seen, Shape};
+use super::doubts::FRAMED;
 use super::held::Held;
 use super::inspect::Descriptors;
 use super::splice::{self, Reads, Session, Spliced};
 use super::step::Step;
 use super::topology::{self, Peer};
-use super::{Capture, OnFailure, confirm};
+use super::{Capture, OnFailure};
 use crate::sys::accounts;
 use crate::sys::channel::{Channel, Direction, UnsafeChannel};
 use crate::sys::procfs::Status;
@@ -24,7 +26,9 @@ const STRIKES: u8 = 64;
 
 enum Outcome {
     Spliced(Box<Spliced>),
-    /// It is no MCP server.
+    /// It has nothing to do with MCP, or has no client.
+    Unrelated,
+    /// It was fed MCP requests and seems to be no server. An answer would show otherwise.
     Bystander,
     /// Its next read may tell.
     Undecided,
@@ -37,7 +41,7 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Spliced(_) => "governed",
-            Self::Bystander => "not an MCP session",
+            Self::Unrelated | Self::Bystander => "not an MCP session",
             Self::Undecided | Self::Unclear => "not known yet",
             Self::Missed(_, detail) => detail,
         })
@@ -92,20 +96,21 @@ impl Case<'_> {
             _ => Ok(Reads::default()),
         };
         let (bytes, mid_line) = reads.as_ref().map_or((&[][..], false), Reads::start);
-        let mut verdict = confirm::first_impression(self.event, bytes, mid_line);
-        let identifier = &self.capture.identifier;
-        if identifier.is_exempt(self.held.process.id()) {
-            return Ok(Outcome::Bystander);
+        let mut seen = Seen::new(self.event, bytes, mid_line, self.watched.fed_other != 0);
+        let (capture, process) = (self.capture, self.held.process.id());
+        if capture.identifier.is_exempt(process) {
+            return Ok(Outcome::Unrelated);
         }
-        let server = identifier.server(self.held.process.id());
+        let server = capture.identifier.server(process);
         self.server = Some(server.name.clone());
-        let is_known = std::iter::once(&server.name)
-            .chain(&server.former_name)
-            .any(is_known_server);
-        if let Some(outcome) = dismissal(verdict, is_known) {
+        let mut is_known = server.is_known(&*capture.judges, Some(hold.uid))
+            || capture.doubts.has_answered(process);
+        let was_bystander = capture.tables.is_bystander(hold.channel);
+        if let Some(outcome) = dismissal(seen.verdict, is_known, was_bystander) {
             return Ok(outcome);
         }
-        self.is_mcp = verdict == Sniff::ClientRequest || is_known;
+        self.is_mcp =
+            is_known || seen.verdict == Sniff::ClientRequest && seen.shape() != Shape::Other;
         self.is_certain = self.is_mcp;
 
         let descriptors = Descriptors::of(pid)?;
@@ -115,35 +120,42 @@ impl Case<'_> {
                 false => Ok(Outcome::Undecided),
             };
         };
-        let is_piped = self.capture.tables.is_output(self.watched.input);
-        let process = &self.held.process.stat;
-        let client = match topology::peer(process, &self.watched, [&input, &output], is_piped) {
-            Peer::Client(client) => Some(client),
-            Peer::Feeder(client) if is_known => Some(client),
-            // Anyone can have root's init for a parent, and must not pass for root by it.
-            Peer::Onlooker(client) if is_known => {
-                client.filter(|it| Status::of(it.id.pid).is_ok_and(|status| status.uid == hold.uid))
-            }
-            Peer::Feeder(client) if self.is_mcp => {
-                self.caller = Some(accounts::caller(&client));
-                let detail = "the process that sends it requests does not read its output";
-                return Ok(Outcome::Missed(MissReason::NoClient, detail.to_owned()));
-            }
-            Peer::Feeder(_) | Peer::Onlooker(_) => return Ok(Outcome::Bystander),
-        };
-        if verdict == Sniff::NeedMore && !bytes.is_empty() {
-            verdict = confirm::look_ahead(bytes, mid_line, &input);
-        }
-        if let Some(outcome) = dismissal(verdict, is_known) {
-            return Ok(outcome);
-        }
-        self.is_mcp = true;
-        self.is_certain = verdict == Sniff::ClientRequest || is_known;
-        let caller = match &client {
-            Some(client) => identifier.caller(client),
-            None => accounts::caller(process),
+        let caller = match self.caller([&input, &output], is_known) {
+            Ok(caller) => caller,
+            Err(outcome) => return Ok(outcome),
         };
         self.caller = Some(caller.clone());
+        is_known = is_known || server.is_known(&*capture.judges, caller.uid);
+        let is_spared = !is_known && (was_bystander || is_known_filter(&server.name));
+        if !is_known || seen.verdict == Sniff::NeedMore || self.watched.fed_other != 0 {
+            seen.peek(&input);
+        }
+        if !is_spared {
+            seen.wait_for_verdict(&input);
+        }
+        if let Some(outcome) = dismissal(seen.verdict, is_known, was_bystander) {
+            return Ok(outcome);
+        }
+        let mut trial = None;
+        if !is_known {
+            let shape = seen.shape();
+            if is_spared || seen.is_framed() || self.is_bystander(shape) {
+                if seen.verdict == Sniff::ClientRequest || shape == Shape::LongObject {
+                    let info = server.new_session(Transport::Stdio, caller)?;
+                    capture.doubt(info, &seen, &self.watched);
+                }
+                return Ok(Outcome::Bystander);
+            }
+            if shape == Shape::Harmless {
+                return Ok(Outcome::Undecided);
+            }
+            trial = Some(shape);
+        }
+        self.is_mcp = true;
+        self.is_certain = seen.verdict == Sniff::ClientRequest || is_known;
+        if seen.is_framed() {
+            return Ok(Outcome::Missed(MissReason::Unreadable, FRAMED.to_owned()));
+        }
         if let Some((reason, detail)) = obstacle(hold.action) {
             return Ok(Outcome::Missed(reason, detail.to_owned()));
         }
@@ -153,8 +165,8 @@ impl Case<'_> {
             self.held.freeze()?;
             (reads, descriptors) = (Reads::of(&self.held)?, Descriptors::of(pid)?);
         }
-        let limit = self.capture.settings.sessions_per_user;
-        let Some(seat) = self.capture.store.seat(caller.uid, limit) else {
+        let limit = capture.settings.sessions_per_user;
+        let Some(seat) = capture.store.seat(caller.uid, limit) else {
             let detail = format!("its user has {limit} sessions already");
             return Ok(Outcome::Missed(MissReason::OverLimit, detail));
         };
@@ -164,9 +176,53 @@ impl Case<'_> {
             seat,
             input,
             output,
+            trial,
+            is_certain: self.is_certain,
         };
-        let spliced = splice::splice(self.capture, &self.held, &descriptors, reads, session)?;
+        let spliced = splice::splice(capture, &self.held, &descriptors, reads, session)?;
         Ok(Outcome::Spliced(Box::new(spliced)))
+    }
+
+    /// Who is at the other end, or what it means that nobody is.
+    fn caller(&mut self, channels: [&Channel; 2], is_known: bool) -> Result<Caller, Outcome> {
+        let is_piped = self.capture.tables.is_output(self.watched.input);
+        let process = &self.held.process.stat;
+        let uid = self.event.hold.uid;
+        let client = match topology::peer(process, &self.watched, channels, is_piped) {
+            Peer::Client(client) => Some(client),
+            Peer::Feeder(client) if is_known => Some(client),
+            // Anyone can have root's init for a parent, and must not pass for root by it.
+            Peer::Onlooker(client) if is_known => {
+                client.filter(|it| Status::of(it.id.pid).is_ok_and(|status| status.uid == uid))
+            }
+            Peer::Feeder(client) if self.is_mcp => {
+                self.caller = Some(accounts::caller(&client));
+                let detail = "the process that sends it requests does not read its output";
+                return Err(Outcome::Missed(MissReason::NoClient, detail.to_owned()));
+            }
+            Peer::Feeder(_) | Peer::Onlooker(_) => return Err(Outcome::Unrelated),
+        };
+        Ok(match &client {
+            Some(client) => self.capture.identifier.caller(client),
+            None => accounts::caller(process),
+        })
+    }
+
+    /// For a process that is not known to be a server. Input that a client is unlikely to send
+    /// gets a trial only where that can do no harm.
+    fn is_bystander(&self, shape: Shape) -> bool {
+        match shape {
+            Shape::Other => true,
+            Shape::Conversation => {
+                obstacle(self.event.hold.action).is_some() || self.shares_output()
+            }
+            Shape::LongObject => self.shares_output(),
+            Shape::Harmless | Shape::Awaited | Shape::Calls => false,
+        }
+    }
+
+    fn shares_output(&self) -> bool {
+        topology::shares_output_with_shell(&self.held.process.stat, &self.watched)
     }
 
     /// Our own checked copies of the input and the output. `None` if it has closed either.
@@ -191,7 +247,7 @@ impl Case<'_> {
         };
         let patience = splice::DEATH_PATIENCE * u32::from(is_gone(&error));
         let reason = match () {
-            () if is_unsafe && !self.is_mcp => return Outcome::Bystander,
+            () if is_unsafe && !self.is_mcp => return Outcome::Unrelated,
             () if is_unsafe => MissReason::UnsafeChannel,
             () if !self.is_mcp => return Outcome::Undecided,
             () if self.held.process.dies_within(patience) => {
@@ -230,7 +286,11 @@ impl Case<'_> {
             detail: String::new(),
         };
         match outcome {
-            Outcome::Bystander => return dismiss(),
+            Outcome::Unrelated => return dismiss(),
+            Outcome::Bystander => {
+                capture.tables.dismiss_as_bystander(hold.channel);
+                return strike();
+            }
             Outcome::Undecided => return strike(),
             Outcome::Unclear => {
                 capture.tables.dismiss_until_mcp(hold.channel);
@@ -251,7 +311,9 @@ impl Case<'_> {
             Outcome::Missed(reason, detail) => {
                 (miss.reason, miss.detail) = (reason, detail);
                 match reason {
-                    MissReason::NoClient | MissReason::UnsafeChannel => dismiss(),
+                    MissReason::NoClient | MissReason::UnsafeChannel | MissReason::Unreadable => {
+                        dismiss()
+                    }
                     _ => strike(),
                 }
                 miss.killed = capture.settings.on_failure == OnFailure::Kill
@@ -272,9 +334,10 @@ impl Case<'_> {
 }
 
 /// A known server gets the benefit of no doubt.
-fn dismissal(verdict: Sniff, is_known: bool) -> Option<Outcome> {
+fn dismissal(verdict: Sniff, is_known: bool, was_bystander: bool) -> Option<Outcome> {
     match (verdict, is_known) {
-        (Sniff::Foreign, false) => Some(Outcome::Bystander),
+        (Sniff::Foreign, false) if was_bystander => Some(Outcome::Bystander),
+        (Sniff::Foreign, false) => Some(Outcome::Unrelated),
         (Sniff::Foreign, true) => Some(Outcome::Undecided),
         (Sniff::Unclear, false) => Some(Outcome::Unclear),
         _ => None,

@@ -78,6 +78,12 @@ pub fn peer(process: &Stat, watched: &Watched, channels: [&Channel; 2], is_piped
     }
 }
 
+/// Whether the process's parent is a shell that can write to the same output after it. What passes
+/// through us could then be overtaken.
+pub fn shares_output_with_shell(process: &Stat, watched: &Watched) -> bool {
+    Target::of(process.parent, 1) == Target::Channel(watched.output) && is_shell(process.parent)
+}
+
 /// A channel's maker, and the ancestors that could have inherited it.
 fn candidates(process: &Stat, maker: u32) -> impl Iterator<Item = Stat> {
     let is_older = |it: &Stat| it.id != process.id && it.id.start <= process.id.start;

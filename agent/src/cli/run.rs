@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let is_clean = match tally {
         Ok(tally) => {
             summarize(&tally, state_dir.as_deref());
-            tally.denied + tally.missed + tally.unrecorded == 0
+            tally.is_clean()
         }
         Err(error) => {
             tell(&format!("cannot read the calls back: {error:#}"));
@@ -165,14 +165,17 @@ fn summarize(tally: &Tally, state_dir: Option<&Path>) {
     }
     tell(&format!(
         "{counts} in {}",
-        counted(tally.sessions, "session")
+        counted(tally.sessions.len() as u64, "session")
     ));
+    if tally.is_incomplete {
+        tell("the audit trail was pruned meanwhile, so these counts may be too low");
+    }
     let mut findings: Vec<_> = tally.findings.iter().collect();
     findings.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     for (finding, count) in findings.iter().take(SHOWN_FINDINGS) {
         tell(&format!("  {count}x {finding}"));
     }
-    if tally.sessions + tally.missed > 0 {
+    if !tally.sessions.is_empty() || tally.missed > 0 {
         let option = state_dir.map(|dir| format!(" --state-dir {}", dir.display()));
         tell(&format!(
             "details: sudo mcpfence audit{}",

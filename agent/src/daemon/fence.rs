@@ -109,21 +109,23 @@ impl Fence {
     fn lower_blocking(self, child: u32) -> Result<Tally> {
         self.cgroup.empties_within(GRACE);
         let _ = self.cgroup.destroy();
-        let mut tally = Tally::default();
         match self.keeper {
             Keeper::Own(daemon, _place) => {
                 daemon.store.empties_within(GRACE);
                 tokio::runtime::Handle::current().block_on(daemon.http.stop());
-                tally.unrecorded = daemon.trail.health().lost_calls;
+                let unrecorded = daemon.trail.health().lost_calls;
+                let tally = daemon.tally.clone();
                 daemon.stop("exit", |links| links.into_iter().for_each(Link::end));
-                tally.add_records(&self.source, self.last_seq, None)?;
+                let tally = std::mem::take(&mut *tally.lock());
+                Ok(Tally {
+                    unrecorded,
+                    ..tally
+                })
             }
             Keeper::Other(_guardian, _empty) => {
-                let only = Some((self.cgroup.path.as_str(), child));
-                tally.add_records(&self.source, self.last_seq, only)?;
+                Tally::from_shared_trail(&self.source, self.last_seq, &self.cgroup.path, child)
             }
         }
-        Ok(tally)
     }
 }
 

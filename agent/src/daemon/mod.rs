@@ -17,11 +17,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use mcpfence_core::judge::Judges;
 use mcpfence_core::record::{Event, Recorder, StartRecord, StopRecord};
+use parking_lot::Mutex;
 use tokio::runtime::{Handle, Runtime};
 
 use self::guardian::Guardian;
 use self::place::Place;
 use self::pulse::Pulse;
+use self::tally::{Tally, Tallying};
 use crate::audit::Trail;
 use crate::capture::http::Http;
 use crate::capture::{self, Capture, Dispatcher, Identifier, Mirrors, sweep};
@@ -50,6 +52,8 @@ pub struct Daemon {
     pub engine: Engine,
     pub trail: Arc<Trail>,
     pub store: Arc<Store>,
+    /// Kept only for one command.
+    pub tally: Arc<Mutex<Tally>>,
     /// To be stopped first, while the runtime still runs.
     pub http: Http,
     scope: Scope,
@@ -93,7 +97,15 @@ impl Daemon {
             pid: std::process::id(),
             scope: scope.to_string(),
         }));
-        let engine = open_engine(&setup, &place.state_dir, &trail)?;
+        let tally = Arc::<Mutex<Tally>>::default();
+        let mut recorder: Arc<dyn Recorder> = trail.clone();
+        if setup.fails_closed {
+            recorder = Arc::new(Tallying {
+                trail: trail.clone(),
+                tally: tally.clone(),
+            });
+        }
+        let engine = open_engine(&setup, &place.state_dir, recorder)?;
         let workers = Handle::current();
         let workers = Box::new(move |job| drop(workers.spawn_blocking(job)));
         let memory = config.capture.memory_per_user.as_u64() as usize;
@@ -127,6 +139,7 @@ impl Daemon {
             mirrors: Mirrors::start(scope.clone())?,
             hold_time: Default::default(),
             strikes: Default::default(),
+            doubts: Default::default(),
             dismissed: Default::default(),
         });
 
@@ -176,6 +189,7 @@ impl Daemon {
             engine,
             trail,
             store,
+            tally,
             http,
             scope: setup.scope,
             dispatcher,
@@ -204,9 +218,9 @@ impl Daemon {
     }
 }
 
-fn open_engine(setup: &Setup, state_dir: &Path, trail: &Arc<Trail>) -> Result<Engine> {
+fn open_engine(setup: &Setup, state_dir: &Path, recorder: Arc<dyn Recorder>) -> Result<Engine> {
     let (policy, settings) = (setup.policy.as_deref(), &setup.config.judge);
-    let engine = Engine::open(policy, state_dir, settings, trail.clone())?;
+    let engine = Engine::open(policy, state_dir, settings, recorder)?;
     match engine.status().policy.error {
         // The last good policy here was some other command's.
         Some(error) if setup.fails_closed => bail!(error),

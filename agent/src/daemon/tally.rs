@@ -1,17 +1,20 @@
-//! What happened to one command's calls, from the audit trail.
+//! What happened to one command's calls.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
-use mcpfence_core::record::{Event, Party, Record, Verdict};
+use mcpfence_core::identity::MissReason;
+use mcpfence_core::record::{Event, KeepValues, Party, Record, RecordError, Recorder, Verdict};
+use parking_lot::Mutex;
 
-use crate::audit::Query;
+use crate::audit::{Query, Trail};
 use crate::control::Source;
 
 #[derive(Debug, Default)]
 pub struct Tally {
-    pub sessions: u64,
+    pub sessions: HashSet<String>,
     pub allowed: u64,
     /// Also those that wait for approval, and messages that were refused.
     pub denied: u64,
@@ -19,63 +22,88 @@ pub struct Tally {
     pub would_stop: u64,
     pub missed: u64,
     pub unrecorded: u64,
+    /// Records from the command's time were pruned before they could be counted.
+    pub is_incomplete: bool,
     /// How often each thing was denied or missed.
     pub findings: BTreeMap<String, u64>,
 }
 
 impl Tally {
-    /// `only` picks one command out of a shared trail, by its cgroup and its own process.
-    pub fn add_records(
-        &mut self,
+    /// Picks one command out of a running daemon's trail, by its cgroup and its own process.
+    pub fn from_shared_trail(
         source: &Source,
         after: u64,
-        only: Option<(&str, u32)>,
-    ) -> Result<()> {
+        cgroup: &str,
+        child: u32,
+    ) -> Result<Self> {
         let query = Query {
             after: Some(after),
-            kind: Some("session_start,call,refusal,miss".to_owned()),
+            kind: Some("session_start,call,refusal,miss,prune,loss".to_owned()),
             ..Query::default()
         };
-        let mut sessions = HashSet::new();
+        let is_inside =
+            |path: &Option<String>| path.iter().any(|it| Path::new(it).starts_with(cgroup));
+        let mut tally = Self::default();
         source.records(&query)?.for_each(|line| {
-            let is_ours = |party: &Party| party.session.iter().any(|id| sessions.contains(id));
-            match Record::parse(line)?.event {
+            let event = Record::parse(line)?.event;
+            let has_session =
+                |party: &Party| party.session.iter().any(|id| tally.sessions.contains(id));
+            let is_ours = match &event {
                 Event::SessionStart(start) => {
-                    let inside = |(cgroup, child): (&str, u32)| {
-                        let mut client = start.cgroup.iter().map(Path::new);
-                        client.any(|path| path.starts_with(cgroup))
-                            || start.server_process.is_some_and(|it| it.pid == child)
-                    };
-                    sessions.extend(
-                        start
-                            .party
-                            .session
-                            .clone()
-                            .filter(|_| only.is_none_or(inside)),
-                    );
+                    is_inside(&start.cgroup)
+                        || start.server_process.is_some_and(|it| it.pid == child)
                 }
-                Event::Call(call) if is_ours(&call.party) => match call.verdict {
-                    Verdict::Allow => {
-                        self.allowed += 1;
-                        self.would_stop += u64::from(call.would > Some(Verdict::Allow));
-                    }
-                    _ => self.deny(&call.party, &call.tool, &call.rule.unwrap_or_default()),
-                },
-                Event::Refusal(it) if is_ours(&it.party) && it.verdict == Verdict::Deny => {
-                    self.deny(&it.party, "a message", &it.rule);
+                Event::Call(call) => is_inside(&call.cgroup) || has_session(&call.party),
+                Event::Refusal(refusal) => has_session(&refusal.party),
+                // A client can end before its cgroup is looked up, and could then be anyone's.
+                Event::Miss(miss) => {
+                    is_inside(&miss.cgroup)
+                        || miss.cgroup.is_none() && miss.reason == MissReason::OutOfScope
                 }
-                // A miss names no cgroup, so in a shared trail it could be anyone's.
-                Event::Miss(miss) if only.is_none() => {
-                    self.missed += 1;
-                    let server = miss.party.server.as_deref().unwrap_or("a server");
-                    self.note(format!("missed {server}: {}", miss.detail));
-                }
-                _ => {}
+                Event::Prune(prune) => prune.base.seq > after,
+                _ => true,
+            };
+            match &event {
+                _ if !is_ours => {}
+                Event::Prune(_) => tally.is_incomplete = true,
+                Event::Loss(loss) => tally.unrecorded += loss.calls,
+                _ => tally.add(&event),
             }
             Ok(())
         })?;
-        self.sessions = sessions.len() as u64;
-        Ok(())
+        Ok(tally)
+    }
+
+    /// Whether nothing was denied, and nothing is unaccounted for.
+    pub fn is_clean(&self) -> bool {
+        self.denied + self.missed + self.unrecorded == 0 && !self.is_incomplete
+    }
+
+    fn add(&mut self, event: &Event) {
+        match event {
+            Event::SessionStart(start) => self.sessions.extend(start.party.session.clone()),
+            Event::Call(call) if call.verdict != Verdict::Allow => {
+                self.deny(
+                    &call.party,
+                    &call.tool,
+                    call.rule.as_deref().unwrap_or_default(),
+                );
+            }
+            Event::Call(call) => {
+                self.allowed += u64::from(call.hop_of.is_none());
+                self.would_stop +=
+                    u64::from(call.observed.iter().any(|it| it.verdict != Verdict::Allow));
+            }
+            Event::Refusal(it) if it.verdict == Verdict::Deny => {
+                self.deny(&it.party, "a message", &it.rule)
+            }
+            Event::Miss(miss) => {
+                self.missed += 1;
+                let server = miss.party.server.as_deref().unwrap_or("a server");
+                self.note(format!("missed {server}: {}", miss.detail));
+            }
+            _ => {}
+        }
     }
 
     fn deny(&mut self, party: &Party, what: &str, rule: &str) {
@@ -90,5 +118,31 @@ impl Tally {
         if self.findings.len() < MAX_FINDINGS || self.findings.contains_key(&finding) {
             *self.findings.entry(finding).or_default() += 1;
         }
+    }
+}
+
+/// Counts events on their way to a command's own trail, which may prune them before it ends.
+pub struct Tallying {
+    pub trail: Arc<Trail>,
+    pub tally: Arc<Mutex<Tally>>,
+}
+
+impl Recorder for Tallying {
+    fn record(&self, event: Event) -> Result<u64, RecordError> {
+        self.tally.lock().add(&event);
+        self.trail.record(event)
+    }
+
+    fn record_soon(&self, event: Event) {
+        self.tally.lock().add(&event);
+        self.trail.record_soon(event);
+    }
+
+    fn digest(&self, bytes: &[u8]) -> String {
+        self.trail.digest(bytes)
+    }
+
+    fn keeps(&self) -> KeepValues {
+        self.trail.keeps()
     }
 }

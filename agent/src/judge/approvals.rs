@@ -301,11 +301,12 @@ fn arguments(call: &Call<'_>) -> String {
 
 /// By which a retry of this call to this instance is known.
 pub(super) fn digest(info: &SessionInfo, call: &Call<'_>) -> String {
-    let server = match &info.instance {
-        Some(instance) => &instance.id,
-        None => info.server.as_str(),
-    };
-    digest_for(server, call, &arguments(call))
+    digest_for(info.instance_id(), call, &arguments(call))
+}
+
+/// The same for a call to any server, however a hop has spelt it and whatever id it gave it.
+pub(super) fn content_hash(call: &Call<'_>) -> blake3::Hash {
+    blake3::hash(digest_for("", call, &arguments(call)).as_bytes())
 }
 
 /// `server` is an instance's id. In version 0.1.0, which had no instances, it was a name.

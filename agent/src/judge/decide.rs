@@ -1,12 +1,16 @@
 //! One call, from the rules to the audit line.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use mcpfence_core::judge::{Call, CallKind, Decision, Ticket};
 use mcpfence_core::policy::{Arguments, Evaluation, Request};
 use mcpfence_core::record::{CallRecord, Event, KeepValues, Verdict};
 
 use super::facts::HostFacts;
-use super::pins;
+use super::hops::Paid;
+use super::pins::{self, Known};
 use super::session::Session;
 use super::settle::Settlement;
 
@@ -17,29 +21,48 @@ pub(super) struct Judged {
     pub verdict: Verdict,
     /// It is forwarded, and a file in observe mode would have stopped it.
     pub would_stop: bool,
-    /// Its record and its hash, if a later hop may claim what it paid.
-    pub flight: Option<(u64, blake3::Hash)>,
+    /// Its record, its hash and what it paid, if it cost anything.
+    pub flight: Option<(u64, (blake3::Hash, Paid))>,
+}
+
+/// What the rules may ask about a call, beside its arguments.
+struct Context {
+    id: String,
+    known: Option<Known>,
+    called: Option<Arc<BTreeSet<String>>>,
+}
+
+impl Context {
+    fn request<'a>(&'a self, call: &Call<'a>, now: Timestamp) -> Request<'a> {
+        Request {
+            kind: call.kind,
+            name: call.name,
+            id: Some(&self.id),
+            class: self.known.map(|known| known.class),
+            args: Arguments::Whole(call.args),
+            called: self.called.as_deref(),
+            changed: self.known.is_some_and(|known| known.changed),
+            now,
+        }
+    }
 }
 
 impl Session {
+    /// Whether no enforced file would stop, count or ask about the call.
+    pub fn costs_nothing(&self, call: &Call<'_>) -> bool {
+        let context = self.context(call);
+        let request = context.request(call, Timestamp::now());
+        let evaluation = self.selection.evaluate(request, &mut HostFacts::new(self));
+        let mut enforced = evaluation.rulings.iter().filter(|it| it.file.enforced());
+        enforced.all(|ruling| ruling.stop().is_none() && ruling.charges.is_empty())
+    }
+
     pub fn judge(&self, call: &Call<'_>, now: Timestamp) -> Judged {
         let (shared, info) = (&*self.shared, &self.live.info);
         let is_tool = call.kind == CallKind::Tool;
-        let known = is_tool.then(|| self.pins.lookup(&shared.inventory, info, call.name));
-        let id = [info.server.as_str(), "/", call.name].concat();
         let client = info.caller.process;
-        let called = client.filter(|_| self.selection.reads_history());
-        let called = called.and_then(|client| shared.history.called_by(client));
-        let request = Request {
-            kind: call.kind,
-            name: call.name,
-            id: Some(&id),
-            class: known.map(|known| known.class),
-            args: Arguments::Whole(call.args),
-            called: called.as_deref(),
-            changed: known.is_some_and(|known| known.changed),
-            now,
-        };
+        let context = self.context(call);
+        let request = context.request(call, now);
         let mut facts = HostFacts::new(self);
         let evaluation = self.selection.evaluate(request, &mut facts);
         if self.prepares_replay() {
@@ -74,9 +97,11 @@ impl Session {
             self.note_approved(call);
         }
         if let Some(client) = client.filter(|_| is_tool) {
-            shared.history.note_call(client, info.caller.uid, &id);
+            shared
+                .history
+                .note_call(client, info.caller.uid, &context.id);
         }
-        if known.is_some_and(|known| known.is_new) {
+        if context.known.is_some_and(|known| known.is_new) {
             pins::note_unlisted(&shared.inventory, info, call.name);
         }
         let seq = recorded.ok();
@@ -87,7 +112,7 @@ impl Session {
             }),
             verdict: Verdict::Allow,
             would_stop,
-            flight: seq.and_then(|seq| Some((seq, settlement.depart(seq)?))),
+            flight: seq.and_then(|seq| Some((seq, settlement.remember_charges_for_next_hop(seq)?))),
         }
     }
 
@@ -95,6 +120,24 @@ impl Session {
     pub fn prepares_replay(&self) -> bool {
         let keeps = self.shared.recorder.keeps();
         matches!(keeps, KeepValues::Auto | KeepValues::All) && !self.selection.enforces()
+    }
+
+    fn context(&self, call: &Call<'_>) -> Context {
+        let info = &self.live.info;
+        let mut context = Context {
+            id: [info.server.as_str(), "/", call.name].concat(),
+            known: None,
+            called: None,
+        };
+        if call.kind == CallKind::Tool {
+            context.known = Some(self.pins.lookup(&self.shared.inventory, info, call.name));
+        }
+        if let Some(client) = info.caller.process
+            && self.selection.reads_history()
+        {
+            context.called = self.shared.history.called_by(client);
+        }
+        context
     }
 
     /// The record of an allowed call.

@@ -1,6 +1,6 @@
-//! Recognises a call that reaches us again after a hop that copies bytes, as `docker run -i` does.
+//! Recognises a call that reaches us again after a hop, such as `docker run -i` or `mcp-remote`.
 //!
-//! Two clients can send the same bytes, so that is not enough: the first call must still be
+//! Two clients can send the same call, so that is not enough: the first call must still be
 //! unanswered, and its server must be what feeds the second session. Each call vouches once.
 
 use std::collections::HashMap;
@@ -28,6 +28,10 @@ pub(super) struct Paid {
     pub approval: Option<(String, Approver)>,
     /// That tie rests on names alone, so a call may use it once.
     pub entered_container: bool,
+    /// Of its bytes there, which a container's engine does not change.
+    pub bytes: Option<blake3::Hash>,
+    /// How often it was sent back unrun, and repeated for free.
+    pub repeats: u8,
 }
 
 impl Paid {
@@ -37,7 +41,7 @@ impl Paid {
     }
 }
 
-/// The forwarded calls that were charged or approved, by the hash of their bytes.
+/// The forwarded calls that were charged or approved, by the hash of their content.
 #[derive(Default)]
 pub(super) struct Hops(Mutex<HashMap<blake3::Hash, Vec<Flight>>>);
 
@@ -52,22 +56,22 @@ impl Hops {
         }
     }
 
-    pub fn arrive(&self, call: blake3::Hash, at: &Live) -> Option<Paid> {
-        let is_other = |from: &Live| from.info.caller.process != at.info.caller.process;
-        let alike = self.0.lock().get(&call).map(|alike| {
-            let others = alike.iter().filter(|(from, _)| is_other(from));
-            others
-                .map(|(from, paid)| (Arc::clone(from), paid.seq, paid.entered_container))
-                .collect::<Vec<_>>()
-        })?;
-        alike.into_iter().find_map(|(from, seq, has_entered)| {
-            let enters = !has_entered && runs_container(&from.info, &at.info);
-            let paid = (enters || feeds(&from, at)).then(|| self.remove(call, seq))??;
-            Some(Paid {
-                entered_container: has_entered || enters,
-                ..paid
-            })
-        })
+    /// The session that the call came from, and what it paid there.
+    pub fn arrive(&self, call: blake3::Hash, bytes: blake3::Hash, at: &Live) -> Option<Flight> {
+        let mut alike = self.0.lock().get(&call)?.clone();
+        alike.retain(|(from, _)| from.info.caller.process != at.info.caller.process);
+        for (from, paid) in alike {
+            let enters = !paid.entered_container
+                && paid.bytes == Some(bytes)
+                && runs_container(&from.info, &at.info);
+            if (enters || feeds(&from, at))
+                && let Some(mut paid) = self.remove(call, paid.seq)
+            {
+                paid.entered_container |= enters;
+                return Some((from, paid));
+            }
+        }
+        None
     }
 
     pub fn remove(&self, call: blake3::Hash, seq: u64) -> Option<Paid> {

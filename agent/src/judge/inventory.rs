@@ -18,6 +18,7 @@ use super::journal::{Journal, State};
 
 const MAX_SERVERS_PER_USER: usize = 256;
 const MAX_FORMER_NAMES: usize = 4;
+const MAX_COMMANDS: usize = 16;
 const DISUSED_AFTER: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A server chooses what is compared, and a relay waits for it.
 pub(super) const DIFF_PATIENCE: Duration = Duration::from_millis(2);
@@ -59,6 +60,10 @@ pub(super) struct Sighting {
     /// What version 0.1.0 called it, the latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<ServerName>,
+    /// The digests of the command lines with which it has answered in MCP, the latest first.
+    /// With other arguments, the same program may be no server.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
     /// When a later version than 0.1.0 first gave this name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub named_since: Option<Timestamp>,
@@ -297,6 +302,24 @@ impl Journal<Inventory> {
         });
     }
 
+    pub fn answered(&self, info: &SessionInfo) {
+        let Some(instance) = &info.instance else {
+            return;
+        };
+        self.sight(&info.server, &info.caller, info.transport, |sighting| {
+            if !sighting.commands.contains(&instance.command) {
+                sighting.commands.insert(0, instance.command.clone());
+                sighting.commands.truncate(MAX_COMMANDS);
+            }
+        });
+    }
+
+    pub fn has_answered(&self, uid: Option<u32>, name: &ServerName, command: &str) -> bool {
+        let inventory = self.lock();
+        let server = inventory.server(uid, name);
+        server.is_some_and(|server| server.sighting.commands.iter().any(|it| it == command))
+    }
+
     pub fn missed(&self, server: &ServerName, miss: &Miss) {
         self.sight(server, &miss.caller, miss.transport, |sighting| {
             sighting.misses += 1;
@@ -334,6 +357,7 @@ impl Journal<Inventory> {
             misses: 0,
             uncovered: None,
             former_names: Vec::new(),
+            commands: Vec::new(),
             named_since: None,
         });
         sighting.caller = Caller {

@@ -6,6 +6,7 @@
 mod approvals;
 mod approver;
 mod counts;
+mod credits;
 mod decide;
 mod facts;
 mod files;
@@ -40,10 +41,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
-use mcpfence_core::identity::{Miss, MissReason, SessionInfo};
+use mcpfence_core::identity::{Miss, MissReason, ServerName, SessionInfo};
 use mcpfence_core::judge::{Judge, Judges, RefusalRule};
 use mcpfence_core::policy::Counters;
-use mcpfence_core::record::{Event, Recorder, Verdict};
+use mcpfence_core::record::{Event, MissRecord, Recorder, Verdict};
 use parking_lot::Mutex;
 
 pub use files::read_policy;
@@ -82,6 +83,7 @@ struct Shared {
     overlays: Journal<overlay::SavedOverlays>,
     sessions: Mutex<HashMap<String, Arc<Live>>>,
     hops: hops::Hops,
+    credits: credits::Credits,
     resolvers: workers::Workers,
     fleet: Option<Fleet>,
     webhook: Option<Webhook>,
@@ -128,6 +130,7 @@ impl Engine {
             overlays: Journal::open(&directory)?,
             sessions: Mutex::default(),
             hops: hops::Hops::default(),
+            credits: credits::Credits::default(),
             resolvers: workers::Workers::default(),
             fleet,
             webhook,
@@ -177,19 +180,36 @@ impl Engine {
 
 impl Judges for Engine {
     fn open(&self, info: SessionInfo) -> Box<dyn Judge> {
-        Box::new(Session::start(&self.0, info, false))
+        let mut session = Session::new(&self.0, info);
+        session.announce(false);
+        Box::new(session)
     }
 
     fn resume(&self, info: SessionInfo) -> Box<dyn Judge> {
-        Box::new(Session::start(&self.0, info, true))
+        let mut session = Session::new(&self.0, info);
+        session.announce(true);
+        Box::new(session)
+    }
+
+    fn open_on_trial(&self, info: SessionInfo) -> Box<dyn Judge> {
+        Box::new(Session::new(&self.0, info))
+    }
+
+    fn knows_server(&self, names: &[ServerName], command: &str, uid: Option<u32>) -> bool {
+        let current = self.0.policy.current();
+        let mut policies = current.policies();
+        policies.any(|policy| policy.names_server(names))
+            || names
+                .iter()
+                .any(|name| self.0.inventory.has_answered(uid, name, command))
+    }
+
+    fn answered(&self, info: &SessionInfo) {
+        self.0.inventory.answered(info);
     }
 
     fn missed(&self, miss: Miss) {
-        *self.0.totals.lock().misses.entry(miss.reason).or_default() += 1;
-        if let Some(server) = &miss.server {
-            self.0.inventory.missed(server, &miss);
-        }
-        self.0.record(Event::Miss((&miss).into()));
+        self.0.missed(&miss);
     }
 }
 
@@ -197,6 +217,18 @@ impl Shared {
     /// For events that nothing waits on. The recorder counts and reports its own losses.
     fn record(&self, event: Event) {
         let _ = self.recorder.record(event);
+    }
+
+    fn missed(&self, miss: &Miss) {
+        *self.totals.lock().misses.entry(miss.reason).or_default() += 1;
+        if let Some(server) = &miss.server {
+            self.inventory.missed(server, miss);
+        }
+        let mut record = MissRecord::from(miss);
+        if let (None, Some(server)) = (&record.cgroup, miss.server_process) {
+            record.cgroup = crate::sys::procfs::cgroup(server.pid).ok();
+        }
+        self.record(Event::Miss(record));
     }
 
     fn maintain_files(&self) {
@@ -221,6 +253,7 @@ fn keep_house(shared: &Weak<Shared>) {
         shared.expire_approvals(Timestamp::now());
         if tick.is_multiple_of(TICKS_PER_SWEEP) {
             shared.counters.lock().sweep(Timestamp::now());
+            shared.credits.sweep();
             shared.sweep_overlays();
             shared.history.sweep(Timestamp::now());
             shared.sessions.lock().shrink_to_fit();

@@ -171,9 +171,8 @@ fn former_tool(
 
 fn has_room(inventory: &Inventory, info: &SessionInfo, name: &str) -> bool {
     let holdings = inventory.users.get(&info.caller.uid);
-    let holdings = holdings.filter(|holdings| holdings.servers.contains_key(&info.server));
     name.len() <= MAX_NAME_BYTES
-        && holdings.is_some_and(|holdings| holdings.tools < MAX_TOOLS_PER_USER)
+        && holdings.is_none_or(|holdings| holdings.tools < MAX_TOOLS_PER_USER)
 }
 
 fn entry(info: &SessionInfo, name: &str, tool: Tool, replaces: Option<ServerName>) -> Entry {

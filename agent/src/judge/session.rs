@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use jiff::Timestamp;
-use mcpfence_core::identity::{ProcessId, SessionInfo};
+use mcpfence_core::identity::{Miss, ProcessId, SessionInfo};
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::{Call, Decision, Introduction, Judge, Outcome, Refusal, Ticket};
 use mcpfence_core::policy::{Owners, Selection};
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use super::facts::Surroundings;
 use super::history::Tally;
+use super::hops::Paid;
 use super::pins::Pins;
 use super::{Shared, approvals};
 
@@ -44,22 +45,18 @@ pub(super) struct Session {
     pub surroundings: OnceLock<Surroundings>,
     /// Every folder that the client has given the server as a root.
     pub roots: Vec<String>,
-    /// The unanswered calls that a later hop may claim, by record.
-    pub flights: HashMap<u64, blake3::Hash>,
+    /// The unanswered calls that cost something, by record.
+    pub flights: HashMap<u64, (blake3::Hash, Paid)>,
     /// The digests of the latest approved calls, which may be continued with no new approval.
     approved: Mutex<VecDeque<String>>,
     generation: u64,
+    is_announced: bool,
     suspended: bool,
 }
 
 impl Session {
-    pub fn start(shared: &Arc<Shared>, info: SessionInfo, resumed: bool) -> Self {
-        shared
-            .recorder
-            .record_soon(Event::SessionStart(SessionStart::new(&info, resumed)));
-        shared.inventory.governed(&info);
-        shared.inherit_counts(&info);
-        shared.totals.lock().sessions_total += 1;
+    /// It leaves no trace until it is announced.
+    pub fn new(shared: &Arc<Shared>, info: SessionInfo) -> Self {
         let generation = shared.policy.generation();
         let (selection, policy_hash) =
             shared
@@ -75,10 +72,6 @@ impl Session {
             info,
         });
         let info = &live.info;
-        shared
-            .sessions
-            .lock()
-            .insert(info.id.clone(), Arc::clone(&live));
         Self {
             shared: Arc::clone(shared),
             owners: Owners::new(Some(&info.server), &info.caller, &info.id),
@@ -92,8 +85,28 @@ impl Session {
             flights: HashMap::new(),
             approved: Mutex::default(),
             generation,
+            is_announced: false,
             suspended: false,
         }
+    }
+
+    /// Records the session's start, the first time that it is called.
+    pub fn announce(&mut self, resumed: bool) {
+        if std::mem::replace(&mut self.is_announced, true) {
+            return;
+        }
+        let shared = &self.shared;
+        let info = &self.live.info;
+        shared
+            .recorder
+            .record_soon(Event::SessionStart(SessionStart::new(info, resumed)));
+        shared.inventory.governed(info);
+        shared.inherit_counts(info);
+        shared.totals.lock().sessions_total += 1;
+        shared
+            .sessions
+            .lock()
+            .insert(info.id.clone(), Arc::clone(&self.live));
     }
 
     pub fn note_approved(&self, call: &Call<'_>) {
@@ -132,6 +145,7 @@ impl Judge for Session {
 
     fn decide(&mut self, call: &Call<'_>) -> Decision {
         let (began, now) = (Instant::now(), Timestamp::now());
+        self.announce(false);
         self.refresh();
         let judged = self.judge(call, now);
         self.flights.extend(judged.flight);
@@ -148,8 +162,27 @@ impl Judge for Session {
         judged.decision
     }
 
+    fn is_free(&mut self, call: &Call<'_>) -> bool {
+        !self.refresh().enforces() || self.costs_nothing(call)
+    }
+
+    fn answered(&mut self, is_late: bool) {
+        self.announce(false);
+        self.shared.inventory.answered(&self.live.info);
+        if is_late {
+            self.shared.missed(&Miss::of_late_answer(&self.live.info));
+        }
+    }
+
+    fn turned_back(&mut self, ticket: Ticket) {
+        if let Some((call, paid)) = self.flights.remove(&ticket.seq) {
+            self.shared.hops.remove(call, ticket.seq);
+            self.shared.credits.give(call, &self.live.info, paid);
+        }
+    }
+
     fn finished(&mut self, ticket: Ticket, outcome: Outcome) {
-        if let Some(call) = self.flights.remove(&ticket.seq) {
+        if let Some((call, _)) = self.flights.remove(&ticket.seq) {
             self.shared.hops.remove(call, ticket.seq);
         }
         *self
@@ -173,6 +206,7 @@ impl Judge for Session {
     }
 
     fn refused(&mut self, refusal: &Refusal) {
+        self.announce(false);
         *self
             .shared
             .totals
@@ -200,6 +234,7 @@ impl Judge for Session {
         let Some(name) = tool.get("name").and_then(Json::as_str) else {
             return true;
         };
+        self.announce(false);
         let now = Timestamp::now();
         let (changed, record) =
             self.pins
@@ -214,7 +249,7 @@ impl Judge for Session {
 
     fn introduced(&mut self, new: &Introduction) {
         let said = &mut self.live.tally.lock().said;
-        if new.server.is_some() && new.server != said.server {
+        if self.is_announced && new.server.is_some() && new.server != said.server {
             self.shared
                 .inventory
                 .seen(&self.live.info, new.server.as_deref());
@@ -251,13 +286,16 @@ impl Drop for Session {
             sessions.remove(&info.id);
         }
         drop(sessions);
-        for (seq, call) in self.flights.drain() {
+        for (seq, (call, _)) in self.flights.drain() {
             shared.hops.remove(call, seq);
         }
         let mut tally = self.live.tally.lock().clone();
         if self.suspended {
             tally.roots = std::mem::take(&mut self.roots);
             return shared.history.suspend(&info.id, tally);
+        }
+        if !self.is_announced {
+            return;
         }
         shared.counters.end_session(&self.owners);
         shared.inventory.seen(info, None);

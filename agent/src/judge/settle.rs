@@ -1,5 +1,7 @@
 //! Settles the files' rulings against counters and approvals: all is charged, or nothing.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use mcpfence_core::judge::Call;
 use mcpfence_core::policy::{Charge, Finding, Retry, Ruling};
@@ -8,17 +10,19 @@ use mcpfence_core::record::{CallRecord, Observed, Verdict};
 use super::approvals::{self, Answer};
 use super::fleet::{Fleet, Operation};
 use super::hops::Paid;
-use super::session::Session;
+use super::session::{Live, Session};
 
 type Stop<'a> = (Verdict, Finding<'a>);
 
 pub(super) struct Settlement<'a> {
     session: &'a Session,
     call: &'a Call<'a>,
-    /// Of the call's bytes, if it costs anything.
+    /// Of the call's content, if it costs anything.
     hash: Option<blake3::Hash>,
-    /// What earlier hops paid.
+    /// What earlier hops, or an earlier attempt, paid.
     paid: Paid,
+    /// The session in which that was paid.
+    payer: Option<Arc<Live>>,
     receipts: Vec<Receipt<'a>>,
     approval: Option<Box<approvals::Request>>,
 }
@@ -37,6 +41,7 @@ impl<'a> Settlement<'a> {
             call,
             hash: None,
             paid: Paid::default(),
+            payer: None,
             receipts: Vec::new(),
             approval: None,
         }
@@ -83,10 +88,14 @@ impl<'a> Settlement<'a> {
         if let Some(approval) = self.approval.take() {
             shared.return_approval(approval);
         }
+        // What was paid elsewhere stays good for the retry.
+        if let (Some(payer), Some(hash)) = (self.payer.take(), self.hash) {
+            shared.credits.give(hash, &payer.info, self.paid.clone());
+        }
     }
 
-    /// Lets a later hop claim what this call paid, and gives the hash by which it is found.
-    pub fn depart(self, seq: u64) -> Option<blake3::Hash> {
+    /// Lets a later hop claim what this call paid, and gives that with the hash by which it is found.
+    pub fn remember_charges_for_next_hop(self, seq: u64) -> Option<(blake3::Hash, Paid)> {
         let (hash, mut paid) = (self.hash?, self.paid);
         let charges = self
             .receipts
@@ -102,8 +111,8 @@ impl<'a> Settlement<'a> {
         self.session
             .shared
             .hops
-            .depart(hash, &self.session.live, paid);
-        Some(hash)
+            .depart(hash, &self.session.live, paid.clone());
+        Some((hash, paid))
     }
 
     fn drop_what_is_paid(&mut self, rulings: &mut [Ruling<'a>], record: &mut CallRecord) {
@@ -119,11 +128,18 @@ impl<'a> Settlement<'a> {
                     .take_if(|_| !is_enforced || self.session.was_approved(self.call));
             }
         } else if rulings.iter().any(costs) {
-            let hash = *self.hash.insert(blake3::hash(self.call.raw));
-            let Some(paid) = shared.hops.arrive(hash, live) else {
-                return;
-            };
-            record.hop_of = Some(paid.seq);
+            let hash = *self.hash.insert(approvals::content_hash(self.call));
+            let bytes = blake3::hash(self.call.raw);
+            // Both are used up, or a call that was sent back through a hop would earn two repeats.
+            let hop = shared.hops.arrive(hash, bytes, live);
+            let credit = shared.credits.take(hash, &live.info);
+            record.hop_of = hop.as_ref().map(|(_, paid)| paid.seq);
+            record.continuation = credit.is_some();
+            let earlier = credit.map(|paid| (Arc::clone(live), paid)).or(hop);
+            let (payer, paid) = earlier.unzip();
+            let mut paid: Paid = paid.unwrap_or_default();
+            paid.bytes = Some(bytes);
+            self.payer = payer;
             for ruling in rulings {
                 ruling.charges.retain(|charge| !paid.covers(charge));
                 if let Some((id, approver)) = &paid.approval

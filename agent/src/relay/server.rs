@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use mcpfence_core::identity::{Caller, Instance, ProcessId, ServerName, SessionInfo, Transport};
+use mcpfence_core::judge::Judges;
+use mcpfence_core::naming::is_known_server;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +26,16 @@ impl Server {
             former_name: None,
             instance: None,
         }
+    }
+
+    /// Whether there is strong evidence that it is an MCP server, to a client of this user's.
+    pub fn is_known(&self, judges: &dyn Judges, uid: Option<u32>) -> bool {
+        let names: Vec<_> = std::iter::once(&self.name)
+            .chain(&self.former_name)
+            .cloned()
+            .collect();
+        let command = self.instance.as_ref().map_or("", |it| &it.command);
+        is_known_server(&self.name) || judges.knows_server(&names, command, uid)
     }
 
     pub fn new_session(

@@ -29,6 +29,16 @@ pub fn caller(process: &Stat) -> Caller {
     }
 }
 
+/// The same for a process that may have ended meanwhile, and whose uid the kernel has told.
+pub fn process_of(process: &Stat, uid: u32) -> Caller {
+    let caller = caller(process);
+    if caller.uid == Some(uid) {
+        caller
+    } else {
+        user(uid)
+    }
+}
+
 /// A client of which only the uid is known. If the lookup fails, its name is unknown too: digits
 /// in its place would rule out the policy files that name the account.
 pub fn user(uid: u32) -> Caller {

@@ -212,6 +212,13 @@ pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
     numbered(&format!("/proc/{pid}/task"))
 }
 
+/// Whether one of its threads runs, or waits for a processor or a disk.
+pub fn is_busy(process: ProcessId) -> bool {
+    let threads = Stat::again(process).and_then(|_| threads(process.pid));
+    let mut states = threads.into_iter().flatten().flat_map(Stat::of);
+    states.any(|thread| matches!(thread.state, 'R' | 'D'))
+}
+
 pub fn has_thread(pid: u32, tid: u32) -> bool {
     fs::exists(format!("/proc/{pid}/task/{tid}")).unwrap_or(false)
 }

@@ -62,6 +62,9 @@ async function serve(request, response) {
   log({ method: request.method, url: request.url, headers: request.rawHeaders, peer, body });
   response.sendDate = false;
   if (request.headers["x-hang-up"]) process.once("SIGUSR2", () => request.socket.end());
+  const { origin } = request.headers;
+  if (origin === "http://evil.test") return response.writeHead(403).end("wrong origin");
+  if (origin) response.setHeader("Access-Control-Allow-Origin", origin);
   const script = request.headers["x-script"];
   if (script) return play(JSON.parse(readFileSync(`${dir}/${script}`, "utf8")), response);
   if (request.method === "POST" && request.url.toLowerCase().startsWith("/mcp"))

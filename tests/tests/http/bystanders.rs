@@ -132,3 +132,76 @@ fn a_server_outside_the_scope_is_never_touched_even_on_a_named_port() {
         (0, 0)
     );
 }
+
+/// Bodies that mention calls, and are not one well-formed request.
+fn uploads() -> Vec<String> {
+    let call = line(&call(1, "forbidden", json!({})));
+    let log = "{\"level\":\"info\",\"method\":\"tools/call\",\"ms\":3}\n";
+    vec![
+        call.repeat(3),
+        log.repeat(3),
+        log.to_owned(),
+        format!("[{call},{call}]"),
+        call.replace('"', "'"),
+        call.clone() + &line(&json!({"jsonrpc": "2.0", "id": 1, "result": {}})),
+    ]
+}
+
+#[test]
+fn logs_that_mention_calls_reach_a_route_that_has_never_answered_in_mcp() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().policy(DENY_ALL).start();
+    let web_server = Site::fixture(&sandbox, "127.0.0.1", 0);
+    let mcp_server = Site::fixture(&sandbox, "127.0.0.1", 0);
+    mcp_server.connect().ask(post(&initialize(0), ""));
+    for site in [&web_server, &mcp_server] {
+        for body in uploads() {
+            let headers = "Content-Type: application/x-ndjson\r\n";
+            let response = site.connect().ask(message("POST /ingest", headers, &body));
+            assert_eq!(response.text(), format!("got {body}"));
+        }
+    }
+    for kind in ["call", "refusal", "miss"] {
+        assert_eq!(daemon.trail().records(kind), [] as [Value; 0]);
+    }
+}
+
+#[test]
+fn an_endless_upload_of_json_lines_is_not_kept_from_the_server() {
+    let sandbox = Sandbox::new();
+    let _daemon = declaring(&sandbox);
+    let listen = format!(
+        "require('net').createServer((s) => s.on('data', () => s.write('HTTP/1.1 204 \\r\\n\\r\\n'))).listen({PORT}, () => console.log([{PORT}]))"
+    );
+    let site = Site::start(
+        &sandbox,
+        &sandbox.user(USER_A),
+        &["env", "NO_COLOR=1", "node", "-e", &listen],
+    );
+    let lines = &uploads()[0];
+    let head = "POST /ingest HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let mut connection = site.connect();
+    connection.send(format!("{head}{:x}\r\n{lines}\r\n", lines.len()));
+    assert_eq!(connection.head().status, 204);
+}
+
+#[test]
+fn an_odd_request_that_a_new_route_answers_in_mcp_is_a_miss_and_the_next_is_refused() {
+    let sandbox = Sandbox::new();
+    let daemon = enforcing(&sandbox);
+    let site = Site::fixture(&sandbox, "127.0.0.1", 0);
+    let twice = call(1, "allowed", json!({}))
+        .to_string()
+        .replace("\"arguments\"", "\"name\":\"forbidden\",\"arguments\"");
+    let ask = |path| site.connect().ask(message(path, "", &twice)).reply();
+    assert_eq!(ask("POST /mcp").text(), "ran forbidden");
+    assert_eq!(daemon.trail().wait_for("miss", 1)[0]["reason"], "escaped");
+    for path in [
+        "POST /mcp",
+        "POST /MCP/",
+        "POST /mcp/a/../",
+        "POST /%6dcp;x",
+    ] {
+        assert_eq!(ask(path).0["error"]["code"], -32600, "{path}");
+    }
+}

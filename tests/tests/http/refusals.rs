@@ -108,11 +108,13 @@ fn each_kind_of_ambiguity_is_refused_on_any_path_and_the_next_call_works() {
 }
 
 #[test]
-fn an_ambiguous_first_request_to_an_undeclared_server_is_refused() {
+fn an_ambiguous_first_request_to_an_undeclared_server_that_a_policy_names_is_refused() {
     let sandbox = Sandbox::new();
     let _daemon = sandbox
         .daemon()
-        .policy(POLICY)
+        .policy(&format!(
+            "{POLICY}match: {{server: ['exe:*/http-fixture.mjs']}}"
+        ))
         .config(SMALL_MESSAGES)
         .start();
     let site = Site::fixture(&sandbox, "127.0.0.1", 0);
@@ -155,6 +157,7 @@ fn with_nothing_enforced_it_is_recorded_and_forwarded() {
     };
     let without = outcomes();
     let daemon = sandbox.daemon().config(SMALL_MESSAGES).start();
+    site.connect().call("allowed").allowed();
     assert!(outcomes() == without);
     assert!(
         daemon

@@ -2,7 +2,9 @@
 
 mod adoption;
 mod bystanders;
+mod differential;
 mod endings;
+mod evidence;
 mod first_message;
 mod framing;
 mod host;

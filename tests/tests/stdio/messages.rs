@@ -102,11 +102,13 @@ fn the_ids_1_and_string_1_are_kept_apart() {
 fn one_id_reused_by_overlapping_calls_gets_two_verdicts() {
     with_and_without(|case| {
         let mut session = case.connect(&case.sandbox.fixture());
+        session.exchange(&allowed(1)).allowed();
         session.send(&call(1, "allowed", json!({"reply_never": true})));
         case.assert_judged(session.exchange(&forbidden(1)));
         session.exchange(&allowed(1)).allowed();
         if let Some(daemon) = case.daemon {
-            let verdicts = ["allowed allow", "forbidden deny", "allowed allow"];
+            let allow = "allowed allow";
+            let verdicts = [allow, allow, "forbidden deny", allow];
             assert_eq!(daemon.trail().verdicts(), verdicts);
         }
     });

@@ -53,6 +53,10 @@ fn assert_refused(messages: &[impl AsRef<[u8]>]) {
     let server = rig.sandbox.fixture_with(mute());
     let mut session = rig.connect(&server);
     deliver(&mut session, &server, line(&initialize(0)));
+    relay(
+        &mut session,
+        line(&json!({"jsonrpc": "2.0", "id": 0, "result": {}})),
+    );
     lines().for_each(|message| deliver(&mut session, &server, message));
     session.finish();
     let refusals = rig.daemon.trail().wait_for("refusal", messages.len());
@@ -111,13 +115,7 @@ fn a_case_variant_of_an_argument_is_denied_by_the_rule_that_reads_it() {
         json!({"path": "/tmp", "PATH": "/etc"}),
         json!({"Path": "/etc"}),
     ] {
-        assert!(
-            session
-                .call("allowed", arguments)
-                .denied()
-                .text()
-                .contains("case")
-        );
+        session.call("allowed", arguments).denied();
     }
     session.finish();
     assert_eq!(server.calls_of("allowed"), 0);

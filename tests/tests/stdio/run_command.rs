@@ -201,3 +201,28 @@ fn under_a_running_service_its_policy_only_adds_to_the_hosts() {
     rig.connect(&server).call("extra", json!({})).allowed();
     rig.assert_no_miss();
 }
+
+#[test]
+fn fail_on_deny_counts_what_was_pruned_from_the_trail() {
+    let sandbox = Sandbox::new();
+    let setup = sandbox.daemon().policy(POLICY).arg("--fail-on-deny");
+    let setup = setup.config("[audit]\nmax_size = '1MiB'");
+    let many = line(&json!({"tool": "allowed", "arguments": {}})).repeat(3000);
+    let denied = line(&json!({"tool": "forbidden", "arguments": {}}));
+    let server = sandbox.fixture().shell_words();
+    let script = format!("rmcp-peer initialize stdio {server} <orders");
+    for (orders, code) in [
+        (denied.clone() + &many, 1),
+        (many.clone() + &denied, 1),
+        (many, 0),
+    ] {
+        sandbox.write("orders", orders);
+        let finished = run(&mut fenced(&sandbox.root(), &setup, &script)).exits(code);
+        assert!(
+            finished.stderr.contains("3000 allowed"),
+            "{}",
+            finished.stderr
+        );
+    }
+    assert!(!setup.trail().records("prune").is_empty());
+}

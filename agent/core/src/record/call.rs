@@ -129,7 +129,8 @@ pub struct CallRecord {
     /// The approval that this call asked for or used up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
-    /// A retry that the server asked for with `input_required`; it is not charged again.
+    /// A retry that the server asked for, as with `input_required` or a redirect; it is not
+    /// charged again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub continuation: bool,
     /// The `seq` of this same call's record at an earlier hop, where it was charged.

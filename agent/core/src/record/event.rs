@@ -169,6 +169,9 @@ pub struct MissRecord {
     pub server_process: Option<ProcessId>,
     pub killed: bool,
     pub detail: String,
+    /// The client's, or else the server's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
 }
 
 impl From<&Miss> for MissRecord {
@@ -185,6 +188,7 @@ impl From<&Miss> for MissRecord {
             server_process: miss.server_process,
             killed: miss.killed,
             detail: miss.detail.clone(),
+            cgroup: miss.caller.cgroup.clone(),
         }
     }
 }

@@ -5,7 +5,7 @@ use super::introduce;
 use super::refused::RefusedPayload;
 use crate::json::{self, Json, Kind};
 use crate::judge::{Call, CallKind, Decision, Judge, Outcome, Ticket};
-use crate::wire::{self, Flaw, Framing, Message, Request, Target, reply};
+use crate::wire::{self, Flaw, Framing, Limits, Message, Request, Target, reply};
 
 /// What to do with a payload.
 #[derive(Debug, PartialEq, Eq)]
@@ -155,7 +155,8 @@ impl Conversation {
             .position(|due| message.is_retry && *due == fingerprint);
         let mut tickets = Vec::new();
         for target in message.targets().take(wire::MAX_BATCH) {
-            match decide(kind, message, &target, retried.is_some(), judge) {
+            let is_retry = retried.is_some();
+            match with_call(kind, message, &target, is_retry, |call| judge.decide(call)) {
                 Decision::Forward(ticket) => tickets.push(ticket),
                 Decision::Deny { text } => {
                     finish_all(&tickets, Outcome::Error, judge);
@@ -187,13 +188,29 @@ impl Conversation {
     }
 }
 
-fn decide(
+/// Whether a line would pass as it is, and cost nothing. Nothing is recorded.
+pub(super) fn is_free(line: &[u8], limits: Limits, judge: &mut dyn Judge) -> bool {
+    let payload = wire::without_ending(line);
+    let checked = wire::check(payload, Framing::Line, limits.max_depth).ok();
+    let Some((_, messages)) = checked.filter(|_| payload.len() <= limits.max_message_bytes) else {
+        return !judge.enforcing();
+    };
+    messages.iter().all(|message| {
+        let Request::Governed(kind) = message.request() else {
+            return true;
+        };
+        let mut targets = message.targets();
+        targets.all(|target| with_call(kind, message, &target, false, |call| judge.is_free(call)))
+    })
+}
+
+fn with_call<T>(
     kind: CallKind,
     message: &Message<'_>,
     target: &Target<'_>,
     continuation: bool,
-    judge: &mut dyn Judge,
-) -> Decision {
+    ask: impl FnOnce(&Call<'_>) -> T,
+) -> T {
     let mut made_up = Vec::new();
     let mut raw = message.whole.raw().as_bytes();
     let mut args = target.args;
@@ -208,7 +225,7 @@ fn decide(
             raw = &made_up;
         }
     }
-    judge.decide(&Call {
+    ask(&Call {
         kind,
         method: &message.method().unwrap_or_default(),
         name: &target.name,

@@ -89,6 +89,13 @@ impl Conversation {
         {}
     }
 
+    /// Reports that the server sent the calls from `origin` back unrun.
+    pub fn turn_back(&self, origin: Origin, judge: &mut dyn Judge) {
+        for ticket in self.tickets(|open| open.origin == origin) {
+            judge.turned_back(ticket);
+        }
+    }
+
     /// Ends every open call as unanswered.
     pub fn close(&mut self, judge: &mut dyn Judge) {
         while self.settle(|_| true, Outcome::Unanswered, judge).is_some() {}
@@ -145,6 +152,12 @@ impl Conversation {
         {
             return Some(Wanted::List);
         }
+        // Of calls that share an id, we cannot tell which one is meant.
+        if reply.needs_visit()
+            && let [ticket] = self.tickets(is_answered)[..]
+        {
+            judge.turned_back(ticket);
+        }
         let paired = reply.outcome().and_then(|outcome| {
             self.settle(|open| is_answered(open) && !open.is_list(), outcome, judge)
                 .or_else(|| self.settle(is_answered, outcome, judge))
@@ -163,6 +176,15 @@ impl Conversation {
 
     pub(super) fn may_see_list(&self) -> bool {
         self.lost_track || self.awaits_list()
+    }
+
+    fn tickets(&self, fits: impl Fn(&Open) -> bool) -> Vec<Ticket> {
+        let fitting = self.open.iter().filter(|open| fits(open));
+        let tickets = fitting.filter_map(|open| match open.awaited {
+            Awaited::Call { ticket, .. } => Some(ticket),
+            Awaited::List | Awaited::Hello => None,
+        });
+        tickets.collect()
     }
 
     /// Ends the oldest request that fits.

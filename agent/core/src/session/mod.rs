@@ -1,7 +1,8 @@
 //! One session's state: bytes and a judge go in, bytes for each side come out.
 //!
 //! [`Conversation`] judges payloads and pairs replies on any transport. [`StdioSession`] frames
-//! it in lines, and [`EventReader`] in server-sent events.
+//! it in lines, and [`EventReader`] in server-sent events. A [`Trial`] comes before a stdio session
+//! whose process is not known to be a server.
 
 mod admit;
 mod conversation;
@@ -12,6 +13,7 @@ mod replies;
 mod stdio;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 pub use admit::{Admission, Forward};
 pub use conversation::{Conversation, Origin};
@@ -19,5 +21,6 @@ pub use events::{EventReader, FirstEvent, first_event};
 pub use refused::RefusedPayload;
 pub use replies::ReplyReader;
 pub use stdio::{BOUNDARY_PATIENCE, Outbox, StdioSession};
+pub use trial::Trial;
 
 pub use crate::wire::Limits;

@@ -96,6 +96,10 @@ impl StdioSession {
         self.framer.join_mid_line();
     }
 
+    pub fn limits(&self) -> Limits {
+        self.lines.conversation.limits
+    }
+
     /// Whether the client is in the middle of a line.
     pub fn partial_line(&self) -> bool {
         !self.framer.is_between_lines()
@@ -217,10 +221,7 @@ impl Lines {
     }
 
     fn client_line(&mut self, line: &[u8], judge: &mut dyn Judge, out: &mut Outbox) {
-        let payload = line
-            .strip_suffix(b"\r\n")
-            .or(line.strip_suffix(b"\n"))
-            .unwrap_or(line);
+        let payload = wire::without_ending(line);
         if payload.iter().all(|byte| matches!(byte, b' ' | b'\t')) {
             return out.to_server.extend_from_slice(line);
         }

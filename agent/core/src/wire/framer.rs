@@ -111,3 +111,8 @@ pub fn line_pieces(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
         (!piece.is_empty()).then_some((piece, end.is_some()))
     })
 }
+
+pub(crate) fn without_ending(line: &[u8]) -> &[u8] {
+    let shorter = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n"));
+    shorter.unwrap_or(line)
+}

@@ -3,6 +3,7 @@
 pub mod compact;
 mod framer;
 mod id;
+mod line;
 mod list;
 mod message;
 mod method;
@@ -11,16 +12,20 @@ pub mod reply;
 mod scanner;
 mod sniff;
 mod summary;
+mod witness;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use framer::without_ending;
 pub use framer::{Frame, Framer, line_pieces};
 pub use id::{Id, IdKey};
+pub use line::{LineKind, could_be_message, frame_body, is_harmless, is_one_request};
 pub use list::{filter_tools, replace_values};
 pub use message::{Message, Request, Target, messages};
 pub use refuse::{Flaw, Framing, MAX_BATCH, check};
 pub use sniff::{Sniff, sniff, sniff_payload, starts_other_message};
 pub use summary::{Summarizer, Summary};
+pub use witness::Witness;
 
 /// Bounds on one client message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

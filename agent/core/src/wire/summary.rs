@@ -18,6 +18,8 @@ pub struct Summary {
     has_tools: bool,
     tool_error: bool,
     input_required: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    needs_visit: bool,
 }
 
 impl Summary {
@@ -32,6 +34,12 @@ impl Summary {
     /// Whether it looks like the result of `tools/list`.
     pub fn has_tools(&self) -> bool {
         self.has_tools
+    }
+
+    /// Whether it is the error by which a server has the user visit a URL, and then wants the
+    /// request again.
+    pub fn needs_visit(&self) -> bool {
+        self.needs_visit && self.outcome() == Some(Outcome::Error)
     }
 
     /// `None` for a request, a notification or a line of a JSON log.
@@ -56,6 +64,7 @@ impl Summary {
             (None, b"method") => self.has_method |= value != b"null",
             (None, b"result") => self.has_result = true,
             (None, b"error") => self.has_error = value != b"null",
+            (Some(b"error"), b"code") => self.needs_visit = value == b"-32042",
             (Some(b"result"), b"tools") => self.has_tools |= value == b"[",
             (Some(b"result"), b"isError") => self.tool_error = value == b"true",
             (Some(b"result"), b"resultType") => {

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use mcpfence_core::identity::{Caller, Miss, MissReason, Transport};
+use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, Transport};
 use mcpfence_core::judge::Judges;
 use mcpfence_core::naming::is_known_server;
 use mcpfence_core::session::Limits;
@@ -21,6 +21,8 @@ use super::held::Held;
 use super::{Capture, Identifier, OnFailure, stdio};
 use crate::probe::http::HttpProbe;
 use crate::relay::http::{Relay, Server, Settings};
+use crate::sys::process::id_from_kernel;
+use crate::sys::procfs::Stat;
 use crate::sys::ptrace::is_gone;
 use crate::sys::{Plain, accounts};
 
@@ -90,8 +92,7 @@ pub fn handle(capture: &Capture, event: &Event) {
     } else {
         Ok(())
     };
-    let address =
-        SocketAddr::from(Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default());
+    let address = server_address(event);
     if capture.identifier.is_exempt(held.process.id()) {
         return capture
             .tables
@@ -133,6 +134,33 @@ pub fn handle(capture: &Capture, event: &Event) {
         killed,
         detail: format!("port {}: {detail}", address.port()),
     });
+}
+
+/// A client in the scope has called a server that we may not touch.
+pub fn report_outbound(capture: &Capture, event: &Event) {
+    let address = server_address(event);
+    let client = Stat::again(id_from_kernel(event.hold.pid, event.hold.process_start));
+    let cure = if address.ip().is_loopback() {
+        "start the server inside it"
+    } else {
+        "reach the server through a stdio bridge"
+    };
+    capture.judges.missed(Miss {
+        reason: MissReason::OutOfScope,
+        transport: Transport::Http,
+        server: Some(ServerName::new(&format!("url:{address}"))),
+        server_process: None,
+        caller: match client {
+            Ok(client) => accounts::process_of(&client, event.hold.uid),
+            Err(_) => accounts::user(event.hold.uid),
+        },
+        killed: false,
+        detail: format!("its calls leave the scope unjudged; {cure}"),
+    });
+}
+
+fn server_address(event: &Event) -> SocketAddr {
+    SocketAddr::from(Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default())
 }
 
 /// Returns what was missed.

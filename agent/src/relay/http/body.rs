@@ -24,10 +24,17 @@ pub struct Outgoing {
 
 impl Outgoing {
     pub fn new(body: Incoming, place: &Place) -> Self {
+        let mut outgoing = Self::of(Vec::new(), place);
+        outgoing.rest = Some(body).filter(|body| !body.is_end_stream());
+        outgoing
+    }
+
+    /// A body of our own.
+    pub fn of(bytes: Vec<u8>, place: &Place) -> Self {
         Self {
-            bytes: Vec::new(),
+            bytes,
             trailers: None,
-            rest: Some(body).filter(|body| !body.is_end_stream()),
+            rest: None,
             allowance: place.allowance(),
             activity: place.activity.clone(),
         }
@@ -37,7 +44,7 @@ impl Outgoing {
     pub async fn read_until(
         &mut self,
         max_bytes: usize,
-        is_enough: impl Fn(&[u8]) -> bool,
+        mut is_enough: impl FnMut(&[u8]) -> bool,
     ) -> hyper::Result<Option<Flaw>> {
         while let Some(piece) = self.next_piece().await? {
             self.bytes.extend_from_slice(&piece);
@@ -52,6 +59,11 @@ impl Outgoing {
             }
         }
         Ok(None)
+    }
+
+    /// Whether all of it has been read.
+    pub fn is_whole(&self) -> bool {
+        self.rest.is_none()
     }
 
     /// Takes what has been read, which then no longer counts against its sender.

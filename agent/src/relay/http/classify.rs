@@ -1,6 +1,4 @@
-//! Tells MCP requests from those for a port's other routes.
-//!
-//! Routers differ on which paths are the same, so a path can make a request MCP but never excuse it.
+//! The signs that tell MCP requests from those for a port's other routes.
 
 use hyper::HeaderMap;
 use hyper::header::{ACCEPT, AsHeaderName, CONTENT_TYPE};
@@ -38,6 +36,20 @@ pub fn has_mcp_headers(headers: &HeaderMap) -> bool {
     let is_form = has_token(headers, CONTENT_TYPE, b"application/x-www-form-urlencoded");
     let is_marked = headers.contains_key(SESSION_HEADER) || headers.contains_key("mcp-method");
     !is_form && (is_marked || accepts(EVENT_STREAM) && accepts(b"application/json"))
+}
+
+/// Without escapes, capitals, parameters, dots and empty steps, which routers variously ignore.
+pub fn plain_path(path: &str) -> String {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let mut steps = Vec::new();
+    for step in decoded.split(['/', '\\']) {
+        match step.split(';').next().unwrap_or(step) {
+            "" | "." => {}
+            ".." => _ = steps.pop(),
+            name => steps.push(format!("/{}", name.to_lowercase())),
+        }
+    }
+    steps.concat()
 }
 
 pub fn encoding_flaw(headers: &HeaderMap) -> Option<Flaw> {

@@ -1,4 +1,4 @@
-//! One request: whether it is MCP, whose session it is in, and what the judge makes of it.
+//! One request: whose session it is in, and what the judge makes of it.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use hyper::body::{Body, Incoming};
 use hyper::header::{
-    ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING, UPGRADE,
+    ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderValue, ORIGIN, TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
@@ -18,13 +18,15 @@ use mcpfence_ebpf::http::route;
 
 use super::BoxError;
 use super::body::Outgoing;
-use super::classify::{self, EVENT_STREAM, SESSION_HEADER, has_token, opening};
+use super::classify::{self, EVENT_STREAM, SESSION_HEADER, has_token};
 use super::connection::Connection;
 use super::reply::{self, Reply, Responding};
 use super::session::{Key, Session};
+use super::sort::{INLINE_BYTES, Sorted};
 
-/// Parsing more than this on the event loop would keep every other connection waiting.
-const INLINE_BYTES: usize = 128 << 10;
+/// With these a server sends a request back unrun, for the client to repeat elsewhere, with
+/// credentials, in a new session or later.
+const TURNED_BACK: [u16; 6] = [307, 308, 401, 403, 404, 429];
 
 /// An MCP request whose replies may still come. Dropping it ends the calls that got none.
 pub struct Exchange {
@@ -78,34 +80,21 @@ pub async fn handle(
     let (mut head, body) = request.into_parts();
     settle_framing(&mut head, !body.is_end_stream());
     let mut body = Outgoing::new(body, &connection.place);
-    let is_endpoint = connection
-        .listener
-        .has_endpoint(route(b"POST", head.uri.path().as_bytes()));
+    let is_endpoint = connection.listener.is_endpoint(head.uri.path());
+    let mut is_doubted = false;
     if is_endpoint || head.method == Method::POST {
-        let limit = connection.relay.limits.max_message_bytes;
-        let mut too_large = body
-            .read_until(limit, |piece| opening(piece).is_some())
-            .await?;
-        let may_be_json =
-            !body.bytes.is_empty() && !classify::is_surely_not_json(&head.headers, &body.bytes);
-        if may_be_json || is_endpoint && !body.bytes.is_empty() {
-            if too_large.is_none() {
-                too_large = body.read_until(limit, |_| false).await?;
-            }
-            let is_marked =
-                connection.listener.speaks_mcp() && classify::has_mcp_headers(&head.headers);
-            if is_endpoint
-                || is_marked
-                || may_be_request(&head, &mut body.bytes, too_large.is_none()).await?
-            {
+        match connection.sort(&head, &mut body, is_endpoint).await? {
+            Sorted::Mcp(too_large) => {
                 return connection.post(head, body, too_large, responding).await;
             }
+            Sorted::Doubted => is_doubted = true,
+            Sorted::Other => {}
         }
     }
     if head.method == Method::GET && has_token(&head.headers, ACCEPT, EVENT_STREAM) {
         return connection.listen(head, body, is_endpoint, responding).await;
     }
-    connection.pass(head, body, responding).await
+    connection.pass(head, body, is_doubted, responding).await
 }
 
 /// Leaves the server one reading of where the request ends, and of which protocol follows.
@@ -119,21 +108,6 @@ fn settle_framing(head: &mut Parts, has_body: bool) {
     if has_body || has_token(&head.headers, UPGRADE, b"h2c") {
         head.headers.remove(UPGRADE);
     }
-}
-
-async fn may_be_request(
-    head: &Parts,
-    bytes: &mut Vec<u8>,
-    is_whole: bool,
-) -> Result<bool, BoxError> {
-    if bytes.len() <= INLINE_BYTES && classify::encoding_flaw(&head.headers).is_none() {
-        return Ok(classify::may_be_request(&head.headers, bytes, is_whole));
-    }
-    let (headers, body) = (head.headers.clone(), std::mem::take(bytes));
-    let look = move || (classify::may_be_request(&headers, &body, is_whole), body);
-    let verdict;
-    (verdict, *bytes) = tokio::task::spawn_blocking(look).await?;
-    Ok(verdict)
 }
 
 impl Connection {
@@ -153,13 +127,26 @@ impl Connection {
             None => self.session_of_caller().await?,
         });
 
+        if too_large.is_none()
+            && let Some(refusal) = self
+                .check_origin(&head, &body.bytes, &exchange.session)
+                .await?
+        {
+            return Ok(reply::unread(refusal, responding));
+        }
+        let route = route(b"POST", head.uri.path().as_bytes());
+        let origin = head.headers.get(ORIGIN).cloned();
         let admission = match too_large.or_else(|| classify::encoding_flaw(&head.headers)) {
             Some(flaw) => refuse(&exchange, flaw, &mut body).await?,
             None => admit(&exchange, &mut body.bytes).await?,
         };
         match (admission.forward, &admission.answer) {
             (Forward::Nothing, Some(answer)) => {
-                return reply::answer(&exchange.session, &head, answer).await;
+                let mut reply = reply::answer(&exchange.session, &head, answer).await?;
+                if let Some(cors) = origin.and_then(|it| self.listener.origins.cors(route, &it)) {
+                    reply.headers_mut().extend(cors);
+                }
+                return Ok(reply);
             }
             (Forward::Nothing, None) => return Err("nothing to forward and nothing to say".into()),
             (Forward::Part(batch), _) => {
@@ -178,11 +165,20 @@ impl Connection {
         if may_change {
             ask_for_plain(&mut head);
         }
-        let route = route(b"POST", head.uri.path().as_bytes());
         let is_of_old_transport = classify::is_of_old_transport(&head);
         let response = self.send(Request::from_parts(head, body)).await?;
 
         let (status, sessions) = (response.status(), &self.listener.sessions);
+        if let Some(origin) = origin.filter(|_| status.is_success()) {
+            self.listener
+                .origins
+                .note(route, origin, response.headers());
+        }
+        if TURNED_BACK.contains(&status.as_u16()) {
+            let mut state = exchange.session.state.lock().await;
+            let (conversation, judge) = state.parts()?;
+            conversation.turn_back(exchange.origin, judge);
+        }
         if !status.is_success() {
             exchange.otherwise = Some(Outcome::Error);
         } else if is_opening {
@@ -209,7 +205,8 @@ impl Connection {
         let is_session =
             response.headers().contains_key(SESSION_HEADER) || has_stream || has_other_stream;
         if status.is_success() && is_session {
-            self.relay.confirm(&self.listener, route);
+            self.relay
+                .confirm(&self.listener, route, &exchange.session.info);
         }
         let post = reply::Post {
             exchange,

@@ -56,7 +56,7 @@ impl Connection {
         Session::new(info, self.place.peer, judge, self.relay.limits)
     }
 
-    async fn describe_session(&self) -> Result<SessionInfo, BoxError> {
+    pub async fn describe_session(&self) -> Result<SessionInfo, BoxError> {
         let host = self.relay.host.clone();
         let caller = match self.dialer {
             Some(dialer) => tokio::task::spawn_blocking(move || host.caller(dialer)).await?,

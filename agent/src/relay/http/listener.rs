@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mcpfence_core::identity::{Caller, Miss, MissReason, Transport};
+use mcpfence_core::identity::{Caller, Miss, MissReason, SessionInfo, Transport};
+use mcpfence_ebpf::http::route;
 use parking_lot::Mutex;
 
+use super::origin::Origins;
 use super::session::Sessions;
 use super::{ListenerId, Relay, Server};
 
@@ -22,6 +24,7 @@ pub struct Listener {
     pub address: SocketAddr,
     pub server: Server,
     pub sessions: Sessions,
+    pub origins: Origins,
     /// The routes on which it has answered in MCP.
     pub endpoints: Mutex<Vec<u64>>,
     /// When it was steered without having answered in MCP.
@@ -36,6 +39,7 @@ impl Listener {
             address,
             server,
             sessions: Sessions::default(),
+            origins: Origins::default(),
             endpoints: Mutex::default(),
             on_trial_since: Mutex::default(),
             reported: Mutex::default(),
@@ -48,6 +52,16 @@ impl Listener {
 
     pub fn has_endpoint(&self, route: u64) -> bool {
         self.endpoints.lock().contains(&route)
+    }
+
+    /// Whether it has answered in MCP at this path, or at one that a router may take it for.
+    pub fn is_endpoint(&self, path: &str) -> bool {
+        let has_path = |path: &str| self.has_endpoint(route(b"POST", path.as_bytes()));
+        if has_path(path) {
+            return true;
+        }
+        let plain = super::classify::plain_path(path);
+        has_path(&plain) || has_path(&format!("{plain}/"))
     }
 }
 
@@ -118,7 +132,7 @@ impl Relay {
     }
 
     /// The server has answered in MCP, so from now on all its connections come through us.
-    pub(super) fn confirm(&self, listener: &Listener, route: u64) {
+    pub(super) fn confirm(&self, listener: &Listener, route: u64, session: &SessionInfo) {
         let mut endpoints = listener.endpoints.lock();
         if endpoints.contains(&route) || endpoints.len() >= MAX_ENDPOINTS {
             return;
@@ -126,6 +140,7 @@ impl Relay {
         endpoints.push(route);
         if endpoints.len() == 1 {
             drop(endpoints);
+            self.judges.answered(session);
             self.host.steer(listener.id, true);
             tracing::info!(server = %listener.server.name, address = %listener.address, "governing an HTTP server");
             self.save();

@@ -7,15 +7,18 @@ mod body;
 mod classify;
 mod coding;
 mod connection;
+mod doubt;
 mod exchange;
 mod host;
 mod identify;
 mod listener;
+mod origin;
 mod other;
 mod reply;
 mod roster;
 mod saved;
 mod session;
+mod sort;
 mod stream;
 mod tap;
 mod tunnel;
@@ -84,6 +87,8 @@ pub struct Relay {
     host: Arc<dyn Host>,
     judges: Arc<dyn Judges>,
     limits: Limits,
+    /// Those that the configuration names.
+    ports: Vec<std::num::NonZeroU16>,
     roster: Arc<Roster>,
     listeners: Mutex<HashMap<ListenerId, Arc<Listener>>>,
     saved_at: PathBuf,
@@ -105,6 +110,7 @@ impl Relay {
             host,
             judges,
             limits,
+            ports: settings.ports.clone(),
             roster: Arc::new(Roster::new(settings, limits)),
             listeners: Mutex::default(),
             saved_at,

@@ -8,7 +8,7 @@ use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, StatusCode};
 use mcpfence_core::json::Json;
-use mcpfence_core::wire::{Sniff, sniff_payload};
+use mcpfence_core::wire::{Sniff, Witness, sniff_payload};
 use mcpfence_ebpf::http::route;
 
 use super::BoxError;
@@ -17,15 +17,18 @@ use super::classify::{SESSION_HEADER, has_mcp_headers, has_token};
 use super::connection::Connection;
 use super::exchange::ask_for_plain;
 use super::reply::{self, Reply, Responding};
+use super::sort::INLINE_BYTES;
 
 /// A longer body is not parsed a second time just to spare its route further holds.
 const MAX_FALSE_ALARM_BYTES: usize = 128 << 10;
 
 impl Connection {
+    /// `is_doubted` has the response watched for an answer in MCP.
     pub async fn pass(
         self: Arc<Self>,
         mut head: Parts,
         body: Outgoing,
+        is_doubted: bool,
         responding: Responding,
     ) -> Result<Reply, BoxError> {
         let is_suspect = self.caused_hold.swap(false, Relaxed) || has_mcp_headers(&head.headers);
@@ -38,11 +41,17 @@ impl Connection {
                     .and_then(|json| json.get("jsonrpc"))
                     .is_none()
         };
+        let route = route(b"POST", head.uri.path().as_bytes());
+        let mut witness = Witness::default();
+        if is_doubted {
+            witness.went_in(&body.bytes[..body.bytes.len().min(INLINE_BYTES)]);
+        }
         let false_alarm = (is_suspect
+            && !is_doubted
             && head.method == Method::POST
             && !self.listener.speaks_mcp()
             && is_foreign())
-        .then(|| route(b"POST", head.uri.path().as_bytes()));
+        .then_some(route);
         let ending = (head.method == Method::DELETE)
             .then(|| self.issued_session(&head))
             .flatten();
@@ -57,6 +66,9 @@ impl Connection {
             false_alarm.filter(|_| status == StatusCode::OK && !self.listener.speaks_mcp())
         {
             self.relay.host.ignore(self.listener.id, route);
+        }
+        if is_doubted && status.is_success() {
+            return Ok(reply::doubted(self, route, witness, response, responding));
         }
         // A 200 to CONNECT does not count, since a handler that ignores the method gives one too.
         if status == StatusCode::SWITCHING_PROTOCOLS {

@@ -17,12 +17,13 @@ use hyper::http::{request, response};
 use hyper::{Response, StatusCode};
 use mcpfence_core::json::Json;
 use mcpfence_core::session::ReplyReader;
-use mcpfence_core::wire::{self, messages};
+use mcpfence_core::wire::{self, Witness, messages};
 
 use super::BoxError;
 use super::classify::{EVENT_STREAM, SESSION_HEADER, has_token, is_of_old_transport};
 use super::coding::Coding;
 use super::connection::Connection;
+use super::doubt::Doubt;
 use super::exchange::Exchange;
 use super::roster::Activity;
 use super::session::Session;
@@ -120,6 +121,24 @@ pub fn probed(
         route,
         seen: Vec::new(),
     };
+    response.map(|body| relayed(body, stage, responding))
+}
+
+/// For the response to a body that passed unjudged, which may turn out to be an answer in MCP.
+pub fn doubted(
+    connection: Arc<Connection>,
+    route: u64,
+    witness: Witness,
+    response: Response<Incoming>,
+    responding: Responding,
+) -> Reply {
+    let stage = Stage::Doubting(Box::new(Doubt {
+        connection,
+        route,
+        witness,
+        coding: Coding::of(response.headers()),
+        seen: Vec::new(),
+    }));
     response.map(|body| relayed(body, stage, responding))
 }
 

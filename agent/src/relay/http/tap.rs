@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use super::BoxError;
 use super::coding::{Coding, STEP_BYTES};
 use super::connection::Connection;
+use super::doubt::Doubt;
 use super::exchange::Exchange;
 use super::identify::name_in_address;
 use super::session::Key;
@@ -29,6 +30,7 @@ pub enum Stage {
         route: u64,
         seen: Vec<u8>,
     },
+    Doubting(Box<Doubt>),
     Reading(Box<Tap>),
 }
 
@@ -119,7 +121,9 @@ impl Tap {
             }
         };
         if let Some((connection, route)) = self.confirms.take_if(|_| replies.saw_result()) {
-            connection.relay.confirm(&connection.listener, route);
+            connection
+                .relay
+                .confirm(&connection.listener, route, &self.exchange.session.info);
         }
         if !self.rewrites {
             self.out.clear();
@@ -170,6 +174,11 @@ impl Tapped {
                 }
                 self.receive().await?;
                 self.probe().await?;
+                if let Stage::Doubting(doubt) = &mut self.stage
+                    && !doubt.watch(&self.backlog).await?
+                {
+                    self.stage = Stage::Unread;
+                }
             }
             let Stage::Reading(tap) = &mut self.stage else {
                 if self.backlog.is_empty() {
@@ -243,7 +252,9 @@ impl Tapped {
             Key::issued(name_in_address(address), connection.place.peer),
         );
         connection.listener.sessions.insert(key, session.clone());
-        connection.relay.confirm(&connection.listener, *route);
+        connection
+            .relay
+            .confirm(&connection.listener, *route, &session.info);
 
         let mut tap = Tap::new(
             Exchange::new(session),

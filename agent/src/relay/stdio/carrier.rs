@@ -14,11 +14,12 @@ use rustix::io::Errno;
 use super::Shared;
 use super::flow::Flow;
 use super::link::{DOWN, Link, UP};
-use crate::sys::launch;
 use crate::sys::spin::{SPIN, spin_for};
+use crate::sys::{launch, procfs};
 
 /// How long a thread outlasts its user's last session.
 const RETIREMENT: Duration = Duration::from_secs(10);
+const MAX_EXTENSIONS: u8 = 9;
 const BELL: u64 = u64::MAX;
 const MAX_EVENTS: usize = 1024;
 /// A read from a client is judged in one go, so this bounds how long it keeps other sessions waiting.
@@ -72,7 +73,27 @@ struct Entry {
     link: Box<Link>,
     /// Its bytes, as last added to the total.
     counted: usize,
-    awaits_boundary: bool,
+    awaits_silence: bool,
+    /// How often a silence did not count, because the process had work to do.
+    extensions: u8,
+}
+
+impl Entry {
+    fn end_silence(&mut self) {
+        let Some(flow) = &mut self.link.flow else {
+            return;
+        };
+        // On a busy host a server can be slow to answer, while a bystander sleeps on its input.
+        let process = self.link.info.server_process;
+        if flow.awaits_answer()
+            && self.extensions < MAX_EXTENSIONS
+            && process.is_some_and(procfs::is_busy)
+        {
+            self.extensions += 1;
+        } else {
+            flow.end_silence();
+        }
+    }
 }
 
 pub(super) struct Carrier {
@@ -86,7 +107,7 @@ pub(super) struct Carrier {
     sessions: usize,
     buffered: usize,
     buffer: Vec<u8>,
-    /// Sessions whose adopted server has been silent, and when to stop waiting for it.
+    /// Sessions whose process has been silent, and when to stop waiting for it.
     silences: VecDeque<(Instant, usize)>,
     /// Where the sessions go, once no worker has any.
     successor: Option<mpsc::Sender<Vec<Link>>>,
@@ -214,18 +235,21 @@ impl Carrier {
             result => &buffer[..result.unwrap_or(0)],
         };
         lane.draining = bytes.is_empty();
-        if !is_request {
-            return flow.server_sent(bytes);
+        let (is_slow, take): (_, fn(&mut Flow, &[u8])) = if is_request {
+            (flow.is_slow_on(bytes), Flow::client_sent)
+        } else {
+            (flow.is_slow_on_answer(), Flow::server_sent)
+        };
+        if !is_slow {
+            return take(flow, bytes);
         }
-        match link.flow.take_if(|flow| flow.is_slow_on(bytes)) {
-            Some(mut flow) => {
-                let (mailbox, bytes) = (self.mailbox.clone(), bytes.to_vec());
-                (self.shared.workers)(Box::new(move || {
-                    launch::abort_on_panic(|| flow.client_sent(&bytes));
-                    mailbox.send(Order::Return(token.slot, flow));
-                }));
-            }
-            None => link.flow.iter_mut().for_each(|f| f.client_sent(bytes)),
+        if let Some(mut flow) = link.flow.take() {
+            let mailbox = self.mailbox.clone();
+            let bytes = bytes.to_vec();
+            (self.shared.workers)(Box::new(move || {
+                launch::abort_on_panic(|| take(&mut flow, &bytes));
+                mailbox.send(Order::Return(token.slot, flow));
+            }));
         }
     }
 
@@ -251,14 +275,14 @@ impl Carrier {
                 link.lanes = [None, None];
             }
         }
-        let awaits = flow.session().is_some_and(|s| s.awaits_boundary());
-        if !std::mem::replace(&mut entry.awaits_boundary, awaits) && awaits {
+        let awaits = flow.awaits_silence();
+        if !std::mem::replace(&mut entry.awaits_silence, awaits) && awaits {
             let end = Instant::now() + BOUNDARY_PATIENCE;
             self.silences.push_back((end, slot));
         }
         if flow.is_idle() {
             flow.release_buffers();
-            link.seat.mark_idle();
+            link.seat.mark_idle(flow.is_bystander());
         }
         if let Err(error) = watch(link, &self.set, slot) {
             tracing::error!("closing session {}: epoll: {error}", link.info.id);
@@ -278,9 +302,8 @@ impl Carrier {
             .pop_front_if(|(end, _)| *end <= Instant::now())
         {
             if let Some(Some(entry)) = self.entries.get_mut(slot) {
-                entry.awaits_boundary = false;
-                let flows = entry.link.flow.iter_mut();
-                flows.for_each(|flow| flow.assume_boundary());
+                entry.awaits_silence = false;
+                entry.end_silence();
             }
             self.settle(slot);
         }
@@ -310,7 +333,8 @@ impl Carrier {
                 self.entries[slot] = Some(Entry {
                     link,
                     counted: 0,
-                    awaits_boundary: false,
+                    awaits_silence: false,
+                    extensions: 0,
                 });
                 slot
             }

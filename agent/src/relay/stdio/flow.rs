@@ -1,7 +1,7 @@
 //! The bytes of one session between their reading and their writing.
 
 use mcpfence_core::judge::Judge;
-use mcpfence_core::session::{Outbox, StdioSession};
+use mcpfence_core::session::{Outbox, StdioSession, Trial};
 
 /// Judging a message this large takes long enough to delay other sessions.
 const LARGE_MESSAGE: usize = 256 << 10;
@@ -19,13 +19,16 @@ pub(super) enum Filter {
 
 pub struct Flow {
     pub(super) filter: Filter,
+    /// Until the process has shown that it is a server.
+    pub(super) trial: Option<Box<Trial>>,
     pub(super) out: Outbox,
 }
 
 impl Flow {
-    pub fn governed(session: StdioSession, judge: Box<dyn Judge>) -> Self {
+    pub fn governed(session: StdioSession, judge: Box<dyn Judge>, trial: Option<Trial>) -> Self {
         Self {
             filter: Filter::Governed(session, judge),
+            trial: trial.map(Box::new),
             out: Outbox::default(),
         }
     }
@@ -33,6 +36,10 @@ impl Flow {
     /// No bytes mean the end of the stream.
     pub fn client_sent(&mut self, bytes: &[u8]) {
         let out = &mut self.out;
+        if let (Some(trial), Filter::Governed(session, judge)) = (&mut self.trial, &mut self.filter)
+        {
+            return trial.client_bytes(bytes, session, &mut **judge, out);
+        }
         match (&mut self.filter, bytes.last()) {
             (Filter::Governed(session, judge), None) => session.client_eof(&mut **judge, out),
             (Filter::Governed(session, judge), _) => session.client_bytes(bytes, &mut **judge, out),
@@ -46,6 +53,12 @@ impl Flow {
     /// No bytes mean the end of the stream.
     pub fn server_sent(&mut self, bytes: &[u8]) {
         let out = &mut self.out;
+        if let (Some(trial), Filter::Governed(session, judge)) = (&mut self.trial, &mut self.filter)
+        {
+            trial.server_bytes(bytes, session, &mut **judge, out);
+            self.trial.take_if(|trial| trial.is_over());
+            return;
+        }
         match (&mut self.filter, bytes.last()) {
             (Filter::Governed(session, judge), None) => session.server_eof(&mut **judge, out),
             (Filter::Governed(session, judge), _) => session.server_bytes(bytes, &mut **judge, out),
@@ -56,17 +69,49 @@ impl Flow {
     /// Whether the client is in the middle of a line.
     pub fn is_mid_line(&self) -> bool {
         match &self.filter {
-            Filter::Governed(session, _) => session.partial_line(),
+            Filter::Governed(session, _) => session.partial_line() || self.has_unsorted_line(),
             Filter::Copy { mid_line } => *mid_line,
+        }
+    }
+
+    /// Whether the trial has only the start of a line, and so cannot tell what that is.
+    pub fn has_unsorted_line(&self) -> bool {
+        self.kept_by_trial() > 0 && !self.awaits_answer()
+    }
+
+    /// Whether a call is kept back until the process answers, or has been silent for a while.
+    pub(super) fn awaits_answer(&self) -> bool {
+        self.trial.as_ref().is_some_and(|trial| trial.is_waiting())
+    }
+
+    pub(super) fn is_bystander(&self) -> bool {
+        self.trial
+            .as_ref()
+            .is_some_and(|trial| trial.is_bystander())
+    }
+
+    fn kept_by_trial(&self) -> usize {
+        self.trial.as_ref().map_or(0, |trial| trial.buffered())
+    }
+
+    /// Whether [`Self::server_sent`] must take its bytes on a worker.
+    pub(super) fn is_slow_on_answer(&mut self) -> bool {
+        match (&self.trial, &mut self.filter) {
+            (Some(trial), Filter::Governed(_, judge)) => {
+                trial.has_calls_to_judge()
+                    && (trial.buffered() > LARGE_MESSAGE || judge.may_block())
+            }
+            _ => false,
         }
     }
 
     /// Whether [`Self::client_sent`] must take these bytes on a worker.
     pub(super) fn is_slow_on(&mut self, bytes: &[u8]) -> bool {
+        let kept = self.kept_by_trial();
         let Filter::Governed(session, judge) = &mut self.filter else {
             return false;
         };
-        (session.buffered() > LARGE_MESSAGE || judge.may_block())
+        (session.buffered() + kept > LARGE_MESSAGE || judge.may_block())
             && (bytes.is_empty() || memchr::memchr(b'\n', bytes).is_some())
     }
 
@@ -79,7 +124,7 @@ impl Flow {
 
     pub(super) fn buffered(&self) -> usize {
         let inside = self.session().map_or(0, StdioSession::buffered);
-        inside + self.out.to_server.len() + self.out.to_client.len()
+        inside + self.kept_by_trial() + self.out.to_server.len() + self.out.to_client.len()
     }
 
     /// Whether a crash now would lose nothing.
@@ -95,8 +140,16 @@ impl Flow {
         }
     }
 
-    pub(super) fn assume_boundary(&mut self) {
-        if let Filter::Governed(session, _) = &mut self.filter {
+    /// Whether something waits for the server to write, or else to be silent for a while.
+    pub(super) fn awaits_silence(&self) -> bool {
+        self.awaits_answer() || self.session().is_some_and(StdioSession::awaits_boundary)
+    }
+
+    pub(super) fn end_silence(&mut self) {
+        if let Filter::Governed(session, judge) = &mut self.filter {
+            if let Some(trial) = self.trial.as_mut().filter(|trial| trial.is_waiting()) {
+                trial.give_up(session, &mut **judge, &mut self.out);
+            }
             session.assume_boundary(&mut self.out);
         }
     }
@@ -104,6 +157,9 @@ impl Flow {
     /// Gives up on the client's unfinished line, to free its memory.
     pub(super) fn shed(&mut self) {
         if let Filter::Governed(session, judge) = &mut self.filter {
+            if let Some(trial) = &mut self.trial {
+                trial.shed(session, &mut **judge, &mut self.out);
+            }
             session.shed(&mut **judge, &mut self.out);
         }
     }
@@ -125,12 +181,19 @@ impl Flow {
     /// Stops judging. What was held back goes on as it is.
     pub(super) fn into_copy(mut self) -> Self {
         let mid_line = self.is_mid_line();
-        if let Filter::Governed(session, mut judge) = self.filter {
+        let is_bystander = self.is_bystander() || self.awaits_answer();
+        if let Filter::Governed(mut session, mut judge) = self.filter {
+            if let Some(trial) = &mut self.trial {
+                trial.give_up(&mut session, &mut *judge, &mut self.out);
+            }
             session.into_passthrough(&mut *judge, &mut self.out);
             judge.suspend();
         }
+        // A daemon that takes it back must not start to govern a bystander.
+        let trial = Some(Box::new(Trial::of_bystander())).filter(|_| is_bystander);
         Self {
             filter: Filter::Copy { mid_line },
+            trial,
             out: self.out,
         }
     }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::{Call, Decision, Introduction, Judge, Judges, Outcome, Refusal, Ticket};
-use mcpfence_core::session::{Limits, Outbox, StdioSession};
+use mcpfence_core::session::{Limits, Outbox, StdioSession, Trial};
 use mcpfence_ebpf::types::ChannelId;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use crate::sys::letters;
 
 /// The handover format. Its parts are borrowed for writing, since they can be large.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Saved<Session = StdioSession, Bytes = Outbox> {
+pub(super) struct Saved<Session = StdioSession, Bytes = Outbox, Test = Trial> {
     version: Version,
     pub info: SessionInfo,
     server_input: u64,
@@ -27,6 +27,8 @@ pub(super) struct Saved<Session = StdioSession, Bytes = Outbox> {
     open: [bool; 2],
     progress: Progress<Session>,
     unsent: Option<Bytes>,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    trial: Option<Test>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,8 +50,10 @@ enum Progress<Session> {
 
 impl Saved {
     /// The session has moved on since this was written, and was last seen idle.
-    pub fn forget_progress(&mut self) {
-        (self.progress, self.unsent) = (Progress::Idle, None);
+    pub fn forget_progress(&mut self, is_bystander: bool) {
+        self.progress = Progress::Idle;
+        self.unsent = None;
+        self.trial = Some(Trial::of_bystander()).filter(|_| is_bystander);
     }
 }
 
@@ -99,7 +103,10 @@ impl Parcel {
     pub fn into_governed(mut self, seat: Seat, judges: &dyn Judges, limits: Limits) -> Link {
         // Calls passed unrecorded while it was only copied.
         self.saved.info.adopted |= matches!(self.saved.progress, Progress::Copied { .. });
-        let judge = judges.resume(self.saved.info.clone());
+        let judge = match self.saved.trial {
+            Some(_) => judges.open_on_trial(self.saved.info.clone()),
+            None => judges.resume(self.saved.info.clone()),
+        };
         self.into_link(seat, |progress| {
             let session = match progress {
                 Progress::Governed(session) => session,
@@ -128,6 +135,7 @@ impl Parcel {
     fn into_link(self, seat: Seat, filter: impl FnOnce(Progress<StdioSession>) -> Filter) -> Link {
         let flow = Flow {
             filter: filter(self.saved.progress),
+            trial: self.saved.trial.map(Box::new),
             out: self.saved.unsent.unwrap_or_default(),
         };
         Link {
@@ -160,7 +168,7 @@ impl Link {
         letters::send(to, &None::<()>, &[])
     }
 
-    pub(super) fn saved(&self) -> Saved<&StdioSession, &Outbox> {
+    pub(super) fn saved(&self) -> Saved<&StdioSession, &Outbox, &Trial> {
         Saved {
             version: Version::One,
             info: self.info.clone(),
@@ -173,6 +181,7 @@ impl Link {
                 None => Progress::Idle,
             },
             unsent: self.flow.as_ref().map(|flow| &flow.out),
+            trial: self.flow.as_ref().and_then(|flow| flow.trial.as_deref()),
         }
     }
 }

@@ -1,13 +1,17 @@
 //! One session's four descriptors. Each direction closes by itself.
 
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
 use mcpfence_core::identity::SessionInfo;
 use mcpfence_ebpf::types::ChannelId;
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 
 use super::flow::Flow;
 use super::port::Port;
 use super::store::Seat;
-use crate::sys::channel::Channel;
+use crate::sys::channel::{Channel, wait_for};
 
 /// The lane from the client to the server.
 pub(super) const UP: usize = 0;
@@ -15,6 +19,7 @@ pub(super) const DOWN: usize = 1;
 
 /// Replies that may wait for a client before we stop reading its requests.
 const MAX_WAITING_REPLIES: usize = 256 << 10;
+const FIRST_LINE_READ: usize = 64 << 10;
 
 /// One direction of a session.
 pub struct Lane {
@@ -90,6 +95,29 @@ impl Link {
         }
     }
 
+    /// Reads on until a trial has its first line, so that the process has something to read when
+    /// it is continued. Returns false if the line has not ended within `patience`.
+    pub fn read_first_line(&mut self, patience: Duration) -> bool {
+        let (Some(up), Some(flow)) = (&self.lanes[UP], &mut self.flow) else {
+            return true;
+        };
+        let deadline = Instant::now() + patience;
+        let mut buffer = Vec::new();
+        while flow.has_unsorted_line() && flow.out.to_server.is_empty() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() || wait_for(up.source.as_fd(), PollFlags::IN, left).is_empty() {
+                return false;
+            }
+            self.seat.mark_busy();
+            buffer.resize(FIRST_LINE_READ, 0);
+            match up.source.read(&mut buffer) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                result => flow.client_sent(&buffer[..result.unwrap_or(0)]),
+            }
+        }
+        true
+    }
+
     /// Puts what was allowed into the server's new channel, or else `filler`.
     pub fn fill(&mut self, filler: &[u8]) {
         if let (Some(up), Some(flow)) = (&mut self.lanes[UP], &mut self.flow) {
@@ -111,6 +139,10 @@ impl Link {
     }
 
     pub(super) fn flush(&mut self) {
+        // The end of the input must come after a call that is kept back, so it is read again.
+        if let (Some(up), Some(flow)) = (&mut self.lanes[UP], &self.flow) {
+            up.draining &= !flow.awaits_answer();
+        }
         for direction in [UP, DOWN] {
             let Some(bytes) = self.flow.as_mut().map(|flow| outbox(flow, direction)) else {
                 return;
@@ -142,6 +174,7 @@ impl Link {
         };
         let queued = flow.session().map_or(0, |session| session.queued());
         !lane.draining
+            && !(direction == UP && flow.awaits_answer())
             && !self.wants_to_write(direction)
             && (direction == DOWN || queued + flow.out.to_client.len() < MAX_WAITING_REPLIES)
     }

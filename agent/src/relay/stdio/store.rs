@@ -27,6 +27,8 @@ const BUSY: u8 = 0;
 const IDLE: u8 = 1;
 /// The session's file holds all that we do.
 const SAVED: u8 = 2;
+/// Idle, and its process was taken for a bystander.
+const IDLE_BYSTANDER: u8 = 3;
 
 pub struct Store {
     /// `None` without systemd.
@@ -146,10 +148,12 @@ impl Store {
         let seat = self.occupy(&mut self.seats.lock(), slot, info.caller.uid);
         let fds = [UP, DOWN].map(|lane| seat.names(lane).map(|name| stored.remove(&name)));
         let cell = seat.cells().and_then(|cells| cells.get(slot));
-        if cell == Some(IDLE) {
-            saved.forget_progress();
+        if matches!(cell, Some(IDLE | IDLE_BYSTANDER)) {
+            saved.forget_progress(cell == Some(IDLE_BYSTANDER));
         }
-        match Parcel::unpack(saved, fds).filter(|_| matches!(cell, Some(IDLE | SAVED))) {
+        match Parcel::unpack(saved, fds)
+            .filter(|_| matches!(cell, Some(IDLE | IDLE_BYSTANDER | SAVED)))
+        {
             Some(parcel) => recovered.sessions.push((seat, parcel)),
             None => recovered.closed.push(info),
         }
@@ -180,8 +184,8 @@ impl Seat {
         self.mark(BUSY);
     }
 
-    pub(super) fn mark_idle(&self) {
-        self.mark(IDLE);
+    pub(super) fn mark_idle(&self, is_bystander: bool) {
+        self.mark(if is_bystander { IDLE_BYSTANDER } else { IDLE });
     }
 
     /// A stored copy would hide the end of the stream from the other side.

@@ -4,3 +4,4 @@ mod lifecycle;
 mod refusals;
 mod rig;
 mod splitting;
+mod trial;

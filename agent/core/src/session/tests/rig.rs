@@ -19,6 +19,8 @@ pub struct Notebook {
     pub refusals: Vec<Refusal>,
     pub listed: Vec<String>,
     pub introductions: Vec<Introduction>,
+    /// Whether each proof came late.
+    pub answered: Vec<bool>,
 }
 
 impl Judge for Notebook {
@@ -50,6 +52,14 @@ impl Judge for Notebook {
             seq,
             started: jiff::Timestamp::UNIX_EPOCH,
         })
+    }
+
+    fn is_free(&mut self, call: &Call<'_>) -> bool {
+        !call.name.contains("forbidden")
+    }
+
+    fn answered(&mut self, is_late: bool) {
+        self.answered.push(is_late);
     }
 
     fn finished(&mut self, ticket: Ticket, outcome: Outcome) {
