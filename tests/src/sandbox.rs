@@ -111,6 +111,11 @@ impl Sandbox {
         fs::write(Path::new("/etc/sudoers.d").join(user.name), rule).unwrap();
     }
 
+    /// A log, of which a failing test prints the end.
+    pub fn log(&self, name: &str) -> File {
+        append(&self.path("logs").join(name))
+    }
+
     fn show_logs(&self) {
         let logs = fs::read_dir(self.path("logs")).into_iter().flatten();
         for log in logs.flatten() {
