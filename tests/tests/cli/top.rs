@@ -123,13 +123,14 @@ fn pid_of_top(terminal: &Terminal) -> u32 {
 fn a_signal_that_ends_it_leaves_the_terminal_as_it_was() {
     let sandbox = Sandbox::new();
     let daemon = sandbox.daemon().start();
-    for signal in [
-        Signal::SIGTERM,
-        Signal::SIGINT,
-        Signal::SIGQUIT,
-        Signal::SIGUSR1,
+    // Each user has a tmux of their own.
+    for (signal, user) in [
+        (Signal::SIGTERM, ROOT),
+        (Signal::SIGINT, USER_A),
+        (Signal::SIGQUIT, USER_B),
+        (Signal::SIGUSR1, USER_AUDITOR),
     ] {
-        let terminal = Terminal::top(&sandbox, &daemon, ROOT, 80, 24);
+        let terminal = Terminal::top(&sandbox, &daemon, user, 80, 24);
         terminal.shows(&["q quit"]);
         process::signal(pid_of_top(&terminal), signal);
         terminal.shows(&[&format!("exit {} echo", 128 + signal as i32)]);

@@ -1,7 +1,7 @@
 //! Certificates, and connections to the store that break.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
@@ -41,20 +41,21 @@ impl Firewall {
         firewall
     }
 
+    /// Requests and replies alternate, and on loopback each is small enough to come in one read.
     fn carry(&self, number: usize, mut client: TcpStream) -> io::Result<()> {
         let mut store = TcpStream::connect("127.0.0.1:6379")?;
-        let mut replies = store.try_clone()?;
-        let mut back = client.try_clone()?;
-        thread::spawn(move || io::copy(&mut replies, &mut back));
         let mut buffer = [0; 16 << 10];
         while let count @ 1.. = client.read(&mut buffer)? {
+            if number < self.forgotten_below.load(SeqCst) {
+                continue;
+            }
             let is_script = buffer[..count].windows(7).any(|word| word == b"EVALSHA");
+            store.write_all(&buffer[..count])?;
+            let count = store.read(&mut buffer)?;
             if is_script && self.cuts_next_reply.swap(false, SeqCst) {
-                client.shutdown(Shutdown::Both)?;
+                break;
             }
-            if number >= self.forgotten_below.load(SeqCst) {
-                store.write_all(&buffer[..count])?;
-            }
+            client.write_all(&buffer[..count])?;
         }
         Ok(())
     }
