@@ -77,7 +77,9 @@ fn command(project: &Project<'_>, program: &str, args: &str) -> Command {
     let program = cache_dir().join("agents/node_modules/.bin").join(program);
     let mut command = project.user.command(program);
     command.args(args.split(' ')).current_dir(&project.dir);
+    // Otherwise they leave files in the machine's /tmp.
     command.env("TMPDIR", project.sandbox.shared_dir("tmp"));
+    command.env("XDG_RUNTIME_DIR", project.user.home());
     command
 }
 
