@@ -10,6 +10,7 @@ use mcpfence_core::record::{CallRecord, Event, KeepValues, Verdict};
 
 use super::facts::HostFacts;
 use super::hops::Paid;
+use super::in_force::Selected;
 use super::pins::{self, Known};
 use super::session::Session;
 use super::settle::Settlement;
@@ -49,26 +50,26 @@ impl Context {
 
 impl Session {
     /// Whether no enforced file would stop, count or ask about the call.
-    pub fn costs_nothing(&self, call: &Call<'_>) -> bool {
-        let context = self.context(call);
+    pub fn costs_nothing(&self, selected: &Selected, call: &Call<'_>) -> bool {
+        let context = self.context(selected, call);
         let request = context.request(call, Timestamp::now());
-        let evaluation = self.selection.evaluate(request, &mut HostFacts::new(self));
+        let evaluation = selected.evaluate(request, &mut HostFacts::new(self));
         let mut enforced = evaluation.rulings.iter().filter(|it| it.file.enforced());
         enforced.all(|ruling| ruling.stop().is_none() && ruling.charges.is_empty())
     }
 
-    pub fn judge(&self, call: &Call<'_>, now: Timestamp) -> Judged {
+    pub fn judge(&self, selected: &Selected, call: &Call<'_>, now: Timestamp) -> Judged {
         let (shared, info) = (&*self.shared, &self.live.info);
         let is_tool = call.kind == CallKind::Tool;
         let client = info.caller.process;
-        let context = self.context(call);
+        let context = self.context(selected, call);
         let request = context.request(call, now);
         let mut facts = HostFacts::new(self);
-        let evaluation = self.selection.evaluate(request, &mut facts);
-        if self.prepares_replay() {
+        let evaluation = selected.evaluate(request, &mut facts);
+        if self.prepares_replay(selected) {
             facts.note_surroundings();
         }
-        let mut record = self.record(call, &evaluation, facts);
+        let mut record = self.record(selected, call, &evaluation, facts);
         record.class = request.class.map(|class| class.as_str().into());
 
         let mut settlement = Settlement::new(self, call);
@@ -78,7 +79,7 @@ impl Session {
         let recorded = shared.recorder.record(Event::Call(record));
         let denial = match (stop, &recorded) {
             (Some((verdict, finding)), _) => Some((verdict, finding.message())),
-            (None, Err(error)) if error.denies(self.selection.enforces()) => {
+            (None, Err(error)) if error.denies(selected.enforces()) => {
                 settlement.undo();
                 Some((Verdict::Deny, UNRECORDED.into()))
             }
@@ -117,12 +118,12 @@ impl Session {
     }
 
     /// Whether records keep more than rules read, so that a first policy can be tried on them.
-    pub fn prepares_replay(&self) -> bool {
+    pub fn prepares_replay(&self, selected: &Selected) -> bool {
         let keeps = self.shared.recorder.keeps();
-        matches!(keeps, KeepValues::Auto | KeepValues::All) && !self.selection.enforces()
+        matches!(keeps, KeepValues::Auto | KeepValues::All) && !selected.enforces()
     }
 
-    fn context(&self, call: &Call<'_>) -> Context {
+    fn context(&self, selected: &Selected, call: &Call<'_>) -> Context {
         let info = &self.live.info;
         let mut context = Context {
             id: [info.server.as_str(), "/", call.name].concat(),
@@ -133,7 +134,7 @@ impl Session {
             context.known = Some(self.pins.lookup(&self.shared.inventory, info, call.name));
         }
         if let Some(client) = info.caller.process
-            && self.selection.reads_history()
+            && selected.reads_history()
         {
             context.called = self.shared.history.called_by(client);
         }
@@ -143,13 +144,14 @@ impl Session {
     /// The record of an allowed call.
     fn record(
         &self,
+        selected: &Selected,
         call: &Call<'_>,
         evaluation: &Evaluation<'_>,
         facts: HostFacts<'_>,
     ) -> CallRecord {
         let recorder = &self.shared.recorder;
         let mut record = CallRecord::new(&self.live.info, call.method, call.name);
-        record.policy.clone_from(&self.policy_hash);
+        record.policy.clone_from(&selected.hash);
         record.continuation = call.continuation;
         record.client_name = self.live.tally.lock().said.client.clone();
         (record.home, record.project) = (facts.home, facts.project);
@@ -168,7 +170,7 @@ impl Session {
             for (path, json) in &evaluation.values {
                 record.keep_value(path, json);
             }
-            if evaluation.read_strings || self.prepares_replay() {
+            if evaluation.read_strings || self.prepares_replay(selected) {
                 record.keep_short_values(args);
             }
         }

@@ -1,13 +1,14 @@
 //! The policy in force: loading it, replacing it, and adding to it for one cgroup.
 
 use std::fs;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::anyhow;
 use jiff::Timestamp;
-use mcpfence_core::identity::{Caller, ProcessId, ServerName};
+use mcpfence_core::identity::{Caller, ProcessId, ServerName, SessionInfo};
 use mcpfence_core::policy::{self, Diagnostic, Policy, Selection, Source};
 use mcpfence_core::record::PolicyRecord;
 use parking_lot::Mutex;
@@ -60,6 +61,21 @@ impl InForce {
     }
 }
 
+/// The part of the policy in force that applies to one session.
+pub(super) struct Selected {
+    selection: Selection,
+    pub hash: Option<String>,
+    pub generation: u64,
+}
+
+impl Deref for Selected {
+    type Target = Selection;
+
+    fn deref(&self) -> &Selection {
+        &self.selection
+    }
+}
+
 pub(super) struct Keeper {
     path: Option<PathBuf>,
     last_good: PathBuf,
@@ -67,6 +83,9 @@ pub(super) struct Keeper {
     current: Mutex<Arc<InForce>>,
     /// Grows with each change, so that a session need take no lock to see that there was none.
     generation: AtomicU64,
+    /// Between calls a session has only a weak reference to its selection, so that an idle one
+    /// does not keep a replaced policy in memory.
+    selections: Mutex<Vec<Arc<Selected>>>,
     reloading: Mutex<()>,
 }
 
@@ -85,6 +104,7 @@ impl Keeper {
             has_fleet,
             current: Mutex::default(),
             generation: AtomicU64::new(0),
+            selections: Mutex::default(),
             reloading: Mutex::new(()),
         };
         let mut record = keeper.reload(None);
@@ -103,6 +123,32 @@ impl Keeper {
 
     pub fn generation(&self) -> u64 {
         self.generation.load(Ordering::Acquire)
+    }
+
+    pub fn select(&self, info: &SessionInfo) -> Arc<Selected> {
+        let generation = self.generation();
+        let current = self.current();
+        let (selection, hash) = current.select(&info.names(), &info.caller, info.server_process);
+        let selected = Arc::new(Selected {
+            selection,
+            hash,
+            generation,
+        });
+        self.selections.lock().push(Arc::clone(&selected));
+        selected
+    }
+
+    /// Frees the selections of replaced policies and of sessions that have ended.
+    pub fn sweep(&self) {
+        let mut selections = self.selections.lock();
+        let generation = self.generation();
+        let is_unused =
+            |it: &mut Arc<Selected>| it.generation != generation || Arc::weak_count(it) == 0;
+        let unused: Vec<_> = selections.extract_if(.., is_unused).collect();
+        selections.shrink_to_fit();
+        // A large policy takes a while to free, and no session should wait for that.
+        drop(selections);
+        drop(unused);
     }
 
     /// Takes all files or none. The record says which.
@@ -186,6 +232,7 @@ impl Keeper {
     fn change(&self, change: impl FnOnce(&mut InForce)) {
         change(Arc::make_mut(&mut self.current.lock()));
         self.generation.fetch_add(1, Ordering::Release);
+        self.sweep();
     }
 
     fn record(&self, previous: Option<String>, by: Option<&str>) -> PolicyRecord {

@@ -254,6 +254,7 @@ fn keep_house(shared: &Weak<Shared>) {
         if tick.is_multiple_of(TICKS_PER_SWEEP) {
             shared.counters.lock().sweep(Timestamp::now());
             shared.credits.sweep();
+            shared.policy.sweep();
             shared.sweep_overlays();
             shared.history.sweep(Timestamp::now());
             shared.sessions.lock().shrink_to_fit();

@@ -1,14 +1,14 @@
 //! The judge of one session.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use jiff::Timestamp;
 use mcpfence_core::identity::{Miss, ProcessId, SessionInfo};
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::{Call, Decision, Introduction, Judge, Outcome, Refusal, Ticket};
-use mcpfence_core::policy::{Owners, Selection};
+use mcpfence_core::policy::Owners;
 use mcpfence_core::record::{
     Event, OutcomeRecord, RefusalRecord, SessionEnd, SessionStart, Verdict,
 };
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use super::facts::Surroundings;
 use super::history::Tally;
 use super::hops::Paid;
+use super::in_force::Selected;
 use super::pins::Pins;
 use super::{Shared, approvals};
 
@@ -37,8 +38,7 @@ pub(super) struct Session {
     pub shared: Arc<Shared>,
     pub live: Arc<Live>,
     pub owners: Owners,
-    pub selection: Selection,
-    pub policy_hash: Option<String>,
+    selected: Weak<Selected>,
     pub pins: Pins,
     /// `${project}`, once it was looked for. The agent cannot move it afterwards.
     pub project: OnceLock<Option<String>>,
@@ -49,7 +49,6 @@ pub(super) struct Session {
     pub flights: HashMap<u64, (blake3::Hash, Paid)>,
     /// The digests of the latest approved calls, which may be continued with no new approval.
     approved: Mutex<VecDeque<String>>,
-    generation: u64,
     is_announced: bool,
     suspended: bool,
 }
@@ -57,12 +56,6 @@ pub(super) struct Session {
 impl Session {
     /// It leaves no trace until it is announced.
     pub fn new(shared: &Arc<Shared>, info: SessionInfo) -> Self {
-        let generation = shared.policy.generation();
-        let (selection, policy_hash) =
-            shared
-                .policy
-                .current()
-                .select(&info.names(), &info.caller, info.server_process);
         let mut tally = shared.history.resume(&info.id);
         let roots = std::mem::take(&mut tally.roots);
         let live = Arc::new(Live {
@@ -75,16 +68,14 @@ impl Session {
         Self {
             shared: Arc::clone(shared),
             owners: Owners::new(Some(&info.server), &info.caller, &info.id),
+            selected: Arc::downgrade(&shared.policy.select(info)),
             live,
-            selection,
-            policy_hash,
             pins: Pins::default(),
             project: OnceLock::new(),
             surroundings: OnceLock::new(),
             roots,
             flights: HashMap::new(),
             approved: Mutex::default(),
-            generation,
             is_announced: false,
             suspended: false,
         }
@@ -122,15 +113,16 @@ impl Session {
     }
 
     /// The files that apply now, after any reload.
-    fn refresh(&mut self) -> &Selection {
-        let generation = self.shared.policy.generation();
-        if generation != self.generation {
-            let (current, info) = (self.shared.policy.current(), &self.live.info);
-            (self.selection, self.policy_hash) =
-                current.select(&info.names(), &info.caller, info.server_process);
-            self.generation = generation;
+    fn refresh(&mut self) -> Arc<Selected> {
+        let policy = &self.shared.policy;
+        if let Some(selected) = self.selected.upgrade()
+            && selected.generation == policy.generation()
+        {
+            return selected;
         }
-        &self.selection
+        let selected = policy.select(&self.live.info);
+        self.selected = Arc::downgrade(&selected);
+        selected
     }
 }
 
@@ -140,14 +132,16 @@ impl Judge for Session {
     }
 
     fn may_block(&mut self) -> bool {
-        self.refresh().may_wait() || (self.surroundings.get().is_none() && self.prepares_replay())
+        let selected = self.refresh();
+        selected.may_wait()
+            || (self.surroundings.get().is_none() && self.prepares_replay(&selected))
     }
 
     fn decide(&mut self, call: &Call<'_>) -> Decision {
         let (began, now) = (Instant::now(), Timestamp::now());
         self.announce(false);
-        self.refresh();
-        let judged = self.judge(call, now);
+        let selected = self.refresh();
+        let judged = self.judge(&selected, call, now);
         self.flights.extend(judged.flight);
         {
             let mut tally = self.live.tally.lock();
@@ -163,7 +157,8 @@ impl Judge for Session {
     }
 
     fn is_free(&mut self, call: &Call<'_>) -> bool {
-        !self.refresh().enforces() || self.costs_nothing(call)
+        let selected = self.refresh();
+        !selected.enforces() || self.costs_nothing(&selected, call)
     }
 
     fn answered(&mut self, is_late: bool) {
@@ -239,9 +234,10 @@ impl Judge for Session {
         let (changed, record) =
             self.pins
                 .listed(&self.shared.inventory, &self.live.info, &name, tool);
-        let shown = !self.refresh().hides(&name, changed, now);
+        let selected = self.refresh();
+        let shown = !selected.hides(&name, changed, now);
         if let Some(mut record) = record {
-            record.pinned = changed && self.selection.pinning(now).next().is_some();
+            record.pinned = changed && selected.pinning(now).next().is_some();
             self.shared.record(Event::ToolChanged(record));
         }
         shown

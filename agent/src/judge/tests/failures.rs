@@ -221,3 +221,20 @@ fn only_root_approves_for_an_unknown_caller() {
     ));
     assert!(engine.approve(id, &root, None).is_ok());
 }
+
+#[test]
+fn an_idle_session_does_not_keep_a_replaced_policy() {
+    let host = Host::new("hide: [old]");
+    let engine = host.open().unwrap();
+    let mut judge = Judges::open(&engine, info("a"));
+    let _on_trial = engine.open_on_trial(info("b"));
+    assert!(call(&mut judge, "old").is_some());
+    let file = Arc::downgrade(&engine.0.policy.current().policy.files()[0]);
+
+    engine.shutdown();
+    host.write("p.yaml", "version: 1\ndefault: allow\nhide: [new]");
+    engine.reload("root").unwrap();
+    assert_eq!(file.strong_count(), 0);
+    assert_eq!(call(&mut judge, "old"), None);
+    assert!(call(&mut judge, "new").is_some());
+}
