@@ -99,6 +99,11 @@ fn calls(page: &mut Page, judge: &judge::Status) {
             judge.state_errors,
         ),
         (
+            "state_damaged_files",
+            "State files that were found damaged, and not yet cleared.",
+            judge.damaged_state.len() as u64,
+        ),
+        (
             "webhook_failures_total",
             "Notices that the webhook never took.",
             judge.webhook_failures,

@@ -108,7 +108,13 @@ impl Status {
             .iter()
             .filter_map(|(what, why)| Some(format!("{what}: {}", (*why)?)));
         let counts = counts.iter().filter(|(_, count)| *count > 0);
+        let damage = judge.damaged_state.iter().map(|copy| {
+            format!(
+                "stored state was damaged; `mcpfence audit --kind state_loss` says what may be lost\nto clear this, remove {copy}"
+            )
+        });
         errors
+            .chain(damage)
             .chain(counts.map(|(what, count)| format!("{what}: {count}")))
             .chain(self.capture.warnings.iter().cloned())
             .collect()

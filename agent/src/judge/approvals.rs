@@ -40,6 +40,7 @@ pub(super) enum Entry {
 
 impl State for Approvals {
     const FILE: &str = "approvals.log";
+    const IF_DAMAGED: &str = "requests may be lost, and every approval and grant is withdrawn";
     type Entry = Entry;
 
     fn apply(&mut self, entry: Entry) {
@@ -47,6 +48,12 @@ impl State for Approvals {
             Entry::Put(request) => self.0.insert(request.view.id.clone(), *request),
             Entry::Gone(id) => self.0.remove(&id),
         };
+    }
+
+    /// The lost line may be the one that used an approval up, or withdrew it.
+    fn distrust(&mut self) {
+        self.0
+            .retain(|_, request| request.view.state != ApprovalStage::Approved);
     }
 
     fn snapshot(&self) -> impl Iterator<Item = Entry> {

@@ -34,6 +34,7 @@ pub(super) enum Entry {
 
 impl State for Counters {
     const FILE: &str = "counters.log";
+    const IF_DAMAGED: &str = "limits may have more room than they should";
     type Entry = Entry;
 
     fn apply(&mut self, entry: Entry) {

@@ -65,6 +65,7 @@ pub(super) enum Entry {
 
 impl State for History {
     const FILE: &str = "history.log";
+    const IF_DAMAGED: &str = "rules on earlier calls may miss some calls";
     type Entry = Entry;
 
     fn apply(&mut self, entry: Entry) {

@@ -15,9 +15,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::files::{OnDisk, SavedFiles};
-use super::journal;
 use super::overlay::Added;
-use super::{FileStatus, PolicyStatus};
+use super::{FileStatus, PolicyStatus, journal, lines};
 
 const LAST_GOOD: &str = "last-good-policy.json";
 
@@ -109,9 +108,20 @@ impl Keeper {
         };
         let mut record = keeper.reload(None);
         if let Some(error) = &record.error {
-            let policy = read_last_good(&keeper.last_good).ok_or_else(|| anyhow!("{error}"))?;
+            let (policy, is_damaged) = read_last_good(&keeper.last_good);
+            let mut error = error.clone();
+            if is_damaged {
+                let path = keeper.last_good.display();
+                error += &format!("\n{path}, the copy of the last good policy, is damaged too");
+            }
+            // A copy with a changed byte is still closer to the policy than no governing at all.
+            let policy = policy.ok_or_else(|| anyhow!("{error}"))?;
             tracing::error!("the last good policy stays in force:\n{error}");
-            keeper.change(|now| (now.policy, now.loaded) = (policy, Timestamp::now()));
+            keeper.change(|now| {
+                now.policy = policy;
+                now.loaded = Timestamp::now();
+                now.error = Some(error);
+            });
             record = keeper.record(None, None);
         }
         Ok((keeper, record))
@@ -245,9 +255,11 @@ impl Keeper {
     }
 
     fn write_last_good(&self, sources: &[Source]) -> std::io::Result<()> {
+        let files = SavedFiles::of(sources);
         let bytes = serde_json::to_vec(&LastGood {
             version: 1,
-            files: SavedFiles::of(sources),
+            checksum: Some(checksum(&files)),
+            files,
         })?;
         if fs::read(&self.last_good).is_ok_and(|saved| saved == bytes) {
             return Ok(());
@@ -260,13 +272,28 @@ impl Keeper {
 
 /// The policy that was last in force with this state directory.
 pub fn saved_policy(state_dir: &Path) -> Option<Policy> {
-    read_last_good(&state_dir.join(super::DIRECTORY).join(LAST_GOOD))
+    read_last_good(&state_dir.join(super::DIRECTORY).join(LAST_GOOD)).0
 }
 
-fn read_last_good(path: &Path) -> Option<Policy> {
-    let saved: LastGood = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-    journal::check_version(path, saved.version).ok()?;
-    policy::load(&saved.files.sources()).policy
+/// The policy, if the file still gives one, and whether the file is damaged.
+fn read_last_good(path: &Path) -> (Option<Policy>, bool) {
+    let Ok(bytes) = fs::read(path) else {
+        return (None, false);
+    };
+    let Ok(saved) = serde_json::from_slice::<LastGood>(&bytes) else {
+        return (None, true);
+    };
+    if journal::check_version(path, saved.version).is_err() {
+        return (None, false);
+    }
+    let is_damaged = saved
+        .checksum
+        .is_some_and(|it| it != checksum(&saved.files));
+    (policy::load(&saved.files.sources()).policy, is_damaged)
+}
+
+fn checksum(files: &SavedFiles) -> String {
+    lines::checksum(&serde_json::to_vec(files).unwrap_or_default())
 }
 
 pub(super) fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
@@ -285,5 +312,7 @@ pub(super) fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
 #[derive(Serialize, Deserialize)]
 struct LastGood {
     version: u32,
+    /// Absent if version 0.1.0 wrote the file.
+    checksum: Option<String>,
     files: SavedFiles,
 }

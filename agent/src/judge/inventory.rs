@@ -3,12 +3,11 @@
 //! A user chooses what their server is called and what it lists, so users share no entry:
 //! one could otherwise change the class or the pin of another's tool.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
 use mcpfence_core::policy::Definition;
 use mcpfence_core::risk::Assessment;
@@ -16,10 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{Journal, State};
 
-const MAX_SERVERS_PER_USER: usize = 256;
 const MAX_FORMER_NAMES: usize = 4;
 const MAX_COMMANDS: usize = 16;
-const DISUSED_AFTER: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A server chooses what is compared, and a relay waits for it.
 pub(super) const DIFF_PATIENCE: Duration = Duration::from_millis(2);
 
@@ -168,6 +165,7 @@ pub(super) enum Entry {
 
 impl State for Inventory {
     const FILE: &str = "inventory.log";
+    const IF_DAMAGED: &str = "pins may be lost, so that a changed tool is accepted as new";
     type Entry = Entry;
 
     fn apply(&mut self, entry: Entry) {
@@ -261,20 +259,6 @@ impl Inventory {
     pub fn server(&self, uid: Option<u32>, name: &ServerName) -> Option<&Server> {
         self.users.get(&uid)?.servers.get(name)
     }
-
-    /// First those that hold no pin, then disused ones, then the newest, so that a flood of
-    /// new servers cannot push out an established pin.
-    fn to_drop(&self, uid: Option<u32>, now: Timestamp) -> Option<ServerName> {
-        let servers = &self.users.get(&uid)?.servers;
-        let candidates = servers
-            .iter()
-            .filter(|_| servers.len() >= MAX_SERVERS_PER_USER);
-        let least = candidates.min_by_key(|(_, Server { sighting, tools })| {
-            let is_used = now.duration_since(sighting.last_seen) < DISUSED_AFTER;
-            (!tools.is_empty(), is_used, Reverse(sighting.first_seen))
-        });
-        least.map(|(name, _)| name.clone())
-    }
 }
 
 impl Journal<Inventory> {
@@ -343,10 +327,6 @@ impl Journal<Inventory> {
         let known = inventory
             .server(uid, name)
             .map(|server| server.sighting.clone());
-        let dropped = known
-            .is_none()
-            .then(|| inventory.to_drop(uid, now))
-            .flatten();
         let mut sighting = known.clone().unwrap_or_else(|| Sighting {
             caller: Caller::default(),
             transports: BTreeSet::new(),
@@ -369,13 +349,13 @@ impl Journal<Inventory> {
         sighting.named_since.get_or_insert(now);
         sighting.transports.insert(transport);
         change(&mut sighting);
-        let dropped = dropped.map(|server| Entry::Dropped { uid, server });
         let server = name.clone();
         let is_news = known.is_none_or(|known| sighting.is_news_after(known));
         let entry = Entry::Server { server, sighting };
-        match is_news {
-            true => inventory.commit(dropped.into_iter().chain([entry])),
-            false => inventory.apply(entry),
+        if is_news {
+            inventory.commit([entry]);
+        } else {
+            inventory.apply(entry);
         }
     }
 }

@@ -2,15 +2,19 @@
 //! the file is rewritten in the background once it has grown.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use mcpfence_core::record::{Event, Recorder, StateLoss};
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use super::damage::Damage;
+use super::lines::{self, Line, encode};
 
 const VERSION: u32 = 1;
 /// A file is rewritten when it has doubled, and grown by at least this.
@@ -20,9 +24,14 @@ const KEPT_BUFFER: usize = 16 << 10;
 
 pub(super) trait State: Default {
     const FILE: &str;
+    /// What the loss of a line means, for the log and the audit trail.
+    const IF_DAMAGED: &str;
     type Entry: Serialize + DeserializeOwned;
 
     fn apply(&mut self, entry: Self::Entry);
+
+    /// Drops what is unsafe to keep once some line is lost.
+    fn distrust(&mut self) {}
 
     /// The entries that rebuild this state.
     fn snapshot(&self) -> impl Iterator<Item = Self::Entry>;
@@ -51,38 +60,56 @@ pub(super) struct Open<S> {
     /// The file lacks a change, or holds what should be gone.
     stale: bool,
     errors: u64,
+    /// The file is damaged, and must be copied before it is rewritten.
+    damage: Option<Damage>,
 }
 
 impl<S: State> Journal<S> {
     /// A disk that cannot be written is no error: the state then lives in memory until it can.
-    pub fn open(directory: &Path) -> anyhow::Result<Self> {
+    /// Nor is damage: it is recorded, and the lines that are whole are used.
+    pub fn open(directory: &Path, recorder: &dyn Recorder) -> anyhow::Result<Self> {
         let path = directory.join(S::FILE);
-        let (state, length) = read::<S>(&path)?;
-        let start = |mut file: File| {
-            // A blank line ends one that a crash cut short.
-            file.write_all(&if length == 0 { header() } else { b"\n".into() })?;
-            Ok(file)
-        };
-        let file = private().append(true).open(&path).and_then(start);
-        let open = Open {
-            state,
+        let found = read::<S>(&path)?;
+        let file = open_at_end(&path, found.length);
+        let mut open = Open {
+            state: found.state,
             stale: file.is_err(),
             errors: file.is_err().into(),
             file: file.ok(),
             buffer: Vec::new(),
             tail: None,
             rewritten_bytes: 0,
-            appended_bytes: length,
+            appended_bytes: found.length,
             unsynced: false,
+            damage: None,
         };
-        Ok(Self {
+        if found.lacks_checksums {
+            open.purge();
+        }
+        if found.damaged_lines > 0 {
+            let damage = Damage::new(&path, found.damaged_lines);
+            // The recorder counts and reports its own losses.
+            let _ = recorder.record(Event::StateLoss(StateLoss {
+                file: S::FILE.into(),
+                reason: format!("damaged lines: {}; {}", damage.lines, S::IF_DAMAGED),
+                copy: Some(damage.copy.display().to_string()),
+            }));
+            open.damage = Some(damage);
+            open.state.distrust();
+            open.purge();
+        }
+        let journal = Self {
             path,
             open: Mutex::new(open),
-        })
+        };
+        if found.damaged_lines > 0 {
+            journal.maintain();
+        }
+        Ok(journal)
     }
 
     pub fn read_only(directory: &Path) -> anyhow::Result<S> {
-        read(&directory.join(S::FILE)).map(|(state, _)| state)
+        read(&directory.join(S::FILE)).map(|found| found.state)
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Open<S>> {
@@ -120,7 +147,10 @@ impl<S: State> Journal<S> {
 
     /// Holds the lock to copy the state and to swap the files, but not while the disk works.
     fn rewrite(&self, mut open: MutexGuard<'_, Open<S>>) -> io::Result<()> {
-        let mut bytes = header();
+        if let Some(damage) = &open.damage {
+            damage.keep(&self.path)?;
+        }
+        let mut bytes = header()?;
         open.state
             .snapshot()
             .try_for_each(|entry| encode(&entry, &mut bytes))?;
@@ -133,6 +163,7 @@ impl<S: State> Journal<S> {
         let old = open.file.replace(file);
         (open.rewritten_bytes, open.appended_bytes) = (bytes.len(), tail.len());
         open.stale = false;
+        open.damage = None;
         drop(open);
         drop(old);
         Ok(())
@@ -196,31 +227,57 @@ impl<S> DerefMut for Open<S> {
     }
 }
 
-/// The state and the file's length.
-fn read<S: State>(path: &Path) -> anyhow::Result<(S, usize)> {
-    let cannot = || format!("cannot read {}", path.display());
-    let (mut state, mut length, mut damaged) = (S::default(), 0, 0);
-    let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok((state, length)),
-        file => file.with_context(cannot)?,
+#[derive(Default)]
+struct Found<S> {
+    state: S,
+    /// Without the zeros that a power cut can leave at the end of a file.
+    length: usize,
+    damaged_lines: usize,
+    lacks_checksums: bool,
+}
+
+fn read<S: State>(path: &Path) -> anyhow::Result<Found<S>> {
+    let mut found = Found::<S>::default();
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(found),
+        bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    for line in BufReader::new(file).split(b'\n') {
-        let line = line.with_context(cannot)?;
-        let header = (length == 0).then(|| serde_json::from_slice::<Header>(&line).ok());
-        length += line.len() + 1;
-        match header.flatten() {
-            Some(Header { version }) => check_version(path, version)?,
-            None if line.is_empty() => {}
-            None => match serde_json::from_slice(&line) {
-                Ok(entry) => state.apply(entry),
-                Err(_) => damaged += 1,
-            },
+    let last = bytes.iter().rposition(|&byte| byte != 0);
+    found.length = last.map_or(0, |last| last + 1);
+    for (index, line) in lines::decode(&bytes[..found.length]).enumerate() {
+        found.lacks_checksums |= matches!(line, Line::Unchecked(_));
+        match line {
+            Line::Checked(json) | Line::Unchecked(json) => {
+                if index == 0
+                    && let Ok(Header { version }) = serde_json::from_slice(json)
+                {
+                    check_version(path, version)?;
+                } else if let Ok(entry) = serde_json::from_slice(json) {
+                    found.state.apply(entry);
+                } else {
+                    found.damaged_lines += 1;
+                }
+            }
+            Line::Torn => {}
+            Line::Damaged => found.damaged_lines += 1,
         }
     }
-    if damaged > 0 {
-        tracing::warn!("{}: skipped {damaged} damaged lines", path.display());
+    if found.damaged_lines > 0 {
+        tracing::error!("{} is damaged; {}", path.display(), S::IF_DAMAGED);
     }
-    Ok((state, length))
+    Ok(found)
+}
+
+fn open_at_end(path: &Path, length: usize) -> io::Result<File> {
+    let mut file = private().append(true).open(path)?;
+    file.set_len(length as u64)?;
+    if length == 0 {
+        file.write_all(&header()?)?;
+    } else {
+        // This ends a line that a crash cut short.
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
 }
 
 pub(super) fn check_version(path: &Path, version: u32) -> anyhow::Result<()> {
@@ -246,12 +303,8 @@ fn private() -> OpenOptions {
     options
 }
 
-fn header() -> Vec<u8> {
-    format!("{{\"version\":{VERSION}}}\n").into_bytes()
-}
-
-fn encode(entry: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()> {
-    let result = serde_json::to_writer(&mut *out, entry);
-    out.push(b'\n');
-    Ok(result?)
+fn header() -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    encode(&Header { version: VERSION }, &mut bytes)?;
+    Ok(bytes)
 }

@@ -7,7 +7,9 @@ mod approvals;
 mod approver;
 mod counts;
 mod credits;
+mod damage;
 mod decide;
+mod eviction;
 mod facts;
 mod files;
 mod fleet;
@@ -16,6 +18,7 @@ mod hops;
 mod in_force;
 mod inventory;
 mod journal;
+mod lines;
 mod origins;
 mod overlay;
 mod pins;
@@ -35,7 +38,7 @@ mod workers;
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -73,6 +76,7 @@ const TICKS_PER_SWEEP: u64 = 5;
 pub struct Engine(Arc<Shared>);
 
 struct Shared {
+    directory: PathBuf,
     settings: Settings,
     recorder: Arc<dyn Recorder>,
     policy: Keeper,
@@ -121,13 +125,14 @@ impl Engine {
         let (policy, loaded) = Keeper::open(policy, &directory, fleet.is_some())?;
         let shared = Arc::new(Shared {
             settings: settings.clone(),
-            recorder,
             policy,
-            counters: Journal::open(&directory)?,
-            history: Journal::open(&directory)?,
-            inventory: Journal::open(&directory)?,
-            approvals: Journal::open(&directory)?,
-            overlays: Journal::open(&directory)?,
+            counters: Journal::open(&directory, &*recorder)?,
+            history: Journal::open(&directory, &*recorder)?,
+            inventory: Journal::open(&directory, &*recorder)?,
+            approvals: Journal::open(&directory, &*recorder)?,
+            overlays: Journal::open(&directory, &*recorder)?,
+            recorder,
+            directory: std::path::absolute(&directory).unwrap_or(directory),
             sessions: Mutex::default(),
             hops: hops::Hops::default(),
             credits: credits::Credits::default(),
@@ -206,6 +211,7 @@ impl Judges for Engine {
 
     fn answered(&self, info: &SessionInfo) {
         self.0.inventory.answered(info);
+        self.0.evict_servers(info.caller.uid, &info.server);
     }
 
     fn missed(&self, miss: Miss) {
@@ -223,6 +229,7 @@ impl Shared {
         *self.totals.lock().misses.entry(miss.reason).or_default() += 1;
         if let Some(server) = &miss.server {
             self.inventory.missed(server, miss);
+            self.evict_servers(miss.caller.uid, server);
         }
         let mut record = MissRecord::from(miss);
         if let (None, Some(server)) = (&record.cgroup, miss.server_process) {

@@ -52,6 +52,8 @@ pub(super) enum Entry {
 
 impl State for SavedOverlays {
     const FILE: &str = "overlays.log";
+    const IF_DAMAGED: &str =
+        "a running command's own policy may not apply until the command has reconnected";
     type Entry = Entry;
 
     fn apply(&mut self, entry: Entry) {

@@ -15,7 +15,7 @@ use super::inventory::{DIFF_PATIENCE, Entry, Inventory, Tool};
 use super::journal::Journal;
 use super::{Acceptance, ActionError, Engine, ToolView, Viewer};
 
-const MAX_TOOLS_PER_USER: usize = 20_000;
+pub(super) const MAX_TOOLS_PER_USER: usize = 20_000;
 /// Past this, a user's definitions are known by their hashes alone.
 const MAX_BYTES_PER_USER: usize = 8 << 20;
 const MAX_NAME_BYTES: usize = 512;

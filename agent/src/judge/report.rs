@@ -15,7 +15,8 @@ use super::inventory::{Inventory, Sighting, Tool};
 use super::journal::Journal;
 use super::webhook::Webhook;
 use super::{
-    Coverage, DIRECTORY, Engine, LimitView, ServerView, SessionView, Status, ToolView, Viewer, pins,
+    Coverage, DIRECTORY, Engine, LimitView, ServerView, SessionView, Status, ToolView, Viewer,
+    damage, pins,
 };
 
 const MAX_DESCRIPTION_BYTES: usize = 200;
@@ -59,6 +60,7 @@ impl Engine {
                 + shared.inventory.errors()
                 + shared.approvals.errors()
                 + shared.overlays.errors(),
+            damaged_state: damage::copies_in(&shared.directory),
             webhook_failures: shared.webhook.as_ref().map_or(0, Webhook::failures),
             fleet: shared.fleet.as_ref().map(Fleet::status),
             ..totals

@@ -91,13 +91,15 @@ impl Session {
         shared
             .recorder
             .record_soon(Event::SessionStart(SessionStart::new(info, resumed)));
-        shared.inventory.governed(info);
-        shared.inherit_counts(info);
         shared.totals.lock().sessions_total += 1;
         shared
             .sessions
             .lock()
             .insert(info.id.clone(), Arc::clone(&self.live));
+        // Only now, since another thread may evict any server that has no open session.
+        shared.inventory.governed(info);
+        shared.inherit_counts(info);
+        shared.evict_servers(info.caller.uid, &info.server);
     }
 
     pub fn note_approved(&self, call: &Call<'_>) {

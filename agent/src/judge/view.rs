@@ -69,6 +69,9 @@ pub struct Status {
     pub resolve_timeouts: u64,
     /// Failed writes of counters, approvals or the inventory.
     pub state_errors: u64,
+    /// The copies of state files that were found damaged, until someone removes them.
+    #[serde(default)]
+    pub damaged_state: Vec<String>,
     /// Notices that the webhook never took.
     pub webhook_failures: u64,
     pub fleet: Option<FleetStatus>,

@@ -1,5 +1,6 @@
 //! Approvals, their webhook, hops and pins.
 
+mod damage;
 mod hops;
 mod instances;
 mod pins;

@@ -128,3 +128,37 @@ fn another_session_or_user_cannot_move_a_pin() {
     first.call("a", json!({})).allowed();
     second.call("a", json!({})).denied();
 }
+
+#[test]
+fn many_servers_push_out_neither_an_open_one_nor_a_pin_in_force() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().policy(PINNED).start();
+    let user = sandbox.user(USER_A);
+    let server = |number: usize, description: &str| {
+        let tools = json!({"tools": [tool("get", description)]});
+        let reply = json!({"jsonrpc": "2.0", "id": 1, "result": tools});
+        let script = format!("while read -r line; do echo '{reply}'; done");
+        let path = sandbox.write(format!("s{number}.sh"), script);
+        sandbox.server(&["sh", path.to_str().unwrap()])
+    };
+    let list = |number, description| user.connect(&server(number, description)).tools();
+    let servers = || daemon.get("/v1/servers");
+    for number in 0..259 {
+        assert_eq!(list(number, "Old."), ["get"]);
+    }
+    assert_eq!(servers().lines().count(), 259);
+    for number in [0, 255, 256, 257] {
+        assert_eq!(list(number, "New."), [""; 0]);
+    }
+    assert_eq!(daemon.trail().records("state_loss"), [] as [Value; 0]);
+
+    let mut open = user.connect(&server(259, "Old."));
+    open.tools();
+    wait_until("the others to end", || daemon.status()["sessions"] == 1);
+    daemon.write_policy("policy.yaml", "version: 1\ndefault: allow\n");
+    daemon.cli(&["policy", "reload"]).success();
+    list(260, "Old.");
+    assert_eq!(daemon.trail().wait_for("state_loss", 5).len(), 5);
+    assert_eq!(servers().lines().count(), 256);
+    assert!(servers().contains("s259.sh"));
+}

@@ -95,6 +95,11 @@ impl Policy {
         self.select_for(&[], caller)
     }
 
+    /// Whether some file has `pin`, for whatever server.
+    pub fn pins(&self) -> bool {
+        self.files.iter().any(|file| file.pin.is_some())
+    }
+
     /// Whether some file's `match` names this server, which shows that it is one.
     pub fn names_server(&self, names: &[ServerName]) -> bool {
         let names = spelt_out(names);

@@ -37,11 +37,12 @@ pub enum Event {
     Prune(PruneRecord),
     Recovery(RecoveryRecord),
     Loss(LossRecord),
+    StateLoss(StateLoss),
 }
 
 impl Event {
     /// The values of `kind`: first those about one user, then those about the daemon.
-    pub const KINDS: [&str; 18] = [
+    pub const KINDS: [&str; 19] = [
         "call",
         "outcome",
         "refusal",
@@ -60,6 +61,7 @@ impl Event {
         "prune",
         "recovery",
         "loss",
+        "state_loss",
     ];
 
     /// Masks and clips each text that a client, a server or a user may have chosen.
@@ -308,6 +310,15 @@ pub struct RecoveryRecord {
     pub torn_bytes: u64,
     /// Records that had been synced and are gone.
     pub missing: u64,
+}
+
+/// Some of what the judge had stored is gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateLoss {
+    pub file: String,
+    pub reason: String,
+    /// Where the file was kept as it was found, if it was damaged.
+    pub copy: Option<String>,
 }
 
 /// Records that could not be written, from `since` up to this one.

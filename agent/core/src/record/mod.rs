@@ -11,7 +11,7 @@ pub use call::{CallRecord, Observed, OutcomeRecord, Party, Verdict};
 pub use event::{
     ApprovalRecord, ApprovalState, Event, GapRecord, KeptFile, LossRecord, MissRecord,
     PolicyRecord, PruneRecord, RecoveryRecord, RefusalRecord, SessionEnd, SessionStart,
-    StartRecord, StopRecord, SwitchRecord, ToolChange, ToolsAccepted,
+    StartRecord, StateLoss, StopRecord, SwitchRecord, ToolChange, ToolsAccepted,
 };
 pub use kept::Kept;
 pub use line::{Head, Record};

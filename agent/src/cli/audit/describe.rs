@@ -84,6 +84,7 @@ pub fn detail(event: &Event) -> String {
             );
             format!("{}: {torn} removed, {missing} missing", found.file)
         }
+        Event::StateLoss(loss) => format!("{}: {}", loss.file, loss.reason),
         Event::Loss(loss) => {
             let (records, since) = (
                 counted(loss.records, "record"),

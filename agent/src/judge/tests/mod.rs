@@ -1,6 +1,7 @@
 //! What is hard to bring about from outside: failing disks, torn files, old formats and containers.
 
 mod containers;
+mod damage;
 mod failures;
 mod stored;
 

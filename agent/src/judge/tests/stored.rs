@@ -17,13 +17,14 @@ fn host_with_version_1() -> Host {
 #[test]
 fn version_1_opens_whole() {
     let host = host_with_version_1();
-    let history = Journal::<history::History>::open(&host.file("")).unwrap();
+    let history = Journal::<history::History>::open(&host.file(""), &*host.notebook).unwrap();
     let called = history.called_by(ProcessId { pid: 7, start: 9 }).unwrap();
     assert!(called.contains("npm:demo/fetch"));
     assert_eq!(history.called_by(ProcessId { pid: 8, start: 9 }), None);
     assert_eq!(history.resume("0123456789ab").calls, 4);
 
     let (engine, root) = (host.open().unwrap(), Viewer::root());
+    assert_eq!(engine.status().damaged_state, [""; 0]);
     let status = engine.status().policy;
     assert!(status.error.is_some() && status.files[0].name == "p");
 
