@@ -22,7 +22,7 @@ const MAX_INDENT: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show this request in full
+    /// Show in full the request whose id starts with this
     id: Option<String>,
     /// Include requests that were decided and have not expired
     #[arg(long)]
@@ -36,13 +36,14 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut approvals = Client::new(&args.socket.socket).approvals()?;
     if let Some(id) = &args.id {
-        approvals.retain(|approval| approval.id == *id);
+        approvals.retain(|approval| approval.id.starts_with(id));
         ensure!(
             !approvals.is_empty(),
             "there is no request {id} that you may see; it may have expired or been used"
         );
     } else if !args.all {
-        approvals.retain(|approval| approval.state == ApprovalStage::Pending);
+        approvals
+            .retain(|approval| approval.state == ApprovalStage::Pending || approval.any_arguments);
     }
     if args.json.json {
         output::print_json_lines(&approvals)?;
@@ -75,6 +76,9 @@ fn table(approvals: &[ApprovalView]) -> Table {
         let mut arguments = clipped(&approval.arguments, MAX_TABLE_BYTES).to_owned();
         if let cut @ 1.. = approval.arguments.len() - arguments.len() {
             arguments += &format!("… [{} more]", output::bytes(cut as u64));
+        }
+        if approval.any_arguments {
+            "any".clone_into(&mut arguments);
         }
         let tone = match approval.state {
             ApprovalStage::Pending => Tone::Warning,
@@ -125,8 +129,13 @@ pub fn describe(approval: &ApprovalView) -> Vec<String> {
         .as_ref()
         .map(|by| format!(" by {by}"))
         .unwrap_or_default();
+    let scope = if approval.any_arguments {
+        " for any arguments"
+    } else {
+        ""
+    };
     let state = format!(
-        "{}{by}, expires in {}",
+        "{}{scope}{by}, expires in {}",
         approval.state.as_str(),
         time_left(approval)
     );

@@ -1,5 +1,6 @@
 //! `mcpfence approve`, and what `reject` shares with it.
 
+use std::num::NonZeroU32;
 use std::process::ExitCode;
 
 use super::approvals;
@@ -9,7 +10,16 @@ use crate::judge::ApprovalView;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The id from the denial, or from `mcpfence approvals`
+    #[command(flatten)]
+    decision: DecisionArgs,
+    /// Allow this tool on this instance with any arguments, for a span such as 1h
+    #[arg(long = "for", value_name = "SPAN", value_parser = seconds)]
+    grant_seconds: Option<NonZeroU32>,
+}
+
+#[derive(clap::Args)]
+pub struct DecisionArgs {
+    /// The id from the denial or from `mcpfence approvals`, or the start of it
     pub id: String,
     /// Why, for the audit trail
     #[arg(long, value_name = "TEXT")]
@@ -21,15 +31,33 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let approval = Client::new(&args.socket.socket).approve(&args.id, args.note.as_deref())?;
+    let decision = &args.decision;
+    let client = Client::new(&decision.socket.socket);
+    let note = decision.note.as_deref();
+    let approval = match args.grant_seconds {
+        Some(seconds) => client.approve_for(&decision.id, note, seconds)?,
+        None => client.approve(&decision.id, note)?,
+    };
     let left = approvals::time_left(&approval);
-    args.report(
-        &approval,
-        &format!("Approved. The same user may repeat exactly this call once, within {left}."),
-    )
+    let outcome = if approval.any_arguments {
+        format!(
+            "Granted. The same user may call this tool on this instance with any arguments for {left}. `mcpfence reject {}` revokes that.",
+            approval.id
+        )
+    } else {
+        format!("Approved. The same user may repeat exactly this call once, within {left}.")
+    };
+    decision.report(&approval, &outcome)
 }
 
-impl Args {
+fn seconds(text: &str) -> Result<NonZeroU32, &'static str> {
+    const HELP: &str = "give a span of a second or more, such as 15m, 1h or 2d";
+    let span = humantime::parse_duration(text).map_err(|_| HELP)?;
+    let seconds = u32::try_from(span.as_secs()).map_err(|_| "that is too long")?;
+    NonZeroU32::new(seconds).ok_or(HELP)
+}
+
+impl DecisionArgs {
     pub fn report(&self, approval: &ApprovalView, outcome: &str) -> anyhow::Result<ExitCode> {
         if self.json.json {
             output::print_json(approval)?;

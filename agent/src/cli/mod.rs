@@ -56,11 +56,11 @@ enum Command {
     Audit(audit::Args),
     /// Check, test, explain and reload policies
     Policy(policy::Args),
-    /// List calls that wait for approval
+    /// List calls that wait for approval, and grants in force
     Approvals(approvals::Args),
-    /// Let a waiting call be retried once
+    /// Let a waiting call be retried once, or grant its tool for a time
     Approve(approve::Args),
-    /// Refuse a waiting call
+    /// Refuse a waiting call, or revoke a grant
     Reject(reject::Args),
     /// Try each kernel feature that mcpfence needs
     Doctor(doctor::Args),

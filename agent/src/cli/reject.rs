@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-pub use super::approve::Args;
+pub use super::approve::DecisionArgs as Args;
 use crate::control::Client;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

@@ -1,5 +1,6 @@
 //! The routes.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -23,6 +24,14 @@ const MAX_BODY_BYTES: usize = 16 << 10;
 #[serde(deny_unknown_fields)]
 pub struct Decision {
     pub note: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approval {
+    pub note: Option<String>,
+    /// Makes it a grant that lasts this long.
+    pub for_seconds: Option<NonZeroU32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,15 +105,22 @@ impl Api {
             ("GET", ["tools"]) => self.list(viewer, Engine::tools).await,
             ("GET", ["limits"]) => self.list(viewer, Engine::limits).await,
             ("GET", ["approvals"]) => self.list(viewer, Engine::approvals).await,
-            ("POST", ["approvals", id, action @ ("approve" | "reject")]) => {
-                let decide = if *action == "approve" {
-                    Engine::approve
-                } else {
-                    Engine::reject
-                };
-                let (id, Decision { note }) = ((*id).to_owned(), read(body).await?);
+            ("POST", ["approvals", id, "approve"]) => {
+                let id = (*id).to_owned();
+                let Approval { note, for_seconds } = read(body).await?;
                 self.ask(viewer, move |engine, by| {
-                    reply::object(&decide(engine, &id, by, note.as_deref())?)
+                    reply::object(&match for_seconds {
+                        Some(seconds) => engine.approve_for(&id, by, note.as_deref(), seconds)?,
+                        None => engine.approve(&id, by, note.as_deref())?,
+                    })
+                })
+                .await
+            }
+            ("POST", ["approvals", id, "reject"]) => {
+                let id = (*id).to_owned();
+                let Decision { note } = read(body).await?;
+                self.ask(viewer, move |engine, by| {
+                    reply::object(&engine.reject(&id, by, note.as_deref())?)
                 })
                 .await
             }

@@ -1,6 +1,7 @@
 //! Asks the daemon. Every method blocks, so none may be called on an event loop.
 
 use std::io;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use tokio::net::UnixStream;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::api::{Decision, OverlayRequest};
+use super::api::{Approval, Decision, OverlayRequest};
 use super::records::{COMPLETE_FROM, LAST};
 use super::reply::Failure;
 use super::{Records, Status};
@@ -107,17 +108,31 @@ impl Client {
     }
 
     pub fn approve(&self, id: &str, note: Option<&str>) -> Result<ApprovalView> {
-        self.decide(id, "approve", note)
+        let note = note.map(str::to_owned);
+        self.decide(id, "approve", &Decision { note })
+    }
+
+    pub fn approve_for(
+        &self,
+        id: &str,
+        note: Option<&str>,
+        seconds: NonZeroU32,
+    ) -> Result<ApprovalView> {
+        let approval = Approval {
+            note: note.map(str::to_owned),
+            for_seconds: Some(seconds),
+        };
+        self.decide(id, "approve", &approval)
     }
 
     pub fn reject(&self, id: &str, note: Option<&str>) -> Result<ApprovalView> {
-        self.decide(id, "reject", note)
+        let note = note.map(str::to_owned);
+        self.decide(id, "reject", &Decision { note })
     }
 
-    fn decide(&self, id: &str, action: &str, note: Option<&str>) -> Result<ApprovalView> {
+    fn decide(&self, id: &str, action: &str, body: &impl Serialize) -> Result<ApprovalView> {
         let id: String = form_urlencoded::byte_serialize(id.as_bytes()).collect();
-        let note = note.map(str::to_owned);
-        self.post(&format!("approvals/{id}/{action}"), &Decision { note })?
+        self.post(&format!("approvals/{id}/{action}"), body)?
             .object()
     }
 

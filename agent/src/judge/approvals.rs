@@ -1,6 +1,7 @@
 //! Requests for approval, from the denial that opens one to the retry that uses it up.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use jiff::{SignedDuration, Timestamp};
 use mcpfence_core::identity::SessionInfo;
@@ -68,10 +69,63 @@ impl Approvals {
             .filter(|view| view.state == ApprovalStage::Pending)
             .count()
     }
+
+    /// A grant of this tool on this instance, from someone who may still approve the call.
+    fn grant(
+        &self,
+        info: &SessionInfo,
+        call: &Call<'_>,
+        approvers: &[Vec<String>],
+    ) -> Option<Answer> {
+        let uid = info.caller.uid;
+        let now = Timestamp::now();
+        let grant = self.0.values().find(|Request { view, approver, .. }| {
+            let instance = view
+                .instance
+                .as_ref()
+                .map_or(view.server.as_str(), |it| &it.id);
+            view.any_arguments
+                && now < view.expires
+                && view.uid == uid
+                && instance == info.instance_id()
+                && view.kind == call.kind
+                && view.tool == call.name
+                && approver
+                    .as_ref()
+                    .is_some_and(|it| it.may_approve(uid, approvers))
+        })?;
+        Some(Answer::Granted(Box::new(grant.clone())))
+    }
+
+    /// The request with this id, or else the only one shown to the viewer whose id starts so.
+    fn find(&self, id: &str, viewer: &Viewer, now: Timestamp) -> Result<&Request, ActionError> {
+        if let Some(request) = self.0.get(id).filter(|it| now < it.view.expires) {
+            return Ok(request);
+        }
+        let fitting: Vec<_> = self
+            .0
+            .values()
+            .filter(|it| !id.is_empty() && it.view.id.starts_with(id))
+            .filter(|it| is_shown(&it.view, viewer, now))
+            .collect();
+        let id = text::printable(text::clipped(id, 64));
+        match fitting[..] {
+            [request] => Ok(request),
+            [] => Err(ActionError::NotFound(format!(
+                "there is no request {id}; it may have expired or been used"
+            ))),
+            [one, other, ..] => Err(ActionError::Conflict(format!(
+                "{id} is ambiguous: {} ids start with it, such as {} and {}; give more of the id",
+                fitting.len(),
+                one.view.id,
+                other.view.id
+            ))),
+        }
+    }
 }
 
 pub(super) enum Answer {
-    /// It is used up, unless it is given back.
+    /// An approval of one call is used up, unless it is given back. A grant stays.
     Granted(Box<Request>),
     Pending(String),
     Rejected {
@@ -83,7 +137,7 @@ pub(super) enum Answer {
 }
 
 impl Shared {
-    /// Uses up the approval of this very call, or else asks for one.
+    /// Follows the decision on this very call, or else a grant, or else asks for approval.
     pub fn ask_approval(
         &self,
         info: &SessionInfo,
@@ -92,7 +146,8 @@ impl Shared {
         approvers: Vec<Vec<String>>,
     ) -> Answer {
         if call.name.len() + call.args.map_or(0, |args| args.raw().len()) > MAX_CALL_BYTES {
-            return Answer::TooLarge;
+            let grant = self.approvals.lock().grant(info, call, &approvers);
+            return grant.unwrap_or(Answer::TooLarge);
         }
         let arguments = arguments(call);
         let digest = digest(info, call);
@@ -109,6 +164,12 @@ impl Shared {
             .clone()
             .find(|request| request.digest == digest || request.digest == former_digest)
             .cloned();
+        let is_decided = same.as_ref().is_some_and(|request| {
+            request.view.state != ApprovalStage::Pending && !request.view.any_arguments
+        });
+        if !is_decided && let Some(grant) = approvals.grant(info, call, &approvers) {
+            return grant;
+        }
         let id = match same {
             None if own.count() >= MAX_REQUESTS_PER_USER => return Answer::TooMany,
             None => new_id(&digest, uid, now),
@@ -142,6 +203,7 @@ impl Shared {
             kind: call.kind,
             tool: call.name.into(),
             arguments,
+            any_arguments: false,
             rule: why.rule.as_str().into(),
             reason: why.reason.to_string(),
             approvers,
@@ -161,6 +223,10 @@ impl Shared {
 
     /// For a call that was approved, and then not forwarded.
     pub fn return_approval(&self, request: Box<Request>) {
+        // A grant was not used up, and may have been revoked since.
+        if request.view.any_arguments {
+            return;
+        }
         let mut approvals = self.approvals.lock();
         // A second retry may have asked anew in between, and would hide this one.
         let is_twin = |other: &&Request| {
@@ -220,17 +286,28 @@ impl Engine {
         by: &Viewer,
         note: Option<&str>,
     ) -> Result<ApprovalView, ActionError> {
-        self.settle(id, by, note, ApprovalStage::Approved)
+        self.settle(id, by, note, ApprovalStage::Approved, None)
     }
 
-    /// Also withdraws an approval that has not been used yet.
+    /// Grants the request's tool to its user on its instance, whatever the arguments.
+    pub fn approve_for(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+        seconds: NonZeroU32,
+    ) -> Result<ApprovalView, ActionError> {
+        self.settle(id, by, note, ApprovalStage::Approved, Some(seconds.get()))
+    }
+
+    /// Also withdraws an approval that has not been used yet, and revokes a grant.
     pub fn reject(
         &self,
         id: &str,
         by: &Viewer,
         note: Option<&str>,
     ) -> Result<ApprovalView, ActionError> {
-        self.settle(id, by, note, ApprovalStage::Rejected)
+        self.settle(id, by, note, ApprovalStage::Rejected, None)
     }
 
     fn settle(
@@ -239,18 +316,10 @@ impl Engine {
         by: &Viewer,
         note: Option<&str>,
         stage: ApprovalStage,
+        grant_seconds: Option<u32>,
     ) -> Result<ApprovalView, ActionError> {
         let (mut approvals, now) = (self.0.approvals.lock(), Timestamp::now());
-        let request = approvals
-            .0
-            .get(id)
-            .filter(|request| now < request.view.expires);
-        let mut request = request.cloned().ok_or_else(|| {
-            let id = text::printable(text::clipped(id, 64));
-            ActionError::NotFound(format!(
-                "there is no request {id}; it may have expired or been used"
-            ))
-        })?;
+        let mut request = approvals.find(id, by, now)?.clone();
         let (view, approver) = (&mut request.view, Approver::from(by));
         if !approver.may_approve(view.uid, &view.approvers) {
             return Err(ActionError::Forbidden(match view.uid == Some(by.uid) {
@@ -264,11 +333,14 @@ impl Engine {
         if view.state == stage || view.state == ApprovalStage::Rejected {
             let (state, by) = (view.state.as_str(), view.by.as_deref().unwrap_or_default());
             return Err(ActionError::Conflict(format!(
-                "request {id} was already {state} by {by}"
+                "request {} was already {state} by {by}",
+                view.id
             )));
         }
         view.state = stage;
-        view.expires = after(now, self.0.settings.approval_valid_seconds);
+        view.any_arguments = grant_seconds.is_some();
+        let seconds = grant_seconds.unwrap_or(self.0.settings.approval_valid_seconds);
+        view.expires = after(now, seconds);
         view.by = Some(by.user.clone());
         view.note = note.map(|note| text::clipped(note, MAX_NOTE_BYTES).into());
         let view = view.clone();
@@ -341,6 +413,8 @@ fn event(view: &ApprovalView, state: ApprovalState, by: Option<&Viewer>) -> Even
         by: by.map(|by| by.user.clone()),
         by_uid: by.map(|by| by.uid),
         note: by.and(view.note.clone()),
+        instance: view.instance.as_ref().map(|instance| instance.id.clone()),
+        granted_until: Some(view.expires).filter(|_| view.any_arguments),
     })
 }
 

@@ -249,7 +249,7 @@ pub struct LimitView {
 #[serde(rename_all = "lowercase")]
 pub enum ApprovalStage {
     Pending,
-    /// Waiting for the retry that uses it up.
+    /// Waiting for the retry that uses it up, or in force as a grant.
     Approved,
     Rejected,
 }
@@ -280,6 +280,9 @@ pub struct ApprovalView {
     pub tool: String,
     /// The whole of the arguments, as JSON text, so that no digit is lost.
     pub arguments: String,
+    /// A grant: until it expires, the user may call this tool on this instance any number of times.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub any_arguments: bool,
     pub rule: String,
     pub reason: String,
     /// An approver other than root needs one group from each of these lists.

@@ -106,6 +106,7 @@ impl Webhook {
             "reason": view.reason,
             "approvers": view.approvers,
             "expires": view.expires,
+            "any_arguments": view.any_arguments,
             "by": view.by,
             "text": summary,
         });

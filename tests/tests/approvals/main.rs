@@ -1,6 +1,7 @@
 //! Approvals, their webhook, hops and pins.
 
 mod damage;
+mod grants;
 mod hops;
 mod instances;
 mod pins;

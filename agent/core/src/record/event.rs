@@ -208,6 +208,12 @@ pub struct ApprovalRecord {
     pub by_uid: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// The id of the server's instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// Present for a grant, which covers any arguments until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub granted_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -45,7 +45,9 @@ pub fn detail(event: &Event) -> String {
                 ApprovalState::Expired => "expired",
             };
             let (by, note) = (after(" by ", &approval.by), after(": ", &approval.note));
-            format!("{} {state}{by}{note}", approval.approval)
+            let until = approval.granted_until.map(output::local_time);
+            let grant = after(" for any arguments until ", &until);
+            format!("{} {state}{grant}{by}{note}", approval.approval)
         }
         Event::ToolChanged(change) if change.pinned => "denied until it is accepted".to_owned(),
         Event::ToolChanged(_) => "its definition changed".to_owned(),
