@@ -35,6 +35,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The policy on disk does not load, and an older one is in force.
+      - alert: McpfenceStateDamaged
+        expr: mcpfence_state_damaged_files > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Pins, counts or approvals may be lost. See `mcpfence status`.
       - alert: McpfenceProcessHeld
         expr: mcpfence_holds_open > 0 unless increase(mcpfence_hold_seconds_count[2m]) > 0
         for: 2m
