@@ -162,6 +162,16 @@ impl Seen {
         memchr::memmem::find(&self.bytes, text.as_bytes()).is_some()
     }
 
+    /// The whole lines in view, if the feeder sent them with no wait for an answer.
+    pub fn batch(&self) -> Option<&[u8]> {
+        let bytes = whole_lines(&self.bytes, self.mid_line);
+        if self.is_complete {
+            return Some(bytes);
+        }
+        let end = memchr::memrchr(b'\n', bytes).filter(|_| bytes.len() >= LOOK_AHEAD)?;
+        Some(&bytes[..=end])
+    }
+
     /// Whether the feeder has stopped for now, and may send more.
     pub fn is_paused(&self) -> bool {
         self.is_held && !self.is_complete && self.bytes.len() == self.read

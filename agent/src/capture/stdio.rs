@@ -2,8 +2,9 @@
 
 use std::{fmt, io};
 
-use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, Transport};
+use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
 use mcpfence_core::naming::is_known_filter;
+use mcpfence_core::session::Trial;
 use mcpfence_core::wire::Sniff;
 use mcpfence_ebpf::types::{Event, Watched, action};
 use rustix::process::Signal;
@@ -139,9 +140,9 @@ impl Case<'_> {
         let mut trial = None;
         if !is_known {
             let shape = seen.shape();
-            if is_spared || seen.is_framed() || self.is_bystander(shape) {
+            let info = server.new_session(Transport::Stdio, caller.clone())?;
+            if is_spared || seen.is_framed() || self.is_bystander(shape, &seen, &info) {
                 if seen.verdict == Sniff::ClientRequest || shape == Shape::LongObject {
-                    let info = server.new_session(Transport::Stdio, caller)?;
                     capture.doubt(info, &seen, &self.watched);
                 }
                 return Ok(Outcome::Bystander);
@@ -210,14 +211,19 @@ impl Case<'_> {
 
     /// For a process that is not known to be a server. Input that a client is unlikely to send
     /// gets a trial only where that can do no harm.
-    fn is_bystander(&self, shape: Shape) -> bool {
+    fn is_bystander(&self, shape: Shape, seen: &Seen, info: &SessionInfo) -> bool {
         match shape {
             Shape::Other => true,
             Shape::Conversation => {
                 obstacle(self.event.hold.action).is_some() || self.shares_output()
             }
             Shape::LongObject => self.shares_output(),
-            Shape::Harmless | Shape::Awaited | Shape::Calls => false,
+            Shape::Calls => seen.batch().is_some_and(|lines| {
+                let (judges, limits) = (&self.capture.judges, self.capture.settings.limits());
+                self.shares_output()
+                    && Trial::is_all_free(lines, limits, &mut *judges.open_on_trial(info.clone()))
+            }),
+            Shape::Harmless | Shape::Awaited => false,
         }
     }
 

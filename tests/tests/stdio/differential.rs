@@ -193,6 +193,23 @@ fn fed_by_git_as_a_clean_filter() {
 }
 
 #[test]
+fn a_script_s_output_keeps_its_order_on_a_file_of_allowed_calls() {
+    let rig = Rig::with(|daemon| daemon.policy("{ version: '1', default: allow }"));
+    write_files(&rig.sandbox);
+    rig.sandbox.write("calls", line(&allowed(1)).repeat(5000));
+    let feed = |actor: Actor| {
+        let mut command = actor.command("python3");
+        command.args(["peers/python/feed.py", r#"[["sh", "then_echo.sh"]]"#]);
+        lines_of(command.args(["calls"; 20]))
+    };
+    assert_eq!(
+        feed(rig.sandbox.user(USER_A)),
+        feed(rig.sandbox.outside(USER_A))
+    );
+    assert_eq!(rig.daemon.trail().records("call"), [] as [Value; 0]);
+}
+
+#[test]
 fn fed_by_a_shell() {
     by_shell(r#"for text; do echo "$text $(cat "$text" | $0 | cksum)"; done"#);
 }

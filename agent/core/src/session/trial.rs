@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outbox, StdioSession, admit};
+use super::{Limits, Outbox, StdioSession, admit};
 use crate::judge::Judge;
 use crate::wire::{self, LineKind, Sniff, Witness};
 
@@ -73,6 +73,11 @@ impl Trial {
             unrecorded: Vec::new(),
             kept: Vec::new(),
         }
+    }
+
+    /// Whether a policy would let every line pass, and charge nothing for it.
+    pub fn is_all_free(lines: &[u8], limits: Limits, judge: &mut dyn Judge) -> bool {
+        wire::line_pieces(lines).all(|(line, _)| admit::is_free(line, limits, judge))
     }
 
     /// No bytes mean the end of the stream. If that leaves it waiting, say so again afterwards.
