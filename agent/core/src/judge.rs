@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::identity::{Miss, ServerName, SessionInfo};
+use crate::identity::{Miss, ProcessId, ServerName, SessionInfo};
 use crate::json::Json;
 
 /// The source of one [`Judge`] for each session.
@@ -21,7 +21,13 @@ pub trait Judges: Send + Sync {
 
     /// Whether a policy names this server, or it has answered this user in MCP before.
     /// `command` is [`crate::identity::Instance::command`].
-    fn knows_server(&self, _names: &[ServerName], _command: &str, _uid: Option<u32>) -> bool {
+    fn knows_server(
+        &self,
+        _names: &[ServerName],
+        _command: &str,
+        _uid: Option<u32>,
+        _process: Option<ProcessId>,
+    ) -> bool {
         false
     }
 

@@ -155,7 +155,7 @@ pub fn splice(
     // A blocking read can wait for the rest of a line, which then arrives with nothing added.
     let is_blocking = |alias: &super::inspect::Alias| !alias.flags.contains(OFlags::NONBLOCK);
     let can_wait = flow.is_mid_line() && input.aliases.first().is_some_and(is_blocking);
-    let filler = if reads.count == 0 || can_wait {
+    let filler = if reads.count == 0 || can_wait || flow.has_bytes_for_server() {
         b""
     } else {
         FILLER

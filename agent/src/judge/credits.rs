@@ -54,7 +54,10 @@ impl Credits {
         let position = credits
             .iter()
             .position(|it| it.call == call && it.instance == by.instance_id())?;
-        Some(credits.remove(position)?.paid)
+        let paid = credits.remove(position)?.paid;
+        // A call that came back through a bridge left a credit at each hop.
+        credits.retain(|it| it.paid.payment != paid.payment);
+        Some(paid)
     }
 
     pub fn sweep(&self) {

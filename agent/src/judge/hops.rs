@@ -24,6 +24,8 @@ const MAX_ALIKE: usize = 256;
 pub(super) struct Paid {
     /// The number of its record there.
     pub seq: u64,
+    /// The number of the record that was charged first.
+    pub payment: Option<u64>,
     pub counters: Vec<(Scope, String)>,
     pub approval: Option<(String, Approver)>,
     /// That tie rests on names alone, so a call may use it once.

@@ -55,6 +55,14 @@ impl InForce {
         (selection, (!hashes.is_empty()).then(|| hashes.join("+")))
     }
 
+    /// One command's policy says nothing about the programs outside it.
+    pub fn names_server(&self, names: &[ServerName], process: Option<ProcessId>) -> bool {
+        self.policy.names_server(names)
+            || self.overlays.iter().any(|overlay| {
+                overlay.policy.names_server(names) && overlay.covers(&Caller::default(), process)
+            })
+    }
+
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         std::iter::once(&self.policy).chain(self.overlays.iter().map(|overlay| &overlay.policy))
     }

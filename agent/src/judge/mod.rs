@@ -44,7 +44,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
-use mcpfence_core::identity::{Miss, MissReason, ServerName, SessionInfo};
+use mcpfence_core::identity::{Miss, MissReason, ProcessId, ServerName, SessionInfo};
 use mcpfence_core::judge::{Judge, Judges, RefusalRule};
 use mcpfence_core::policy::Counters;
 use mcpfence_core::record::{Event, MissRecord, Recorder, Verdict};
@@ -200,10 +200,14 @@ impl Judges for Engine {
         Box::new(Session::new(&self.0, info))
     }
 
-    fn knows_server(&self, names: &[ServerName], command: &str, uid: Option<u32>) -> bool {
-        let current = self.0.policy.current();
-        let mut policies = current.policies();
-        policies.any(|policy| policy.names_server(names))
+    fn knows_server(
+        &self,
+        names: &[ServerName],
+        command: &str,
+        uid: Option<u32>,
+        process: Option<ProcessId>,
+    ) -> bool {
+        self.0.policy.current().names_server(names, process)
             || names
                 .iter()
                 .any(|name| self.0.inventory.has_answered(uid, name, command))

@@ -102,6 +102,7 @@ impl<'a> Settlement<'a> {
             .into_iter()
             .flat_map(|receipt| receipt.charges);
         paid.seq = seq;
+        paid.payment.get_or_insert(seq);
         paid.counters
             .extend(charges.map(|charge| (charge.counter.scope, charge.key.into_owned())));
         let approval = self

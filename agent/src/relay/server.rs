@@ -35,7 +35,7 @@ impl Server {
             .cloned()
             .collect();
         let command = self.instance.as_ref().map_or("", |it| &it.command);
-        is_known_server(&self.name) || judges.knows_server(&names, command, uid)
+        is_known_server(&self.name) || judges.knows_server(&names, command, uid, self.process)
     }
 
     pub fn new_session(

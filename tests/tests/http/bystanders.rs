@@ -167,6 +167,21 @@ fn logs_that_mention_calls_reach_a_route_that_has_never_answered_in_mcp() {
 }
 
 #[test]
+fn an_api_s_own_result_does_not_make_its_route_mcp_s() {
+    let sandbox = Sandbox::new();
+    let daemon = enforcing(&sandbox);
+    let site = Site::fixture(&sandbox, "127.0.0.1", 0);
+    site.connect().ask(post(&initialize(0), ""));
+    let result = r#"{"result":{"content":"ok"}}"#;
+    let script = site.script(json!({"type": "application/json", "pieces": [result]}));
+    for _ in 0..3 {
+        let upload = message("POST /ingest", &script, &uploads()[0]);
+        assert_eq!(site.connect().ask(upload).text(), result);
+    }
+    assert_eq!(daemon.trail().records("miss"), [] as [Value; 0]);
+}
+
+#[test]
 fn an_endless_upload_of_json_lines_is_not_kept_from_the_server() {
     let sandbox = Sandbox::new();
     let _daemon = declaring(&sandbox);

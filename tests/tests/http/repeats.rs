@@ -97,8 +97,13 @@ fn a_foreign_origin_gets_the_server_s_own_403_and_spends_nothing() {
             .ask(post_call(tool, "Origin: http://evil.test\r\n"));
         assert_eq!((response.status, &*response.text()), (403, "wrong origin"));
     }
-    assert_eq!(daemon.trail().verdicts(), [] as [&str; 0]);
     assert_eq!(site.saw("tools/call"), 0);
+    for status in [307, 404, 405] {
+        let headers = site.script(json!({"status": status, "type": "text/plain", "pieces": [""]}));
+        let request = post_call("work", &format!("{headers}Origin: http://app.test\r\n"));
+        assert_eq!(site.connect().ask(request).status, status);
+    }
+    assert_eq!(daemon.trail().verdicts(), [] as [&str; 0]);
 
     let mut page = site.connect();
     let own_origin = "Origin: http://app.test\r\n";
@@ -110,7 +115,28 @@ fn a_foreign_origin_gets_the_server_s_own_403_and_spends_nothing() {
     );
     let is_allowed = [0; 3].map(|_| page.ask(post_call("work", own_origin)).reply().is_allowed());
     assert_eq!(is_allowed, [true, true, false]);
-    assert_eq!(site.saw("origin-check"), 5 + 1);
+    assert_eq!(site.saw("origin-check"), 5 + 3 + 1);
+}
+
+#[test]
+fn a_call_that_came_back_through_a_proxy_is_repeated_once_by_either_way() {
+    const PROXY: &str = "const http = require('http');
+        const server = http.createServer((ask, answer) => ask.pipe(http.request(
+            process.argv[1], { method: 'POST', headers: ask.headers, agent: false },
+            (reply) => reply.pipe(answer.writeHead(reply.statusCode, reply.headers)))));
+        server.listen(0, '127.0.0.1', () => console.log(`[${server.address().port}]`));";
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().policy(PAID).start();
+    let site = Site::fixture(&sandbox, "127.0.0.1", 0);
+    let command = ["node", "-e", PROXY, &site.url("/mcp")];
+    let proxy = Site::start(&sandbox, &sandbox.user(USER_A), &command);
+    proxy.connect().call("pay").denied();
+    approve_the_only_request(&daemon);
+    proxy.connect().ask(post_call("pay", &ways_back(&site)[2]));
+    assert_eq!(site.logged("body").len(), 1);
+    proxy.connect().call("pay").allowed();
+    site.connect().call("pay").denied();
+    proxy.connect().call("pay").denied();
 }
 
 #[test]

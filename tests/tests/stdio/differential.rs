@@ -82,6 +82,7 @@ fn write_files(sandbox: &Sandbox) -> Vec<&'static str> {
     let weights: Vec<_> = (0..20_000).map(|n| format!("\"w{n}\":{n}")).collect();
     let frame = |body: &str| format!("Content-Length: {}\r\n\r\n{body}", body.len());
     let log = "{\"level\":\"info\",\"method\":\"tools/call\",\"ms\":3}\n";
+    let long_call = call.replace("forbidden", &"\\\"error\\\": ".repeat(20_000));
     let texts = [
         (
             "readme",
@@ -91,6 +92,7 @@ fn write_files(sandbox: &Sandbox) -> Vec<&'static str> {
         ("long-transcript", transcript.repeat(1000)),
         ("conversation", format!("{hello}{call}{call}")),
         ("handshake", hello.clone()),
+        ("long-call", format!("{hello}{long_call}")),
         ("call-and-note", format!("{call}was denied\n")),
         ("log", log.repeat(3)),
         (

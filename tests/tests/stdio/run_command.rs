@@ -203,6 +203,30 @@ fn under_a_running_service_its_policy_only_adds_to_the_hosts() {
 }
 
 #[test]
+fn its_policy_s_match_makes_no_server_of_a_program_outside_it() {
+    let rig = Rig::new();
+    let policy = "{ version: '1', match: { server: ['exe:*/cat'] }, default: deny }";
+    let mut setup = rig.sandbox.daemon().policy_named("job.yaml", policy);
+    setup.socket.clone_from(&rig.daemon.setup.socket);
+    let mut command = fenced(&rig.sandbox.root(), &setup, "echo started; cat");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut job = command.spawn().unwrap();
+    Lines::new(job.stdout.take().unwrap()).line().unwrap();
+    rig.sandbox.write("forbidden", line(&forbidden(1)));
+    let feed = |actor: Actor| {
+        let arguments = ["peers/python/feed.py", r#"[["cat"]]"#, "forbidden"];
+        run(actor.command("python3").args(arguments))
+            .success()
+            .stdout
+    };
+    assert_eq!(
+        feed(rig.sandbox.user(USER_A)),
+        feed(rig.sandbox.outside(USER_A))
+    );
+    assert!(job.wait().unwrap().success());
+}
+
+#[test]
 fn fail_on_deny_counts_what_was_pruned_from_the_trail() {
     let sandbox = Sandbox::new();
     let setup = sandbox.daemon().policy(POLICY).arg("--fail-on-deny");

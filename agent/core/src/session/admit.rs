@@ -171,6 +171,7 @@ impl Conversation {
         if let Some(index) = retried {
             self.retries_due.remove(index);
         }
+        self.count_round(fingerprint, retried.is_some());
         let Some(id) = message.id().map(wire::Id::key) else {
             finish_all(&tickets, Outcome::Unanswered, judge);
             return Ok(());

@@ -11,6 +11,8 @@ use crate::wire::{IdKey, Limits, Summary};
 pub(super) const MAX_OPEN: usize = 4096;
 /// Past this, the oldest call's retry is charged as a new call.
 const MAX_RETRIES_DUE: usize = 64;
+/// Without a cap, a server could do the work and ask for input every time.
+const MAX_FREE_ROUNDS: u8 = 32;
 
 /// The HTTP request that carried a message. Requests on different connections may share an id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +52,9 @@ pub struct Conversation {
     open_not_calls: usize,
     /// Fingerprints of the calls that the server answered with `input_required`.
     pub(super) retries_due: VecDeque<[u8; 16]>,
+    /// How often each of the latest continued calls has been continued since it was paid for.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    rounds: VecDeque<([u8; 16], u8)>,
     /// Requests may be open that we know nothing of.
     lost_track: bool,
     pub(super) client_introduced: bool,
@@ -62,6 +67,7 @@ impl Conversation {
             open: VecDeque::new(),
             open_not_calls: 0,
             retries_due: VecDeque::new(),
+            rounds: VecDeque::new(),
             lost_track: false,
             client_introduced: false,
         }
@@ -241,7 +247,25 @@ impl Conversation {
         is_shared
     }
 
+    pub(super) fn count_round(&mut self, fingerprint: [u8; 16], is_retry: bool) {
+        let count = self.rounds_of(fingerprint);
+        self.rounds.retain(|(other, _)| *other != fingerprint);
+        if is_retry {
+            self.rounds.truncate(MAX_RETRIES_DUE - 1);
+            self.rounds
+                .push_front((fingerprint, count.saturating_add(1)));
+        }
+    }
+
+    fn rounds_of(&self, fingerprint: [u8; 16]) -> u8 {
+        let found = self.rounds.iter().find(|(other, _)| *other == fingerprint);
+        found.map_or(0, |(_, count)| *count)
+    }
+
     fn expect_retry(&mut self, fingerprint: [u8; 16]) {
+        if self.rounds_of(fingerprint) >= MAX_FREE_ROUNDS {
+            return;
+        }
         if self.retries_due.len() >= MAX_RETRIES_DUE {
             self.retries_due.pop_front();
         }

@@ -21,6 +21,6 @@ pub use events::{EventReader, FirstEvent, first_event};
 pub use refused::RefusedPayload;
 pub use replies::ReplyReader;
 pub use stdio::{BOUNDARY_PATIENCE, Outbox, StdioSession};
-pub use trial::Trial;
+pub use trial::{Standing, Trial};
 
 pub use crate::wire::Limits;

@@ -12,6 +12,8 @@ use crate::wire::{self, LineKind, Sniff, Witness};
 
 /// Whether a line can be a message shows within this.
 const SHORT_LINE: usize = 64;
+/// A longer unfinished line is not searched again at each silence.
+const LONG_LINE: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +27,13 @@ enum Stage {
     Presumed,
     /// It has answered, and the trial is over.
     Proven,
+}
+
+/// What is left of a trial after a crash, or a time in which bytes were only copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Undecided,
+    Bystander,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,11 +70,14 @@ impl Trial {
         }
     }
 
-    /// For a bystander that we lost sight of for a while.
-    pub fn of_bystander() -> Self {
+    /// For a process that we lost sight of for a while.
+    pub fn resumed(standing: Standing) -> Self {
         Self {
-            stage: Stage::Bystander,
-            witness: Witness::blind(),
+            stage: match standing {
+                Standing::Undecided => Stage::Listening,
+                Standing::Bystander => Stage::Bystander,
+            },
+            witness: Witness::late(),
             is_awaited: false,
             saw_mcp: false,
             is_answer_due: false,
@@ -88,8 +100,7 @@ impl Trial {
         judge: &mut dyn Judge,
         out: &mut Outbox,
     ) {
-        self.witness.went_in(bytes);
-        if matches!(self.stage, Stage::Listening | Stage::Waiting) {
+        if self.is_undecided() {
             self.kept.extend_from_slice(bytes);
             // Searching all that is kept after every piece would take quadratic time.
             let is_short = self.kept.len() <= bytes.len().max(SHORT_LINE);
@@ -147,7 +158,24 @@ impl Trial {
         }
     }
 
-    /// Takes it for a bystander, unless that is decided. Call this when a wait has been too long.
+    /// Call this when it has kept bytes back for a while. A first request may take its time.
+    pub fn end_silence(
+        &mut self,
+        session: &mut StdioSession,
+        judge: &mut dyn Judge,
+        out: &mut Outbox,
+    ) {
+        if self.kept.is_empty() {
+            return;
+        }
+        if self.is_answer_due
+            || self.kept.len() <= LONG_LINE && wire::sniff(&self.kept) == Sniff::Foreign
+        {
+            self.give_up(session, judge, out);
+        }
+    }
+
+    /// Takes it for a bystander, unless that is decided.
     pub fn give_up(&mut self, session: &mut StdioSession, judge: &mut dyn Judge, out: &mut Outbox) {
         if self.is_undecided() {
             // The session may hold back the start of what could have been a list of tools.
@@ -162,7 +190,7 @@ impl Trial {
         if self.stage != Stage::Listening || self.kept.is_empty() {
             return;
         }
-        if wire::sniff(&self.kept) == Sniff::Foreign {
+        if wire::sniff(&self.kept) != Sniff::ClientRequest {
             self.give_up(session, judge, out);
         } else if self.is_answer_due {
             self.stage = Stage::Waiting;
@@ -182,8 +210,14 @@ impl Trial {
         self.is_waiting() || !self.unrecorded.is_empty()
     }
 
-    pub fn is_bystander(&self) -> bool {
-        self.stage == Stage::Bystander
+    /// `None` if the process is governed.
+    pub fn standing(&self) -> Option<Standing> {
+        match self.stage {
+            Stage::Listening => Some(Standing::Undecided),
+            // What it keeps back goes on unjudged if the trial is cut short.
+            Stage::Waiting | Stage::Bystander => Some(Standing::Bystander),
+            Stage::Presumed | Stage::Proven => None,
+        }
     }
 
     /// The session needs it no longer.
@@ -227,6 +261,7 @@ impl Trial {
                 break;
             }
             if is_passed {
+                self.witness.went_in(line);
                 rest = &rest[line.len()..];
             }
         }
@@ -293,6 +328,7 @@ impl Trial {
         out: &mut Outbox,
     ) {
         self.note_mcp(bytes);
+        self.witness.went_in(bytes);
         if self.stage != Stage::Bystander {
             return session.client_bytes(bytes, judge, out);
         }

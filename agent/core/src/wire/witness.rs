@@ -35,6 +35,8 @@ pub struct Witness {
     fed: Vec<IdKey>,
     /// A response may have gone in whose id we do not know, so nothing that comes out is proof.
     is_blind: bool,
+    /// We missed some of the input, so only the answer to a request that we saw is proof.
+    is_late: bool,
     input: Summarizer,
     output: Summarizer,
     /// About the line that is going in.
@@ -46,15 +48,16 @@ pub struct Witness {
 
 impl Witness {
     /// For a process whose input we have not seen all of.
-    pub fn blind() -> Self {
+    pub fn late() -> Self {
         Self {
-            is_blind: true,
+            is_late: true,
             ..Self::default()
         }
     }
 
     pub fn is_blind(&self) -> bool {
-        self.is_blind || self.line_mentions_response && !self.line_has_message
+        let is_message = self.line_has_message || self.input.unfinished().has_method();
+        self.is_blind || self.line_mentions_response && !is_message
     }
 
     pub fn went_in(&mut self, bytes: &[u8]) {
@@ -78,7 +81,7 @@ impl Witness {
             });
             self.is_blind = self.fed.len() > MAX_IDS;
             if ends_line {
-                self.is_blind = self.is_blind();
+                self.is_blind |= self.line_mentions_response && !self.line_has_message;
                 self.line_has_message = false;
                 self.line_mentions_response = false;
                 self.line_end.clear();
@@ -122,10 +125,11 @@ impl Witness {
         }
         let mut is_result = false;
         let last_line = start.rsplit(|&byte| byte == b'\n').next();
-        Scanner::default().feed(last_line.unwrap_or_default(), &mut |event| {
-            if let Event::Member { parent, key, .. } = event {
+        Scanner::default().feed(last_line.unwrap_or_default(), &mut |event| match event {
+            Event::Member { parent, key, .. } => {
                 is_result |= parent == Some(b"result") && RESULT_KEYS.contains(&key);
             }
+            Event::EndOfMessage => is_result = false,
         });
         is_result && self.fed.is_empty() && !self.is_blind()
     }
@@ -141,7 +145,7 @@ impl Witness {
             Some(id) if self.fed.contains(&id) => false,
             Some(id) if self.asked.contains(&id) => true,
             // We cannot make out the id of every request that a server can.
-            _ => outcome != Outcome::Error && self.fed.is_empty(),
+            _ => outcome != Outcome::Error && self.fed.is_empty() && !self.is_late,
         }
     }
 }
@@ -193,10 +197,25 @@ mod tests {
     }
 
     #[test]
+    fn a_request_that_is_still_going_in_may_mention_an_error() {
+        let start = r#"{"id":2,"method":"tools/call","params":{"text":"\"error\": "#;
+        assert!(after(&format!("{ASK}{start}")).came_out(ANSWER.as_bytes()));
+    }
+
+    #[test]
+    fn a_late_witness_believes_only_the_answer_to_what_it_saw_asked() {
+        let mut witness = Witness::late();
+        assert!(!witness.came_out(ANSWER.as_bytes()));
+        witness.went_in(ASK.as_bytes());
+        assert!(witness.came_out(ANSWER.as_bytes()));
+    }
+
+    #[test]
     fn the_start_of_a_long_answer_is_proof_if_it_is_mcp_s() {
         assert!(after(ASK).write_began(br#"{"result":{"tools":[{"name":"#));
         assert!(after(ASK).write_began(b"Content-Length: 9\r\n\r\n{\"result\":{\"content\":["));
         assert!(!after(ASK).write_began(br#"{"result":{"lines":[1,"#));
+        assert!(!after(ASK).write_began(br#"{"result":{"content":"ok"}}"#));
         assert!(!after(&format!("{ASK}{ANSWER}")).write_began(br#"{"result":{"tools":["#));
     }
 }

@@ -14,7 +14,8 @@ const MAX_BYTES: usize = 8 << 10;
 
 pub struct Doubt {
     pub connection: Arc<Connection>,
-    pub route: u64,
+    /// `None` if we could not read all of the body, so that the answer may be a mere echo.
+    pub route: Option<u64>,
     pub witness: Witness,
     pub coding: Coding,
     pub seen: Vec<u8>,
@@ -36,7 +37,9 @@ impl Doubt {
         }
         let info = self.connection.describe_session().await?;
         let relay = &self.connection.relay;
-        relay.confirm(&self.connection.listener, self.route, &info);
+        if let Some(route) = self.route {
+            relay.confirm(&self.connection.listener, route, &info);
+        }
         relay.judges.missed(Miss::of_late_answer(&info));
         Ok(false)
     }

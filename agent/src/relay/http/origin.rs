@@ -88,13 +88,14 @@ impl Connection {
         // A page can send plain text with no preflight, which servers refuse by its type.
         let is_json = has_token(&head.headers, CONTENT_TYPE, b"application/json");
         match response.status().as_u16() {
-            401 | 403 | 421 => return Ok(Some(response)),
+            300..=399 | 401 | 403..=406 | 421 => return Ok(Some(response)),
             400 | 415 if !is_json => return Ok(Some(response)),
+            200..=299 | 400 => {
+                let origins = &self.listener.origins;
+                origins.note(route, origin.clone(), response.headers());
+            }
             _ => {}
         }
-        self.listener
-            .origins
-            .note(route, origin.clone(), response.headers());
         // If it cannot be read to its end, the call goes over a new connection.
         let rest = Limited::new(response.into_body(), INLINE_BYTES).collect();
         let _ = tokio::time::timeout(std::time::Duration::from_secs(1), rest).await;

@@ -13,7 +13,7 @@ use mcpfence_ebpf::http::route;
 
 use super::BoxError;
 use super::body::Outgoing;
-use super::classify::{SESSION_HEADER, has_mcp_headers, has_token};
+use super::classify::{SESSION_HEADER, encoding_flaw, has_mcp_headers, has_token};
 use super::connection::Connection;
 use super::exchange::ask_for_plain;
 use super::reply::{self, Reply, Responding};
@@ -46,6 +46,9 @@ impl Connection {
         if is_doubted {
             witness.went_in(&body.bytes[..body.bytes.len().min(INLINE_BYTES)]);
         }
+        let was_read = body.is_whole()
+            && body.bytes.len() <= INLINE_BYTES
+            && encoding_flaw(&head.headers).is_none();
         let false_alarm = (is_suspect
             && !is_doubted
             && head.method == Method::POST
@@ -68,6 +71,7 @@ impl Connection {
             self.relay.host.ignore(self.listener.id, route);
         }
         if is_doubted && status.is_success() {
+            let route = Some(route).filter(|_| was_read);
             return Ok(reply::doubted(self, route, witness, response, responding));
         }
         // A 200 to CONNECT does not count, since a handler that ignores the method gives one too.

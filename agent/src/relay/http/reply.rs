@@ -127,7 +127,7 @@ pub fn probed(
 /// For the response to a body that passed unjudged, which may turn out to be an answer in MCP.
 pub fn doubted(
     connection: Arc<Connection>,
-    route: u64,
+    route: Option<u64>,
     witness: Witness,
     response: Response<Incoming>,
     responding: Responding,

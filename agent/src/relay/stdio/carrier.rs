@@ -85,7 +85,7 @@ impl Entry {
         };
         // On a busy host a server can be slow to answer, while a bystander sleeps on its input.
         let process = self.link.info.server_process;
-        if flow.awaits_answer()
+        if flow.kept_by_trial() > 0
             && self.extensions < MAX_EXTENSIONS
             && process.is_some_and(procfs::is_busy)
         {
@@ -282,7 +282,7 @@ impl Carrier {
         }
         if flow.is_idle() {
             flow.release_buffers();
-            link.seat.mark_idle(flow.is_bystander());
+            link.seat.mark_idle(flow.standing());
         }
         if let Err(error) = watch(link, &self.set, slot) {
             tracing::error!("closing session {}: epoll: {error}", link.info.id);

@@ -1,7 +1,7 @@
 //! The bytes of one session between their reading and their writing.
 
 use mcpfence_core::judge::Judge;
-use mcpfence_core::session::{Outbox, StdioSession, Trial};
+use mcpfence_core::session::{Outbox, Standing, StdioSession, Trial};
 
 /// Judging a message this large takes long enough to delay other sessions.
 const LARGE_MESSAGE: usize = 256 << 10;
@@ -84,13 +84,15 @@ impl Flow {
         self.trial.as_ref().is_some_and(|trial| trial.is_waiting())
     }
 
-    pub(super) fn is_bystander(&self) -> bool {
-        self.trial
-            .as_ref()
-            .is_some_and(|trial| trial.is_bystander())
+    pub(super) fn standing(&self) -> Option<Standing> {
+        self.trial.as_ref()?.standing()
     }
 
-    fn kept_by_trial(&self) -> usize {
+    pub fn has_bytes_for_server(&self) -> bool {
+        !self.out.to_server.is_empty()
+    }
+
+    pub(super) fn kept_by_trial(&self) -> usize {
         self.trial.as_ref().map_or(0, |trial| trial.buffered())
     }
 
@@ -142,13 +144,13 @@ impl Flow {
 
     /// Whether something waits for the server to write, or else to be silent for a while.
     pub(super) fn awaits_silence(&self) -> bool {
-        self.awaits_answer() || self.session().is_some_and(StdioSession::awaits_boundary)
+        self.kept_by_trial() > 0 || self.session().is_some_and(StdioSession::awaits_boundary)
     }
 
     pub(super) fn end_silence(&mut self) {
         if let Filter::Governed(session, judge) = &mut self.filter {
-            if let Some(trial) = self.trial.as_mut().filter(|trial| trial.is_waiting()) {
-                trial.give_up(session, &mut **judge, &mut self.out);
+            if let Some(trial) = &mut self.trial {
+                trial.end_silence(session, &mut **judge, &mut self.out);
             }
             session.assume_boundary(&mut self.out);
         }
@@ -181,7 +183,7 @@ impl Flow {
     /// Stops judging. What was held back goes on as it is.
     pub(super) fn into_copy(mut self) -> Self {
         let mid_line = self.is_mid_line();
-        let is_bystander = self.is_bystander() || self.awaits_answer();
+        let standing = self.standing();
         if let Filter::Governed(mut session, mut judge) = self.filter {
             if let Some(trial) = &mut self.trial {
                 trial.give_up(&mut session, &mut *judge, &mut self.out);
@@ -190,7 +192,7 @@ impl Flow {
             judge.suspend();
         }
         // A daemon that takes it back must not start to govern a bystander.
-        let trial = Some(Box::new(Trial::of_bystander())).filter(|_| is_bystander);
+        let trial = standing.map(Trial::resumed).map(Box::new);
         Self {
             filter: Filter::Copy { mid_line },
             trial,

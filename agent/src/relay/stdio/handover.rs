@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::{Call, Decision, Introduction, Judge, Judges, Outcome, Refusal, Ticket};
-use mcpfence_core::session::{Limits, Outbox, StdioSession, Trial};
+use mcpfence_core::session::{Limits, Outbox, Standing, StdioSession, Trial};
 use mcpfence_ebpf::types::ChannelId;
 use serde::{Deserialize, Serialize};
 
@@ -50,10 +50,10 @@ enum Progress<Session> {
 
 impl Saved {
     /// The session has moved on since this was written, and was last seen idle.
-    pub fn forget_progress(&mut self, is_bystander: bool) {
+    pub fn forget_progress(&mut self, standing: Option<Standing>) {
         self.progress = Progress::Idle;
         self.unsent = None;
-        self.trial = Some(Trial::of_bystander()).filter(|_| is_bystander);
+        self.trial = standing.map(Trial::resumed);
     }
 }
 

@@ -173,10 +173,9 @@ impl Link {
             return false;
         };
         let queued = flow.session().map_or(0, |session| session.queued());
-        !lane.draining
-            && !(direction == UP && flow.awaits_answer())
-            && !self.wants_to_write(direction)
-            && (direction == DOWN || queued + flow.out.to_client.len() < MAX_WAITING_REPLIES)
+        let takes_requests =
+            !flow.awaits_answer() && queued + flow.out.to_client.len() < MAX_WAITING_REPLIES;
+        !lane.draining && !self.wants_to_write(direction) && (direction == DOWN || takes_requests)
     }
 
     pub(super) fn wants_to_write(&self, direction: usize) -> bool {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mcpfence_core::identity::SessionInfo;
+use mcpfence_core::session::Standing;
 use parking_lot::{Condvar, Mutex};
 
 use super::handover::{Parcel, Saved};
@@ -29,6 +30,8 @@ const IDLE: u8 = 1;
 const SAVED: u8 = 2;
 /// Idle, and its process was taken for a bystander.
 const IDLE_BYSTANDER: u8 = 3;
+/// Idle, and its process has yet to show what it is.
+const IDLE_UNDECIDED: u8 = 4;
 
 pub struct Store {
     /// `None` without systemd.
@@ -148,12 +151,14 @@ impl Store {
         let seat = self.occupy(&mut self.seats.lock(), slot, info.caller.uid);
         let fds = [UP, DOWN].map(|lane| seat.names(lane).map(|name| stored.remove(&name)));
         let cell = seat.cells().and_then(|cells| cells.get(slot));
-        if matches!(cell, Some(IDLE | IDLE_BYSTANDER)) {
-            saved.forget_progress(cell == Some(IDLE_BYSTANDER));
+        match cell {
+            Some(SAVED) => {}
+            Some(IDLE) => saved.forget_progress(None),
+            Some(IDLE_BYSTANDER) => saved.forget_progress(Some(Standing::Bystander)),
+            Some(IDLE_UNDECIDED) => saved.forget_progress(Some(Standing::Undecided)),
+            _ => return recovered.closed.push(info),
         }
-        match Parcel::unpack(saved, fds)
-            .filter(|_| matches!(cell, Some(IDLE | IDLE_BYSTANDER | SAVED)))
-        {
+        match Parcel::unpack(saved, fds) {
             Some(parcel) => recovered.sessions.push((seat, parcel)),
             None => recovered.closed.push(info),
         }
@@ -184,8 +189,12 @@ impl Seat {
         self.mark(BUSY);
     }
 
-    pub(super) fn mark_idle(&self, is_bystander: bool) {
-        self.mark(if is_bystander { IDLE_BYSTANDER } else { IDLE });
+    pub(super) fn mark_idle(&self, standing: Option<Standing>) {
+        self.mark(match standing {
+            None => IDLE,
+            Some(Standing::Bystander) => IDLE_BYSTANDER,
+            Some(Standing::Undecided) => IDLE_UNDECIDED,
+        });
     }
 
     /// A stored copy would hide the end of the stream from the other side.

@@ -332,6 +332,17 @@ fn only_a_retry_that_the_server_asked_for_is_a_continuation() {
 }
 
 #[test]
+fn a_server_that_always_asks_for_input_earns_32_rounds_for_each_charge() {
+    let retry = r#"{"name":"a","arguments":{},"requestState":"s"}"#;
+    let mut rig = Rig::new();
+    for _ in 0..3 * 33 {
+        rig.client(request("1", "tools/call", retry))
+            .server(result("1", r#"{"resultType":"input_required"}"#));
+    }
+    assert_eq!(rig.judge.continuations, 3 * 32);
+}
+
+#[test]
 fn peers_are_introduced_in_both_generations() {
     let mut old = Rig::new();
     old.client(request(

@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::rig::*;
-use crate::session::Trial;
+use crate::session::{Standing, Trial};
 
 struct Unknown {
     trial: Trial,
@@ -44,9 +44,7 @@ impl Unknown {
             judge,
             out,
         } = &mut self.rig;
-        if self.trial.is_waiting() {
-            self.trial.give_up(session, judge, out);
-        }
+        self.trial.end_silence(session, judge, out);
     }
 
     fn restart(&mut self) {
@@ -110,6 +108,51 @@ fn a_bystander_that_answers_is_governed_from_its_next_line() {
     assert_eq!(unknown.rig.judge.answered, [true]);
     unknown.rig.client(call("2", "forbidden"));
     assert_eq!(unknown.rig.judge.calls, ["deny forbidden 2"]);
+}
+
+#[test]
+fn an_unended_line_is_let_go_after_a_silence_unless_it_may_be_a_first_request() {
+    for (input, is_let_go) in [
+        (hello() + r#"{"params":"#, true),
+        (r#"{"a":1}"#.to_owned(), true),
+        (r#"{"params":"#.to_owned(), false),
+    ] {
+        let mut unknown = Unknown::new();
+        unknown.feed(&input);
+        unknown.is_silent();
+        assert_eq!(unknown.rig.forwarded() == input, is_let_go, "{input}");
+    }
+}
+
+#[test]
+fn an_overlong_object_that_shows_no_method_is_no_request() {
+    let mut unknown = Unknown::new();
+    let padding = "a".repeat(unknown.rig.session.limits().max_message_bytes);
+    let input = format!(r#"{{"params":{{"weights":"{padding}"#);
+    unknown.feed(&input);
+    assert!(unknown.rig.forwarded() == input);
+}
+
+#[test]
+fn a_line_that_is_kept_back_does_not_spoil_the_answer() {
+    let mut unknown = Unknown::new();
+    unknown.feed(hello() + &call("1", "forbidden") + r#"{"params":{"error": "#);
+    unknown.writes(result("0", "{}"));
+    assert_eq!(unknown.rig.judge.calls, ["deny forbidden 1"]);
+}
+
+#[test]
+fn a_resumed_trial_still_spares_prose_and_puts_a_server_right() {
+    let mut unknown = Unknown::new();
+    unknown.trial = Trial::resumed(Standing::Undecided);
+    unknown.feed("prose\n");
+    assert_eq!(unknown.rig.forwarded(), "prose\n");
+
+    let mut unknown = Unknown::new();
+    unknown.trial = Trial::resumed(Standing::Bystander);
+    unknown.feed(call("1", "echo"));
+    unknown.writes(text_result("1", "hi"));
+    assert_eq!(unknown.rig.judge.answered, [true]);
 }
 
 fn line() -> impl Strategy<Value = String> {
