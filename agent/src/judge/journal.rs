@@ -1,10 +1,10 @@
 //! State that survives a crash: each change is appended to a file before it takes effect, and
 //! the file is rewritten in the background once it has grown.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::ops::{Deref, DerefMut};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -21,6 +21,8 @@ const VERSION: u32 = 1;
 const MIN_GROWTH: usize = 1 << 20;
 /// A larger buffer is not kept for the next entry.
 const KEPT_BUFFER: usize = 16 << 10;
+/// The sticky bit marks a file that lacks a change, since that needs no room on a full disk.
+const INCOMPLETE: u32 = 0o1000;
 
 pub(super) trait State: Default {
     const FILE: &str;
@@ -189,6 +191,9 @@ impl<S: State> Open<S> {
         self.tail.iter_mut().for_each(|tail| tail.extend(&buffer));
         self.appended_bytes += buffer.len();
         if let Err(error) = result {
+            if let Some(file) = &self.file {
+                let _ = file.set_permissions(Permissions::from_mode(0o600 | INCOMPLETE));
+            }
             self.failed(&error);
         }
         if buffer.capacity() <= KEPT_BUFFER {
@@ -261,6 +266,9 @@ fn read<S: State>(path: &Path) -> anyhow::Result<Found<S>> {
             Line::Torn => {}
             Line::Damaged => found.damaged_lines += 1,
         }
+    }
+    if fs::metadata(path).is_ok_and(|it| it.permissions().mode() & INCOMPLETE != 0) {
+        found.damaged_lines += 1;
     }
     if found.damaged_lines > 0 {
         tracing::error!("{} is damaged; {}", path.display(), S::IF_DAMAGED);

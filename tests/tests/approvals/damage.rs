@@ -125,3 +125,27 @@ fn status_says_when_the_last_good_policy_in_force_is_damaged() {
     let record = daemon.trail().records("policy").pop().unwrap();
     assert!(record["error"].as_str().unwrap().contains("is damaged"));
 }
+
+#[test]
+fn charges_that_a_full_disk_kept_out_of_their_file_are_a_problem_after_a_restart() {
+    let sandbox = Sandbox::new();
+    let disk = sandbox.small_disk("disk/state/judge", "1m");
+    let policy = format!("{POLICY}all_tools: {{limits: [{{counter: n, max: 999, window: day}}]}}");
+    let setup = sandbox.daemon().state_dir(sandbox.path("disk/state"));
+    let mut daemon = setup.policy(&policy).start();
+    assert!(fs::write(disk.join("filler"), vec![0; 2 << 20]).is_err());
+    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+    for _ in 0..200 {
+        session.call("allowed", json!({})).allowed();
+    }
+    session.finish();
+    daemon.stop();
+    fs::remove_file(disk.join("filler")).unwrap();
+    daemon.start();
+
+    let status = daemon.cli(&["status"]).exits(1).stdout;
+    assert!(status.contains("counters.log.damaged-"), "{status}");
+    let losses = daemon.trail().records("state_loss");
+    daemon.restart();
+    assert_eq!(daemon.trail().records("state_loss"), losses);
+}
