@@ -108,6 +108,30 @@ impl SdkClient {
         self.order(&json!({"list": true})).tool_names()
     }
 
+    /// Asks for the call to run as a task. For TypeScript 1.x.
+    #[track_caller]
+    pub fn call_as_task(&mut self, tool: &str) -> Reply {
+        self.order(&json!({"tool": tool, "arguments": {}, "task": {"ttl": 60_000}}))
+    }
+
+    /// Subscribes to changes of the list of tools. For TypeScript 2.x.
+    #[track_caller]
+    pub fn listen(&mut self) {
+        let filter = json!({"toolsListChanged": true});
+        assert_eq!(
+            self.order(&json!({"listen": filter})).0,
+            json!({"result": filter})
+        );
+    }
+
+    /// How often it was told that the list of tools has changed. For TypeScript.
+    #[track_caller]
+    pub fn list_changes(&mut self) -> u64 {
+        self.order(&json!({"changes": true})).0["result"]
+            .as_u64()
+            .unwrap()
+    }
+
     /// Closes as the SDK does. Returns the exit code of a stdio server, as a shell shows it.
     #[track_caller]
     pub fn close(mut self) -> Option<i64> {

@@ -76,6 +76,20 @@ pub trait Judge: Send {
     /// is the server's word: it may repeat keys and be nested to any depth.
     fn listed(&mut self, tool: Json<'_>) -> bool;
 
+    /// Reports whether the server's answer to `initialize` had the capability `tools.listChanged`.
+    /// The judge keeps that, since it outlasts a time in which the session is only copied.
+    fn set_list_changed_capability(&mut self, _has_it: bool) {}
+
+    fn has_list_changed_capability(&mut self) -> bool {
+        false
+    }
+
+    /// Whether a tool that was [`Self::listed`] has since been hidden, or shown again. Each change
+    /// is reported once.
+    fn shown_tools_changed(&mut self) -> bool {
+        false
+    }
+
     /// Reports what a peer says of itself.
     fn introduced(&mut self, introduction: &Introduction);
 

@@ -19,6 +19,7 @@ use mcpfence_core::judge::Judges;
 use mcpfence_core::record::{Event, Recorder, StartRecord, StopRecord};
 use parking_lot::Mutex;
 use tokio::runtime::{Handle, Runtime};
+use tokio::sync::watch;
 
 use self::guardian::Guardian;
 use self::place::Place;
@@ -38,6 +39,8 @@ use crate::sys::process::Process;
 use crate::{control, sys};
 
 const RESCAN: Duration = Duration::from_secs(1);
+/// A server that keeps changing its tools must not keep us going over every session.
+const LIST_REVIEW_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Setup {
     pub config: Config,
@@ -58,6 +61,7 @@ pub struct Daemon {
     pub http: Http,
     scope: Scope,
     control: tokio::task::JoinHandle<()>,
+    reviewer: tokio::task::JoinHandle<()>,
     dispatcher: Dispatcher,
     relay: Relay,
     guardian: Guardian,
@@ -186,6 +190,11 @@ impl Daemon {
                     tracing::error!("the control socket has failed: {error:#}");
                 }
             }),
+            reviewer: tokio::spawn(review_lists(
+                engine.list_reviews(),
+                relay.clone(),
+                http.clone(),
+            )),
             engine,
             trail,
             store,
@@ -202,6 +211,7 @@ impl Daemon {
     /// Stops catching servers, and lets `dispose` decide what becomes of the open sessions.
     pub fn stop<T>(self, reason: &str, dispose: impl FnOnce(Vec<Link>) -> T) -> T {
         self.control.abort();
+        self.reviewer.abort();
         let _ = self.scope.cgroup().map(|cgroup| cgroup.advertise(None));
         let is_clean = self.dispatcher.stop();
         drop(self.probe);
@@ -215,6 +225,15 @@ impl Daemon {
             self.guardian.leave_behind();
         }
         result
+    }
+}
+
+/// Has both relays tell the clients whose lists of tools are out of date, each time one may be.
+async fn review_lists(mut reviews: watch::Receiver<()>, stdio: Relay, http: Http) {
+    while reviews.changed().await.is_ok() {
+        stdio.review_lists();
+        http.relay.review_lists();
+        tokio::time::sleep(LIST_REVIEW_PAUSE).await;
     }
 }
 

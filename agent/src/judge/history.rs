@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{Journal, State};
 use super::process;
+use super::shown::Shown;
 
 /// Past either bound, a client's history is unknown.
 const MAX_TOOLS: usize = 4096;
@@ -27,6 +28,9 @@ pub(super) struct Tally {
     /// Filled in only while the session is suspended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub roots: Vec<String>,
+    /// The same.
+    #[serde(default, skip_serializing_if = "Shown::is_empty")]
+    pub shown: Shown,
 }
 
 #[derive(Default)]

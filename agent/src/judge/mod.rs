@@ -29,6 +29,7 @@ mod seen;
 mod session;
 mod settings;
 mod settle;
+mod shown;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -49,6 +50,7 @@ use mcpfence_core::judge::{Judge, Judges, RefusalRule};
 use mcpfence_core::policy::Counters;
 use mcpfence_core::record::{Event, MissRecord, Recorder, Verdict};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 pub use files::read_policy;
 pub use in_force::saved_policy;
@@ -92,6 +94,7 @@ struct Shared {
     fleet: Option<Fleet>,
     webhook: Option<Webhook>,
     totals: Mutex<Status>,
+    list_reviews: watch::Sender<()>,
     /// Held during housekeeping, which stops at shutdown: the files are then the next daemon's.
     is_closed: Mutex<bool>,
 }
@@ -146,6 +149,7 @@ impl Engine {
                 misses: MissReason::ALL.map(|reason| (reason, 0)).into(),
                 ..Status::default()
             }),
+            list_reviews: watch::Sender::new(()),
             is_closed: Mutex::new(false),
         });
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
@@ -168,10 +172,16 @@ impl Engine {
         if let Some(error) = error {
             bail!("{error}\nthe last good policy stays in force");
         }
+        self.0.list_reviews.send_replace(());
         // These name other users' tools, so they stay out of the status that everyone reads.
         let mut status = self.0.policy.status();
         status.warnings.extend(self.unfitting_names());
         Ok(status)
+    }
+
+    /// Changes whenever the tools that some session may see may have changed.
+    pub fn list_reviews(&self) -> watch::Receiver<()> {
+        self.0.list_reviews.subscribe()
     }
 
     /// Brings the state to disk.

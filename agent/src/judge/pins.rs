@@ -258,6 +258,7 @@ impl Engine {
             true
         });
         drop(inventory);
+        self.0.list_reviews.send_replace(());
         for tool in &chosen {
             self.0.record(Event::ToolsAccepted(ToolsAccepted {
                 party: Party {

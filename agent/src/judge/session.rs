@@ -19,6 +19,7 @@ use super::history::Tally;
 use super::hops::Paid;
 use super::in_force::Selected;
 use super::pins::Pins;
+use super::shown::Shown;
 use super::{Shared, approvals};
 
 const MAX_APPROVED: usize = 16;
@@ -40,6 +41,7 @@ pub(super) struct Session {
     pub owners: Owners,
     selected: Weak<Selected>,
     pub pins: Pins,
+    shown: Shown,
     /// `${project}`, once it was looked for. The agent cannot move it afterwards.
     pub project: OnceLock<Option<String>>,
     pub surroundings: OnceLock<Surroundings>,
@@ -58,6 +60,7 @@ impl Session {
     pub fn new(shared: &Arc<Shared>, info: SessionInfo) -> Self {
         let mut tally = shared.history.resume(&info.id);
         let roots = std::mem::take(&mut tally.roots);
+        let shown = std::mem::take(&mut tally.shown);
         let live = Arc::new(Live {
             tally: Mutex::new(tally),
             client_lineage: OnceLock::new(),
@@ -71,6 +74,7 @@ impl Session {
             selected: Arc::downgrade(&shared.policy.select(info)),
             live,
             pins: Pins::default(),
+            shown,
             project: OnceLock::new(),
             surroundings: OnceLock::new(),
             roots,
@@ -241,8 +245,29 @@ impl Judge for Session {
         if let Some(mut record) = record {
             record.pinned = changed && selected.pinning(now).next().is_some();
             self.shared.record(Event::ToolChanged(record));
+            self.shared.list_reviews.send_replace(());
         }
+        self.shown.note(&name, shown);
         shown
+    }
+
+    fn set_list_changed_capability(&mut self, has_it: bool) {
+        self.shown.list_changed_capability = has_it;
+    }
+
+    fn has_list_changed_capability(&mut self) -> bool {
+        self.shown.list_changed_capability
+    }
+
+    fn shown_tools_changed(&mut self) -> bool {
+        let now = Timestamp::now();
+        let selected = self.refresh();
+        let is_pinning = selected.pinning(now).next().is_some();
+        let inventory = &self.shared.inventory;
+        self.shown.update(|name| {
+            let changed = is_pinning && self.pins.lookup(inventory, &self.live.info, name).changed;
+            !selected.hides(name, changed, now)
+        })
     }
 
     fn introduced(&mut self, new: &Introduction) {
@@ -290,6 +315,7 @@ impl Drop for Session {
         let mut tally = self.live.tally.lock().clone();
         if self.suspended {
             tally.roots = std::mem::take(&mut self.roots);
+            tally.shown = std::mem::take(&mut self.shown);
             return shared.history.suspend(&info.id, tally);
         }
         if !self.is_announced {

@@ -49,15 +49,28 @@ transport.setProtocolVersion = (version) => {
   protocol = version;
   setProtocolVersion?.(version);
 };
+let changes = 0;
+client.fallbackNotificationHandler = async ({ method }) => {
+  if (method === "notifications/tools/list_changed") changes += 1;
+};
 await client.connect(transport);
 say({ protocol: client.getNegotiatedProtocolVersion?.() ?? protocol });
 
+/** @param {Record<string, any>} order */
+async function obey(order) {
+  if (order.list) return client.listTools();
+  if (order.listen) return (await client.listen(order.listen)).honoredFilter;
+  if (order.changes) return changes;
+  const params = { name: order.tool, arguments: order.arguments };
+  if (!order.task) return client.callTool(params);
+  const { CreateTaskResultSchema } = await import("@modelcontextprotocol/sdk/types.js");
+  return client.request({ method: "tools/call", params }, CreateTaskResultSchema, {
+    task: order.task,
+  });
+}
+
 for await (const line of createInterface({ input: process.stdin })) {
-  const order = JSON.parse(line);
-  const pending = order.list
-    ? client.listTools()
-    : client.callTool({ name: order.tool, arguments: order.arguments });
-  await pending.then(
+  await obey(JSON.parse(line)).then(
     (result) => say({ result }),
     (error) => say({ error: { message: String(error) } }),
   );

@@ -6,7 +6,6 @@ import { appendFileSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { setTimeout as pause } from "node:timers/promises";
-import { gzipSync } from "node:zlib";
 
 const [host, port, count, dir] = process.argv.slice(2);
 const log = (/** @type {object} */ entry) =>
@@ -38,18 +37,18 @@ function answerMcp(body, response) {
 }
 
 /**
- * @param {{ status?: number, type: string, pieces: string[], gzip?: boolean, open?: boolean }} script
+ * @param {{ status?: number, type: string, pieces: (string | number[])[], encoding?: string, open?: boolean }} script
  * @param {import("node:http").ServerResponse} response
  */
-async function play({ status = 200, type, pieces, gzip, open }, response) {
+async function play({ status = 200, type, pieces, encoding, open }, response) {
   response.on("close", () => log({ closed: true }));
   if (status === 0) return;
   response.writeHead(status, {
     "Content-Type": type,
-    ...(gzip ? { "Content-Encoding": "gzip" } : {}),
+    ...(encoding ? { "Content-Encoding": encoding } : {}),
   });
-  for (const piece of gzip ? [gzipSync(pieces.join(""))] : pieces) {
-    response.write(piece);
+  for (const piece of pieces) {
+    response.write(Buffer.from(piece));
     await pause(1);
   }
   if (!open) response.end();

@@ -4,6 +4,7 @@ mod damage;
 mod grants;
 mod hops;
 mod instances;
+mod list_changes;
 mod pins;
 mod requests;
 mod webhook;

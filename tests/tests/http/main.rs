@@ -3,8 +3,10 @@
 mod bystanders;
 mod conformance;
 mod discovery;
+mod encodings;
 mod identity;
 mod life_cycle;
+mod list_changes;
 mod outside;
 mod raw;
 mod refusals;

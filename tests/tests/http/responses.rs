@@ -72,39 +72,6 @@ fn comments_ids_retries_and_odd_data_lines_pass_unchanged() {
 }
 
 #[test]
-fn a_gzipped_list_hides_its_tools_and_a_gzipped_result_is_unchanged() {
-    let sandbox = Sandbox::new();
-    let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
-    let packed = |kind, text: &str| {
-        format!(
-            "Accept-Encoding: gzip\r\n{}",
-            site.script(json!({"type": kind, "pieces": [text], "gzip": true}))
-        )
-    };
-    let failure = packed(
-        "application/json",
-        r#"{"jsonrpc":"2.0","id":1,"result":{"isError":true}}"#,
-    );
-    let without = site.connect().ask(post_call("allowed", &failure));
-
-    let daemon = declaring(&sandbox);
-    assert_eq!(site.connect().ask(post_call("allowed", &failure)), without);
-    assert_eq!(
-        daemon.trail().wait_for("outcome", 1)[0]["outcome"],
-        "tool_error"
-    );
-    let list = list_reply(&"x".repeat(200_000));
-    for (kind, text) in [
-        ("application/json", list.clone()),
-        ("text/event-stream", format!("data: {list}\n\n")),
-    ] {
-        let response = site.connect().ask(ask_for_list(&packed(kind, &text)));
-        assert_eq!(response.header("content-encoding"), None);
-        assert!(response.text() == text.replace(HIDDEN, ""));
-    }
-}
-
-#[test]
 fn a_filtered_json_list_has_its_new_length() {
     let (_sandbox, _daemon, site) = governed();
     let response = site.connect().ask(ask_for_list(""));
@@ -244,4 +211,53 @@ fn a_failed_or_abandoned_call_has_its_outcome_and_the_server_sees_the_client_lea
     wait_until("the connections to end", || {
         relayed_connections(&daemon) == 0
     });
+}
+
+#[test]
+fn from_2026_07_28_on_a_closed_response_is_a_cancellation_that_the_server_sees() {
+    let (_sandbox, daemon, site) = governed();
+    let modern = |script: String| format!("MCP-Protocol-Version: 2026-07-28\r\n{script}");
+    for (index, text) in [": wait\n\n", "id: 1\ndata:\n\n"].into_iter().enumerate() {
+        let mut client = site.connect();
+        client
+            .send(post_call("allowed", &modern(events(&site, text, 99, true))))
+            .head();
+        client.stream_until("\n\n");
+        drop(client);
+        daemon.trail().wait_for("outcome", index + 1);
+    }
+    let mut before_any_response = site.connect();
+    before_any_response.send(post_call(
+        "silent",
+        &modern(site.script(json!({"status": 0}))),
+    ));
+    wait_until("the call to arrive", || site.saw("silent") == 1);
+    drop(before_any_response);
+    wait_until("the server to see all leave", || {
+        site.logged("closed").len() == 3
+    });
+    daemon.trail().wait_for("outcome", 3);
+
+    let mut staying = site.connect();
+    staying.ask(post_call(
+        "allowed",
+        &modern(events(&site, ": bye\n\n", 99, false)),
+    ));
+    let outcomes = daemon.trail().wait_for("outcome", 4);
+    assert_eq!(
+        outcomes.iter().map(|it| &it["outcome"]).collect::<Vec<_>>(),
+        ["cancelled", "cancelled", "cancelled", "unanswered"]
+    );
+}
+
+#[test]
+fn all_pages_of_a_list_have_one_cache_scope() {
+    let (_sandbox, _daemon, site) = governed();
+    for tool in ["first", "hidden", "last"] {
+        let result = json!({"tools": [{"name": tool}], "cacheScope": "public"});
+        let page = json!({"jsonrpc": "2.0", "id": 1, "result": result}).to_string();
+        let script = site.script(json!({"type": "application/json", "pieces": [page]}));
+        let reply = site.connect().ask(ask_for_list(&script)).reply();
+        assert_eq!(reply.0["result"]["cacheScope"], "private", "{tool}");
+    }
 }

@@ -139,3 +139,26 @@ fn a_call_whose_stream_is_resumed_gets_its_reply_and_its_outcome() {
     );
     assert_eq!(daemon.trail().wait_for("outcome", 1)[0]["outcome"], "ok");
 }
+
+#[test]
+fn a_client_that_asked_for_a_task_learns_why_its_call_was_stopped() {
+    let sandbox = Sandbox::new();
+    let policy = "version: 1\ndefault: allow\ntools:\n  forbidden: {action: deny, reason: Not today}\n  limited: {action: require_approval}\n";
+    let _daemon = sandbox.daemon().policy(policy).start();
+    let site = Site::node(&sandbox, "1", "127.0.0.1");
+    let user = sandbox.user(USER_A);
+    for mut client in [
+        user.sdk(Sdk::TypeScript1, &sandbox.fixture()),
+        user.sdk_http(Sdk::TypeScript1, &site.url("/mcp")),
+        user.sdk_sse(Sdk::TypeScript1, &site.url("/sse")),
+    ] {
+        for (tool, words) in [("forbidden", "Not today"), ("limited", "Approval id: ")] {
+            let reply = client.call_as_task(tool);
+            let error = reply.text();
+            assert!(
+                error.contains("-31001") && error.contains(words),
+                "{reply:?}"
+            );
+        }
+    }
+}

@@ -126,6 +126,7 @@ impl Conversation {
             Request::Hello(_) => Awaited::Hello,
             Request::Cancel(id) => {
                 self.cancel(id.key(), judge);
+                self.audience.unsubscribe(id.key(), Some(origin));
                 return Ok(());
             }
             Request::Other => {
@@ -160,11 +161,11 @@ impl Conversation {
                 Decision::Forward(ticket) => tickets.push(ticket),
                 Decision::Deny { text } => {
                     finish_all(&tickets, Outcome::Error, judge);
-                    return Err(reply::denial(
-                        kind,
-                        message.id().map_or("null", wire::Id::raw),
-                        &text,
-                    ));
+                    let id = message.id().map_or("null", wire::Id::raw);
+                    if message.wants_task {
+                        return Err(reply::denial_as_error(id, &text));
+                    }
+                    return Err(reply::denial(kind, id, &text));
                 }
             }
         }
@@ -172,10 +173,13 @@ impl Conversation {
             self.retries_due.remove(index);
         }
         self.count_round(fingerprint, retried.is_some());
-        let Some(id) = message.id().map(wire::Id::key) else {
+        let Some(id) = message.id() else {
             finish_all(&tickets, Outcome::Unanswered, judge);
             return Ok(());
         };
+        if message.subscribes_to_tools() {
+            self.audience.subscribe(id, origin);
+        }
         for (index, &ticket) in tickets.iter().enumerate() {
             let ends_with_next = index + 1 < tickets.len();
             let awaited = Awaited::Call {
@@ -183,7 +187,7 @@ impl Conversation {
                 ends_with_next,
                 fingerprint,
             };
-            self.expect(id, origin, awaited, judge);
+            self.expect(id.key(), origin, awaited, judge);
         }
         Ok(())
     }

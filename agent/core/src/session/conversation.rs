@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::audience::Audience;
 use crate::judge::{Judge, Outcome, Ticket};
 use crate::wire::{IdKey, Limits, Summary};
 
@@ -37,11 +38,12 @@ pub(super) enum Awaited {
     Hello,
 }
 
-/// A reply whose content we need.
+/// A message whose content we need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Wanted {
     List,
     Hello,
+    Subscription,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,6 +60,8 @@ pub struct Conversation {
     /// Requests may be open that we know nothing of.
     lost_track: bool,
     pub(super) client_introduced: bool,
+    #[serde(default, skip_serializing_if = "Audience::is_empty")]
+    pub(super) audience: Audience,
 }
 
 impl Conversation {
@@ -70,6 +74,7 @@ impl Conversation {
             rounds: VecDeque::new(),
             lost_track: false,
             client_introduced: false,
+            audience: Audience::default(),
         }
     }
 
@@ -89,6 +94,7 @@ impl Conversation {
 
     /// Ends the requests from `origin`, for which no reply can come any more.
     pub fn abandon(&mut self, origin: Origin, outcome: Outcome, judge: &mut dyn Judge) {
+        self.audience.abandon(origin);
         while self
             .settle(|open| open.origin == origin, outcome, judge)
             .is_some()
@@ -144,6 +150,14 @@ impl Conversation {
         judge: &mut dyn Judge,
     ) -> Option<Wanted> {
         let id = reply.id().map(|id| id.key());
+        if reply.is_about_subscription() && self.audience.has_subscriptions() {
+            return Some(Wanted::Subscription);
+        }
+        if let Some(id) = id
+            && reply.outcome().is_some()
+        {
+            self.audience.unsubscribe(id, origin);
+        }
         let is_answered =
             |open: &Open| Some(open.id) == id && origin.is_none_or(|origin| open.origin == origin);
         if reply.has_tools()

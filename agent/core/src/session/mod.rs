@@ -5,6 +5,7 @@
 //! whose process is not known to be a server.
 
 mod admit;
+mod audience;
 mod conversation;
 mod events;
 mod introduce;
@@ -16,6 +17,7 @@ mod tests;
 mod trial;
 
 pub use admit::{Admission, Forward};
+pub use audience::Outlet;
 pub use conversation::{Conversation, Origin};
 pub use events::{EventReader, FirstEvent, first_event};
 pub use refused::RefusedPayload;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::conversation::{Conversation, Origin, Wanted};
-use super::introduce;
+use super::{audience, introduce};
 use crate::json::{Json, Kind};
 use crate::judge::{Judge, Outcome};
 use crate::wire::{self, Summarizer};
@@ -92,6 +92,7 @@ impl ReplyReader {
                 Handling::Copy
             };
         }
+        let was_whole = self.summarizer.is_done();
         self.summarizer.feed(bytes, &mut |message| {
             let replayed = (self.replaying && message.has_tools()).then_some(Wanted::List);
             let wanted = conversation
@@ -112,6 +113,9 @@ impl ReplyReader {
         }
         if self.handling != Handling::Withhold {
             out.extend_from_slice(bytes);
+        }
+        if !was_whole && self.summarizer.is_done() {
+            self.inform_audience(conversation);
         }
     }
 
@@ -169,6 +173,15 @@ impl ReplyReader {
         self.handling = Handling::Stream;
     }
 
+    /// The protocols that have subscriptions have no batches.
+    fn inform_audience(&self, conversation: &mut Conversation) {
+        if let [(_, Wanted::Subscription)] = self.wanted[..]
+            && let Ok(message) = Json::parse_lenient(&self.kept)
+        {
+            conversation.audience.server_said(message, self.origin);
+        }
+    }
+
     /// Shows the judge what it wants of the kept payload, and returns it without hidden tools.
     fn inspect(&self, judge: &mut dyn Judge) -> Option<String> {
         let mut wanted = self.wanted.iter().peekable();
@@ -185,8 +198,14 @@ impl ReplyReader {
             if let Some(introduction) = introduce::server(reply) {
                 judge.introduced(&introduction);
             }
+            if *what == Wanted::Hello
+                && let Some(has_it) = audience::list_changed_capability(reply)
+            {
+                judge.set_list_changed_capability(has_it);
+            }
             if *what == Wanted::List {
-                let filtered = wire::filter_tools(reply, &mut |tool| judge.listed(tool));
+                let filtered = wire::filter_tools(reply, &mut |tool| judge.listed(tool))
+                    .or_else(|| wire::make_private(reply));
                 edits.extend(filtered.map(|filtered| (reply, filtered)));
             }
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Conversation, Forward, Origin, RefusedPayload, ReplyReader};
+use super::{Conversation, Forward, Origin, Outlet, RefusedPayload, ReplyReader};
 use crate::judge::Judge;
 use crate::wire::{self, Flaw, Frame, Framer, Framing, Limits};
 
@@ -145,6 +145,21 @@ impl StdioSession {
         }
         self.assume_boundary(out);
         self.lines.queued = Vec::new();
+    }
+
+    /// Tells the client if the tools that it may see have changed. Returns false while the server
+    /// is in the middle of a line: call it again later.
+    pub fn announce_list_changes(&mut self, judge: &mut dyn Judge, out: &mut Outbox) -> bool {
+        let lines = &mut self.lines;
+        if !lines.replies.is_between_payloads() {
+            return false;
+        }
+        for outlet in [Outlet::Session, Outlet::Subscriptions(Origin::default())] {
+            for notification in lines.conversation.list_changes(outlet, judge) {
+                lines.answer(&notification, out);
+            }
+        }
+        true
     }
 
     /// Ends the calls that are still open as unanswered.

@@ -4,6 +4,7 @@ use crate::json::{Json, Kind};
 
 /// A filtered list is only true of one user under one policy, so it may not be cached for long.
 const MAX_TTL_MS: u32 = 60_000;
+const PRIVATE: &str = r#""private""#;
 
 /// The reply without the tools that `keep` rejects, or `None` if it keeps them all.
 pub fn filter_tools(reply: Json<'_>, keep: &mut impl FnMut(Json<'_>) -> bool) -> Option<String> {
@@ -24,7 +25,7 @@ pub fn filter_tools(reply: Json<'_>, keep: &mut impl FnMut(Json<'_>) -> bool) ->
                 }
                 edits.push((value, format!("[{kept}]")));
             }
-            "cacheScope" => edits.push((value, r#""private""#.to_owned())),
+            "cacheScope" => edits.push((value, PRIVATE.to_owned())),
             "ttlMs"
                 if value
                     .raw()
@@ -37,6 +38,16 @@ pub fn filter_tools(reply: Json<'_>, keep: &mut impl FnMut(Json<'_>) -> bool) ->
         }
     }
     hid_any.then(|| replace_values(reply.raw(), &edits))
+}
+
+/// The reply with a private `cacheScope`, or `None` if it has no other. All pages of a list must
+/// have one scope, and a page with nothing to hide cannot tell whether the next has something.
+pub(crate) fn make_private(reply: Json<'_>) -> Option<String> {
+    let scope = reply.get("result")?.get("cacheScope")?;
+    if scope.raw() == PRIVATE {
+        return None;
+    }
+    Some(replace_values(reply.raw(), &[(scope, PRIVATE.to_owned())]))
 }
 
 /// `edits` name values that lie within `text`, in their order there.

@@ -32,6 +32,8 @@ pub struct Message<'a> {
     pub meta: Option<Json<'a>>,
     /// It carries what the retry of an `input_required` call does.
     pub is_retry: bool,
+    /// Its client expects a task or an error, and no tool's result.
+    pub(crate) wants_task: bool,
 }
 
 /// What a message asks for.
@@ -85,6 +87,7 @@ impl<'a> Message<'a> {
             notifications: None,
             meta: None,
             is_retry: false,
+            wants_task: false,
         };
         for (key, value) in whole.entries() {
             match &*key {
@@ -104,6 +107,7 @@ impl<'a> Message<'a> {
                 "uri" => message.uri = Some(value),
                 "arguments" => message.arguments = unless_null(value),
                 "notifications" => message.notifications = unless_null(value),
+                "task" => message.wants_task = value.kind() != Kind::Null,
                 "_meta" => message.meta = Some(value),
                 "inputResponses" | "requestState" => message.is_retry |= value.kind() != Kind::Null,
                 other => {
@@ -163,6 +167,12 @@ impl<'a> Message<'a> {
     pub fn fingerprint(&self) -> [u8; 16] {
         let parts = [self.method, self.name, self.uri, self.arguments];
         id::digest(&parts.map(|part| part.map_or("", Json::raw)))
+    }
+
+    /// Whether it asks to be told when the list of tools changes.
+    pub(crate) fn subscribes_to_tools(&self) -> bool {
+        let wish = self.notifications.and_then(|it| it.get("toolsListChanged"));
+        wish.and_then(Json::as_bool) == Some(true) && self.known_method() == Some(Method::Listen)
     }
 
     pub(super) fn known_method(&self) -> Option<Method> {

@@ -1,4 +1,4 @@
-//! The replies that we write in a server's place.
+//! The messages that we write in a server's place.
 
 use super::Flaw;
 use crate::json::quote;
@@ -10,11 +10,13 @@ const TOO_LARGE: i32 = -31002;
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
 
+pub(crate) const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+
 /// A denied tool gets a result, which clients show to the model. `resultType` is required from
 /// 2026-07-28 on and ignored before.
 pub fn denial(kind: CallKind, id: &str, text: &str) -> Vec<u8> {
     if kind != CallKind::Tool {
-        return error(id, DENIED, text);
+        return denial_as_error(id, text);
     }
     let mut reply =
         format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":[{{"type":"text","text":"#)
@@ -22,6 +24,20 @@ pub fn denial(kind: CallKind, id: &str, text: &str) -> Vec<u8> {
     quote(text, &mut reply);
     reply.extend(br#"}],"isError":true,"resultType":"complete"}}"#);
     reply
+}
+
+/// For a request whose client could not parse a tool's result.
+pub(crate) fn denial_as_error(id: &str, text: &str) -> Vec<u8> {
+    error(id, DENIED, text)
+}
+
+/// `subscription` is the id, as written, of the request that asked for it.
+pub(crate) fn tools_changed(subscription: Option<&str>) -> Vec<u8> {
+    let params = match subscription {
+        Some(id) => format!(r#","params":{{"_meta":{{"{SUBSCRIPTION_ID}":{id}}}}}"#),
+        None => String::new(),
+    };
+    format!(r#"{{"jsonrpc":"2.0","method":"notifications/tools/list_changed"{params}}}"#).into()
 }
 
 pub fn refusal(id: &str, flaw: &Flaw) -> Vec<u8> {

@@ -20,6 +20,8 @@ pub struct Summary {
     input_required: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     needs_visit: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_about_subscription: bool,
 }
 
 impl Summary {
@@ -42,6 +44,11 @@ impl Summary {
         self.needs_visit && self.outcome() == Some(Outcome::Error)
     }
 
+    /// Whether it is a notification by which a server starts or ends a subscription.
+    pub(crate) fn is_about_subscription(&self) -> bool {
+        self.is_about_subscription
+    }
+
     /// `None` for a request, a notification or a line of a JSON log.
     pub fn outcome(&self) -> Option<Outcome> {
         if self.has_method || !self.has_version {
@@ -61,7 +68,13 @@ impl Summary {
         match (parent, key) {
             (None, b"id") => value.clone_into(&mut self.id),
             (None, b"jsonrpc") => self.has_version = true,
-            (None, b"method") => self.has_method |= value != b"null",
+            (None, b"method") => {
+                self.has_method |= value != b"null";
+                self.is_about_subscription = matches!(
+                    &*text_of(value),
+                    b"notifications/subscriptions/acknowledged" | b"notifications/cancelled"
+                );
+            }
             (None, b"result") => self.has_result = true,
             (None, b"error") => self.has_error = value != b"null",
             (Some(b"error"), b"code") => self.needs_visit = value == b"-32042",

@@ -8,7 +8,7 @@ use mcpfence_core::judge::RefusalRule;
 use mcpfence_core::wire::{Flaw, Sniff, sniff_payload};
 use memchr::memmem;
 
-use super::coding::{Coding, STEP_BYTES};
+use super::coding::Coding;
 
 pub const SESSION_HEADER: &str = "mcp-session-id";
 pub const EVENT_STREAM: &[u8] = b"text/event-stream";
@@ -100,18 +100,20 @@ pub fn is_of_old_transport(head: &Parts) -> bool {
         && !has_token(&head.headers, ACCEPT, EVENT_STREAM)
 }
 
+/// From 2026-07-28 on, a client cancels a request by closing its response, and cannot resume that.
+pub fn closing_cancels(headers: &HeaderMap) -> bool {
+    let version = headers.get("mcp-protocol-version");
+    version.is_some_and(|version| version.as_bytes() >= b"2026-07-28".as_slice())
+}
+
 /// Whether a body that may be JSON could be an MCP request to some server.
 pub fn may_be_request(headers: &HeaderMap, body: &[u8], is_whole: bool) -> bool {
     let mut coding = Coding::of(headers);
     let mut unpacked = Vec::new();
     if !coding.is_identity() {
-        for piece in body.chunks(STEP_BYTES) {
-            match coding.decode(piece) {
-                Ok(more) if unpacked.len() <= MAX_UNPACKED_BYTES => {
-                    unpacked.extend_from_slice(&more)
-                }
-                _ => return true,
-            }
+        let unpacking = coding.unpack(body, &mut unpacked, MAX_UNPACKED_BYTES);
+        if unpacking.is_err() || unpacked.len() > MAX_UNPACKED_BYTES {
+            return true;
         }
     }
     let text = if coding.is_identity() {
@@ -185,7 +187,7 @@ mod tests {
             ])
         };
         assert!(is_judged(&packed("gzip"), &gzip(CALL.as_bytes())));
-        assert!(is_judged(&packed("br"), b"anything"));
+        assert!(is_judged(&packed("compress"), b"anything"));
         let mislabelled = headers(&[("content-type", "text/plain; charset=latin1")]);
         assert!(is_judged(&mislabelled, CALL.as_bytes()));
         assert!(may_be_request(

@@ -128,7 +128,7 @@ impl Connection {
         }
 
         let socket = client.socket.clone();
-        let service = service_fn(|request| exchange::handle(self.clone(), request));
+        let service = service_fn(|request| exchange::handle(self.clone(), socket.clone(), request));
         let mut http = Builder::new();
         http.preserve_header_case(true)
             .auto_date_header(false)

@@ -6,7 +6,7 @@ use mcpfence_core::identity::Miss;
 use mcpfence_core::wire::{Witness, line_pieces};
 
 use super::BoxError;
-use super::coding::{Coding, STEP_BYTES};
+use super::coding::Coding;
 use super::connection::Connection;
 
 /// A response that shows no answer within this has none.
@@ -24,16 +24,20 @@ pub struct Doubt {
 impl Doubt {
     /// Takes the next piece of the response, before the client has it. Returns whether to go on.
     pub async fn watch(&mut self, piece: &[u8]) -> Result<bool, BoxError> {
-        let Ok(text) = self.coding.decode(&piece[..piece.len().min(STEP_BYTES)]) else {
+        if self
+            .coding
+            .unpack(piece, &mut self.seen, MAX_BYTES)
+            .is_err()
+        {
             return Ok(false);
-        };
-        self.seen.extend(text.iter().take(MAX_BYTES));
+        }
+        self.seen.truncate(MAX_BYTES);
         let mut messages = Vec::new();
         for (line, _) in line_pieces(&self.seen) {
             messages.extend(line.strip_prefix(b"data:").unwrap_or(line));
         }
         if !self.witness.write_began(&messages) {
-            return Ok(self.seen.len() < MAX_BYTES && piece.len() <= STEP_BYTES);
+            return Ok(self.seen.len() < MAX_BYTES);
         }
         let info = self.connection.describe_session().await?;
         let relay = &self.connection.relay;

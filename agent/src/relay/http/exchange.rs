@@ -23,6 +23,7 @@ use super::connection::Connection;
 use super::reply::{self, Reply, Responding};
 use super::session::{Key, Session};
 use super::sort::{INLINE_BYTES, Sorted};
+use super::stream::Socket;
 
 /// With these a server sends a request back unrun, for the client to repeat elsewhere, with
 /// credentials, in a new session or later.
@@ -34,6 +35,8 @@ pub struct Exchange {
     pub origin: Origin,
     /// `None` if the replies may come on another stream.
     pub otherwise: Option<Outcome>,
+    /// The client's connection, if closing that cancels the request.
+    cancelled_by: Option<Socket>,
 }
 
 impl Exchange {
@@ -43,15 +46,29 @@ impl Exchange {
             session,
             origin: Origin(NEXT.fetch_add(1, Relaxed)),
             otherwise: Some(Outcome::Unanswered),
+            cancelled_by: None,
+        }
+    }
+
+    /// Notes that an event had an id, by which a client may ask for the rest on another stream.
+    pub fn note_resumable(&mut self) {
+        if self.cancelled_by.is_none() {
+            self.otherwise = None;
         }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let (origin, Some(outcome)) = (self.origin, self.otherwise) else {
+        let Some(mut outcome) = self.otherwise else {
             return;
         };
+        if outcome == Outcome::Unanswered
+            && self.cancelled_by.as_ref().is_some_and(Socket::has_ended)
+        {
+            outcome = Outcome::Cancelled;
+        }
+        let origin = self.origin;
         let abandon = move |state: &mut super::session::State| {
             if let Ok((conversation, judge)) = state.parts() {
                 conversation.abandon(origin, outcome, judge);
@@ -69,6 +86,7 @@ impl Drop for Exchange {
 
 pub async fn handle(
     connection: Arc<Connection>,
+    client: Socket,
     request: Request<Incoming>,
 ) -> Result<Reply, BoxError> {
     let activity = &connection.place.activity;
@@ -85,7 +103,9 @@ pub async fn handle(
     if is_endpoint || head.method == Method::POST {
         match connection.sort(&head, &mut body, is_endpoint).await? {
             Sorted::Mcp(too_large) => {
-                return connection.post(head, body, too_large, responding).await;
+                return connection
+                    .post(client, head, body, too_large, responding)
+                    .await;
             }
             Sorted::Doubted => is_doubted = true,
             Sorted::Other => {}
@@ -113,6 +133,7 @@ fn settle_framing(head: &mut Parts, has_body: bool) {
 impl Connection {
     async fn post(
         self: Arc<Self>,
+        client: Socket,
         mut head: Parts,
         mut body: Outgoing,
         too_large: Option<Flaw>,
@@ -126,6 +147,9 @@ impl Connection {
             None if is_opening => Arc::new(self.new_session().await?),
             None => self.session_of_caller().await?,
         });
+        if classify::closing_cancels(&head.headers) {
+            exchange.cancelled_by = Some(client);
+        }
 
         if too_large.is_none()
             && let Some(refusal) = self
@@ -160,7 +184,8 @@ impl Connection {
         let may_change = admission.answer.is_some() || {
             let mut state = exchange.session.state.lock().await;
             let (conversation, judge) = state.parts()?;
-            conversation.awaits_list_for(exchange.origin) && judge.wants_lists_whole()
+            conversation.is_subscription(exchange.origin)
+                || conversation.awaits_list_for(exchange.origin) && judge.wants_lists_whole()
         };
         if may_change {
             ask_for_plain(&mut head);

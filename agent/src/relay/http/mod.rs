@@ -95,6 +95,8 @@ pub struct Relay {
     runtime: Handle,
     opened: OnceLock<Result<(), String>>,
     stopping: watch::Sender<bool>,
+    /// Wakes the streams that can carry `notifications/tools/list_changed`.
+    list_reviews: watch::Sender<()>,
 }
 
 impl Relay {
@@ -117,6 +119,7 @@ impl Relay {
             runtime: Handle::current(),
             opened: OnceLock::new(),
             stopping: watch::Sender::new(false),
+            list_reviews: watch::Sender::new(()),
         })
     }
 
@@ -152,6 +155,11 @@ impl Relay {
         self.stopping.send_replace(true);
         self.roster.drain(DRAIN_PATIENCE).await;
         self.save_with_sessions().await;
+    }
+
+    /// Tells each client whose list of tools is out of date.
+    pub fn review_lists(&self) {
+        self.list_reviews.send_replace(());
     }
 
     pub fn connection_count(&self) -> usize {

@@ -116,6 +116,11 @@ impl Connection {
             None if is_of_session => self.session_of_caller().await?,
             None => return Ok(reply::probed(self, route, response, responding)),
         };
-        Ok(reply::to_listener(session, response, responding))
+        Ok(reply::to_listener(
+            &self.relay,
+            session,
+            response,
+            responding,
+        ))
     }
 }

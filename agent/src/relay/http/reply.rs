@@ -16,10 +16,9 @@ use hyper::header::{
 use hyper::http::{request, response};
 use hyper::{Response, StatusCode};
 use mcpfence_core::json::Json;
-use mcpfence_core::session::ReplyReader;
+use mcpfence_core::session::{Outlet, ReplyReader};
 use mcpfence_core::wire::{self, Witness, messages};
 
-use super::BoxError;
 use super::classify::{EVENT_STREAM, SESSION_HEADER, has_token, is_of_old_transport};
 use super::coding::Coding;
 use super::connection::Connection;
@@ -28,6 +27,7 @@ use super::exchange::Exchange;
 use super::roster::Activity;
 use super::session::Session;
 use super::tap::{Stage, Tap, Tapped};
+use super::{BoxError, Relay};
 
 pub type Reply = Response<Either<Full<Bytes>, Relayed>>;
 
@@ -89,7 +89,7 @@ impl Body for Relayed {
 pub struct Post {
     pub exchange: Exchange,
     pub route: u64,
-    /// It lists tools that may be hidden, or must make room for `denials`.
+    /// It lists tools that may be hidden, subscribes to their changes, or must make room for `denials`.
     pub may_change: bool,
     /// Our replies to the rest of its batch.
     pub denials: Option<Vec<u8>>,
@@ -144,6 +144,7 @@ pub fn doubted(
 
 /// For a session's GET stream.
 pub fn to_listener(
+    relay: &Relay,
     session: Arc<Session>,
     response: Response<Incoming>,
     responding: Responding,
@@ -156,6 +157,7 @@ pub fn to_listener(
         Coding::of(&head.headers),
     );
     tap.rewrites = true;
+    tap.carry_list_changes(relay, Outlet::Session);
     announce_rewriting(&mut head);
     Response::from_parts(head, relayed(body, Stage::Reading(tap), responding))
 }
@@ -190,7 +192,11 @@ pub async fn to_post(
     if !rewrites {
         replies = replies.watching();
     }
+    let outlet = Outlet::Subscriptions(exchange.origin);
     let mut tap = Tap::new(exchange, replies, is_stream, Coding::of(&head.headers));
+    if rewrites {
+        tap.carry_list_changes(&connection.relay, outlet);
+    }
     let limit = connection.relay.limits.max_message_bytes;
     if !connection.listener.has_endpoint(route) {
         tap.confirms = Some((connection, route));

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
-use mcpfence_core::session::{EventReader, FirstEvent, ReplyReader, first_event};
-use tokio::sync::mpsc;
+use mcpfence_core::session::{EventReader, FirstEvent, Outlet, ReplyReader, first_event};
+use tokio::sync::{mpsc, watch};
 
-use super::BoxError;
-use super::coding::{Coding, STEP_BYTES};
+use super::coding::{Coding, Step};
 use super::connection::Connection;
 use super::doubt::Doubt;
 use super::exchange::Exchange;
 use super::identify::name_in_address;
 use super::session::Key;
+use super::{BoxError, Relay};
 
 /// A stream that has not named an endpoint within this is not going to.
 const MAX_PROBE_BYTES: usize = 8 << 10;
@@ -48,6 +48,7 @@ pub struct Tap {
     /// The route that a result would show to be an MCP endpoint.
     pub confirms: Option<(Arc<Connection>, u64)>,
     denials: Option<Denials>,
+    list_reviews: Option<(watch::Receiver<()>, Outlet)>,
     out: Vec<u8>,
 }
 
@@ -62,6 +63,12 @@ impl Drop for Denials {
     fn drop(&mut self) {
         self.connection.listener.sessions.remove(self.key);
     }
+}
+
+/// A reason to put events of our own on a stream.
+enum Prompt {
+    Denial(Vec<u8>),
+    ListReview(Outlet),
 }
 
 impl Tap {
@@ -83,6 +90,7 @@ impl Tap {
             rewrites: false,
             confirms: None,
             denials: None,
+            list_reviews: None,
             out: Vec::new(),
         })
     }
@@ -93,13 +101,23 @@ impl Tap {
         }
     }
 
-    async fn feed(&mut self, piece: &[u8], is_last: bool) -> Result<(), BoxError> {
-        let text = match self.coding.decode(piece) {
-            Ok(text) => text,
+    /// Has a stream tell its client when the tools that it may see have changed, also before now.
+    pub fn carry_list_changes(&mut self, relay: &Relay, outlet: Outlet) {
+        let mut reviews = relay.list_reviews.subscribe();
+        reviews.mark_changed();
+        self.list_reviews = Some((reviews, outlet));
+    }
+
+    /// Reads one step of a piece, and returns [`Step::resume_at`].
+    async fn feed(&mut self, piece: &[u8], is_last: bool) -> Result<Option<usize>, BoxError> {
+        let Step { text, resume_at } = match self.coding.step(piece) {
+            Ok(step) => step,
             Err(error) if self.rewrites => return Err(error.into()),
-            Err(_) => Default::default(),
+            Err(_) => Step::default(),
         };
-        let mut state = self.exchange.session.state.lock().await;
+        let is_last = is_last && resume_at.is_none();
+        let session = self.exchange.session.clone();
+        let mut state = session.state.lock().await;
         let (conversation, judge) = state.parts()?;
         let replies = match &mut self.reader {
             Reader::Json(replies) => {
@@ -115,7 +133,7 @@ impl Tap {
                     events.finish(judge, &mut self.out);
                 }
                 if events.is_resumable() {
-                    self.exchange.otherwise = None;
+                    self.exchange.note_resumable();
                 }
                 events.replies()
             }
@@ -123,29 +141,54 @@ impl Tap {
         if let Some((connection, route)) = self.confirms.take_if(|_| replies.saw_result()) {
             connection
                 .relay
-                .confirm(&connection.listener, route, &self.exchange.session.info);
+                .confirm(&connection.listener, route, &session.info);
         }
         if !self.rewrites {
             self.out.clear();
         }
-        Ok(())
+        Ok(resume_at)
     }
 
-    async fn next_denial(&mut self) -> Option<Vec<u8>> {
-        match (&mut self.denials, &self.reader) {
-            (Some(denials), Reader::Events(events)) if events.queued() < MAX_QUEUED_BYTES => {
-                denials.waiting.recv().await
-            }
-            _ => None,
+    async fn next_prompt(&mut self) -> Option<Prompt> {
+        if !matches!(&self.reader, Reader::Events(events) if events.queued() < MAX_QUEUED_BYTES) {
+            return None;
         }
+        let denial = async { self.denials.as_mut()?.waiting.recv().await };
+        let review = async {
+            let (reviews, outlet) = self.list_reviews.as_mut()?;
+            reviews.changed().await.ok()?;
+            Some(*outlet)
+        };
+        tokio::select! {
+            Some(denial) = denial => Some(Prompt::Denial(denial)),
+            Some(outlet) = review => Some(Prompt::ListReview(outlet)),
+            else => None,
+        }
+    }
+
+    async fn act_on(&mut self, prompt: Prompt) -> Result<(), BoxError> {
+        let messages = match prompt {
+            Prompt::Denial(denial) => vec![denial],
+            Prompt::ListReview(outlet) => {
+                let mut state = self.exchange.session.state.lock().await;
+                let (conversation, judge) = state.parts()?;
+                conversation.list_changes(outlet, judge)
+            }
+        };
+        for message in messages {
+            self.inject(&message);
+        }
+        Ok(())
     }
 }
 
 pub struct Tapped {
     body: Incoming,
     stage: Stage,
-    /// Taken from the body and not yet read.
+    /// Taken from the body and not yet passed on.
     backlog: Bytes,
+    /// How much of that has been read.
+    read: usize,
     trailers: Option<Frame<Bytes>>,
     ended: bool,
 }
@@ -156,6 +199,7 @@ impl Tapped {
             body,
             stage,
             backlog: Bytes::new(),
+            read: 0,
             trailers: None,
             ended: false,
         }
@@ -186,32 +230,30 @@ impl Tapped {
                 }
                 return Ok(Some(Frame::data(std::mem::take(&mut self.backlog))));
             };
-            let step = if tap.coding.is_identity() {
-                usize::MAX
-            } else {
-                STEP_BYTES
-            };
-            let piece = self.backlog.split_to(self.backlog.len().min(step));
-            // Once a body has the length that it announced, nobody asks it for more.
-            tap.feed(&piece, self.ended && self.backlog.is_empty())
-                .await?;
-            if !self.backlog.is_empty() {
-                tokio::task::yield_now().await;
+            // zstd fails if it is called again and again with nothing to read.
+            if self.backlog.is_empty() && !self.ended {
+                continue;
             }
+            let unread = self.backlog.get(self.read..).unwrap_or_default();
+            // Once a body has the length that it announced, nobody asks it for more.
+            if let Some(count) = tap.feed(unread, self.ended).await? {
+                self.read += count;
+                tokio::task::yield_now().await;
+                continue;
+            }
+            self.read = 0;
+            let piece = std::mem::take(&mut self.backlog);
             if !tap.rewrites && !piece.is_empty() {
                 return Ok(Some(Frame::data(piece)));
             }
         }
     }
 
-    async fn receive(&mut self) -> hyper::Result<()> {
+    async fn receive(&mut self) -> Result<(), BoxError> {
         let frame = match &mut self.stage {
             Stage::Reading(tap) => tokio::select! {
                 biased;
-                Some(denial) = tap.next_denial() => {
-                    tap.inject(&denial);
-                    return Ok(());
-                }
+                Some(prompt) = tap.next_prompt() => return tap.act_on(prompt).await,
                 frame = self.body.frame() => frame,
             },
             _ => self.body.frame().await,
@@ -260,7 +302,7 @@ impl Tapped {
             Exchange::new(session),
             ReplyReader::replaying(),
             true,
-            Coding::Identity,
+            Coding::identity(),
         );
         tap.denials = Some(Denials {
             waiting,
@@ -270,6 +312,7 @@ impl Tapped {
         tap.feed(seen.get(..delivered).unwrap_or_default(), false)
             .await?;
         tap.rewrites = true;
+        tap.carry_list_changes(&connection.relay, Outlet::Session);
         self.stage = Stage::Reading(tap);
         Ok(())
     }

@@ -31,6 +31,8 @@ pub(super) enum Order {
     Carry(Box<Link>),
     /// A worker is done with the flow of the link in this slot.
     Return(usize, Box<Flow>),
+    /// The tools that some session may see may have changed.
+    ReviewLists,
     Stop(mpsc::Sender<Vec<Link>>),
 }
 
@@ -76,6 +78,7 @@ struct Entry {
     awaits_silence: bool,
     /// How often a silence did not count, because the process had work to do.
     extensions: u8,
+    is_list_review_due: bool,
 }
 
 impl Entry {
@@ -263,6 +266,12 @@ impl Carrier {
         let Some(flow) = &mut link.flow else {
             return;
         };
+        if entry.is_list_review_due && flow.announce_list_changes() {
+            entry.is_list_review_due = false;
+            if !flow.is_idle() {
+                link.seat.mark_busy();
+            }
+        }
         let buffered = flow.buffered();
         let before = std::mem::replace(&mut entry.counted, buffered);
         self.buffered = self.buffered + buffered - before;
@@ -335,6 +344,8 @@ impl Carrier {
                     counted: 0,
                     awaits_silence: false,
                     extensions: 0,
+                    // The policy may have changed while no daemon had the session.
+                    is_list_review_due: true,
                 });
                 slot
             }
@@ -344,9 +355,19 @@ impl Carrier {
                 }
                 slot
             }
+            Order::ReviewLists => return self.review_lists(),
             Order::Stop(successor) => return self.successor = Some(successor),
         };
         self.settle(slot);
+    }
+
+    fn review_lists(&mut self) {
+        for slot in 0..self.entries.len() {
+            if let Some(Some(entry)) = self.entries.get_mut(slot) {
+                entry.is_list_review_due = true;
+                self.settle(slot);
+            }
+        }
     }
 
     fn hand_back(mut self) {

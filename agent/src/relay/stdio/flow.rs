@@ -156,6 +156,18 @@ impl Flow {
         }
     }
 
+    /// Tells the client if the tools that it may see have changed. Returns false if that must wait
+    /// for the server to end its line, or for the client to read.
+    pub(super) fn announce_list_changes(&mut self) -> bool {
+        match (&self.trial, &mut self.filter) {
+            (None, Filter::Governed(session, judge)) => {
+                self.out.to_client.is_empty()
+                    && session.announce_list_changes(&mut **judge, &mut self.out)
+            }
+            _ => true,
+        }
+    }
+
     /// Gives up on the client's unfinished line, to free its memory.
     pub(super) fn shed(&mut self) {
         if let Filter::Governed(session, judge) = &mut self.filter {

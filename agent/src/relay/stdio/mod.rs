@@ -65,6 +65,13 @@ impl Relay {
         }
     }
 
+    /// Tells each client whose list of tools is out of date.
+    pub fn review_lists(&self) {
+        for mailbox in self.0.carriers.lock().values() {
+            mailbox.send(Order::ReviewLists);
+        }
+    }
+
     /// Gives the sessions back, except those of a thread that is stuck.
     pub fn stop(&self) -> Vec<Link> {
         let (reply, replies) = mpsc::channel();

@@ -128,7 +128,7 @@ impl Server<'_> {
         let result = match method.as_str()? {
             "initialize" => json!({
                 "protocolVersion": value(&params, "protocolVersion"),
-                "capabilities": {"tools": {}},
+                "capabilities": value(&params, "reply_with_capabilities").unwrap_or(json!({"tools": {}})),
                 "serverInfo": {"name": "fixture", "version": "1"},
             })
             .to_string(),

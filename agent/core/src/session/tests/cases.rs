@@ -185,8 +185,15 @@ fn hiding_a_tool_leaves_all_else_as_written() {
         list(kept, r#""ttlMs":60000,"cacheScope":"private""#)
     );
 
-    let untouched = list(&format!(" {kept} , {kept} "), r#""cacheScope":"public""#);
-    assert_eq!(rig.client(LIST).server(&untouched).delivered(), untouched);
+    let whole = list(&format!(" {kept} , {kept} "), r#""cacheScope":"public""#);
+    assert_eq!(
+        rig.client(LIST).server(&whole).delivered(),
+        whole.replace("public", "private")
+    );
+    assert_eq!(
+        rig.observing().client(LIST).server(&whole).delivered(),
+        whole
+    );
 }
 
 #[test]

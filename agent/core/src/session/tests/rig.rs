@@ -21,6 +21,8 @@ pub struct Notebook {
     pub introductions: Vec<Introduction>,
     /// Whether each proof came late.
     pub answered: Vec<bool>,
+    pub tools_changed: bool,
+    pub list_changed_capability: bool,
 }
 
 impl Judge for Notebook {
@@ -78,6 +80,18 @@ impl Judge for Notebook {
         let name = tool.get("name").and_then(Json::as_str).unwrap_or_default();
         self.listed.push(name.to_string());
         !name.contains("hidden")
+    }
+
+    fn set_list_changed_capability(&mut self, has_it: bool) {
+        self.list_changed_capability = has_it;
+    }
+
+    fn has_list_changed_capability(&mut self) -> bool {
+        self.list_changed_capability
+    }
+
+    fn shown_tools_changed(&mut self) -> bool {
+        std::mem::take(&mut self.tools_changed)
     }
 
     fn introduced(&mut self, introduction: &Introduction) {
