@@ -20,7 +20,7 @@ pub struct Config {
     pub judge: judge::Settings,
     pub audit: audit::Settings,
     pub control: control::Settings,
-    pub http: crate::relay::http::Settings,
+    pub http: crate::relay::http::HttpSettings,
 }
 
 impl Config {

@@ -44,7 +44,7 @@ pub use rehearsal::{rehearse, rehearse_seccomp};
 pub use settings::{OnFailure, Settings};
 
 use crate::probe::Tables;
-use crate::relay::stdio::{Relay, Store};
+use crate::relay::stdio::{SessionStore, StdioRelay};
 use crate::sys::accounts;
 use crate::sys::process::id_from_kernel;
 use crate::sys::ptrace::is_gone;
@@ -60,9 +60,9 @@ pub struct Capture {
     pub tables: Arc<Tables>,
     pub judges: Arc<dyn Judges>,
     pub identifier: Arc<Identifier>,
-    pub relay: Relay,
+    pub relay: StdioRelay,
     pub http: http::Http,
-    pub store: Arc<Store>,
+    pub store: Arc<SessionStore>,
     pub mirrors: Mirrors,
     pub hold_time: Mutex<Histogram>,
     pub strikes: Mutex<HashMap<ChannelId, u8>>,

@@ -17,7 +17,7 @@ use super::step::Step;
 use super::surgery::{Patient, Surgery};
 use super::{Capture, confirm};
 use crate::relay::Server;
-use crate::relay::stdio::{Flow, Lane, Link, Seat};
+use crate::relay::stdio::{self, ChannelPair, RelayedSession, SessionFlow, StoreSlot};
 use crate::sys::channel::{Channel, Direction};
 use crate::sys::process::Memory;
 use crate::sys::ptrace::is_gone;
@@ -72,7 +72,7 @@ impl Reads {
 pub struct Session {
     pub server: Server,
     pub caller: Caller,
-    pub seat: Seat,
+    pub slot: StoreSlot,
     pub input: Channel,
     pub output: Channel,
     /// What it was fed, if it is not known to be a server.
@@ -82,7 +82,7 @@ pub struct Session {
 }
 
 pub struct Spliced {
-    pub link: Link,
+    pub relayed: RelayedSession,
     /// What was missed all the same.
     pub flaw: Option<(MissReason, String)>,
 }
@@ -122,7 +122,7 @@ pub fn splice(
         frozen,
         memory,
     };
-    let (dir, file) = (&capture.runtime_dir, session.seat.file());
+    let (dir, file) = (&capture.runtime_dir, session.slot.file());
     let mut surgery = Surgery::begin(patient, hold, descriptors, dir, file)?;
     let (server_input, to_server, from_server) = new_channels(&mut surgery, &input, &output)?;
     to_server.size_like(&session.input);
@@ -145,7 +145,7 @@ pub fn splice(
         Some(_) if !reads.escaped => capture.judges.open_on_trial(info.clone()),
         _ => capture.judges.open(info.clone()),
     };
-    let mut flow = Flow::governed(state, judge, trial);
+    let mut flow = SessionFlow::governed(state, judge, trial);
     if !unwritten.bytes.is_empty() {
         flow.server_sent(&unwritten.bytes);
     }
@@ -162,19 +162,18 @@ pub fn splice(
     };
     // A filler would corrupt a bystander, so a trial first gets the rest of its line.
     let is_unsorted = flow.has_unsorted_line();
-    let lanes = [
-        Lane::new(session.input, to_server),
-        Lane::new(from_server, session.output),
-    ];
-    let mut link = Link::new(session.seat, info, server_input, lanes, flow);
-    link.attachment = Some(Box::new(capture.tables.feed(server_input)));
-    link.fill(if is_unsorted { b"" } else { filler });
+    let to_server = ChannelPair::new(session.input, to_server);
+    let to_client = ChannelPair::new(from_server, session.output);
+    let mut relayed =
+        RelayedSession::new(session.slot, info, server_input, to_server, to_client, flow);
+    relayed.attachment = Some(Box::new(capture.tables.feed(server_input)));
+    relayed.fill(if is_unsorted { b"" } else { filler });
 
     let fixes = [reads.taken.fixes, unwritten.fixes].concat();
-    link.store();
+    stdio::store(&mut relayed);
     Step::Stored.reach();
     if let Err(error) = surgery.commit(fixes) {
-        link.end();
+        relayed.end();
         return Err(error);
     }
     let flaw = match surgery.finish() {
@@ -191,14 +190,14 @@ pub fn splice(
         _ => None,
     };
     if is_unsorted && !filler.is_empty() {
-        let is_sorted = link.read_first_line(confirm::PATIENCE);
-        link.fill(if is_sorted || session.is_certain {
+        let is_sorted = relayed.read_first_line(confirm::PATIENCE);
+        relayed.fill(if is_sorted || session.is_certain {
             filler
         } else {
             b""
         });
     }
-    Ok(Spliced { link, flaw })
+    Ok(Spliced { relayed, flaw })
 }
 
 /// The server's new input, and our ends of its new input and output.

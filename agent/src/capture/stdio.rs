@@ -167,14 +167,14 @@ impl Case<'_> {
             (reads, descriptors) = (Reads::of(&self.held)?, Descriptors::of(pid)?);
         }
         let limit = capture.settings.sessions_per_user;
-        let Some(seat) = capture.store.seat(caller.uid, limit) else {
+        let Some(slot) = capture.store.take_slot(caller.uid, limit) else {
             let detail = format!("its user has {limit} sessions already");
             return Ok(Outcome::Missed(MissReason::OverLimit, detail));
         };
         let session = Session {
             server,
             caller,
-            seat,
+            slot,
             input,
             output,
             trial,
@@ -307,7 +307,7 @@ impl Case<'_> {
                 capture.tables.unwatch(hold.pid);
                 drop(self.held);
                 Step::Released.reach();
-                capture.relay.carry(spliced.link);
+                capture.relay.carry(spliced.relayed);
                 let Some(flaw) = spliced.flaw else {
                     return;
                 };

@@ -10,7 +10,7 @@ use super::place::{Place, Taken};
 use super::tally::Tally;
 use super::{Daemon, Setup, overlay};
 use crate::control::Source;
-use crate::relay::stdio::{Link, Recovered, Store};
+use crate::relay::stdio::{Recovered, RelayedSession, SessionStore};
 use crate::sys::cgroup::{Cgroup, Scope};
 
 /// Beside the service's state, so that neither ever keeps the other from starting.
@@ -77,7 +77,7 @@ impl Fence {
                 let default = || place.runtime_dir.join("control.sock");
                 let setup = setup(options.socket.map_or_else(default, Path::to_owned), scope)?;
                 let nothing = &mut Recovered::default();
-                let daemon = Daemon::start(setup, &place, Store::transient(), nothing)?;
+                let daemon = Daemon::start(setup, &place, SessionStore::transient(), nothing)?;
                 let head = daemon.trail.health().head;
                 let source = Source::Dir(place.state_dir.clone());
                 (source, head.seq, Keeper::Own(Box::new(daemon), place))
@@ -115,7 +115,9 @@ impl Fence {
                 tokio::runtime::Handle::current().block_on(daemon.http.stop());
                 let unrecorded = daemon.trail.health().lost_calls;
                 let tally = daemon.tally.clone();
-                daemon.stop("exit", |links| links.into_iter().for_each(Link::end));
+                daemon.stop("exit", |sessions| {
+                    sessions.into_iter().for_each(RelayedSession::end)
+                });
                 let tally = std::mem::take(&mut *tally.lock());
                 Ok(Tally {
                     unrecorded,

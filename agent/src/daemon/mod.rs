@@ -33,7 +33,7 @@ use crate::judge::Engine;
 use crate::probe::http::HttpProbe;
 use crate::probe::{Probe, Scanner};
 use crate::relay::passthrough;
-use crate::relay::stdio::{Link, Recovered, Relay, Store};
+use crate::relay::stdio::{self, Recovered, RelayedSession, SessionStore, StdioRelay};
 use crate::sys::cgroup::Scope;
 use crate::sys::process::Process;
 use crate::{control, sys};
@@ -54,7 +54,7 @@ pub struct Setup {
 pub struct Daemon {
     pub engine: Engine,
     pub trail: Arc<Trail>,
-    pub store: Arc<Store>,
+    pub store: Arc<SessionStore>,
     /// Kept only for one command.
     pub tally: Arc<Mutex<Tally>>,
     /// To be stopped first, while the runtime still runs.
@@ -63,7 +63,7 @@ pub struct Daemon {
     control: tokio::task::JoinHandle<()>,
     reviewer: tokio::task::JoinHandle<()>,
     dispatcher: Dispatcher,
-    relay: Relay,
+    relay: StdioRelay,
     guardian: Guardian,
     probe: Probe,
 }
@@ -81,7 +81,7 @@ impl Daemon {
     pub fn start(
         setup: Setup,
         place: &Place,
-        store: Arc<Store>,
+        store: Arc<SessionStore>,
         waiting: &mut Recovered,
     ) -> Result<Self> {
         let Setup { config, scope, .. } = &setup;
@@ -113,7 +113,7 @@ impl Daemon {
         let workers = Handle::current();
         let workers = Box::new(move |job| drop(workers.spawn_blocking(job)));
         let memory = config.capture.memory_per_user.as_u64() as usize;
-        let relay = Relay::start(memory, workers)?;
+        let relay = StdioRelay::start(memory, workers)?;
         for program in &config.capture.exempt {
             probe.tables.exempt(program.as_bytes())?;
         }
@@ -209,7 +209,7 @@ impl Daemon {
     }
 
     /// Stops catching servers, and lets `dispose` decide what becomes of the open sessions.
-    pub fn stop<T>(self, reason: &str, dispose: impl FnOnce(Vec<Link>) -> T) -> T {
+    pub fn stop<T>(self, reason: &str, dispose: impl FnOnce(Vec<RelayedSession>) -> T) -> T {
         self.control.abort();
         self.reviewer.abort();
         let _ = self.scope.cgroup().map(|cgroup| cgroup.advertise(None));
@@ -229,7 +229,7 @@ impl Daemon {
 }
 
 /// Has both relays tell the clients whose lists of tools are out of date, each time one may be.
-async fn review_lists(mut reviews: watch::Receiver<()>, stdio: Relay, http: Http) {
+async fn review_lists(mut reviews: watch::Receiver<()>, stdio: StdioRelay, http: Http) {
     while reviews.changed().await.is_ok() {
         stdio.review_lists();
         http.relay.review_lists();
@@ -263,19 +263,19 @@ fn resume(capture: &Capture, waiting: Recovered, record_gap: impl FnOnce(u64, u6
         capture.judges.missed(miss);
     }
     let stored = waiting.sessions.into_iter().map(|it| (it, true));
-    let seated = copied.into_iter().filter_map(|parcel| {
-        let seat = capture.store.seat(parcel.user(), usize::MAX)?;
-        Some(((seat, parcel), false))
+    let in_slots = copied.into_iter().filter_map(|handover| {
+        let slot = capture.store.take_slot(handover.user(), usize::MAX)?;
+        Some(((slot, handover), false))
     });
-    for ((seat, mut parcel), is_stored) in stored.chain(seated) {
-        capture.identifier.complete(parcel.info_mut());
+    for ((slot, mut handover), is_stored) in stored.chain(in_slots) {
+        capture.identifier.complete(handover.info_mut());
         let judges: &dyn Judges = &*capture.judges;
-        let mut link = parcel.into_governed(seat, judges, capture.settings.limits());
-        link.attachment = Some(Box::new(capture.tables.feed(link.server_input)));
+        let mut relayed = handover.into_governed(slot, judges, capture.settings.limits());
+        relayed.attachment = Some(Box::new(capture.tables.feed(relayed.server_input)));
         if !is_stored {
-            link.store();
+            stdio::store(&mut relayed);
         }
-        capture.relay.carry(link);
+        capture.relay.carry(relayed);
     }
     count
 }

@@ -8,7 +8,7 @@ use super::place::Place;
 use super::{Daemon, Setup, switch};
 use crate::judge::Engine;
 use crate::relay::passthrough;
-use crate::relay::stdio::{Link, Recovered, Store};
+use crate::relay::stdio::{self, Recovered};
 use crate::sys::systemd;
 
 /// `setup` is called only once the sessions of the last daemon are safe from its errors.
@@ -17,7 +17,7 @@ pub fn serve(place: &Place, setup: impl FnOnce() -> Result<Setup>) -> Result<()>
     let _inside = runtime.enter();
     let mut signals = Signals::catch()?;
     lift_descriptor_limit();
-    let (store, mut waiting) = Store::open(&place.runtime_dir)?;
+    let (store, mut waiting) = stdio::open_store(&place.runtime_dir)?;
     let started = (!switch::is_off(&place.state_dir))
         .then(|| Daemon::start(setup()?, place, store.clone(), &mut waiting))
         .transpose();
@@ -39,11 +39,11 @@ pub fn serve(place: &Place, setup: impl FnOnce() -> Result<Setup>) -> Result<()>
         () => "stop",
     };
     runtime.block_on(daemon.http.stop());
-    let result = daemon.stop(reason, |mut links| {
+    let result = daemon.stop(reason, |mut sessions| {
         if reason == "restart" {
-            links = links.into_iter().filter_map(Link::park).collect();
+            sessions = sessions.into_iter().filter_map(stdio::park).collect();
         }
-        passthrough::hand_over(links, &place.runtime_dir)
+        passthrough::hand_over(sessions, &place.runtime_dir)
     });
     drop(_inside);
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
@@ -59,8 +59,8 @@ pub fn lift_descriptor_limit() {
 
 fn let_go(waiting: Recovered, place: &Place) -> Result<()> {
     let sessions = waiting.sessions.into_iter();
-    let links = sessions.map(|(seat, parcel)| parcel.into_copied(seat));
-    passthrough::hand_over(links.collect(), &place.runtime_dir)
+    let sessions = sessions.map(|(slot, handover)| handover.into_copied(slot));
+    passthrough::hand_over(sessions.collect(), &place.runtime_dir)
 }
 
 pub struct Signals {

@@ -53,7 +53,7 @@ impl DaemonView for View {
             watched: watched as u64,
             kernel_losses: kernel_losses.map(named).into(),
             maps: maps.map(named).into(),
-            listeners: self.capture.http.relay.governed_listeners(),
+            listeners: self.capture.http.relay.listeners().governed(),
         }
     }
 }

@@ -6,3 +6,5 @@ mod server;
 pub mod stdio;
 
 pub use server::Server;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

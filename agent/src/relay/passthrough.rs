@@ -13,7 +13,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use rustix::event::PollFlags;
 
-use super::stdio::{Link, Parcel, Relay, Store};
+use super::stdio::{self, Handover, RelayedSession, SessionStore, StdioRelay};
 use crate::sys::channel::wait_for;
 use crate::sys::{launch, letters, systemd};
 
@@ -22,11 +22,14 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const EXIT_CHECK: Duration = Duration::from_millis(250);
 
 /// Starts a copier for these sessions, and returns once it has them.
-pub fn hand_over(links: Vec<Link>, runtime_dir: &Path) -> Result<()> {
-    if links.is_empty() {
+pub fn hand_over(sessions: Vec<RelayedSession>, runtime_dir: &Path) -> Result<()> {
+    if sessions.is_empty() {
         return Ok(());
     }
-    let mut links: Vec<_> = links.into_iter().map(Link::into_copied).collect();
+    let mut sessions: Vec<_> = sessions
+        .into_iter()
+        .map(RelayedSession::into_copied)
+        .collect();
     let mut command = Command::new(launch::own_program());
     if systemd::is_service() {
         // systemd kills whatever a stopped unit leaves in its cgroup.
@@ -40,13 +43,13 @@ pub fn hand_over(links: Vec<Link>, runtime_dir: &Path) -> Result<()> {
     // Whoever reads our log waits for its end, which the copier must not put off.
     command.stderr(std::process::Stdio::null());
     let (_, copier) = launch::companion(command).context("cannot start the copier")?;
-    give(&mut links, &copier).context("the copier did not take the open sessions")?;
-    tracing::info!("{} open sessions go on ungoverned", links.len());
+    give(&mut sessions, &copier).context("the copier did not take the open sessions")?;
+    tracing::info!("{} open sessions go on ungoverned", sessions.len());
     Ok(())
 }
 
 /// Takes back the sessions of a copier, if there is one.
-pub fn take_back(runtime_dir: &Path) -> io::Result<Vec<Parcel>> {
+pub fn take_back(runtime_dir: &Path) -> io::Result<Vec<Handover>> {
     match letters::connect(&socket(runtime_dir)) {
         Ok(copier) => take(&copier),
         Err(_) => Ok(Vec::new()),
@@ -64,24 +67,27 @@ pub fn serve(socket: &Path) -> Result<()> {
     std::env::set_current_dir(dir)?;
     let socket = &Path::new(".").join(name);
     let listener = letters::listen(socket)?;
-    let store = Store::transient();
-    let seated = |parcel: Parcel| Some(parcel.into_copied(store.seat(None, usize::MAX)?));
-    let mut relay = copy(take(&daemon)?.into_iter().filter_map(seated).collect())?;
+    let store = SessionStore::transient();
+    let in_slots =
+        |handover: Handover| Some(handover.into_copied(store.take_slot(None, usize::MAX)?));
+    let mut relay = copy(take(&daemon)?.into_iter().filter_map(in_slots).collect())?;
     while store.count() > 0 {
         if let Some(successor) = next_daemon(&listener) {
-            let mut links = relay.stop();
-            if give(&mut links, &successor).is_ok() {
+            let mut sessions = relay.stop();
+            if give(&mut sessions, &successor).is_ok() {
                 break;
             }
-            relay = copy(links)?;
+            relay = copy(sessions)?;
         }
     }
     Ok(fs::remove_file(socket)?)
 }
 
-fn copy(links: Vec<Link>) -> io::Result<Relay> {
-    let relay = Relay::start(usize::MAX, Box::new(|job| job()))?;
-    links.into_iter().for_each(|link| relay.carry(link));
+fn copy(sessions: Vec<RelayedSession>) -> io::Result<StdioRelay> {
+    let relay = StdioRelay::start(usize::MAX, Box::new(|job| job()))?;
+    sessions
+        .into_iter()
+        .for_each(|relayed| relay.carry(relayed));
     Ok(relay)
 }
 
@@ -93,17 +99,17 @@ fn next_daemon(listener: &UnixListener) -> Option<UnixStream> {
     letters::is_ours(&peer).then_some(peer)
 }
 
-fn give(links: &mut [Link], to: &UnixStream) -> io::Result<()> {
+fn give(sessions: &mut [RelayedSession], to: &UnixStream) -> io::Result<()> {
     set_patience(to)?;
-    Link::send_all(links, to)?;
+    stdio::send_all(sessions, to)?;
     letters::receive::<()>(to).map(drop)
 }
 
-fn take(from: &UnixStream) -> io::Result<Vec<Parcel>> {
+fn take(from: &UnixStream) -> io::Result<Vec<Handover>> {
     set_patience(from)?;
-    let parcels = Parcel::receive_all(from)?;
+    let handovers = Handover::receive_all(from)?;
     letters::send(from, &(), &[])?;
-    Ok(parcels)
+    Ok(handovers)
 }
 
 fn set_patience(stream: &UnixStream) -> io::Result<()> {

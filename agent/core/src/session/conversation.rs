@@ -20,7 +20,7 @@ const MAX_FREE_ROUNDS: u8 = 32;
 pub struct Origin(pub u64);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Open {
+pub(super) struct OpenRequest {
     pub(super) id: IdKey,
     pub(super) origin: Origin,
     pub(super) awaited: Awaited,
@@ -49,7 +49,7 @@ pub(super) enum Wanted {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Conversation {
     pub(super) limits: Limits,
-    open: VecDeque<Open>,
+    open: VecDeque<OpenRequest>,
     /// Spares each reply a search of `open` for lists.
     open_not_calls: usize,
     /// Fingerprints of the calls that the server answered with `input_required`.
@@ -88,7 +88,7 @@ impl Conversation {
 
     /// Whether the response to `origin` should hold a list of tools.
     pub fn awaits_list_for(&self, origin: Origin) -> bool {
-        let is_its_list = |open: &Open| open.origin == origin && open.is_list();
+        let is_its_list = |open: &OpenRequest| open.origin == origin && open.is_list();
         self.open_not_calls > 0 && self.open.iter().any(is_its_list)
     }
 
@@ -96,7 +96,7 @@ impl Conversation {
     pub fn abandon(&mut self, origin: Origin, outcome: Outcome, judge: &mut dyn Judge) {
         self.audience.abandon(origin);
         while self
-            .settle(|open| open.origin == origin, outcome, judge)
+            .end_oldest(|open| open.origin == origin, outcome, judge)
             .is_some()
         {}
     }
@@ -110,7 +110,10 @@ impl Conversation {
 
     /// Ends every open call as unanswered.
     pub fn close(&mut self, judge: &mut dyn Judge) {
-        while self.settle(|_| true, Outcome::Unanswered, judge).is_some() {}
+        while self
+            .end_oldest(|_| true, Outcome::Unanswered, judge)
+            .is_some()
+        {}
     }
 
     pub(super) fn expect(
@@ -120,14 +123,14 @@ impl Conversation {
         awaited: Awaited,
         judge: &mut dyn Judge,
     ) {
-        let open = Open {
+        let open = OpenRequest {
             id,
             origin,
             awaited,
         };
         if self.open.len() >= MAX_OPEN {
-            self.lost_track |= self.open.front().is_some_and(Open::is_list);
-            self.settle(|_| true, Outcome::Unanswered, judge);
+            self.lost_track |= self.open.front().is_some_and(OpenRequest::is_list);
+            self.end_oldest(|_| true, Outcome::Unanswered, judge);
         }
         self.open_not_calls += usize::from(!open.is_call());
         self.open.push_back(open);
@@ -135,7 +138,7 @@ impl Conversation {
 
     /// A cancelled list stays open, since its late reply must still be filtered.
     pub(super) fn cancel(&mut self, id: IdKey, judge: &mut dyn Judge) {
-        self.settle(
+        self.end_oldest(
             |open| open.id == id && open.is_call(),
             Outcome::Cancelled,
             judge,
@@ -158,12 +161,13 @@ impl Conversation {
         {
             self.audience.unsubscribe(id, origin);
         }
-        let is_answered =
-            |open: &Open| Some(open.id) == id && origin.is_none_or(|origin| open.origin == origin);
+        let is_answered = |open: &OpenRequest| {
+            Some(open.id) == id && origin.is_none_or(|origin| open.origin == origin)
+        };
         if reply.has_tools()
             && reply.outcome().is_some()
             && self
-                .settle(
+                .end_oldest(
                     |open| is_answered(open) && open.is_list(),
                     Outcome::Ok,
                     judge,
@@ -179,8 +183,8 @@ impl Conversation {
             judge.turned_back(ticket);
         }
         let paired = reply.outcome().and_then(|outcome| {
-            self.settle(|open| is_answered(open) && !open.is_list(), outcome, judge)
-                .or_else(|| self.settle(is_answered, outcome, judge))
+            self.end_oldest(|open| is_answered(open) && !open.is_list(), outcome, judge)
+                .or_else(|| self.end_oldest(is_answered, outcome, judge))
         });
         match paired {
             Some(Awaited::Hello) => Some(Wanted::Hello),
@@ -191,14 +195,14 @@ impl Conversation {
     }
 
     pub(super) fn awaits_list(&self) -> bool {
-        self.open_not_calls > 0 && self.open.iter().any(Open::is_list)
+        self.open_not_calls > 0 && self.open.iter().any(OpenRequest::is_list)
     }
 
     pub(super) fn may_see_list(&self) -> bool {
         self.lost_track || self.awaits_list()
     }
 
-    fn tickets(&self, fits: impl Fn(&Open) -> bool) -> Vec<Ticket> {
+    fn tickets(&self, fits: impl Fn(&OpenRequest) -> bool) -> Vec<Ticket> {
         let fitting = self.open.iter().filter(|open| fits(open));
         let tickets = fitting.filter_map(|open| match open.awaited {
             Awaited::Call { ticket, .. } => Some(ticket),
@@ -208,16 +212,16 @@ impl Conversation {
     }
 
     /// Ends the oldest request that fits.
-    fn settle(
+    fn end_oldest(
         &mut self,
-        fits: impl Fn(&Open) -> bool,
+        fits: impl Fn(&OpenRequest) -> bool,
         outcome: Outcome,
         judge: &mut dyn Judge,
     ) -> Option<Awaited> {
         const IDLE_CAPACITY: usize = 8;
         let index = self.open.iter().position(fits)?;
         loop {
-            let Open {
+            let OpenRequest {
                 id,
                 origin,
                 awaited,
@@ -287,7 +291,7 @@ impl Conversation {
     }
 }
 
-impl Open {
+impl OpenRequest {
     fn is_call(&self) -> bool {
         matches!(self.awaited, Awaited::Call { .. })
     }

@@ -8,7 +8,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_NAME: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
+enum LinePart {
     Name,
     Data,
     OtherValue,
@@ -17,7 +17,7 @@ enum Place {
 #[derive(Debug)]
 pub struct EventReader {
     replies: ReplyReader,
-    place: Place,
+    part: LinePart,
     name: Vec<u8>,
     after_return: bool,
     /// The event has a field, so that ours cannot go in before its end.
@@ -35,7 +35,7 @@ impl EventReader {
     pub fn new(replies: ReplyReader) -> Self {
         Self {
             replies,
-            place: Place::Name,
+            part: LinePart::Name,
             name: Vec::new(),
             after_return: false,
             in_event: false,
@@ -57,8 +57,8 @@ impl EventReader {
     ) {
         while let Some(&byte) = bytes.first() {
             let ends_line = matches!(byte, b'\r' | b'\n');
-            let length = match self.place {
-                Place::Data | Place::OtherValue if !ends_line => {
+            let length = match self.part {
+                LinePart::Data | LinePart::OtherValue if !ends_line => {
                     memchr::memchr2(b'\r', b'\n', bytes).unwrap_or(bytes.len())
                 }
                 _ if bytes.starts_with(b"\r\n") => 2,
@@ -72,11 +72,11 @@ impl EventReader {
             } else if ends_line {
                 self.end_line(piece, conversation, judge, out);
             } else {
-                match self.place {
-                    Place::Name if byte == b':' => self.end_name(conversation, judge),
-                    Place::Name if self.name.len() < MAX_NAME => self.name.push(byte),
-                    Place::Data => self.data(piece, conversation, judge),
-                    Place::Name | Place::OtherValue => {}
+                match self.part {
+                    LinePart::Name if byte == b':' => self.end_name(conversation, judge),
+                    LinePart::Name if self.name.len() < MAX_NAME => self.name.push(byte),
+                    LinePart::Data => self.data(piece, conversation, judge),
+                    LinePart::Name | LinePart::OtherValue => {}
                 }
                 self.pass(piece, out);
             }
@@ -116,9 +116,9 @@ impl EventReader {
             .unwrap_or(&self.name);
         self.in_event |= !name.is_empty();
         self.resumable |= name == b"id";
-        self.place = Place::OtherValue;
+        self.part = LinePart::OtherValue;
         if name == b"data" {
-            self.place = Place::Data;
+            self.part = LinePart::Data;
             let separator = if self.has_data { &b"\n"[..] } else { b"" };
             self.has_data = true;
             self.data(separator, conversation, judge);
@@ -139,13 +139,13 @@ impl EventReader {
         judge: &mut dyn Judge,
         out: &mut Vec<u8>,
     ) {
-        if self.place == Place::Name && self.name.is_empty() {
+        if self.part == LinePart::Name && self.name.is_empty() {
             self.end_event(judge, out);
-        } else if self.place == Place::Name && self.has_data {
+        } else if self.part == LinePart::Name && self.has_data {
             self.end_name(conversation, judge);
         }
         self.pass(ending, out);
-        self.place = Place::Name;
+        self.part = LinePart::Name;
         self.name.clear();
         self.send_queued(out);
     }
@@ -176,7 +176,7 @@ impl EventReader {
     }
 
     fn send_queued(&mut self, out: &mut Vec<u8>) {
-        if !self.in_event && self.place == Place::Name && self.name.is_empty() {
+        if !self.in_event && self.part == LinePart::Name && self.name.is_empty() {
             out.extend(std::mem::take(&mut self.queued));
         }
     }

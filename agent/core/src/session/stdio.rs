@@ -28,17 +28,17 @@ pub struct StdioSession {
     #[serde(deserialize_with = "known_version")]
     version: u32,
     framer: Framer,
-    lines: Lines,
+    lines: LineHandler,
 }
 
 /// All but the framer, which lends it one line at a time.
 #[derive(Debug, Serialize, Deserialize)]
-struct Lines {
+struct LineHandler {
     conversation: Conversation,
     replies: ReplyReader,
     /// The overlong client line under way, unless it is being forwarded.
     discarding: Option<RefusedPayload>,
-    client_sees: Position,
+    client_sees: ClientPosition,
     /// Our own replies, waiting for the server's line to end.
     #[serde(with = "crate::wire::compact")]
     queued: Vec<u8>,
@@ -46,7 +46,7 @@ struct Lines {
 
 /// Where the bytes sent to the client end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Position {
+enum ClientPosition {
     BetweenLines,
     MidLine,
     Unknown,
@@ -56,23 +56,26 @@ impl StdioSession {
     /// An `adopted` server may be in the middle of a reply.
     pub fn new(limits: Limits, adopted: bool) -> Self {
         let position = if adopted {
-            Position::Unknown
+            ClientPosition::Unknown
         } else {
-            Position::BetweenLines
+            ClientPosition::BetweenLines
         };
         Self::with(Conversation::new(limits), position)
     }
 
     /// After a crash, for a session that was at a boundary. Its open requests are unknown.
     pub fn recovered(limits: Limits) -> Self {
-        Self::with(Conversation::recovered(limits), Position::BetweenLines)
+        Self::with(
+            Conversation::recovered(limits),
+            ClientPosition::BetweenLines,
+        )
     }
 
-    fn with(conversation: Conversation, client_sees: Position) -> Self {
+    fn with(conversation: Conversation, client_sees: ClientPosition) -> Self {
         Self {
             version: FORMAT_VERSION,
             framer: Framer::new(conversation.limits.max_message_bytes),
-            lines: Lines {
+            lines: LineHandler {
                 conversation,
                 replies: ReplyReader::default(),
                 discarding: None,
@@ -130,8 +133,10 @@ impl StdioSession {
             if ends_line {
                 lines.replies.end(judge, &mut out.to_client);
                 lines.reach_boundary(out);
-            } else if !lines.replies.is_withholding() || lines.client_sees == Position::Unknown {
-                lines.client_sees = Position::MidLine;
+            } else if !lines.replies.is_withholding()
+                || lines.client_sees == ClientPosition::Unknown
+            {
+                lines.client_sees = ClientPosition::MidLine;
             }
         }
     }
@@ -141,7 +146,7 @@ impl StdioSession {
     pub fn server_eof(&mut self, judge: &mut dyn Judge, out: &mut Outbox) {
         if !self.lines.replies.is_between_payloads() {
             self.lines.replies.end(judge, &mut out.to_client);
-            self.lines.client_sees = Position::MidLine;
+            self.lines.client_sees = ClientPosition::MidLine;
         }
         self.assume_boundary(out);
         self.lines.queued = Vec::new();
@@ -170,12 +175,12 @@ impl StdioSession {
     /// Whether a reply of ours waits on an adopted server that has written nothing yet. After
     /// [`BOUNDARY_PATIENCE`], call [`Self::assume_boundary`].
     pub fn awaits_boundary(&self) -> bool {
-        self.lines.client_sees == Position::Unknown && !self.lines.queued.is_empty()
+        self.lines.client_sees == ClientPosition::Unknown && !self.lines.queued.is_empty()
     }
 
     /// Takes an adopted server's silence to mean that it is between lines.
     pub fn assume_boundary(&mut self, out: &mut Outbox) {
-        if self.lines.client_sees == Position::Unknown {
+        if self.lines.client_sees == ClientPosition::Unknown {
             self.lines.reach_boundary(out);
         }
     }
@@ -211,7 +216,7 @@ impl StdioSession {
     }
 }
 
-impl Lines {
+impl LineHandler {
     fn client_frame(
         &mut self,
         frame: Frame<'_>,
@@ -258,15 +263,15 @@ impl Lines {
 
     fn answer(&mut self, answer: &[u8], out: &mut Outbox) {
         let place = match self.client_sees {
-            Position::BetweenLines => &mut out.to_client,
-            Position::MidLine | Position::Unknown => &mut self.queued,
+            ClientPosition::BetweenLines => &mut out.to_client,
+            ClientPosition::MidLine | ClientPosition::Unknown => &mut self.queued,
         };
         place.extend_from_slice(answer);
         place.push(b'\n');
     }
 
     fn reach_boundary(&mut self, out: &mut Outbox) {
-        self.client_sees = Position::BetweenLines;
+        self.client_sees = ClientPosition::BetweenLines;
         out.to_client.extend(std::mem::take(&mut self.queued));
     }
 }

@@ -17,7 +17,7 @@ const LONG_LINE: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Stage {
+enum TrialStage {
     Listening,
     /// A call is kept back until the process answers what came before it.
     Waiting,
@@ -38,7 +38,7 @@ pub enum Standing {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Trial {
-    stage: Stage,
+    stage: TrialStage,
     witness: Witness,
     /// The feeder sent one message and waits, as a client does.
     is_awaited: bool,
@@ -59,7 +59,7 @@ impl Trial {
     /// For a session that has been fed nothing yet.
     pub fn new(session: &StdioSession, is_awaited: bool) -> Self {
         Self {
-            stage: Stage::Listening,
+            stage: TrialStage::Listening,
             witness: Witness::default(),
             is_awaited,
             saw_mcp: false,
@@ -74,8 +74,8 @@ impl Trial {
     pub fn resumed(standing: Standing) -> Self {
         Self {
             stage: match standing {
-                Standing::Undecided => Stage::Listening,
-                Standing::Bystander => Stage::Bystander,
+                Standing::Undecided => TrialStage::Listening,
+                Standing::Bystander => TrialStage::Bystander,
             },
             witness: Witness::late(),
             is_awaited: false,
@@ -133,7 +133,7 @@ impl Trial {
         if is_echo || bytes.is_empty() {
             self.give_up(session, judge, out);
         }
-        if self.stage == Stage::Bystander {
+        if self.stage == TrialStage::Bystander {
             out.to_client.extend_from_slice(bytes);
             if has_answered {
                 self.put_right(bytes.ends_with(b"\n"), session, judge);
@@ -154,7 +154,7 @@ impl Trial {
             session.server_bytes(bytes, judge, out);
         }
         if has_answered {
-            self.enter(Stage::Proven, session, judge, out);
+            self.enter(TrialStage::Proven, session, judge, out);
         }
     }
 
@@ -181,28 +181,28 @@ impl Trial {
             // The session may hold back the start of what could have been a list of tools.
             session.server_eof(judge, out);
             session.close(judge);
-            self.enter(Stage::Bystander, session, judge, out);
+            self.enter(TrialStage::Bystander, session, judge, out);
         }
     }
 
     /// Decides on the start of a line that is too long to keep.
     pub fn shed(&mut self, session: &mut StdioSession, judge: &mut dyn Judge, out: &mut Outbox) {
-        if self.stage != Stage::Listening || self.kept.is_empty() {
+        if self.stage != TrialStage::Listening || self.kept.is_empty() {
             return;
         }
         if wire::sniff(&self.kept) != Sniff::ClientRequest {
             self.give_up(session, judge, out);
         } else if self.is_answer_due {
-            self.stage = Stage::Waiting;
+            self.stage = TrialStage::Waiting;
         } else {
             self.saw_mcp = true;
-            self.enter(Stage::Presumed, session, judge, out);
+            self.enter(TrialStage::Presumed, session, judge, out);
         }
     }
 
     /// Whether it keeps a call back. Feed it nothing more meanwhile.
     pub fn is_waiting(&self) -> bool {
-        self.stage == Stage::Waiting
+        self.stage == TrialStage::Waiting
     }
 
     /// Whether an answer would have calls judged.
@@ -213,16 +213,16 @@ impl Trial {
     /// `None` if the process is governed.
     pub fn standing(&self) -> Option<Standing> {
         match self.stage {
-            Stage::Listening => Some(Standing::Undecided),
+            TrialStage::Listening => Some(Standing::Undecided),
             // What it keeps back goes on unjudged if the trial is cut short.
-            Stage::Waiting | Stage::Bystander => Some(Standing::Bystander),
-            Stage::Presumed | Stage::Proven => None,
+            TrialStage::Waiting | TrialStage::Bystander => Some(Standing::Bystander),
+            TrialStage::Presumed | TrialStage::Proven => None,
         }
     }
 
     /// The session needs it no longer.
     pub fn is_over(&self) -> bool {
-        self.stage == Stage::Proven
+        self.stage == TrialStage::Proven
     }
 
     /// The bytes that it keeps back from the process.
@@ -231,7 +231,7 @@ impl Trial {
     }
 
     fn is_undecided(&self) -> bool {
-        matches!(self.stage, Stage::Listening | Stage::Waiting)
+        matches!(self.stage, TrialStage::Listening | TrialStage::Waiting)
     }
 
     fn sort_lines(
@@ -245,7 +245,7 @@ impl Trial {
         let mut rest = bytes.as_slice();
         let mut next = self.stage;
         for (line, is_whole) in wire::line_pieces(&bytes) {
-            if next != Stage::Listening {
+            if next != TrialStage::Listening {
                 break;
             }
             let mut is_passed = true;
@@ -256,7 +256,7 @@ impl Trial {
                 (next, is_passed) = self.sort_line(line, session, judge, out);
             } else {
                 if !wire::could_be_message(line) {
-                    next = Stage::Bystander;
+                    next = TrialStage::Bystander;
                 }
                 break;
             }
@@ -267,8 +267,8 @@ impl Trial {
         }
         self.kept = rest.to_vec();
         match next {
-            Stage::Bystander => self.give_up(session, judge, out),
-            Stage::Presumed => self.enter(next, session, judge, out),
+            TrialStage::Bystander => self.give_up(session, judge, out),
+            TrialStage::Presumed => self.enter(next, session, judge, out),
             _ => self.stage = next,
         }
     }
@@ -280,12 +280,12 @@ impl Trial {
         session: &mut StdioSession,
         judge: &mut dyn Judge,
         out: &mut Outbox,
-    ) -> (Stage, bool) {
+    ) -> (TrialStage, bool) {
         self.note_mcp(line);
         let kind = LineKind::of(line);
         match kind {
-            LineKind::Other => return (Stage::Bystander, false),
-            LineKind::Call if self.is_answer_due => return (Stage::Waiting, false),
+            LineKind::Other => return (TrialStage::Bystander, false),
+            LineKind::Call if self.is_answer_due => return (TrialStage::Waiting, false),
             LineKind::Call if !self.is_awaited && admit::is_free(line, session.limits(), judge) => {
                 out.to_server.extend_from_slice(line);
                 self.unrecorded = line.to_vec();
@@ -297,20 +297,20 @@ impl Trial {
                     session.client_eof(judge, out);
                 }
                 if out.to_server.get(sent..) != Some(line) {
-                    return (Stage::Presumed, true);
+                    return (TrialStage::Presumed, true);
                 }
             }
         }
         // With no handshake, a client need not wait for one call before it makes the next.
         self.is_answer_due |=
             kind == LineKind::Opening || kind == LineKind::Call && !self.is_awaited;
-        (Stage::Listening, true)
+        (TrialStage::Listening, true)
     }
 
     /// Moves to a stage in which nothing is kept back.
     fn enter(
         &mut self,
-        stage: Stage,
+        stage: TrialStage,
         session: &mut StdioSession,
         judge: &mut dyn Judge,
         out: &mut Outbox,
@@ -329,7 +329,7 @@ impl Trial {
     ) {
         self.note_mcp(bytes);
         self.witness.went_in(bytes);
-        if self.stage != Stage::Bystander {
+        if self.stage != TrialStage::Bystander {
             return session.client_bytes(bytes, judge, out);
         }
         out.to_server.extend_from_slice(bytes);
@@ -358,6 +358,6 @@ impl Trial {
         if self.is_mid_line {
             session.skip_line();
         }
-        self.stage = Stage::Proven;
+        self.stage = TrialStage::Proven;
     }
 }

@@ -11,7 +11,7 @@ use crate::json::{Json, is_blank};
 /// Longer keys and values are cut off, and then equal nothing that we look for.
 const MAX_TOKEN: usize = 2 * super::Id::MAX_BYTES;
 
-pub(super) enum Event<'a> {
+pub(super) enum ScanEvent<'a> {
     /// A member of a message, or of an object that is its member `parent`.
     Member {
         parent: Option<&'a [u8]>,
@@ -23,7 +23,7 @@ pub(super) enum Event<'a> {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum State {
+enum ScanState {
     #[default]
     Start,
     Between,
@@ -35,8 +35,8 @@ enum State {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Scanner {
-    state: State,
+pub(super) struct JsonScanner {
+    state: ScanState,
     depth: usize,
     batch: bool,
     after_colon: bool,
@@ -48,30 +48,30 @@ pub(super) struct Scanner {
     parent: Vec<u8>,
 }
 
-impl Scanner {
-    pub(super) fn feed(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(Event<'_>)) {
+impl JsonScanner {
+    pub(super) fn feed(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(ScanEvent<'_>)) {
         while let Some((&byte, rest)) = bytes.split_first() {
             match self.state {
-                State::Done | State::NotJson => return,
-                State::String => {
+                ScanState::Done | ScanState::NotJson => return,
+                ScanState::String => {
                     bytes = self.string(bytes, emit);
                     continue;
                 }
-                State::Between if self.level() > 2 => {
+                ScanState::Between if self.level() > 2 => {
                     bytes = self.skip_nested(bytes);
                     continue;
                 }
-                State::Bare if is_blank(byte) || matches!(byte, b',' | b'}' | b']') => {
+                ScanState::Bare if is_blank(byte) || matches!(byte, b',' | b'}' | b']') => {
                     self.end_token(emit);
                     continue;
                 }
-                State::Bare => self.keep(&[byte]),
-                State::Escape => {
+                ScanState::Bare => self.keep(&[byte]),
+                ScanState::Escape => {
                     self.keep(&[byte]);
-                    self.state = State::String;
+                    self.state = ScanState::String;
                 }
-                State::Start => self.start(byte),
-                State::Between => self.structure(byte, emit),
+                ScanState::Start => self.start(byte),
+                ScanState::Between => self.structure(byte, emit),
             }
             bytes = rest;
         }
@@ -79,7 +79,8 @@ impl Scanner {
 
     /// Readies the scanner for the next payload, keeping its small buffers.
     pub(super) fn reset(&mut self) {
-        (self.state, self.depth, self.batch, self.after_colon) = (State::Start, 0, false, false);
+        (self.state, self.depth, self.batch, self.after_colon) =
+            (ScanState::Start, 0, false, false);
     }
 
     pub(super) fn is_batch(&self) -> bool {
@@ -87,27 +88,29 @@ impl Scanner {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.state == State::Done
+        self.state == ScanState::Done
     }
 
     pub(super) fn is_not_json(&self) -> bool {
-        self.state == State::NotJson
+        self.state == ScanState::NotJson
     }
 
     fn start(&mut self, byte: u8) {
         match byte {
-            b'{' | b'[' => (self.state, self.depth, self.batch) = (State::Between, 1, byte == b'['),
+            b'{' | b'[' => {
+                (self.state, self.depth, self.batch) = (ScanState::Between, 1, byte == b'[')
+            }
             _ if is_blank(byte) || "\u{feff}".as_bytes().contains(&byte) => {}
-            _ => self.state = State::NotJson,
+            _ => self.state = ScanState::NotJson,
         }
     }
 
-    fn structure(&mut self, byte: u8, emit: &mut impl FnMut(Event<'_>)) {
+    fn structure(&mut self, byte: u8, emit: &mut impl FnMut(ScanEvent<'_>)) {
         match byte {
-            b'"' => self.begin_token(State::String, byte),
+            b'"' => self.begin_token(ScanState::String, byte),
             b':' => self.after_colon = self.is_near_top(),
             b'{' | b'[' => {
-                self.begin_token(State::Between, byte);
+                self.begin_token(ScanState::Between, byte);
                 if self.after_colon {
                     self.end_token(emit);
                 }
@@ -118,27 +121,27 @@ impl Scanner {
             }
             b'}' | b']' => {
                 if self.level() == 1 && byte == b'}' {
-                    emit(Event::EndOfMessage);
+                    emit(ScanEvent::EndOfMessage);
                 }
                 self.after_colon = false;
                 self.depth = self.depth.saturating_sub(1);
                 if self.depth == 0 {
-                    self.state = State::Done;
+                    self.state = ScanState::Done;
                 }
             }
-            _ if self.after_colon && !is_blank(byte) => self.begin_token(State::Bare, byte),
+            _ if self.after_colon && !is_blank(byte) => self.begin_token(ScanState::Bare, byte),
             _ => {}
         }
     }
 
-    fn string<'a>(&mut self, bytes: &'a [u8], emit: &mut impl FnMut(Event<'_>)) -> &'a [u8] {
+    fn string<'a>(&mut self, bytes: &'a [u8], emit: &mut impl FnMut(ScanEvent<'_>)) -> &'a [u8] {
         let end = closing_quote(bytes);
         let (run, rest) = bytes.split_at(end.map_or(bytes.len(), |at| at + 1));
         self.keep(run);
         if end.is_some() {
             self.end_token(emit);
         } else if ends_in_escape(run) {
-            self.state = State::Escape;
+            self.state = ScanState::Escape;
         }
         rest
     }
@@ -153,9 +156,9 @@ impl Scanner {
                     None => {
                         let is_escaping = ends_in_escape(rest);
                         self.state = if is_escaping {
-                            State::Escape
+                            ScanState::Escape
                         } else {
-                            State::String
+                            ScanState::String
                         };
                         return &[];
                     }
@@ -173,7 +176,7 @@ impl Scanner {
         bytes
     }
 
-    fn begin_token(&mut self, state: State, first: u8) {
+    fn begin_token(&mut self, state: ScanState, first: u8) {
         self.state = state;
         self.token.clear();
         self.keep(&[first]);
@@ -187,10 +190,10 @@ impl Scanner {
         }
     }
 
-    fn end_token(&mut self, emit: &mut impl FnMut(Event<'_>)) {
-        self.state = State::Between;
+    fn end_token(&mut self, emit: &mut impl FnMut(ScanEvent<'_>)) {
+        self.state = ScanState::Between;
         if std::mem::take(&mut self.after_colon) {
-            emit(Event::Member {
+            emit(ScanEvent::Member {
                 parent: (self.level() == 2).then_some(&self.parent),
                 key: &self.key,
                 value: &self.token,

@@ -1,7 +1,7 @@
 //! Tells an MCP client's first bytes from those of look-alikes.
 
 use super::method::Method;
-use super::scanner::{Event, Scanner, text_of};
+use super::scanner::{JsonScanner, ScanEvent, text_of};
 use crate::json::{Json, JsonError, is_blank, is_case_variant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,8 +77,8 @@ pub fn sniff_payload(bytes: &[u8]) -> Sniff {
 /// itself to be a response, or a request that is not an MCP client's.
 pub fn starts_other_message(bytes: &[u8]) -> bool {
     let mut is_other = false;
-    Scanner::default().feed(bytes, &mut |event| {
-        if let Event::Member {
+    JsonScanner::default().feed(bytes, &mut |event| {
+        if let ScanEvent::Member {
             parent: None, key, ..
         } = event
         {
@@ -95,16 +95,16 @@ fn has_inner_break(line: &[u8]) -> bool {
 
 /// Servers send pings too, so one counts as a client's request only if `ping_counts`.
 fn classify(bytes: &[u8], ping_counts: bool) -> Sniff {
-    let mut scanner = Scanner::default();
+    let mut scanner = JsonScanner::default();
     let mut clues = Clues::default();
     let mut verdict = Sniff::Foreign;
     scanner.feed(bytes, &mut |event| match event {
-        Event::Member { parent, key, value } => {
+        ScanEvent::Member { parent, key, value } => {
             clues.note(parent, key, value);
             clues.client_method |= clues.ping && ping_counts;
         }
-        Event::EndOfMessage if verdict == Sniff::ClientRequest => {}
-        Event::EndOfMessage => verdict = std::mem::take(&mut clues).of_whole_message(),
+        ScanEvent::EndOfMessage if verdict == Sniff::ClientRequest => {}
+        ScanEvent::EndOfMessage => verdict = std::mem::take(&mut clues).of_whole_message(),
     });
     if verdict != Sniff::ClientRequest && !scanner.is_not_json() && is_lax_request(bytes) {
         Sniff::ClientRequest

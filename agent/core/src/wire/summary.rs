@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Id;
-use super::scanner::{Event, Scanner, text_of};
+use super::scanner::{JsonScanner, ScanEvent, text_of};
 use crate::json::Json;
 use crate::judge::Outcome;
 
@@ -101,7 +101,7 @@ impl Summary {
 /// Summarises the messages of one payload after another.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Summarizer {
-    scanner: Scanner,
+    scanner: JsonScanner,
     current: Summary,
 }
 
@@ -109,8 +109,8 @@ impl Summarizer {
     /// Calls `emit` as each message, or each object of a batch, ends.
     pub fn feed(&mut self, bytes: &[u8], emit: &mut impl FnMut(&Summary)) {
         self.scanner.feed(bytes, &mut |event| match event {
-            Event::Member { parent, key, value } => self.current.note(parent, key, value),
-            Event::EndOfMessage => {
+            ScanEvent::Member { parent, key, value } => self.current.note(parent, key, value),
+            ScanEvent::EndOfMessage => {
                 emit(&self.current);
                 self.current.clear();
             }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::scanner::{Event, Scanner};
+use super::scanner::{JsonScanner, ScanEvent};
 use super::{IdKey, Summarizer, Summary, line_pieces};
 use crate::judge::Outcome;
 
@@ -125,11 +125,11 @@ impl Witness {
         }
         let mut is_result = false;
         let last_line = start.rsplit(|&byte| byte == b'\n').next();
-        Scanner::default().feed(last_line.unwrap_or_default(), &mut |event| match event {
-            Event::Member { parent, key, .. } => {
+        JsonScanner::default().feed(last_line.unwrap_or_default(), &mut |event| match event {
+            ScanEvent::Member { parent, key, .. } => {
                 is_result |= parent == Some(b"result") && RESULT_KEYS.contains(&key);
             }
-            Event::EndOfMessage => is_result = false,
+            ScanEvent::EndOfMessage => is_result = false,
         });
         is_result && self.fed.is_empty() && !self.is_blind()
     }

@@ -11,7 +11,8 @@ use mcpfence_ebpf::types::ChannelId;
 
 use crate::capture::Identifier;
 use crate::probe::http::HttpProbe;
-use crate::relay::http::{Dialer, Host, ListenerId, Server};
+use crate::relay::Server;
+use crate::relay::http::{Dialer, HttpHost, ListenerId};
 use crate::sys::accounts;
 use crate::sys::process::id_from_kernel;
 use crate::sys::procfs::{self, Stat};
@@ -72,8 +73,8 @@ impl ThisHost {
     }
 }
 
-impl Host for ThisHost {
-    fn open_doors(&self) -> anyhow::Result<Vec<TcpListener>> {
+impl HttpHost for ThisHost {
+    fn start_steering(&self) -> anyhow::Result<Vec<TcpListener>> {
         self.probe.open_doors()
     }
 

@@ -20,7 +20,8 @@ use rustix::process::Signal;
 use super::held::Held;
 use super::{Capture, Identifier, OnFailure, stdio};
 use crate::probe::http::HttpProbe;
-use crate::relay::http::{Relay, Server, Settings};
+use crate::relay::Server;
+use crate::relay::http::{HttpRelay, HttpSettings};
 use crate::sys::process::id_from_kernel;
 use crate::sys::procfs::Stat;
 use crate::sys::ptrace::is_gone;
@@ -30,7 +31,7 @@ const SAVED_FILE: &str = "http.json";
 
 #[derive(Clone)]
 pub struct Http {
-    pub relay: Arc<Relay>,
+    pub relay: Arc<HttpRelay>,
     host: Arc<host::ThisHost>,
 }
 
@@ -40,7 +41,7 @@ impl Http {
         probe: HttpProbe,
         judges: Arc<dyn Judges>,
         identifier: Arc<Identifier>,
-        settings: &Settings,
+        settings: &HttpSettings,
         limits: Limits,
         state_dir: &Path,
     ) -> Result<Self> {
@@ -49,7 +50,7 @@ impl Http {
             judges: judges.clone(),
             identifier,
         });
-        let relay = Relay::new(
+        let relay = HttpRelay::new(
             host.clone(),
             judges,
             settings,
@@ -108,7 +109,7 @@ pub fn handle(capture: &Capture, event: &Event) {
     };
     // One request that looks like MCP is too little to end a web server for.
     let Http { relay, host } = &capture.http;
-    let has_answered = |listener: Listener| relay.has_answered_in_mcp(listener.id);
+    let has_answered = |listener: Listener| relay.listeners().has_answered_in_mcp(listener.id);
     let killed = capture.settings.on_failure == OnFailure::Kill
         && matches!(
             reason,
@@ -196,16 +197,18 @@ fn govern(
     let Some(listener) = host.probe.listener_at(address).map(|listener| listener.id) else {
         return missed(MissReason::Escaped, "it has stopped listening");
     };
-    if !relay.knows(listener) && !host.may_relay(listener, address, server)? {
+    if !relay.listeners().knows(listener) && !host.may_relay(listener, address, server)? {
         return Ok(None);
     }
     relay
         .open()
         .map_err(|error| io::Error::other(format!("{error:#}")))?;
-    relay.introduce(listener, address, server.clone());
+    relay
+        .listeners()
+        .introduce(listener, address, server.clone());
 
     // With no way to hold it, steering is all that can govern it.
-    let steer = || relay.steer_on_trial(listener);
+    let steer = || relay.listeners().steer_on_trial(listener);
     if held.hold.action != action::STOPPED {
         steer();
     }

@@ -11,9 +11,12 @@ use hyper::HeaderMap;
 use hyper::body::{Body, Frame, Incoming};
 use mcpfence_core::wire::Flaw;
 
-use super::roster::{Activity, Allowance, Place};
+use super::limits::{Activity, Allowance, ConnectionPermit};
 
-pub struct Outgoing {
+/// Parsing more than this on the event loop would keep every other connection waiting.
+pub const INLINE_BYTES: usize = 128 << 10;
+
+pub struct RequestBody {
     /// What has been read of it.
     pub bytes: Vec<u8>,
     trailers: Option<HeaderMap>,
@@ -22,21 +25,21 @@ pub struct Outgoing {
     activity: Arc<Activity>,
 }
 
-impl Outgoing {
-    pub fn new(body: Incoming, place: &Place) -> Self {
-        let mut outgoing = Self::of(Vec::new(), place);
+impl RequestBody {
+    pub fn new(body: Incoming, permit: &ConnectionPermit) -> Self {
+        let mut outgoing = Self::of(Vec::new(), permit);
         outgoing.rest = Some(body).filter(|body| !body.is_end_stream());
         outgoing
     }
 
     /// A body of our own.
-    pub fn of(bytes: Vec<u8>, place: &Place) -> Self {
+    pub fn of(bytes: Vec<u8>, permit: &ConnectionPermit) -> Self {
         Self {
             bytes,
             trailers: None,
             rest: None,
-            allowance: place.allowance(),
-            activity: place.activity.clone(),
+            allowance: permit.allowance(),
+            activity: permit.activity.clone(),
         }
     }
 
@@ -90,18 +93,18 @@ impl Outgoing {
 }
 
 /// hyper keeps these bytes for as long as the server does not read, so they still count.
-struct Queued {
+struct QueuedBody {
     bytes: Vec<u8>,
     _allowance: Allowance,
 }
 
-impl AsRef<[u8]> for Queued {
+impl AsRef<[u8]> for QueuedBody {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Body for Outgoing {
+impl Body for RequestBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -110,7 +113,7 @@ impl Body for Outgoing {
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         if !self.bytes.is_empty() {
-            let queued = Queued {
+            let queued = QueuedBody {
                 bytes: std::mem::take(&mut self.bytes),
                 _allowance: self.allowance.split_off(),
             };
@@ -127,7 +130,7 @@ impl Body for Outgoing {
     }
 }
 
-impl Drop for Outgoing {
+impl Drop for RequestBody {
     fn drop(&mut self) {
         self.activity.request_sent.store(true, Relaxed);
     }

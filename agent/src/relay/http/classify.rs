@@ -1,7 +1,7 @@
 //! The signs that tell MCP requests from those for a port's other routes.
 
 use hyper::HeaderMap;
-use hyper::header::{ACCEPT, AsHeaderName, CONTENT_TYPE};
+use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::http::request::Parts;
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::RefusalRule;
@@ -9,26 +9,11 @@ use mcpfence_core::wire::{Flaw, Sniff, sniff_payload};
 use memchr::memmem;
 
 use super::coding::Coding;
-
-pub const SESSION_HEADER: &str = "mcp-session-id";
-pub const EVENT_STREAM: &[u8] = b"text/event-stream";
+use super::headers::{EVENT_STREAM, SESSION_HEADER, has_token, tokens};
 
 /// How far a compressed body is unpacked to show that it is not MCP.
 const MAX_UNPACKED_BYTES: usize = 8 << 20;
 const MAX_INITIALIZE_BYTES: usize = 64 << 10;
-
-/// The items of a header that is a list, over all its lines.
-pub fn tokens(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all(name).into_iter();
-    let items = lines.flat_map(|line| line.as_bytes().split(|byte| b",;".contains(byte)));
-    items
-        .map(<[u8]>::trim_ascii)
-        .filter(|item| !item.is_empty())
-}
-
-pub fn has_token(headers: &HeaderMap, name: impl AsHeaderName, token: &[u8]) -> bool {
-    tokens(headers, name).any(|item| item.eq_ignore_ascii_case(token))
-}
 
 /// `MCP-Protocol-Version` does not count, since clients also send it to OAuth routes.
 pub fn has_mcp_headers(headers: &HeaderMap) -> bool {
@@ -137,6 +122,17 @@ pub fn may_be_request(headers: &HeaderMap, body: &[u8], is_whole: bool) -> bool 
                     .any(mentions)
         }
     }
+}
+
+/// In 2024-11-05 a session is named by the address to post to, which the server may give as
+/// relative or absolute: by its query, or else by the end of its path.
+pub fn name_in_address(address: &[u8]) -> &[u8] {
+    let query = memchr::memchr(b'?', address);
+    let start =
+        query.or_else(|| memchr::memrchr(b'/', address.strip_suffix(b"/").unwrap_or(address)));
+    address
+        .get(start.map_or(0, |at| at + 1)..)
+        .unwrap_or_default()
 }
 
 pub fn is_initialize(body: &[u8]) -> bool {

@@ -9,7 +9,7 @@ use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use zstd::stream::raw::{DParameter, Decoder as ZstdDecoder, Operation};
 
-use super::classify::tokens;
+use super::headers::tokens;
 
 /// Deflate expands at most about a thousandfold, so a step that reads this much yields at most 8 MiB.
 const DEFLATE_STEP_BYTES: usize = 8 << 10;
@@ -40,7 +40,7 @@ enum Decoder {
 
 /// A bounded part of what a piece of the body holds.
 #[derive(Default)]
-pub struct Step<'a> {
+pub struct DecodedStep<'a> {
     pub text: Cow<'a, [u8]>,
     /// `None` once the piece is used up. Otherwise the next step starts this far into it.
     pub resume_at: Option<usize>,
@@ -80,7 +80,7 @@ impl Coding {
     }
 
     /// Decodes the start of the next piece of the body. After one error, every step fails.
-    pub fn step<'a>(&mut self, piece: &'a [u8]) -> io::Result<Step<'a>> {
+    pub fn step<'a>(&mut self, piece: &'a [u8]) -> io::Result<DecodedStep<'a>> {
         let step = self.decoder.step(piece).and_then(|step| {
             let read = step.resume_at.unwrap_or(piece.len());
             let earned = self.allowance.saturating_add(read * MAX_EXPANSION);
@@ -114,10 +114,10 @@ impl Coding {
 }
 
 impl Decoder {
-    fn step<'a>(&mut self, piece: &'a [u8]) -> io::Result<Step<'a>> {
+    fn step<'a>(&mut self, piece: &'a [u8]) -> io::Result<DecodedStep<'a>> {
         let (read, text) = match self {
             Self::Identity => {
-                return Ok(Step {
+                return Ok(DecodedStep {
                     text: piece.into(),
                     resume_at: None,
                 });
@@ -138,7 +138,7 @@ impl Decoder {
         if !is_used_up && read == 0 && text.is_empty() {
             return Err(io::Error::other("bytes after the end of the encoded body"));
         }
-        Ok(Step {
+        Ok(DecodedStep {
             text: text.into(),
             resume_at: if is_used_up { None } else { Some(read) },
         })

@@ -1,54 +1,48 @@
-//! One client connection, from its first byte to its end.
+//! One client connection: who is at each end, and which session a request on it belongs to.
 
-use std::future::poll_fn;
-use std::io;
 use std::net::SocketAddr;
-use std::os::unix::net::UnixStream;
-use std::pin::pin;
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use bytes::Bytes;
-use hyper::server::conn::http1::Builder;
-use hyper::service::service_fn;
+use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+use mcpfence_core::identity::{Caller, SessionInfo, Transport};
+use mcpfence_core::judge::Judges;
+use mcpfence_core::wire::Limits;
 use parking_lot::Mutex;
-use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+use tokio::sync::watch;
 
-use super::listener::Listener;
-use super::roster::Place;
-use super::session::Peer;
-use super::stream::{Socket, Stream};
+use super::classify::name_in_address;
+use super::headers::SESSION_HEADER;
+use super::host::{Dialer, HttpHost};
+use super::limits::ConnectionPermit;
+use super::listener::{ListenerTable, ServerListener};
+use super::session::{HttpSession, SessionKey};
 use super::upstream::Upstream;
-use super::{BoxError, Dialer, Relay, exchange, tunnel};
+use crate::relay::BoxError;
 
-/// Above the limits of the common servers, which thus answer for themselves.
-const MAX_HEAD_BYTES: usize = 128 << 10;
-const FIRST_READ_BYTES: usize = 2048;
-/// How often we look whether a client's end of stream can be passed on.
-const ENDING_INTERVAL: Duration = Duration::from_millis(20);
-
-/// How a connection came to us.
-pub enum Start {
-    Steered,
-    /// Taken from its server, which read these bytes and did not act on them.
-    Held(Vec<u8>),
-    /// Taken from a server that is busy with a request, and has this socket in its place.
-    Busy(UnixStream),
+/// What all connections share.
+pub struct HttpShared {
+    pub host: Arc<dyn HttpHost>,
+    pub judges: Arc<dyn Judges>,
+    pub limits: Limits,
+    /// Those that the configuration names.
+    pub ports: Vec<NonZeroU16>,
+    pub listeners: ListenerTable,
+    pub stopping: watch::Sender<bool>,
+    /// Wakes the streams that can carry `notifications/tools/list_changed`.
+    pub list_reviews: watch::Sender<()>,
 }
 
-pub struct Connection {
-    pub relay: Arc<Relay>,
-    pub listener: Arc<Listener>,
+pub struct HttpConnection {
+    pub shared: Arc<HttpShared>,
+    pub listener: Arc<ServerListener>,
     /// The address that the client asked for.
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub dialer: Option<Dialer>,
-    pub place: Place,
+    pub permit: ConnectionPermit,
     pub upstream: Upstream,
     /// The next request is the one for which the server was held.
     pub caused_hold: AtomicBool,
@@ -56,132 +50,72 @@ pub struct Connection {
     pub upgrade: Mutex<Option<(OnUpgrade, OnUpgrade)>>,
 }
 
-pub fn open(
-    relay: &Arc<Relay>,
-    client: TcpStream,
-    peer: SocketAddr,
-    start: Start,
-) -> io::Result<()> {
-    let (local, peer) = (canonical(client.local_addr()?), canonical(peer));
-    let mut dialer = relay.host.dialer(peer, local);
-    let admitted = relay.host.listener_at(local).and_then(|id| {
-        let peer = dialer.map_or(Peer::Address(peer.ip()), |dialer| Peer::User(dialer.uid));
-        Some((id, relay.roster.admit(peer)?))
-    });
-    let Some((id, place)) = admitted else {
-        // A reset is the nearest thing to a refusal.
-        return socket2::SockRef::from(&client).set_linger(Some(Duration::ZERO));
-    };
-    let (relay, activity) = (relay.clone(), place.activity.clone());
-    let serve = async move {
-        if let Some(older) = dialer
-            .as_mut()
-            .filter(|dialer| dialer.process.is_none() && !matches!(start, Start::Steered))
-        {
-            let host = relay.host.clone();
-            older.process =
-                tokio::task::spawn_blocking(move || host.find_process(peer, local)).await?;
-        }
-        let connection = Connection {
-            listener: relay
-                .listener(id, local)
-                .await
-                .ok_or("the listener is not one to relay to")?,
-            relay,
-            local,
-            peer,
-            dialer,
-            place,
-            upstream: Upstream::default(),
-            caused_hold: matches!(start, Start::Held(_)).into(),
-            upgrade: Mutex::default(),
+impl HttpConnection {
+    /// The session that the request names, if we saw the server give it to this user.
+    pub fn issued_session(&self, head: &Parts) -> Option<(SessionKey, Arc<HttpSession>)> {
+        let address = head
+            .uri
+            .path_and_query()
+            .filter(|_| !head.headers.contains_key(SESSION_HEADER));
+        let id = match address {
+            Some(address) => name_in_address(address.as_str().as_bytes()),
+            None => head.headers.get(SESSION_HEADER)?.as_bytes(),
         };
-        Arc::new(connection)
-            .serve(Stream::new(client, ()), start)
-            .await
-    };
-    tokio::spawn(async move {
-        tokio::select! {
-            biased;
-            served = serve => if let Err(error) = served {
-                tracing::debug!(%error, %peer, "an HTTP connection failed");
+        let key = SessionKey::issued(id, self.permit.peer);
+        Some((key, self.listener.sessions.get(key)?))
+    }
+
+    pub fn key_of_caller(&self) -> SessionKey {
+        let process = self.dialer.and_then(|dialer| dialer.process);
+        SessionKey::Caller {
+            peer: self.permit.peer,
+            process,
+        }
+    }
+
+    pub async fn session_of_caller(&self) -> Result<Arc<HttpSession>, BoxError> {
+        let (sessions, key) = (&self.listener.sessions, self.key_of_caller());
+        if let Some(session) = sessions.get(key) {
+            return Ok(session);
+        }
+        let info = self.describe_session().await?;
+        // Another connection may have opened it while we waited.
+        Ok(sessions.get(key).unwrap_or_else(|| {
+            let session = Arc::new(self.open_session(info));
+            sessions.insert(key, session.clone());
+            session
+        }))
+    }
+
+    pub async fn new_session(&self) -> Result<HttpSession, BoxError> {
+        Ok(self.open_session(self.describe_session().await?))
+    }
+
+    fn open_session(&self, info: SessionInfo) -> HttpSession {
+        let judge = self.shared.judges.open(info.clone());
+        HttpSession::new(info, self.permit.peer, judge, self.shared.limits)
+    }
+
+    pub async fn describe_session(&self) -> Result<SessionInfo, BoxError> {
+        let host = self.shared.host.clone();
+        let caller = match self.dialer {
+            Some(dialer) => tokio::task::spawn_blocking(move || host.caller(dialer)).await?,
+            None => Caller {
+                command: Some(self.peer.ip().to_string()),
+                ..Caller::default()
             },
-            () = activity.dismissed.notified() => {}
-        }
-    });
-    Ok(())
-}
-
-impl Connection {
-    async fn serve(self: Arc<Self>, mut client: Stream, start: Start) -> Result<(), BoxError> {
-        let mut stopping = self.relay.stopping.subscribe();
-        client.unread = match start {
-            Start::Held(bytes) => bytes.into(),
-            Start::Busy(server) => tunnel::finish_exchange(&mut client, server).await?,
-            Start::Steered => first_bytes(&mut client).await?,
         };
-        if client.unread.is_empty() {
-            return Ok(());
-        }
-        if let Some(protocol) = tunnel::foreign_protocol(&client.unread) {
-            return self.tunnel(client, protocol).await;
-        }
-
-        let socket = client.socket.clone();
-        let service = service_fn(|request| exchange::handle(self.clone(), socket.clone(), request));
-        let mut http = Builder::new();
-        http.preserve_header_case(true)
-            .auto_date_header(false)
-            .half_close(true);
-        http.max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
-        let mut serving = pin!(
-            http.serve_connection(TokioIo::new(client), service)
-                .with_upgrades()
-        );
-        let mut passing_end = pin!(self.pass_on_end(&socket));
-        tokio::select! {
-            biased;
-            served = serving.as_mut() => {
-                served?;
-                return self.carry_upgrade().await;
-            }
-            () = self.upstream.line.closed.notified() => {}
-            () = async { drop(stopping.wait_for(|stopping| *stopping).await) } => {}
-            () = passing_end.as_mut() => {}
-        }
-        serving.as_mut().graceful_shutdown();
-        tokio::select! {
-            biased;
-            served = serving => Ok(served?),
-            () = passing_end => Ok(()),
-        }
+        Ok(self.listener.server.new_session(Transport::Http, caller)?)
     }
 
-    /// A client may have left or only half-closed. The server gets to decide which, as it would
-    /// without us. Never ends.
-    async fn pass_on_end(&self, client: &Socket) {
-        poll_fn(|context| client.poll_ended(context)).await;
-        loop {
-            tokio::time::sleep(ENDING_INTERVAL).await;
-            if self.place.activity.request_sent.load(Relaxed)
-                && self.upstream.line.try_end_writing()
-            {
-                return std::future::pending().await;
-            }
-        }
+    pub fn has_known_server(&self) -> bool {
+        let uid = self.dialer.map(|dialer| dialer.uid);
+        self.listener.speaks_mcp()
+            || self
+                .shared
+                .ports
+                .iter()
+                .any(|port| port.get() == self.local.port())
+            || self.listener.server.is_known(&*self.shared.judges, uid)
     }
-}
-
-async fn first_bytes(client: &mut Stream) -> io::Result<Bytes> {
-    let mut bytes = Vec::with_capacity(FIRST_READ_BYTES);
-    client.read_buf(&mut bytes).await?;
-    Ok(bytes.into())
-}
-
-/// A dual-stack socket writes an IPv4 address as IPv6.
-fn canonical(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().to_canonical() != address.ip() {
-        address.set_ip(address.ip().to_canonical());
-    }
-    address
 }

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use mcpfence_core::identity::{Caller, ProcessId};
 use serde::{Deserialize, Serialize};
 
-use super::Server;
+use crate::relay::Server;
 
 /// A listening socket's inode, so the next program on its port is another listener.
 pub type ListenerId = u64;
@@ -19,9 +19,9 @@ pub struct Dialer {
     pub process: Option<ProcessId>,
 }
 
-pub trait Host: Send + Sync {
+pub trait HttpHost: Send + Sync {
     /// Starts the steering, and returns the sockets on which steered connections land.
-    fn open_doors(&self) -> anyhow::Result<Vec<TcpListener>>;
+    fn start_steering(&self) -> anyhow::Result<Vec<TcpListener>>;
 
     /// The listener in the scope that a connection to `address` is meant for.
     fn listener_at(&self, address: SocketAddr) -> Option<ListenerId>;

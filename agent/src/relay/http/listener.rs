@@ -1,16 +1,23 @@
-//! What we have learnt of one listening socket.
+//! What we have learnt of the listening sockets of servers.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mcpfence_core::identity::{Caller, Miss, MissReason, SessionInfo, Transport};
+use mcpfence_core::judge::Judges;
+use mcpfence_core::wire::Limits;
 use mcpfence_ebpf::http::route;
 use parking_lot::Mutex;
 
-use super::origin::Origins;
-use super::session::Sessions;
-use super::{ListenerId, Relay, Server};
+use super::classify::plain_path;
+use super::host::{HttpHost, ListenerId};
+use super::origins::KnownOrigins;
+use super::saved::{self, SavedListener, SavedSession};
+use super::session::{HttpSession, HttpSessions};
+use crate::relay::Server;
 
 /// Past this, a further endpoint is known by each request's headers and body alone.
 const MAX_ENDPOINTS: usize = 32;
@@ -18,13 +25,13 @@ const MAX_ENDPOINTS: usize = 32;
 /// A client that has just said hello sends its next request well within this.
 const TRIAL: Duration = Duration::from_secs(60);
 
-pub struct Listener {
+pub struct ServerListener {
     pub id: ListenerId,
     /// One of the addresses at which it is reached.
     pub address: SocketAddr,
     pub server: Server,
-    pub sessions: Sessions,
-    pub origins: Origins,
+    pub sessions: HttpSessions,
+    pub origins: KnownOrigins,
     /// The routes on which it has answered in MCP.
     pub endpoints: Mutex<Vec<u64>>,
     /// When it was steered without having answered in MCP.
@@ -32,14 +39,14 @@ pub struct Listener {
     reported: Mutex<Vec<&'static str>>,
 }
 
-impl Listener {
+impl ServerListener {
     pub fn new(id: ListenerId, address: SocketAddr, server: Server) -> Self {
         Self {
             id,
             address,
             server,
-            sessions: Sessions::default(),
-            origins: Origins::default(),
+            sessions: HttpSessions::default(),
+            origins: KnownOrigins::default(),
             endpoints: Mutex::default(),
             on_trial_since: Mutex::default(),
             reported: Mutex::default(),
@@ -60,14 +67,30 @@ impl Listener {
         if has_path(path) {
             return true;
         }
-        let plain = super::classify::plain_path(path);
+        let plain = plain_path(path);
         has_path(&plain) || has_path(&format!("{plain}/"))
     }
 }
 
-impl Relay {
+pub struct ListenerTable {
+    host: Arc<dyn HttpHost>,
+    judges: Arc<dyn Judges>,
+    listeners: Mutex<HashMap<ListenerId, Arc<ServerListener>>>,
+    saved_at: PathBuf,
+}
+
+impl ListenerTable {
+    pub fn new(host: Arc<dyn HttpHost>, judges: Arc<dyn Judges>, saved_at: PathBuf) -> Self {
+        Self {
+            host,
+            judges,
+            listeners: Mutex::default(),
+            saved_at,
+        }
+    }
+
     /// Those that have answered in MCP, each as an address and a server.
-    pub fn governed_listeners(&self) -> Vec<String> {
+    pub fn governed(&self) -> Vec<String> {
         let listeners = self.listeners.lock();
         let governed = listeners.values().filter(|listener| listener.speaks_mcp());
         let mut names: Vec<_> = governed
@@ -96,7 +119,7 @@ impl Relay {
         }
     }
 
-    pub(super) fn end_trial_if_due(&self, listener: &Listener) {
+    fn end_trial_if_due(&self, listener: &ServerListener) {
         let ended = listener
             .on_trial_since
             .lock()
@@ -111,16 +134,17 @@ impl Relay {
         self.known_or_new(id, address, server);
     }
 
-    fn known_or_new(&self, id: ListenerId, address: SocketAddr, server: Server) -> Arc<Listener> {
-        let new = || Arc::new(Listener::new(id, address, server));
-        self.listeners.lock().entry(id).or_insert_with(new).clone()
-    }
-
-    pub(super) async fn listener(
+    fn known_or_new(
         &self,
         id: ListenerId,
         address: SocketAddr,
-    ) -> Option<Arc<Listener>> {
+        server: Server,
+    ) -> Arc<ServerListener> {
+        let new = || Arc::new(ServerListener::new(id, address, server));
+        self.listeners.lock().entry(id).or_insert_with(new).clone()
+    }
+
+    pub async fn find(&self, id: ListenerId, address: SocketAddr) -> Option<Arc<ServerListener>> {
         if let Some(known) = self.listeners.lock().get(&id) {
             return Some(known.clone());
         }
@@ -132,7 +156,7 @@ impl Relay {
     }
 
     /// The server has answered in MCP, so from now on all its connections come through us.
-    pub(super) fn confirm(&self, listener: &Listener, route: u64, session: &SessionInfo) {
+    pub fn confirm(&self, listener: &ServerListener, route: u64, session: &SessionInfo) {
         let mut endpoints = listener.endpoints.lock();
         if endpoints.contains(&route) || endpoints.len() >= MAX_ENDPOINTS {
             return;
@@ -148,7 +172,7 @@ impl Relay {
     }
 
     /// Records, once for each listener, that traffic of this kind passes unread.
-    pub(super) fn report_unreadable(&self, listener: &Listener, what: &'static str) {
+    pub fn report_unreadable(&self, listener: &ServerListener, what: &'static str) {
         let mut reported = listener.reported.lock();
         if reported.contains(&what) {
             return;
@@ -163,5 +187,88 @@ impl Relay {
             killed: false,
             detail: format!("{what} on port {} passes unread", listener.address.port()),
         });
+    }
+
+    /// Ends the sessions that are stale, and forgets the listeners that have closed.
+    pub fn sweep(&self) {
+        self.listeners.lock().retain(|&id, listener| {
+            self.end_trial_if_due(listener);
+            listener.sessions.end_stale(&*self.host);
+            self.host.listener_at(listener.address) == Some(id)
+        });
+    }
+
+    /// Governs again the listeners and sessions that the last daemon left. `can_relay` is asked
+    /// once a listener proves to be still there.
+    pub fn restore(&self, limits: Limits, can_relay: impl Fn() -> bool) {
+        let Some(listeners) = saved::read(&self.saved_at) else {
+            return;
+        };
+        for mut old in listeners {
+            // Version 0.1.0 saved no instance.
+            if old.server.instance.is_none() && self.host.listener_at(old.address) == Some(old.id) {
+                old.server = self.host.server_at(old.address).unwrap_or(old.server);
+            }
+            let listener = ServerListener::new(old.id, old.address, old.server);
+            for SavedSession {
+                key,
+                peer,
+                mut info,
+            } in old.sessions
+            {
+                listener.server.describe(&mut info);
+                let judge = self.judges.resume(info.clone());
+                let session = HttpSession::new(info, peer, judge, limits);
+                listener.sessions.insert(key, Arc::new(session));
+            }
+            // Otherwise it is dropped here, which records the end of its sessions.
+            if self.host.listener_at(old.address) == Some(old.id) && can_relay() {
+                if !old.endpoints.is_empty() {
+                    self.host.steer(old.id, true);
+                }
+                *listener.endpoints.lock() = old.endpoints;
+                self.listeners.lock().insert(old.id, Arc::new(listener));
+            }
+        }
+        // A session must not be resumed twice.
+        self.save();
+    }
+
+    /// Saves the listeners alone, which is what survives a crash.
+    fn save(&self) {
+        let listeners = self
+            .listeners
+            .lock()
+            .values()
+            .map(|known| describe(known))
+            .collect();
+        saved::write(&self.saved_at, listeners);
+    }
+
+    pub async fn save_with_sessions(&self) {
+        let known: Vec<_> = self.listeners.lock().values().cloned().collect();
+        let mut listeners = Vec::new();
+        for listener in &known {
+            let mut saved = describe(listener);
+            for (key, session) in listener.sessions.take_all() {
+                session.suspend().await;
+                let (peer, info) = (session.peer, session.info.clone());
+                saved.sessions.push(SavedSession { key, peer, info });
+            }
+            listeners.push(saved);
+        }
+        if !listeners.is_empty() {
+            saved::write(&self.saved_at, listeners);
+        }
+    }
+}
+
+fn describe(listener: &ServerListener) -> SavedListener {
+    SavedListener {
+        id: listener.id,
+        address: listener.address,
+        server: listener.server.clone(),
+        endpoints: listener.endpoints.lock().clone(),
+        sessions: Vec::new(),
     }
 }

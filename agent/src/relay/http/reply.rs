@@ -19,17 +19,16 @@ use mcpfence_core::json::Json;
 use mcpfence_core::session::{Outlet, ReplyReader};
 use mcpfence_core::wire::{self, Witness, messages};
 
-use super::classify::{EVENT_STREAM, SESSION_HEADER, has_token, is_of_old_transport};
+use super::classify::is_of_old_transport;
 use super::coding::Coding;
-use super::connection::Connection;
-use super::doubt::Doubt;
-use super::exchange::Exchange;
-use super::roster::Activity;
-use super::session::Session;
-use super::tap::{Stage, Tap, Tapped};
-use super::{BoxError, Relay};
+use super::connection::{HttpConnection, HttpShared};
+use super::headers::{EVENT_STREAM, SESSION_HEADER, has_token};
+use super::limits::Activity;
+use super::response::{Inspection, LateAnswerWatch, ResponseReader, ResponseStage};
+use super::session::{Exchange, HttpSession};
+use crate::relay::BoxError;
 
-pub type Reply = Response<Either<Full<Bytes>, Relayed>>;
+pub type ClientResponse = Response<Either<Full<Bytes>, Relayed>>;
 
 /// Marks a connection as busy for as long as it lives.
 pub struct Responding(Arc<Activity>);
@@ -50,24 +49,24 @@ impl Drop for Responding {
 }
 
 type NextFrame = Result<Option<Frame<Bytes>>, BoxError>;
-type Step = Pin<Box<dyn Future<Output = (NextFrame, Box<Tapped>)> + Send>>;
+type FrameFuture = Pin<Box<dyn Future<Output = (NextFrame, Box<ResponseReader>)> + Send>>;
 
 /// A server's body on its way to the client.
 pub struct Relayed {
-    step: Step,
+    step: FrameFuture,
     _responding: Responding,
 }
 
 impl Relayed {
-    fn new(body: Incoming, stage: Stage, responding: Responding) -> Self {
+    fn new(body: Incoming, stage: ResponseStage, responding: Responding) -> Self {
         Self {
-            step: Self::step(Box::new(Tapped::new(body, stage))),
+            step: Self::step(Box::new(ResponseReader::new(body, stage))),
             _responding: responding,
         }
     }
 
-    fn step(mut tapped: Box<Tapped>) -> Step {
-        Box::pin(async move { (tapped.next().await, tapped) })
+    fn step(mut reader: Box<ResponseReader>) -> FrameFuture {
+        Box::pin(async move { (reader.next().await, reader) })
     }
 }
 
@@ -79,8 +78,8 @@ impl Body for Relayed {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let (frame, tapped) = ready!(self.step.as_mut().poll(context));
-        self.step = Self::step(tapped);
+        let (frame, reader) = ready!(self.step.as_mut().poll(context));
+        self.step = Self::step(reader);
         Poll::Ready(frame.transpose())
     }
 }
@@ -99,24 +98,24 @@ pub fn is_event_stream(response: &Response<Incoming>) -> bool {
     response.status() == StatusCode::OK && has_token(response.headers(), CONTENT_TYPE, EVENT_STREAM)
 }
 
-pub fn unread(response: Response<Incoming>, responding: Responding) -> Reply {
+pub fn unread(response: Response<Incoming>, responding: Responding) -> ClientResponse {
     if is_event_stream(&response) {
         responding.0.listening.store(true, Relaxed);
     }
-    response.map(|body| relayed(body, Stage::Unread, responding))
+    response.map(|body| relayed(body, ResponseStage::Unread, responding))
 }
 
 /// For a stream that may turn out to open a session of 2024-11-05.
 pub fn probed(
-    connection: Arc<Connection>,
+    connection: Arc<HttpConnection>,
     route: u64,
     response: Response<Incoming>,
     responding: Responding,
-) -> Reply {
+) -> ClientResponse {
     if !Coding::of(response.headers()).is_identity() {
         return unread(response, responding);
     }
-    let stage = Stage::Probing {
+    let stage = ResponseStage::Probing {
         connection,
         route,
         seen: Vec::new(),
@@ -126,13 +125,13 @@ pub fn probed(
 
 /// For the response to a body that passed unjudged, which may turn out to be an answer in MCP.
 pub fn doubted(
-    connection: Arc<Connection>,
+    connection: Arc<HttpConnection>,
     route: Option<u64>,
     witness: Witness,
     response: Response<Incoming>,
     responding: Responding,
-) -> Reply {
-    let stage = Stage::Doubting(Box::new(Doubt {
+) -> ClientResponse {
+    let stage = ResponseStage::Doubting(Box::new(LateAnswerWatch {
         connection,
         route,
         witness,
@@ -144,30 +143,33 @@ pub fn doubted(
 
 /// For a session's GET stream.
 pub fn to_listener(
-    relay: &Relay,
-    session: Arc<Session>,
+    shared: &HttpShared,
+    session: Arc<HttpSession>,
     response: Response<Incoming>,
     responding: Responding,
-) -> Reply {
+) -> ClientResponse {
     let (mut head, body) = response.into_parts();
-    let mut tap = Tap::new(
+    let mut inspection = Inspection::new(
         Exchange::new(session),
         ReplyReader::replaying(),
         true,
         Coding::of(&head.headers),
     );
-    tap.rewrites = true;
-    tap.carry_list_changes(relay, Outlet::Session);
+    inspection.rewrites = true;
+    inspection.carry_list_changes(shared, Outlet::Session);
     announce_rewriting(&mut head);
-    Response::from_parts(head, relayed(body, Stage::Reading(tap), responding))
+    Response::from_parts(
+        head,
+        relayed(body, ResponseStage::Reading(inspection), responding),
+    )
 }
 
 pub async fn to_post(
-    connection: Arc<Connection>,
+    connection: Arc<HttpConnection>,
     post: Post,
     response: Response<Incoming>,
     responding: Responding,
-) -> Result<Reply, BoxError> {
+) -> Result<ClientResponse, BoxError> {
     let Post {
         mut exchange,
         route,
@@ -193,31 +195,31 @@ pub async fn to_post(
         replies = replies.watching();
     }
     let outlet = Outlet::Subscriptions(exchange.origin);
-    let mut tap = Tap::new(exchange, replies, is_stream, Coding::of(&head.headers));
+    let mut inspection = Inspection::new(exchange, replies, is_stream, Coding::of(&head.headers));
     if rewrites {
-        tap.carry_list_changes(&connection.relay, outlet);
+        inspection.carry_list_changes(&connection.shared, outlet);
     }
-    let limit = connection.relay.limits.max_message_bytes;
+    let limit = connection.shared.limits.max_message_bytes;
     if !connection.listener.has_endpoint(route) {
-        tap.confirms = Some((connection, route));
+        inspection.confirms = Some((connection, route));
     }
     if !rewrites {
         return Ok(Response::from_parts(
             head,
-            relayed(body, Stage::Reading(tap), responding),
+            relayed(body, ResponseStage::Reading(inspection), responding),
         ));
     }
 
-    tap.rewrites = true;
+    inspection.rewrites = true;
     let is_short = body
         .size_hint()
         .upper()
         .is_some_and(|size| size <= limit as u64);
     announce_rewriting(&mut head);
     if let Some(denials) = denials.take_if(|_| is_stream) {
-        tap.inject(&denials);
+        inspection.inject(&denials);
     }
-    let body = Relayed::new(body, Stage::Reading(tap), responding);
+    let body = Relayed::new(body, ResponseStage::Reading(inspection), responding);
     if denials.is_none() && !is_short {
         return Ok(Response::from_parts(head, Either::Right(body)));
     }
@@ -238,10 +240,10 @@ pub async fn to_post(
 
 /// Our own answer to a request of which nothing is forwarded.
 pub async fn answer(
-    session: &Session,
+    session: &HttpSession,
     request: &request::Parts,
     answer: &[u8],
-) -> Result<Reply, BoxError> {
+) -> Result<ClientResponse, BoxError> {
     let id = Json::parse_lenient(answer)
         .ok()
         .and_then(|answer| answer.get("id"));
@@ -264,7 +266,11 @@ pub async fn answer(
     Ok(reply.body(Either::Left(Bytes::copy_from_slice(body).into()))?)
 }
 
-fn relayed(body: Incoming, stage: Stage, responding: Responding) -> Either<Full<Bytes>, Relayed> {
+fn relayed(
+    body: Incoming,
+    stage: ResponseStage,
+    responding: Responding,
+) -> Either<Full<Bytes>, Relayed> {
     if body.is_end_stream() {
         Either::Left(Full::default())
     } else {

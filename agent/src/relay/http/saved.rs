@@ -1,22 +1,23 @@
-//! Carries listeners and sessions over to the next daemon.
+//! The file that carries listeners and sessions over to the next daemon.
 
 use std::fs;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::Arc;
+use std::path::Path;
 
 use mcpfence_core::identity::SessionInfo;
 use serde::{Deserialize, Serialize};
 
-use super::listener::Listener;
-use super::session::{Key, Peer, Session};
-use super::{ListenerId, Relay, Server};
+use super::host::ListenerId;
+use super::limits::HttpPeer;
+use super::session::SessionKey;
+use crate::relay::Server;
 
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedListeners {
     version: u32,
     /// Inodes and processes mean nothing after a reboot.
     boot: String,
@@ -24,120 +25,52 @@ struct Saved {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedListener {
-    id: ListenerId,
-    address: SocketAddr,
-    server: Server,
-    endpoints: Vec<u64>,
-    sessions: Vec<SavedSession>,
+pub struct SavedListener {
+    pub id: ListenerId,
+    pub address: SocketAddr,
+    pub server: Server,
+    pub endpoints: Vec<u64>,
+    pub sessions: Vec<SavedSession>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedSession {
-    key: Key,
-    peer: Peer,
-    info: SessionInfo,
+pub struct SavedSession {
+    pub key: SessionKey,
+    pub peer: HttpPeer,
+    pub info: SessionInfo,
 }
 
-impl Relay {
-    /// Governs again the listeners and sessions that the last daemon left.
-    pub fn restore(self: &Arc<Self>) {
-        let saved = match fs::read(&self.saved_at).and_then(|bytes| parse(&bytes)) {
-            Ok(saved) if saved.boot == boot_id() => saved,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                let path = self.saved_at.display();
-                return tracing::warn!(%error, %path, "HTTP servers will be discovered anew");
-            }
-            _ => return,
-        };
-        for mut old in saved.listeners {
-            // Version 0.1.0 saved no instance.
-            if old.server.instance.is_none() && self.host.listener_at(old.address) == Some(old.id) {
-                old.server = self.host.server_at(old.address).unwrap_or(old.server);
-            }
-            let listener = Listener::new(old.id, old.address, old.server);
-            for SavedSession {
-                key,
-                peer,
-                mut info,
-            } in old.sessions
-            {
-                listener.server.describe(&mut info);
-                let judge = self.judges.resume(info.clone());
-                let session = Session::new(info, peer, judge, self.limits);
-                listener.sessions.insert(key, Arc::new(session));
-            }
-            // Otherwise it is dropped here, which records the end of its sessions.
-            if self.host.listener_at(old.address) == Some(old.id) && self.open().is_ok() {
-                if !old.endpoints.is_empty() {
-                    self.host.steer(old.id, true);
-                }
-                *listener.endpoints.lock() = old.endpoints;
-                self.listeners.lock().insert(old.id, Arc::new(listener));
-            }
+/// `None` if there is no file of this boot that we can read.
+pub fn read(path: &Path) -> Option<Vec<SavedListener>> {
+    match fs::read(path).and_then(|bytes| parse(&bytes)) {
+        Ok(saved) if saved.boot == boot_id() => Some(saved.listeners),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            tracing::warn!(%error, path = %path.display(), "HTTP servers will be discovered anew");
+            None
         }
-        // A session must not be resumed twice.
-        self.save();
-    }
-
-    /// Saves the listeners alone, which is what survives a crash.
-    pub(super) fn save(&self) {
-        let listeners = self
-            .listeners
-            .lock()
-            .values()
-            .map(|known| describe(known))
-            .collect();
-        self.write(listeners);
-    }
-
-    pub(super) async fn save_with_sessions(&self) {
-        let known: Vec<_> = self.listeners.lock().values().cloned().collect();
-        let mut listeners = Vec::new();
-        for listener in &known {
-            let mut saved = describe(listener);
-            for (key, session) in listener.sessions.take_all() {
-                session.suspend().await;
-                let (peer, info) = (session.peer, session.info.clone());
-                saved.sessions.push(SavedSession { key, peer, info });
-            }
-            listeners.push(saved);
-        }
-        if !listeners.is_empty() {
-            self.write(listeners);
-        }
-    }
-
-    fn write(&self, listeners: Vec<SavedListener>) {
-        let saved = Saved {
-            version: FORMAT_VERSION,
-            boot: boot_id(),
-            listeners,
-        };
-        let draft = self.saved_at.with_extension("new");
-        let mut options = fs::File::options();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        let written = options.open(&draft).and_then(|mut file| {
-            file.write_all(&serde_json::to_vec(&saved)?)?;
-            fs::rename(&draft, &self.saved_at)
-        });
-        if let Err(error) = written {
-            tracing::warn!(%error, path = %self.saved_at.display(), "cannot save the HTTP servers");
-        }
+        _ => None,
     }
 }
 
-fn describe(listener: &Listener) -> SavedListener {
-    SavedListener {
-        id: listener.id,
-        address: listener.address,
-        server: listener.server.clone(),
-        endpoints: listener.endpoints.lock().clone(),
-        sessions: Vec::new(),
+pub fn write(path: &Path, listeners: Vec<SavedListener>) {
+    let saved = SavedListeners {
+        version: FORMAT_VERSION,
+        boot: boot_id(),
+        listeners,
+    };
+    let draft = path.with_extension("new");
+    let mut options = fs::File::options();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    let written = options.open(&draft).and_then(|mut file| {
+        file.write_all(&serde_json::to_vec(&saved)?)?;
+        fs::rename(&draft, path)
+    });
+    if let Err(error) = written {
+        tracing::warn!(%error, path = %path.display(), "cannot save the HTTP servers");
     }
 }
 
-fn parse(bytes: &[u8]) -> io::Result<Saved> {
+fn parse(bytes: &[u8]) -> io::Result<SavedListeners> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,

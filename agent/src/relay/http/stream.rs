@@ -15,26 +15,26 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 /// Told of a stream's traffic.
-pub trait Witness: Unpin {
+pub trait TrafficObserver: Unpin {
     fn heard(&mut self) {}
     fn wrote(&mut self) {}
     fn flushed(&mut self) {}
 }
 
-impl Witness for () {}
+impl TrafficObserver for () {}
 
-pub struct Stream<W = ()> {
+pub struct ObservedStream<W = ()> {
     /// First, so that it is dropped while the socket is still open.
-    witness: W,
-    pub socket: Socket,
+    observer: W,
+    pub socket: SharedSocket,
     /// Bytes that were already taken from the socket.
     pub unread: Bytes,
 }
 
 #[derive(Clone)]
-pub struct Socket(Arc<Mutex<TcpStream>>);
+pub struct SharedSocket(Arc<Mutex<TcpStream>>);
 
-impl Socket {
+impl SharedSocket {
     /// Ready once the peer has sent all that it will, and that has been read. It must be polled
     /// by the task that reads.
     pub fn poll_ended(&self, context: &mut Context<'_>) -> Poll<()> {
@@ -60,17 +60,17 @@ impl Socket {
     }
 }
 
-impl<W> Stream<W> {
-    pub fn new(socket: TcpStream, witness: W) -> Self {
+impl<W> ObservedStream<W> {
+    pub fn new(socket: TcpStream, observer: W) -> Self {
         Self {
-            witness,
-            socket: Socket(Arc::new(socket.into())),
+            observer,
+            socket: SharedSocket(Arc::new(socket.into())),
             unread: Bytes::new(),
         }
     }
 }
 
-impl<W: Witness> AsyncRead for Stream<W> {
+impl<W: TrafficObserver> AsyncRead for ObservedStream<W> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -82,18 +82,18 @@ impl<W: Witness> AsyncRead for Stream<W> {
             return Poll::Ready(Ok(()));
         }
         ready!(Pin::new(&mut *self.socket.0.lock()).poll_read(context, buffer))?;
-        self.witness.heard();
+        self.observer.heard();
         Poll::Ready(Ok(()))
     }
 }
 
-impl<W: Witness> AsyncWrite for Stream<W> {
+impl<W: TrafficObserver> AsyncWrite for ObservedStream<W> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.witness.wrote();
+        self.observer.wrote();
         Pin::new(&mut *self.socket.0.lock()).poll_write(context, bytes)
     }
 
@@ -102,7 +102,7 @@ impl<W: Witness> AsyncWrite for Stream<W> {
         context: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.witness.wrote();
+        self.observer.wrote();
         Pin::new(&mut *self.socket.0.lock()).poll_write_vectored(context, pieces)
     }
 
@@ -111,7 +111,7 @@ impl<W: Witness> AsyncWrite for Stream<W> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.witness.flushed();
+        self.observer.flushed();
         Poll::Ready(Ok(()))
     }
 

@@ -17,30 +17,36 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use super::body::Outgoing;
-use super::connection::Connection;
-use super::stream::{Socket, Stream, Witness};
-use super::{BoxError, Host};
+use super::body::RequestBody;
+use super::host::{HttpHost, ListenerId};
+use super::limits::Activity;
+use super::stream::{ObservedStream, SharedSocket, TrafficObserver};
+use crate::relay::BoxError;
 use crate::sys::tcp;
 
-#[derive(Default)]
 pub struct Upstream {
+    host: Arc<dyn HttpHost>,
+    listener: ListenerId,
+    /// The address that the client asked for.
+    server: SocketAddr,
+    client: SocketAddr,
+    activity: Arc<Activity>,
     /// `None` before the first request, and while one is under way.
-    sender: Mutex<Option<SendRequest<Outgoing>>>,
+    sender: Mutex<Option<SendRequest<RequestBody>>>,
     driver: Mutex<Option<AbortHandle>>,
-    pub line: Arc<Line>,
+    pub state: Arc<UpstreamState>,
 }
 
 /// What the client's side needs to know of the server's.
 #[derive(Default)]
-pub struct Line {
-    socket: Mutex<Option<Socket>>,
+pub struct UpstreamState {
+    socket: Mutex<Option<SharedSocket>>,
     /// Some of a request is on its way out.
     writing: AtomicBool,
     pub closed: Notify,
 }
 
-impl Line {
+impl UpstreamState {
     /// Passes on the end of the client's stream, unless part of its request has yet to go.
     pub fn try_end_writing(&self) -> bool {
         let is_flushed = !self.writing.load(Relaxed);
@@ -48,33 +54,33 @@ impl Line {
         socket
             .as_ref()
             .filter(|_| is_flushed)
-            .map(Socket::end_writing)
+            .map(SharedSocket::end_writing)
             .is_some()
     }
 }
 
 /// While this lives, the kernel lets our connection through and shows the server the client.
 pub struct StandIn {
-    host: Arc<dyn Host>,
+    host: Arc<dyn HttpHost>,
     from: SocketAddr,
     to: SocketAddr,
     client: SocketAddr,
     unanswered: bool,
-    line: Arc<Line>,
+    state: Arc<UpstreamState>,
 }
 
-impl Witness for StandIn {
+impl TrafficObserver for StandIn {
     fn heard(&mut self) {
         self.unanswered = false;
     }
 
     fn wrote(&mut self) {
         self.unanswered = true;
-        self.line.writing.store(true, Relaxed);
+        self.state.writing.store(true, Relaxed);
     }
 
     fn flushed(&mut self) {
-        self.line.writing.store(false, Relaxed);
+        self.state.writing.store(false, Relaxed);
     }
 }
 
@@ -82,19 +88,38 @@ impl Drop for StandIn {
     fn drop(&mut self) {
         self.host
             .stand_down(self.from, self.to, self.unanswered.then_some(self.client));
-        if self.line.socket.lock().take().is_some() {
-            self.line.closed.notify_one();
+        if self.state.socket.lock().take().is_some() {
+            self.state.closed.notify_one();
         }
     }
 }
 
-impl Connection {
+impl Upstream {
+    pub fn new(
+        host: Arc<dyn HttpHost>,
+        listener: ListenerId,
+        server: SocketAddr,
+        client: SocketAddr,
+        activity: Arc<Activity>,
+    ) -> Self {
+        Self {
+            host,
+            listener,
+            server,
+            client,
+            activity,
+            sender: Mutex::default(),
+            driver: Mutex::default(),
+            state: Arc::default(),
+        }
+    }
+
     pub async fn send(
         &self,
-        mut request: Request<Outgoing>,
+        mut request: Request<RequestBody>,
     ) -> Result<Response<Incoming>, BoxError> {
-        self.place.activity.server_knows.store(true, Relaxed);
-        let known = self.upstream.sender.lock().take();
+        self.activity.server_knows.store(true, Relaxed);
+        let known = self.sender.lock().take();
         // The server may have closed an idle connection while we read or judged the request.
         if let Some(mut sender) = known
             && sender.ready().await.is_ok()
@@ -113,54 +138,54 @@ impl Connection {
 
     fn keep(
         &self,
-        sender: SendRequest<Outgoing>,
+        sender: SendRequest<RequestBody>,
         response: Response<Incoming>,
     ) -> Response<Incoming> {
-        *self.upstream.sender.lock() = Some(sender);
+        *self.sender.lock() = Some(sender);
         response
     }
 
-    pub fn dial(&self) -> io::Result<Stream<StandIn>> {
-        let host = &self.relay.host;
+    pub fn dial(&self) -> io::Result<ObservedStream<StandIn>> {
+        let host = &self.host;
         // The next program on the port must not get what was judged for this one.
-        if host.listener_at(self.local) != Some(self.listener.id) {
+        if host.listener_at(self.server) != Some(self.listener) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let socket = RawSocket::new(
-            Domain::for_address(self.local),
+            Domain::for_address(self.server),
             Type::STREAM.nonblocking(),
             None,
         )?;
         socket.set_tcp_nodelay(true)?;
         tcp::skip_time_wait(&socket)?;
         // Bound with no option to reuse, the address is ours alone until we close it.
-        let mut from = self.local;
+        let mut from = self.server;
         from.set_port(0);
         socket.bind(&from.into())?;
         let from = socket
             .local_addr()?
             .as_socket()
             .ok_or(io::ErrorKind::AddrNotAvailable)?;
-        host.stand_in(from, self.local, self.peer)?;
+        host.stand_in(from, self.server, self.client)?;
         let stand_in = StandIn {
             host: host.clone(),
             from,
-            to: self.local,
-            client: self.peer,
+            to: self.server,
+            client: self.client,
             unanswered: false,
-            line: self.upstream.line.clone(),
+            state: self.state.clone(),
         };
-        match socket.connect(&self.local.into()) {
+        match socket.connect(&self.server.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
         // A refusal shows at the first write, which waits for the connection anyway.
-        let stream = Stream::new(TcpStream::from_std(socket.into())?, stand_in);
-        *self.upstream.line.socket.lock() = Some(stream.socket.clone());
+        let stream = ObservedStream::new(TcpStream::from_std(socket.into())?, stand_in);
+        *self.state.socket.lock() = Some(stream.socket.clone());
         Ok(stream)
     }
 
-    async fn handshake(&self) -> Result<SendRequest<Outgoing>, BoxError> {
+    async fn handshake(&self) -> Result<SendRequest<RequestBody>, BoxError> {
         let (sender, driver) = Builder::new()
             .preserve_header_case(true)
             .allow_obsolete_multiline_headers_in_responses(true)
@@ -168,7 +193,7 @@ impl Connection {
             .handshake(TokioIo::new(self.dial()?))
             .await?;
         let driver = tokio::spawn(driver.with_upgrades());
-        *self.upstream.driver.lock() = Some(driver.abort_handle());
+        *self.driver.lock() = Some(driver.abort_handle());
         Ok(sender)
     }
 }

@@ -1,6 +1,6 @@
 //! The event loop that carries one user's sessions.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use mcpfence_core::session::BOUNDARY_PATIENCE;
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::Mutex;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::Shared;
-use super::flow::Flow;
-use super::link::{DOWN, Link, UP};
+use super::channel::Toward;
+use super::flow::SessionFlow;
+use super::session::{Directions, RelayedSession};
 use crate::sys::spin::{SPIN, spin_for};
 use crate::sys::{launch, procfs};
 
@@ -27,24 +28,35 @@ const REQUEST_READ: usize = 16 << 10;
 /// For replies, and for the rest of a long request, which are only copied.
 const BULK_READ: usize = 256 << 10;
 
-pub(super) enum Order {
-    Carry(Box<Link>),
-    /// A worker is done with the flow of the link in this slot.
-    Return(usize, Box<Flow>),
+/// Runs a job that may block, on some other thread.
+pub type SpawnBlocking = Box<dyn Fn(Box<dyn FnOnce() + Send>) + Send + Sync>;
+
+/// What all carriers share.
+pub(super) struct CarrierShared {
+    /// By uid. The one for no user is always there, for when no other can be started.
+    pub carriers: Mutex<HashMap<Option<u32>, Mailbox>>,
+    pub memory_per_user: usize,
+    pub workers: SpawnBlocking,
+}
+
+pub(super) enum CarrierCommand {
+    Carry(Box<RelayedSession>),
+    /// A worker is done with the flow of the session in this slot.
+    Return(usize, Box<SessionFlow>),
     /// The tools that some session may see may have changed.
     ReviewLists,
-    Stop(mpsc::Sender<Vec<Link>>),
+    Stop(mpsc::Sender<Vec<RelayedSession>>),
 }
 
 #[derive(Clone)]
 pub(super) struct Mailbox {
-    orders: mpsc::Sender<Order>,
+    commands: mpsc::Sender<CarrierCommand>,
     bell: Arc<EventFd>,
 }
 
 impl Mailbox {
-    pub fn send(&self, order: Order) {
-        let _ = self.orders.send(order);
+    pub fn send(&self, command: CarrierCommand) {
+        let _ = self.commands.send(command);
         let _ = self.bell.write(1);
     }
 }
@@ -53,26 +65,30 @@ impl Mailbox {
 #[derive(Clone, Copy)]
 struct Token {
     slot: usize,
-    direction: usize,
+    direction: Toward,
     is_sink: bool,
 }
 
 impl Token {
-    fn encode(slot: usize, direction: usize, is_sink: bool) -> u64 {
-        (slot << 2 | direction << 1 | usize::from(is_sink)) as u64
+    fn encode(slot: usize, direction: Toward, is_sink: bool) -> u64 {
+        (slot << 2 | usize::from(direction == Toward::Client) << 1 | usize::from(is_sink)) as u64
     }
 
     fn decode(token: u64) -> Self {
         Self {
             slot: (token >> 2) as usize,
-            direction: (token >> 1 & 1) as usize,
+            direction: if token & 2 == 0 {
+                Toward::Server
+            } else {
+                Toward::Client
+            },
             is_sink: token & 1 == 1,
         }
     }
 }
 
-struct Entry {
-    link: Box<Link>,
+struct CarriedSession {
+    session: Box<RelayedSession>,
     /// Its bytes, as last added to the total.
     counted: usize,
     awaits_silence: bool,
@@ -81,13 +97,13 @@ struct Entry {
     is_list_review_due: bool,
 }
 
-impl Entry {
+impl CarriedSession {
     fn end_silence(&mut self) {
-        let Some(flow) = &mut self.link.flow else {
+        let Some(flow) = &mut self.session.flow else {
             return;
         };
         // On a busy host a server can be slow to answer, while a bystander sleeps on its input.
-        let process = self.link.info.server_process;
+        let process = self.session.info.server_process;
         if flow.kept_by_trial() > 0
             && self.extensions < MAX_EXTENSIONS
             && process.is_some_and(procfs::is_busy)
@@ -100,30 +116,30 @@ impl Entry {
 }
 
 pub(super) struct Carrier {
-    shared: Arc<Shared>,
+    shared: Arc<CarrierShared>,
     user: Option<u32>,
     mailbox: Mailbox,
-    inbox: mpsc::Receiver<Order>,
+    inbox: mpsc::Receiver<CarrierCommand>,
     set: Arc<OwnedFd>,
     /// By slot.
-    entries: Vec<Option<Entry>>,
+    entries: Vec<Option<CarriedSession>>,
     sessions: usize,
     buffered: usize,
     buffer: Vec<u8>,
     /// Sessions whose process has been silent, and when to stop waiting for it.
     silences: VecDeque<(Instant, usize)>,
     /// Where the sessions go, once no worker has any.
-    successor: Option<mpsc::Sender<Vec<Link>>>,
+    successor: Option<mpsc::Sender<Vec<RelayedSession>>>,
 }
 
 impl Carrier {
-    pub fn start(shared: Arc<Shared>, user: Option<u32>) -> io::Result<Mailbox> {
-        let (orders, inbox) = mpsc::channel();
+    pub fn start(shared: Arc<CarrierShared>, user: Option<u32>) -> io::Result<Mailbox> {
+        let (commands, inbox) = mpsc::channel();
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let bell = Arc::new(EventFd::from_flags(flags)?);
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&set, &*bell, EventData::new_u64(BELL), EventFlags::IN)?;
-        let mailbox = Mailbox { orders, bell };
+        let mailbox = Mailbox { commands, bell };
         let carrier = Self {
             shared,
             user,
@@ -184,92 +200,95 @@ impl Carrier {
                 if event.data.u64() == BELL {
                     rang = true;
                 } else if token.is_sink == sinks {
-                    self.serve_port(token, flags);
+                    self.serve_channel(token, flags);
                 }
             }
         }
         if rang {
             let _ = self.mailbox.bell.read();
-            while let Ok(order) = self.inbox.try_recv() {
-                self.obey(order);
+            while let Ok(command) = self.inbox.try_recv() {
+                self.obey(command);
             }
         }
     }
 
-    fn serve_port(&mut self, token: Token, flags: EventFlags) {
-        let Some(Some(Entry { link, .. })) = self.entries.get_mut(token.slot) else {
+    fn serve_channel(&mut self, token: Token, flags: EventFlags) {
+        let Some(Some(CarriedSession { session, .. })) = self.entries.get_mut(token.slot) else {
             return;
         };
-        if link.flow.is_none() {
-            for lane in link.lanes.iter_mut().flatten() {
-                lane.source.mute();
-                lane.sink.mute();
+        if session.flow.is_none() {
+            for pair in session.directions.open_mut() {
+                pair.source.mute();
+                pair.sink.mute();
             }
             return;
         }
-        link.seat.mark_busy();
+        session.slot.mark_busy();
         if !token.is_sink {
             self.read(token);
         } else if flags.intersects(EventFlags::ERR | EventFlags::HUP) {
-            link.close(token.direction);
+            session.close(token.direction);
         }
-        self.settle(token.slot);
+        self.advance(token.slot);
     }
 
     fn read(&mut self, token: Token) {
-        let Some(Some(Entry { link, .. })) = self.entries.get_mut(token.slot) else {
+        let Some(Some(CarriedSession { session, .. })) = self.entries.get_mut(token.slot) else {
             return;
         };
-        if !link.wants_to_read(token.direction) {
+        if !session.wants_to_read(token.direction) {
             return;
         }
-        let (Some(lane), Some(flow)) = (&mut link.lanes[token.direction], &mut link.flow) else {
+        let (Some(pair), Some(flow)) = (
+            session.directions.get_mut(token.direction),
+            &mut session.flow,
+        ) else {
             return;
         };
-        let is_request = token.direction == UP;
+        let is_request = token.direction == Toward::Server;
         let is_bulk = !is_request || flow.buffered() >= REQUEST_READ;
         let size = if is_bulk { BULK_READ } else { REQUEST_READ };
         if self.buffer.len() < size {
             self.buffer = vec![0; size];
         }
         let buffer = &mut self.buffer[..size];
-        let bytes = match lane.source.read(buffer) {
+        let bytes = match pair.source.read(buffer) {
             Err(Errno::AGAIN | Errno::INTR) => return,
             result => &buffer[..result.unwrap_or(0)],
         };
-        lane.draining = bytes.is_empty();
-        let (is_slow, take): (_, fn(&mut Flow, &[u8])) = if is_request {
-            (flow.is_slow_on(bytes), Flow::client_sent)
+        pair.draining = bytes.is_empty();
+        let (is_slow, take): (_, fn(&mut SessionFlow, &[u8])) = if is_request {
+            (flow.is_slow_on(bytes), SessionFlow::client_sent)
         } else {
-            (flow.is_slow_on_answer(), Flow::server_sent)
+            (flow.is_slow_on_answer(), SessionFlow::server_sent)
         };
         if !is_slow {
             return take(flow, bytes);
         }
-        if let Some(mut flow) = link.flow.take() {
+        if let Some(mut flow) = session.flow.take() {
             let mailbox = self.mailbox.clone();
             let bytes = bytes.to_vec();
             (self.shared.workers)(Box::new(move || {
                 launch::abort_on_panic(|| take(&mut flow, &bytes));
-                mailbox.send(Order::Return(token.slot, flow));
+                mailbox.send(CarrierCommand::Return(token.slot, flow));
             }));
         }
     }
 
     /// Writes what there is to write, and sets what the session waits for next.
-    fn settle(&mut self, slot: usize) {
+    fn advance(&mut self, slot: usize) {
         let Some(Some(entry)) = self.entries.get_mut(slot) else {
             return;
         };
-        let link = &mut *entry.link;
-        link.flush();
-        let Some(flow) = &mut link.flow else {
+        let session = &mut *entry.session;
+        session.flush();
+        let Some(flow) = &mut session.flow else {
             return;
         };
         if entry.is_list_review_due && flow.announce_list_changes() {
             entry.is_list_review_due = false;
             if !flow.is_idle() {
-                link.seat.mark_busy();
+                session.slot.mark_busy();
             }
         }
         let buffered = flow.buffered();
@@ -280,8 +299,11 @@ impl Carrier {
             flow.shed();
             // Only a request can be refused. A reply that is held back for filtering cannot.
             if self.buffered / 2 > self.shared.memory_per_user && flow.buffered() >= buffered {
-                tracing::warn!("closing session {}: its user holds too much", link.info.id);
-                link.lanes = [None, None];
+                tracing::warn!(
+                    "closing session {}: its user holds too much",
+                    session.info.id
+                );
+                session.directions = Directions::default();
             }
         }
         let awaits = flow.awaits_silence();
@@ -291,17 +313,17 @@ impl Carrier {
         }
         if flow.is_idle() {
             flow.release_buffers();
-            link.seat.mark_idle(flow.standing());
+            session.slot.mark_idle(flow.standing());
         }
-        if let Err(error) = watch(link, &self.set, slot) {
-            tracing::error!("closing session {}: epoll: {error}", link.info.id);
-            link.lanes = [None, None];
+        if let Err(error) = watch(session, &self.set, slot) {
+            tracing::error!("closing session {}: epoll: {error}", session.info.id);
+            session.directions = Directions::default();
         }
-        if let Some(ended) = self.entries[slot].take_if(|entry| entry.link.has_ended()) {
+        if let Some(ended) = self.entries[slot].take_if(|entry| entry.session.has_ended()) {
             self.buffered -= ended.counted;
             self.sessions -= 1;
             self.silences.retain(|&(_, waiting)| waiting != slot);
-            ended.link.end();
+            ended.session.end();
         }
     }
 
@@ -314,33 +336,33 @@ impl Carrier {
                 entry.awaits_silence = false;
                 entry.end_silence();
             }
-            self.settle(slot);
+            self.advance(slot);
         }
     }
 
     /// Returns false if a session has just come.
     fn retire(&mut self) -> bool {
         let mut carriers = self.shared.carriers.lock();
-        let Ok(order) = self.inbox.try_recv() else {
+        let Ok(command) = self.inbox.try_recv() else {
             carriers.remove(&self.user);
             return true;
         };
         drop(carriers);
-        self.obey(order);
+        self.obey(command);
         false
     }
 
-    fn obey(&mut self, order: Order) {
-        let slot = match order {
-            Order::Carry(link) => {
-                let slot = link.seat.slot();
-                link.seat.mark_busy();
+    fn obey(&mut self, command: CarrierCommand) {
+        let slot = match command {
+            CarrierCommand::Carry(session) => {
+                let slot = session.slot.index();
+                session.slot.mark_busy();
                 self.sessions += 1;
                 if self.entries.len() <= slot {
                     self.entries.resize_with(slot + 1, || None);
                 }
-                self.entries[slot] = Some(Entry {
-                    link,
+                self.entries[slot] = Some(CarriedSession {
+                    session,
                     counted: 0,
                     awaits_silence: false,
                     extensions: 0,
@@ -349,53 +371,57 @@ impl Carrier {
                 });
                 slot
             }
-            Order::Return(slot, flow) => {
+            CarrierCommand::Return(slot, flow) => {
                 if let Some(Some(entry)) = self.entries.get_mut(slot) {
-                    entry.link.flow = Some(flow);
+                    entry.session.flow = Some(flow);
                 }
                 slot
             }
-            Order::ReviewLists => return self.review_lists(),
-            Order::Stop(successor) => return self.successor = Some(successor),
+            CarrierCommand::ReviewLists => return self.review_lists(),
+            CarrierCommand::Stop(successor) => return self.successor = Some(successor),
         };
-        self.settle(slot);
+        self.advance(slot);
     }
 
     fn review_lists(&mut self) {
         for slot in 0..self.entries.len() {
             if let Some(Some(entry)) = self.entries.get_mut(slot) {
                 entry.is_list_review_due = true;
-                self.settle(slot);
+                self.advance(slot);
             }
         }
     }
 
     fn hand_back(mut self) {
-        while self.entries.iter().flatten().any(|e| e.link.flow.is_none())
-            && let Ok(order) = self.inbox.recv()
+        while self
+            .entries
+            .iter()
+            .flatten()
+            .any(|e| e.session.flow.is_none())
+            && let Ok(command) = self.inbox.recv()
         {
-            self.obey(order);
+            self.obey(command);
         }
         let entries = self.entries.into_iter().flatten();
-        let links = entries.map(|entry| *entry.link).collect();
-        let _ = self.successor.map(|successor| successor.send(links));
+        let sessions = entries.map(|entry| *entry.session).collect();
+        let _ = self.successor.map(|successor| successor.send(sessions));
     }
 }
 
-fn watch(link: &mut Link, set: &Arc<OwnedFd>, slot: usize) -> rustix::io::Result<()> {
-    for direction in [UP, DOWN] {
-        let reads = link.wants_to_read(direction);
+fn watch(session: &mut RelayedSession, set: &Arc<OwnedFd>, slot: usize) -> rustix::io::Result<()> {
+    for direction in Toward::BOTH {
+        let reads = session.wants_to_read(direction);
         let mut writes = EventFlags::empty();
-        writes.set(EventFlags::OUT, link.wants_to_write(direction));
-        let Some(lane) = &mut link.lanes[direction] else {
+        writes.set(EventFlags::OUT, session.wants_to_write(direction));
+        let Some(pair) = session.directions.get_mut(direction) else {
             continue;
         };
         let token = |is_sink| Token::encode(slot, direction, is_sink);
-        lane.sink.watch(set, token(true), writes)?;
+        pair.sink.watch(set, token(true), writes)?;
         if reads {
-            lane.source.watch(set, token(false), EventFlags::IN)?;
+            pair.source.watch(set, token(false), EventFlags::IN)?;
         } else {
-            lane.source.mute();
+            pair.source.mute();
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ const LARGE_MESSAGE: usize = 256 << 10;
 const KEPT_CAPACITY: usize = 4096;
 
 #[expect(clippy::large_enum_variant, reason = "nearly every flow is governed")]
-pub(super) enum Filter {
+pub(super) enum FlowFilter {
     Governed(StdioSession, Box<dyn Judge>),
     /// Notes where the client's line stands, for a daemon that may take the session back.
     Copy {
@@ -17,17 +17,17 @@ pub(super) enum Filter {
     },
 }
 
-pub struct Flow {
-    pub(super) filter: Filter,
+pub struct SessionFlow {
+    pub(super) filter: FlowFilter,
     /// Until the process has shown that it is a server.
     pub(super) trial: Option<Box<Trial>>,
     pub(super) out: Outbox,
 }
 
-impl Flow {
+impl SessionFlow {
     pub fn governed(session: StdioSession, judge: Box<dyn Judge>, trial: Option<Trial>) -> Self {
         Self {
-            filter: Filter::Governed(session, judge),
+            filter: FlowFilter::Governed(session, judge),
             trial: trial.map(Box::new),
             out: Outbox::default(),
         }
@@ -36,14 +36,17 @@ impl Flow {
     /// No bytes mean the end of the stream.
     pub fn client_sent(&mut self, bytes: &[u8]) {
         let out = &mut self.out;
-        if let (Some(trial), Filter::Governed(session, judge)) = (&mut self.trial, &mut self.filter)
+        if let (Some(trial), FlowFilter::Governed(session, judge)) =
+            (&mut self.trial, &mut self.filter)
         {
             return trial.client_bytes(bytes, session, &mut **judge, out);
         }
         match (&mut self.filter, bytes.last()) {
-            (Filter::Governed(session, judge), None) => session.client_eof(&mut **judge, out),
-            (Filter::Governed(session, judge), _) => session.client_bytes(bytes, &mut **judge, out),
-            (Filter::Copy { mid_line }, last) => {
+            (FlowFilter::Governed(session, judge), None) => session.client_eof(&mut **judge, out),
+            (FlowFilter::Governed(session, judge), _) => {
+                session.client_bytes(bytes, &mut **judge, out)
+            }
+            (FlowFilter::Copy { mid_line }, last) => {
                 *mid_line = last.map_or(*mid_line, |&byte| byte != b'\n');
                 out.to_server.extend_from_slice(bytes);
             }
@@ -53,24 +56,27 @@ impl Flow {
     /// No bytes mean the end of the stream.
     pub fn server_sent(&mut self, bytes: &[u8]) {
         let out = &mut self.out;
-        if let (Some(trial), Filter::Governed(session, judge)) = (&mut self.trial, &mut self.filter)
+        if let (Some(trial), FlowFilter::Governed(session, judge)) =
+            (&mut self.trial, &mut self.filter)
         {
             trial.server_bytes(bytes, session, &mut **judge, out);
             self.trial.take_if(|trial| trial.is_over());
             return;
         }
         match (&mut self.filter, bytes.last()) {
-            (Filter::Governed(session, judge), None) => session.server_eof(&mut **judge, out),
-            (Filter::Governed(session, judge), _) => session.server_bytes(bytes, &mut **judge, out),
-            (Filter::Copy { .. }, _) => out.to_client.extend_from_slice(bytes),
+            (FlowFilter::Governed(session, judge), None) => session.server_eof(&mut **judge, out),
+            (FlowFilter::Governed(session, judge), _) => {
+                session.server_bytes(bytes, &mut **judge, out)
+            }
+            (FlowFilter::Copy { .. }, _) => out.to_client.extend_from_slice(bytes),
         }
     }
 
     /// Whether the client is in the middle of a line.
     pub fn is_mid_line(&self) -> bool {
         match &self.filter {
-            Filter::Governed(session, _) => session.partial_line() || self.has_unsorted_line(),
-            Filter::Copy { mid_line } => *mid_line,
+            FlowFilter::Governed(session, _) => session.partial_line() || self.has_unsorted_line(),
+            FlowFilter::Copy { mid_line } => *mid_line,
         }
     }
 
@@ -99,7 +105,7 @@ impl Flow {
     /// Whether [`Self::server_sent`] must take its bytes on a worker.
     pub(super) fn is_slow_on_answer(&mut self) -> bool {
         match (&self.trial, &mut self.filter) {
-            (Some(trial), Filter::Governed(_, judge)) => {
+            (Some(trial), FlowFilter::Governed(_, judge)) => {
                 trial.has_calls_to_judge()
                     && (trial.buffered() > LARGE_MESSAGE || judge.may_block())
             }
@@ -110,7 +116,7 @@ impl Flow {
     /// Whether [`Self::client_sent`] must take these bytes on a worker.
     pub(super) fn is_slow_on(&mut self, bytes: &[u8]) -> bool {
         let kept = self.kept_by_trial();
-        let Filter::Governed(session, judge) = &mut self.filter else {
+        let FlowFilter::Governed(session, judge) = &mut self.filter else {
             return false;
         };
         (session.buffered() + kept > LARGE_MESSAGE || judge.may_block())
@@ -119,8 +125,8 @@ impl Flow {
 
     pub(super) fn session(&self) -> Option<&StdioSession> {
         match &self.filter {
-            Filter::Governed(session, _) => Some(session),
-            Filter::Copy { .. } => None,
+            FlowFilter::Governed(session, _) => Some(session),
+            FlowFilter::Copy { .. } => None,
         }
     }
 
@@ -148,7 +154,7 @@ impl Flow {
     }
 
     pub(super) fn end_silence(&mut self) {
-        if let Filter::Governed(session, judge) = &mut self.filter {
+        if let FlowFilter::Governed(session, judge) = &mut self.filter {
             if let Some(trial) = &mut self.trial {
                 trial.end_silence(session, &mut **judge, &mut self.out);
             }
@@ -160,7 +166,7 @@ impl Flow {
     /// for the server to end its line, or for the client to read.
     pub(super) fn announce_list_changes(&mut self) -> bool {
         match (&self.trial, &mut self.filter) {
-            (None, Filter::Governed(session, judge)) => {
+            (None, FlowFilter::Governed(session, judge)) => {
                 self.out.to_client.is_empty()
                     && session.announce_list_changes(&mut **judge, &mut self.out)
             }
@@ -170,7 +176,7 @@ impl Flow {
 
     /// Gives up on the client's unfinished line, to free its memory.
     pub(super) fn shed(&mut self) {
-        if let Filter::Governed(session, judge) = &mut self.filter {
+        if let FlowFilter::Governed(session, judge) = &mut self.filter {
             if let Some(trial) = &mut self.trial {
                 trial.shed(session, &mut **judge, &mut self.out);
             }
@@ -180,14 +186,14 @@ impl Flow {
 
     /// Records the calls that are still open as unanswered, and the session's end.
     pub(super) fn end(self) {
-        if let Filter::Governed(mut session, mut judge) = self.filter {
+        if let FlowFilter::Governed(mut session, mut judge) = self.filter {
             session.close(&mut *judge);
         }
     }
 
     /// Lets go of a session that the next daemon resumes.
     pub(super) fn suspend(self) {
-        if let Filter::Governed(_, judge) = self.filter {
+        if let FlowFilter::Governed(_, judge) = self.filter {
             judge.suspend();
         }
     }
@@ -196,7 +202,7 @@ impl Flow {
     pub(super) fn into_copy(mut self) -> Self {
         let mid_line = self.is_mid_line();
         let standing = self.standing();
-        if let Filter::Governed(mut session, mut judge) = self.filter {
+        if let FlowFilter::Governed(mut session, mut judge) = self.filter {
             if let Some(trial) = &mut self.trial {
                 trial.give_up(&mut session, &mut *judge, &mut self.out);
             }
@@ -206,7 +212,7 @@ impl Flow {
         // A daemon that takes it back must not start to govern a bystander.
         let trial = standing.map(Trial::resumed).map(Box::new);
         Self {
-            filter: Filter::Copy { mid_line },
+            filter: FlowFilter::Copy { mid_line },
             trial,
             out: self.out,
         }

@@ -11,21 +11,21 @@ use mcpfence_core::session::{Limits, Outbox, Standing, StdioSession, Trial};
 use mcpfence_ebpf::types::ChannelId;
 use serde::{Deserialize, Serialize};
 
-use super::flow::{Filter, Flow};
-use super::link::{Lane, Link};
-use super::store::Seat;
+use super::flow::{FlowFilter, SessionFlow};
+use super::session::{ChannelPair, Directions, RelayedSession};
+use super::store::StoreSlot;
 use crate::sys::channel::{Channel, Direction};
 use crate::sys::letters;
 
 /// The handover format. Its parts are borrowed for writing, since they can be large.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Saved<Session = StdioSession, Bytes = Outbox, Test = Trial> {
+pub(super) struct SavedStdio<Session = StdioSession, Bytes = Outbox, Test = Trial> {
     version: Version,
     pub info: SessionInfo,
     server_input: u64,
     duplex: bool,
     open: [bool; 2],
-    progress: Progress<Session>,
+    progress: SavedProgress<Session>,
     unsent: Option<Bytes>,
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     trial: Option<Test>,
@@ -39,7 +39,7 @@ enum Version {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Progress<Session> {
+enum SavedProgress<Session> {
     Governed(Session),
     /// Between messages, with its open calls unknown.
     Idle,
@@ -48,48 +48,54 @@ enum Progress<Session> {
     },
 }
 
-impl Saved {
+impl SavedStdio {
     /// The session has moved on since this was written, and was last seen idle.
     pub fn forget_progress(&mut self, standing: Option<Standing>) {
-        self.progress = Progress::Idle;
+        self.progress = SavedProgress::Idle;
         self.unsent = None;
         self.trial = standing.map(Trial::resumed);
     }
 }
 
-pub struct Parcel {
-    saved: Saved,
-    lanes: [Option<Lane>; 2],
+pub struct Handover {
+    saved: SavedStdio,
+    directions: Directions,
 }
 
-impl Parcel {
-    /// `fds` holds each lane's source and sink. `None` if no lane is whole.
-    pub(super) fn unpack(saved: Saved, mut fds: [[Option<OwnedFd>; 2]; 2]) -> Option<Self> {
+impl Handover {
+    /// `fds` holds each direction's source and sink. `None` if no direction is whole.
+    pub(super) fn unpack(saved: SavedStdio, mut fds: [[Option<OwnedFd>; 2]; 2]) -> Option<Self> {
         // systemd keeps only one descriptor for each open file.
         if let ([[client, server], down], true) = (&mut fds, saved.duplex) {
             *down = [server, client].map(|fd| fd.as_ref()?.try_clone().ok());
         }
-        let lanes = fds.map(|[source, sink]| {
+        let [to_server, to_client] = fds.map(|[source, sink]| {
             let source = Channel::new(source?, Direction::Read).ok()?;
-            Some(Lane::new(
+            Some(ChannelPair::new(
                 source,
                 Channel::new(sink?, Direction::Write).ok()?,
             ))
         });
-        let is_open = lanes.iter().any(Option::is_some);
-        is_open.then_some(Self { saved, lanes })
+        if to_server.is_none() && to_client.is_none() {
+            return None;
+        }
+        let directions = Directions {
+            to_server,
+            to_client,
+        };
+        Some(Self { saved, directions })
     }
 
     /// Reads sessions up to the end of their list.
     pub fn receive_all(from: &UnixStream) -> io::Result<Vec<Self>> {
-        let mut parcels = Vec::new();
-        while let (Some(saved), fds) = letters::receive::<Option<Saved>>(from)? {
+        let mut handovers = Vec::new();
+        while let (Some(saved), fds) = letters::receive::<Option<SavedStdio>>(from)? {
             let mut fds = fds.into_iter();
-            let mut lane = |open: bool| [(); 2].map(|()| open.then(|| fds.next()).flatten());
-            let fds = saved.open.map(&mut lane);
-            parcels.extend(Self::unpack(saved, fds));
+            let mut pair = |open: bool| [(); 2].map(|()| open.then(|| fds.next()).flatten());
+            let fds = saved.open.map(&mut pair);
+            handovers.extend(Self::unpack(saved, fds));
         }
-        Ok(parcels)
+        Ok(handovers)
     }
 
     pub fn info_mut(&mut self) -> &mut SessionInfo {
@@ -100,18 +106,23 @@ impl Parcel {
         self.saved.info.caller.uid
     }
 
-    pub fn into_governed(mut self, seat: Seat, judges: &dyn Judges, limits: Limits) -> Link {
+    pub fn into_governed(
+        mut self,
+        slot: StoreSlot,
+        judges: &dyn Judges,
+        limits: Limits,
+    ) -> RelayedSession {
         // Calls passed unrecorded while it was only copied.
-        self.saved.info.adopted |= matches!(self.saved.progress, Progress::Copied { .. });
+        self.saved.info.adopted |= matches!(self.saved.progress, SavedProgress::Copied { .. });
         let judge = match self.saved.trial {
             Some(_) => judges.open_on_trial(self.saved.info.clone()),
             None => judges.resume(self.saved.info.clone()),
         };
-        self.into_link(seat, |progress| {
+        self.into_session(slot, |progress| {
             let session = match progress {
-                Progress::Governed(session) => session,
-                Progress::Idle => StdioSession::recovered(limits),
-                Progress::Copied { mid_line } => {
+                SavedProgress::Governed(session) => session,
+                SavedProgress::Idle => StdioSession::recovered(limits),
+                SavedProgress::Copied { mid_line } => {
                     let mut session = StdioSession::new(limits, true);
                     if mid_line {
                         session.skip_line();
@@ -119,70 +130,69 @@ impl Parcel {
                     session
                 }
             };
-            Filter::Governed(session, judge)
+            FlowFilter::Governed(session, judge)
         })
     }
 
-    pub fn into_copied(self, seat: Seat) -> Link {
-        let link = self.into_link(seat, |progress| match progress {
-            Progress::Governed(session) => Filter::Governed(session, Box::new(Absent)),
-            Progress::Idle => Filter::Copy { mid_line: false },
-            Progress::Copied { mid_line } => Filter::Copy { mid_line },
+    pub fn into_copied(self, slot: StoreSlot) -> RelayedSession {
+        let session = self.into_session(slot, |progress| match progress {
+            SavedProgress::Governed(session) => FlowFilter::Governed(session, Box::new(Absent)),
+            SavedProgress::Idle => FlowFilter::Copy { mid_line: false },
+            SavedProgress::Copied { mid_line } => FlowFilter::Copy { mid_line },
         });
-        link.into_copied()
+        session.into_copied()
     }
 
-    fn into_link(self, seat: Seat, filter: impl FnOnce(Progress<StdioSession>) -> Filter) -> Link {
-        let flow = Flow {
+    fn into_session(
+        self,
+        slot: StoreSlot,
+        filter: impl FnOnce(SavedProgress<StdioSession>) -> FlowFilter,
+    ) -> RelayedSession {
+        let flow = SessionFlow {
             filter: filter(self.saved.progress),
             trial: self.saved.trial.map(Box::new),
             out: self.saved.unsent.unwrap_or_default(),
         };
-        Link {
+        RelayedSession {
             info: self.saved.info,
             server_input: ChannelId(self.saved.server_input),
             attachment: None,
             duplex: self.saved.duplex,
-            lanes: self.lanes,
+            directions: self.directions,
             flow: Some(Box::new(flow)),
-            seat,
+            slot,
         }
     }
 }
 
-impl Link {
-    /// Stops judging the session.
-    pub fn into_copied(mut self) -> Self {
-        self.flow = self.flow.map(|flow| Box::new(flow.into_copy()));
-        self
+/// Writes sessions for [`Handover::receive_all`].
+pub fn send_all(sessions: &mut [RelayedSession], to: &UnixStream) -> io::Result<()> {
+    for session in sessions {
+        session.forget_sent();
+        let directions = session.directions.open();
+        let ends = directions.flat_map(|pair| [pair.source.as_fd(), pair.sink.as_fd()]);
+        letters::send(to, &to_saved(session), &ends.collect::<Vec<_>>())?;
     }
+    letters::send(to, &None::<()>, &[])
+}
 
-    /// Writes sessions for [`Parcel::receive_all`].
-    pub fn send_all(links: &mut [Self], to: &UnixStream) -> io::Result<()> {
-        for link in links {
-            link.forget_sent();
-            let lanes = link.lanes.iter().flatten();
-            let ends = lanes.flat_map(|lane| [lane.source.as_fd(), lane.sink.as_fd()]);
-            letters::send(to, &link.saved(), &ends.collect::<Vec<_>>())?;
-        }
-        letters::send(to, &None::<()>, &[])
-    }
-
-    pub(super) fn saved(&self) -> Saved<&StdioSession, &Outbox, &Trial> {
-        Saved {
-            version: Version::One,
-            info: self.info.clone(),
-            server_input: self.server_input.0,
-            duplex: self.duplex,
-            open: self.lanes.each_ref().map(Option::is_some),
-            progress: match self.flow.as_ref().map(|flow| &flow.filter) {
-                Some(Filter::Governed(session, _)) => Progress::Governed(session),
-                Some(&Filter::Copy { mid_line }) => Progress::Copied { mid_line },
-                None => Progress::Idle,
-            },
-            unsent: self.flow.as_ref().map(|flow| &flow.out),
-            trial: self.flow.as_ref().and_then(|flow| flow.trial.as_deref()),
-        }
+pub(super) fn to_saved(session: &RelayedSession) -> SavedStdio<&StdioSession, &Outbox, &Trial> {
+    SavedStdio {
+        version: Version::One,
+        info: session.info.clone(),
+        server_input: session.server_input.0,
+        duplex: session.duplex,
+        open: [
+            session.directions.to_server.is_some(),
+            session.directions.to_client.is_some(),
+        ],
+        progress: match session.flow.as_ref().map(|flow| &flow.filter) {
+            Some(FlowFilter::Governed(session, _)) => SavedProgress::Governed(session),
+            Some(&FlowFilter::Copy { mid_line }) => SavedProgress::Copied { mid_line },
+            None => SavedProgress::Idle,
+        },
+        unsent: session.flow.as_ref().map(|flow| &flow.out),
+        trial: session.flow.as_ref().and_then(|flow| flow.trial.as_deref()),
     }
 }
 
@@ -229,11 +239,11 @@ mod tests {
     #[test]
     fn version_1_opens_whole_and_no_other_is_misread() {
         for line in include_str!("handover-v1.txt").lines() {
-            let saved: Saved = serde_json::from_str(line).unwrap();
+            let saved: SavedStdio = serde_json::from_str(line).unwrap();
             let expected: Value = serde_json::from_str(line).unwrap();
             assert_eq!(serde_json::to_value(saved).unwrap(), expected);
             let later = line.replacen(r#""version":"1""#, r#""version":"2""#, 1);
-            assert!(serde_json::from_str::<Saved>(&later).is_err());
+            assert!(serde_json::from_str::<SavedStdio>(&later).is_err());
         }
     }
 }

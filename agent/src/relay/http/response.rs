@@ -5,48 +5,50 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
+use mcpfence_core::identity::Miss;
 use mcpfence_core::session::{EventReader, FirstEvent, Outlet, ReplyReader, first_event};
+use mcpfence_core::wire::{Witness, line_pieces};
 use tokio::sync::{mpsc, watch};
 
-use super::coding::{Coding, Step};
-use super::connection::Connection;
-use super::doubt::Doubt;
-use super::exchange::Exchange;
-use super::identify::name_in_address;
-use super::session::Key;
-use super::{BoxError, Relay};
+use super::classify::name_in_address;
+use super::coding::{Coding, DecodedStep};
+use super::connection::{HttpConnection, HttpShared};
+use super::session::{Exchange, SessionKey};
+use crate::relay::BoxError;
 
 /// A stream that has not named an endpoint within this is not going to.
 const MAX_PROBE_BYTES: usize = 8 << 10;
+/// A response that shows no answer within this has none.
+const MAX_DOUBT_BYTES: usize = 8 << 10;
 /// Past these, a client that does not read its stream waits for its denials.
 const MAX_WAITING_DENIALS: usize = 16;
 const MAX_QUEUED_BYTES: usize = 64 << 10;
 
-pub enum Stage {
+pub enum ResponseStage {
     Unread,
     /// Waiting for the first event of a stream that belongs to no session.
     Probing {
-        connection: Arc<Connection>,
+        connection: Arc<HttpConnection>,
         route: u64,
         seen: Vec<u8>,
     },
-    Doubting(Box<Doubt>),
-    Reading(Box<Tap>),
+    Doubting(Box<LateAnswerWatch>),
+    Reading(Box<Inspection>),
 }
 
-enum Reader {
+enum BodyFormat {
     Json(ReplyReader),
     Events(EventReader),
 }
 
-pub struct Tap {
+pub struct Inspection {
     exchange: Exchange,
-    reader: Reader,
+    reader: BodyFormat,
     coding: Coding,
     /// The client gets what the reader puts out, and not the original bytes.
     pub rewrites: bool,
     /// The route that a result would show to be an MCP endpoint.
-    pub confirms: Option<(Arc<Connection>, u64)>,
+    pub confirms: Option<(Arc<HttpConnection>, u64)>,
     denials: Option<Denials>,
     list_reviews: Option<(watch::Receiver<()>, Outlet)>,
     out: Vec<u8>,
@@ -55,8 +57,8 @@ pub struct Tap {
 /// The far end of a 2024-11-05 session's way onto its stream. The session ends with it.
 struct Denials {
     waiting: mpsc::Receiver<Vec<u8>>,
-    connection: Arc<Connection>,
-    key: Key,
+    connection: Arc<HttpConnection>,
+    key: SessionKey,
 }
 
 impl Drop for Denials {
@@ -71,7 +73,7 @@ enum Prompt {
     ListReview(Outlet),
 }
 
-impl Tap {
+impl Inspection {
     pub fn new(
         exchange: Exchange,
         replies: ReplyReader,
@@ -79,9 +81,9 @@ impl Tap {
         coding: Coding,
     ) -> Box<Self> {
         let reader = if is_stream {
-            Reader::Events(EventReader::new(replies))
+            BodyFormat::Events(EventReader::new(replies))
         } else {
-            Reader::Json(replies)
+            BodyFormat::Json(replies)
         };
         Box::new(Self {
             exchange,
@@ -96,38 +98,38 @@ impl Tap {
     }
 
     pub fn inject(&mut self, message: &[u8]) {
-        if let Reader::Events(events) = &mut self.reader {
+        if let BodyFormat::Events(events) = &mut self.reader {
             events.inject(message, &mut self.out);
         }
     }
 
     /// Has a stream tell its client when the tools that it may see have changed, also before now.
-    pub fn carry_list_changes(&mut self, relay: &Relay, outlet: Outlet) {
-        let mut reviews = relay.list_reviews.subscribe();
+    pub fn carry_list_changes(&mut self, shared: &HttpShared, outlet: Outlet) {
+        let mut reviews = shared.list_reviews.subscribe();
         reviews.mark_changed();
         self.list_reviews = Some((reviews, outlet));
     }
 
-    /// Reads one step of a piece, and returns [`Step::resume_at`].
+    /// Reads one step of a piece, and returns [`DecodedStep::resume_at`].
     async fn feed(&mut self, piece: &[u8], is_last: bool) -> Result<Option<usize>, BoxError> {
-        let Step { text, resume_at } = match self.coding.step(piece) {
+        let DecodedStep { text, resume_at } = match self.coding.step(piece) {
             Ok(step) => step,
             Err(error) if self.rewrites => return Err(error.into()),
-            Err(_) => Step::default(),
+            Err(_) => DecodedStep::default(),
         };
         let is_last = is_last && resume_at.is_none();
         let session = self.exchange.session.clone();
         let mut state = session.state.lock().await;
         let (conversation, judge) = state.parts()?;
         let replies = match &mut self.reader {
-            Reader::Json(replies) => {
+            BodyFormat::Json(replies) => {
                 replies.feed(&text, conversation, judge, &mut self.out);
                 if is_last {
                     replies.end(judge, &mut self.out);
                 }
                 &*replies
             }
-            Reader::Events(events) => {
+            BodyFormat::Events(events) => {
                 events.feed(&text, conversation, judge, &mut self.out);
                 if is_last {
                     events.finish(judge, &mut self.out);
@@ -140,7 +142,8 @@ impl Tap {
         };
         if let Some((connection, route)) = self.confirms.take_if(|_| replies.saw_result()) {
             connection
-                .relay
+                .shared
+                .listeners
                 .confirm(&connection.listener, route, &session.info);
         }
         if !self.rewrites {
@@ -150,7 +153,8 @@ impl Tap {
     }
 
     async fn next_prompt(&mut self) -> Option<Prompt> {
-        if !matches!(&self.reader, Reader::Events(events) if events.queued() < MAX_QUEUED_BYTES) {
+        if !matches!(&self.reader, BodyFormat::Events(events) if events.queued() < MAX_QUEUED_BYTES)
+        {
             return None;
         }
         let denial = async { self.denials.as_mut()?.waiting.recv().await };
@@ -182,9 +186,9 @@ impl Tap {
     }
 }
 
-pub struct Tapped {
+pub struct ResponseReader {
     body: Incoming,
-    stage: Stage,
+    stage: ResponseStage,
     /// Taken from the body and not yet passed on.
     backlog: Bytes,
     /// How much of that has been read.
@@ -193,8 +197,8 @@ pub struct Tapped {
     ended: bool,
 }
 
-impl Tapped {
-    pub fn new(body: Incoming, stage: Stage) -> Self {
+impl ResponseReader {
+    pub fn new(body: Incoming, stage: ResponseStage) -> Self {
         Self {
             body,
             stage,
@@ -207,10 +211,12 @@ impl Tapped {
 
     pub async fn next(&mut self) -> Result<Option<Frame<Bytes>>, BoxError> {
         loop {
-            if let Stage::Reading(tap) = &mut self.stage
-                && !tap.out.is_empty()
+            if let ResponseStage::Reading(inspection) = &mut self.stage
+                && !inspection.out.is_empty()
             {
-                return Ok(Some(Frame::data(std::mem::take(&mut tap.out).into())));
+                return Ok(Some(Frame::data(
+                    std::mem::take(&mut inspection.out).into(),
+                )));
             }
             if self.backlog.is_empty() {
                 if self.ended {
@@ -218,13 +224,13 @@ impl Tapped {
                 }
                 self.receive().await?;
                 self.probe().await?;
-                if let Stage::Doubting(doubt) = &mut self.stage
+                if let ResponseStage::Doubting(doubt) = &mut self.stage
                     && !doubt.watch(&self.backlog).await?
                 {
-                    self.stage = Stage::Unread;
+                    self.stage = ResponseStage::Unread;
                 }
             }
-            let Stage::Reading(tap) = &mut self.stage else {
+            let ResponseStage::Reading(inspection) = &mut self.stage else {
                 if self.backlog.is_empty() {
                     continue;
                 }
@@ -236,14 +242,14 @@ impl Tapped {
             }
             let unread = self.backlog.get(self.read..).unwrap_or_default();
             // Once a body has the length that it announced, nobody asks it for more.
-            if let Some(count) = tap.feed(unread, self.ended).await? {
+            if let Some(count) = inspection.feed(unread, self.ended).await? {
                 self.read += count;
                 tokio::task::yield_now().await;
                 continue;
             }
             self.read = 0;
             let piece = std::mem::take(&mut self.backlog);
-            if !tap.rewrites && !piece.is_empty() {
+            if !inspection.rewrites && !piece.is_empty() {
                 return Ok(Some(Frame::data(piece)));
             }
         }
@@ -251,9 +257,9 @@ impl Tapped {
 
     async fn receive(&mut self) -> Result<(), BoxError> {
         let frame = match &mut self.stage {
-            Stage::Reading(tap) => tokio::select! {
+            ResponseStage::Reading(inspection) => tokio::select! {
                 biased;
-                Some(prompt) = tap.next_prompt() => return tap.act_on(prompt).await,
+                Some(prompt) = inspection.next_prompt() => return inspection.act_on(prompt).await,
                 frame = self.body.frame() => frame,
             },
             _ => self.body.frame().await,
@@ -267,7 +273,7 @@ impl Tapped {
 
     /// Opens a session if the stream's first event names an endpoint, before the client sees it.
     async fn probe(&mut self) -> Result<(), BoxError> {
-        let Stage::Probing {
+        let ResponseStage::Probing {
             connection,
             route,
             seen,
@@ -281,8 +287,11 @@ impl Tapped {
             FirstEvent::Endpoint(address) => address,
             FirstEvent::NeedMore if seen.len() < MAX_PROBE_BYTES => return Ok(()),
             FirstEvent::NeedMore | FirstEvent::Other => {
-                connection.relay.host.ignore(connection.listener.id, *route);
-                self.stage = Stage::Unread;
+                connection
+                    .shared
+                    .host
+                    .ignore(connection.listener.id, *route);
+                self.stage = ResponseStage::Unread;
                 return Ok(());
             }
         };
@@ -291,29 +300,71 @@ impl Tapped {
         session.stream = Some(sender);
         let (session, key) = (
             Arc::new(session),
-            Key::issued(name_in_address(address), connection.place.peer),
+            SessionKey::issued(name_in_address(address), connection.permit.peer),
         );
         connection.listener.sessions.insert(key, session.clone());
         connection
-            .relay
+            .shared
+            .listeners
             .confirm(&connection.listener, *route, &session.info);
 
-        let mut tap = Tap::new(
+        let mut inspection = Inspection::new(
             Exchange::new(session),
             ReplyReader::replaying(),
             true,
             Coding::identity(),
         );
-        tap.denials = Some(Denials {
+        inspection.denials = Some(Denials {
             waiting,
             connection: connection.clone(),
             key,
         });
-        tap.feed(seen.get(..delivered).unwrap_or_default(), false)
+        inspection
+            .feed(seen.get(..delivered).unwrap_or_default(), false)
             .await?;
-        tap.rewrites = true;
-        tap.carry_list_changes(&connection.relay, Outlet::Session);
-        self.stage = Stage::Reading(tap);
+        inspection.rewrites = true;
+        inspection.carry_list_changes(&connection.shared, Outlet::Session);
+        self.stage = ResponseStage::Reading(inspection);
         Ok(())
+    }
+}
+
+/// Watches the response to a body that passed unjudged. An answer in MCP shows that it was a call.
+pub struct LateAnswerWatch {
+    pub connection: Arc<HttpConnection>,
+    /// `None` if we could not read all of the body, so that the answer may be a mere echo.
+    pub route: Option<u64>,
+    pub witness: Witness,
+    pub coding: Coding,
+    pub seen: Vec<u8>,
+}
+
+impl LateAnswerWatch {
+    /// Takes the next piece of the response, before the client has it. Returns whether to go on.
+    pub async fn watch(&mut self, piece: &[u8]) -> Result<bool, BoxError> {
+        if self
+            .coding
+            .unpack(piece, &mut self.seen, MAX_DOUBT_BYTES)
+            .is_err()
+        {
+            return Ok(false);
+        }
+        self.seen.truncate(MAX_DOUBT_BYTES);
+        let mut messages = Vec::new();
+        for (line, _) in line_pieces(&self.seen) {
+            messages.extend(line.strip_prefix(b"data:").unwrap_or(line));
+        }
+        if !self.witness.write_began(&messages) {
+            return Ok(self.seen.len() < MAX_DOUBT_BYTES);
+        }
+        let info = self.connection.describe_session().await?;
+        let shared = &self.connection.shared;
+        if let Some(route) = self.route {
+            shared
+                .listeners
+                .confirm(&self.connection.listener, route, &info);
+        }
+        shared.judges.missed(Miss::of_late_answer(&info));
+        Ok(false)
     }
 }

@@ -8,12 +8,23 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 
 use crate::sys::channel::Channel;
 
-pub struct Port {
+/// Which way bytes go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Toward {
+    Server,
+    Client,
+}
+
+impl Toward {
+    pub const BOTH: [Self; 2] = [Self::Server, Self::Client];
+}
+
+pub struct WatchedChannel {
     channel: Channel,
     registered: Option<(Arc<OwnedFd>, EventFlags)>,
 }
 
-impl Port {
+impl WatchedChannel {
     /// Hang-ups are reported even with no events asked for.
     pub fn watch(
         &mut self,
@@ -39,13 +50,13 @@ impl Port {
 }
 
 /// Closing is not enough, since others keep the same file open.
-impl Drop for Port {
+impl Drop for WatchedChannel {
     fn drop(&mut self) {
         self.mute();
     }
 }
 
-impl From<Channel> for Port {
+impl From<Channel> for WatchedChannel {
     fn from(channel: Channel) -> Self {
         Self {
             channel,
@@ -54,7 +65,7 @@ impl From<Channel> for Port {
     }
 }
 
-impl Deref for Port {
+impl Deref for WatchedChannel {
     type Target = Channel;
 
     fn deref(&self) -> &Channel {

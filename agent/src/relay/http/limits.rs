@@ -4,6 +4,7 @@
 //! would let a flood fill the table for as long as it lasts.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -11,15 +12,23 @@ use std::time::{Duration, Instant};
 
 use mcpfence_core::wire::Limits;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::Settings;
-use super::session::Peer;
+use super::settings::HttpSettings;
 
 /// How long a client may take over a request that the server does not know of yet.
 const STALL_PATIENCE: Duration = Duration::from_secs(120);
 /// A body this small is always taken, so that large ones cannot starve ordinary calls.
 const FREE_BYTES: usize = 64 << 10;
+
+/// Whom caps apply to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HttpPeer {
+    User(u32),
+    Address(IpAddr),
+}
 
 /// What a connection is doing.
 pub struct Activity {
@@ -42,28 +51,28 @@ impl Activity {
 }
 
 #[derive(Default)]
-struct Share {
+struct PeerShare {
     connections: HashMap<u64, Arc<Activity>>,
     buffered: usize,
 }
 
 #[derive(Default)]
-struct Table {
-    shares: HashMap<Peer, Share>,
+struct PeerTable {
+    shares: HashMap<HttpPeer, PeerShare>,
     connections: usize,
     buffered: usize,
 }
 
-pub struct Roster {
-    table: Mutex<Table>,
+pub struct ConnectionLimits {
+    table: Mutex<PeerTable>,
     next_id: AtomicU64,
     max_connections: usize,
     max_per_peer: usize,
     max_message_bytes: usize,
 }
 
-impl Roster {
-    pub fn new(settings: &Settings, limits: Limits) -> Self {
+impl ConnectionLimits {
+    pub fn new(settings: &HttpSettings, limits: Limits) -> Self {
         Self {
             table: Mutex::default(),
             next_id: AtomicU64::new(0),
@@ -74,7 +83,7 @@ impl Roster {
     }
 
     /// `None` if the peer has its fill of connections that all wait on the server.
-    pub fn admit(self: &Arc<Self>, peer: Peer) -> Option<Place> {
+    pub fn admit(self: &Arc<Self>, peer: HttpPeer) -> Option<ConnectionPermit> {
         let mut table = self.table.lock();
         let own = table
             .shares
@@ -106,8 +115,8 @@ impl Roster {
             .connections
             .insert(id, activity.clone());
         table.connections += 1;
-        Some(Place {
-            roster: self.clone(),
+        Some(ConnectionPermit {
+            limits: self.clone(),
             peer,
             id,
             activity,
@@ -153,8 +162,8 @@ impl Roster {
     }
 }
 
-impl Table {
-    fn evict(&mut self, peer: Peer, even_if_busy: bool) -> Option<()> {
+impl PeerTable {
+    fn evict(&mut self, peer: HttpPeer, even_if_busy: bool) -> Option<()> {
         let connections = &mut self.shares.get_mut(&peer)?.connections;
         let (&id, _) = connections
             .iter()
@@ -165,35 +174,35 @@ impl Table {
         Some(())
     }
 
-    fn tidy(&mut self, peer: Peer) {
-        let is_unused = |share: &Share| share.connections.is_empty() && share.buffered == 0;
+    fn tidy(&mut self, peer: HttpPeer) {
+        let is_unused = |share: &PeerShare| share.connections.is_empty() && share.buffered == 0;
         if self.shares.get(&peer).is_some_and(is_unused) {
             self.shares.remove(&peer);
         }
     }
 }
 
-/// One connection's place on the roster.
-pub struct Place {
-    roster: Arc<Roster>,
+/// Counts one connection against the limits for as long as it lives.
+pub struct ConnectionPermit {
+    limits: Arc<ConnectionLimits>,
     id: u64,
-    pub peer: Peer,
+    pub peer: HttpPeer,
     pub activity: Arc<Activity>,
 }
 
-impl Place {
+impl ConnectionPermit {
     pub fn allowance(&self) -> Allowance {
         Allowance {
-            roster: self.roster.clone(),
+            limits: self.limits.clone(),
             peer: self.peer,
             charged: 0,
         }
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        let mut table = self.roster.table.lock();
+        let mut table = self.limits.table.lock();
         let share = table.shares.get_mut(&self.peer);
         if share
             .and_then(|share| share.connections.remove(&self.id))
@@ -207,8 +216,8 @@ impl Drop for Place {
 
 /// The memory that one request's body takes.
 pub struct Allowance {
-    roster: Arc<Roster>,
-    peer: Peer,
+    limits: Arc<ConnectionLimits>,
+    peer: HttpPeer,
     charged: usize,
 }
 
@@ -219,8 +228,8 @@ impl Allowance {
         if more == 0 {
             return true;
         }
-        let largest = self.roster.max_message_bytes;
-        let table = &mut *self.roster.table.lock();
+        let largest = self.limits.max_message_bytes;
+        let table = &mut *self.limits.table.lock();
         let share = table.shares.entry(self.peer).or_default();
         let fits = share.buffered + more <= largest.saturating_mul(2)
             && table.buffered + more <= largest.saturating_mul(8);
@@ -235,7 +244,7 @@ impl Allowance {
     /// Moves the charge to an allowance of its own.
     pub fn split_off(&mut self) -> Self {
         Self {
-            roster: self.roster.clone(),
+            limits: self.limits.clone(),
             peer: self.peer,
             charged: std::mem::take(&mut self.charged),
         }
@@ -245,7 +254,7 @@ impl Allowance {
 impl Drop for Allowance {
     fn drop(&mut self) {
         if self.charged > 0 {
-            let mut table = self.roster.table.lock();
+            let mut table = self.limits.table.lock();
             table.buffered -= self.charged;
             table.shares.entry(self.peer).or_default().buffered -= self.charged;
             table.tidy(self.peer);
@@ -259,13 +268,13 @@ mod tests {
 
     const MEBIBYTE: usize = 1 << 20;
 
-    fn roster() -> Arc<Roster> {
-        let settings = Settings {
+    fn limits() -> Arc<ConnectionLimits> {
+        let settings = HttpSettings {
             max_connections: 4,
             max_connections_per_peer: 3,
-            ..Settings::default()
+            ..HttpSettings::default()
         };
-        Arc::new(Roster::new(
+        Arc::new(ConnectionLimits::new(
             &settings,
             Limits {
                 max_message_bytes: MEBIBYTE,
@@ -274,45 +283,45 @@ mod tests {
         ))
     }
 
-    fn busy(roster: &Arc<Roster>, uid: u32) -> Option<Place> {
-        let place = roster.admit(Peer::User(uid))?;
-        place.activity.request_sent.store(true, Relaxed);
-        place.activity.responding.store(true, Relaxed);
-        Some(place)
+    fn busy(limits: &Arc<ConnectionLimits>, uid: u32) -> Option<ConnectionPermit> {
+        let permit = limits.admit(HttpPeer::User(uid))?;
+        permit.activity.request_sent.store(true, Relaxed);
+        permit.activity.responding.store(true, Relaxed);
+        Some(permit)
     }
 
     #[test]
     fn a_peer_at_its_cap_loses_an_idle_connection_but_never_a_busy_one() {
-        let roster = roster();
+        let limits = limits();
         let _kept = [
-            busy(&roster, 1),
-            roster.admit(Peer::User(1)),
-            busy(&roster, 1),
+            busy(&limits, 1),
+            limits.admit(HttpPeer::User(1)),
+            busy(&limits, 1),
         ];
-        let newest = busy(&roster, 1);
-        assert!(newest.is_some() && busy(&roster, 1).is_none());
-        assert_eq!(roster.len(), 3);
+        let newest = busy(&limits, 1);
+        assert!(newest.is_some() && busy(&limits, 1).is_none());
+        assert_eq!(limits.len(), 3);
     }
 
     #[test]
     fn a_full_table_takes_from_the_heaviest_peer() {
-        let roster = roster();
-        let kept = [1, 1, 1, 2, 3, 4].map(|uid| busy(&roster, uid).unwrap());
-        assert!(busy(&roster, 4).is_none());
+        let limits = limits();
+        let kept = [1, 1, 1, 2, 3, 4].map(|uid| busy(&limits, uid).unwrap());
+        assert!(busy(&limits, 4).is_none());
         drop(kept);
-        assert!(roster.table.lock().shares.is_empty() && roster.len() == 0);
+        assert!(limits.table.lock().shares.is_empty() && limits.len() == 0);
     }
 
     #[test]
     fn large_bodies_share_a_budget_from_which_small_ones_are_free() {
-        let roster = roster();
-        let place = roster.admit(Peer::User(1)).unwrap();
-        let [mut first, mut second, mut third] = [(); 3].map(|()| place.allowance());
+        let limits = limits();
+        let permit = limits.admit(HttpPeer::User(1)).unwrap();
+        let [mut first, mut second, mut third] = [(); 3].map(|()| permit.allowance());
         assert!(first.grow_to(MEBIBYTE) && second.grow_to(MEBIBYTE));
         assert!(third.grow_to(FREE_BYTES) && !third.grow_to(MEBIBYTE));
         assert!(
-            roster
-                .admit(Peer::User(2))
+            limits
+                .admit(HttpPeer::User(2))
                 .unwrap()
                 .allowance()
                 .grow_to(MEBIBYTE)
