@@ -1,6 +1,6 @@
 //! The mcpfence daemon and its command line.
 //!
-//! Data flows `probe -> capture -> relay -> judge -> audit -> control`, and `daemon` wires them.
+//! Data flows `probe -> capture -> relay -> engine -> audit -> control`, and `daemon` wires them.
 
 pub mod audit;
 pub mod capture;
@@ -8,8 +8,10 @@ pub mod cli;
 pub mod config;
 pub mod control;
 pub mod daemon;
+pub mod engine;
 pub mod host;
-pub mod judge;
 pub mod probe;
 pub mod relay;
 pub mod sys;
+
+pub use engine as judge;

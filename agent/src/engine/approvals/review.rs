@@ -1,0 +1,111 @@
+//! What an approver can see and decide.
+
+use std::num::NonZeroU32;
+
+use jiff::Timestamp;
+use mcpfence_core::record::ApprovalState;
+use mcpfence_core::text;
+
+use super::approver::Approver;
+use super::requests::{ApprovalEntry, after, event, is_shown};
+use crate::engine::shared::Engine;
+use crate::engine::view::{ActionError, ApprovalStage, ApprovalView, Viewer};
+
+const MAX_NOTE_BYTES: usize = 1024;
+
+impl Engine {
+    /// The viewer's own requests and those that they may decide, oldest first.
+    pub fn approvals(&self, viewer: &Viewer) -> Vec<ApprovalView> {
+        let (approvals, now) = (self.0.approvals.lock(), Timestamp::now());
+        let views = approvals.0.values().map(|request| &request.view);
+        let mut views: Vec<_> = views
+            .filter(|view| is_shown(view, viewer, now))
+            .cloned()
+            .collect();
+        views.sort_by_key(|view| view.requested);
+        views
+    }
+
+    pub fn approve(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+    ) -> Result<ApprovalView, ActionError> {
+        self.review(id, by, note, ApprovalStage::Approved, None)
+    }
+
+    /// Grants the request's tool to its user on its instance, whatever the arguments.
+    pub fn approve_for(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+        seconds: NonZeroU32,
+    ) -> Result<ApprovalView, ActionError> {
+        self.review(id, by, note, ApprovalStage::Approved, Some(seconds.get()))
+    }
+
+    /// Also withdraws an approval that has not been used yet, and revokes a grant.
+    pub fn reject(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+    ) -> Result<ApprovalView, ActionError> {
+        self.review(id, by, note, ApprovalStage::Rejected, None)
+    }
+
+    fn review(
+        &self,
+        id: &str,
+        by: &Viewer,
+        note: Option<&str>,
+        stage: ApprovalStage,
+        grant_seconds: Option<u32>,
+    ) -> Result<ApprovalView, ActionError> {
+        let (mut approvals, now) = (self.0.approvals.lock(), Timestamp::now());
+        let mut request = approvals.find(id, by, now)?.clone();
+        let (view, approver) = (&mut request.view, Approver::from(by));
+        if !approver.may_approve(view.uid, &view.approvers) {
+            return Err(ActionError::Forbidden(match view.uid == Some(by.uid) {
+                true => "you cannot decide on your own call; root or another approver must".into(),
+                false => {
+                    "only root, or a member of the policy's `approvers`, may decide on this call"
+                        .into()
+                }
+            }));
+        }
+        if view.state == stage || view.state == ApprovalStage::Rejected {
+            let (state, by) = (view.state.as_str(), view.by.as_deref().unwrap_or_default());
+            return Err(ActionError::Conflict(format!(
+                "request {} was already {state} by {by}",
+                view.id
+            )));
+        }
+        view.state = stage;
+        view.any_arguments = grant_seconds.is_some();
+        let seconds = grant_seconds.unwrap_or(self.0.settings.approval_valid_seconds);
+        view.expires = after(now, seconds);
+        view.by = Some(by.user.clone());
+        view.note = note.map(|note| text::clipped(note, MAX_NOTE_BYTES).into());
+        let view = view.clone();
+        request.approver = Some(approver);
+
+        // Recorded first, so that the trail never shows the retry ahead of its approval.
+        let is_approval = stage == ApprovalStage::Approved;
+        let state = if is_approval {
+            ApprovalState::Approved
+        } else {
+            ApprovalState::Rejected
+        };
+        match self.0.recorder.record(event(&view, state, Some(by))) {
+            Err(error) if error.denies(is_approval) => {
+                return Err(ActionError::Conflict(error.to_string()));
+            }
+            _ => approvals.commit([ApprovalEntry::Put(Box::new(request))]),
+        }
+        self.0.notify(stage.as_str(), &view);
+        Ok(view)
+    }
+}

@@ -1,0 +1,188 @@
+//! One call, from the rules to the audit line.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mcpfence_core::judge::{Call, CallKind, Decision, Ticket};
+use mcpfence_core::policy::{Arguments, Evaluation, Request};
+use mcpfence_core::record::{CallRecord, Event, KeepValues, Verdict};
+
+use super::host::facts::HostFacts;
+use super::ledger::Settlement;
+use super::limits::hops::Paid;
+use super::policy::in_force::Selected;
+use super::session::Session;
+use super::tools::pins::{self, Known};
+
+const UNRECORDED: &str = "Denied by mcpfence: its audit trail cannot be written, and no call may go unrecorded. Tell the user, and retry later.";
+
+pub(crate) struct Judged {
+    pub decision: Decision,
+    pub verdict: Verdict,
+    /// It is forwarded, and a file in observe mode would have stopped it.
+    pub would_stop: bool,
+    /// Its record, its hash and what it paid, if it cost anything.
+    pub flight: Option<(u64, (blake3::Hash, Paid))>,
+}
+
+/// What the rules may ask about a call, beside its arguments.
+struct Context {
+    id: String,
+    known: Option<Known>,
+    called: Option<Arc<BTreeSet<String>>>,
+}
+
+impl Context {
+    fn request<'a>(&'a self, call: &Call<'a>, now: Timestamp) -> Request<'a> {
+        Request {
+            kind: call.kind,
+            name: call.name,
+            id: Some(&self.id),
+            class: self.known.map(|known| known.class),
+            args: Arguments::Whole(call.args),
+            called: self.called.as_deref(),
+            changed: self.known.is_some_and(|known| known.changed),
+            now,
+        }
+    }
+}
+
+impl Session {
+    /// Whether no enforced file would stop, count or ask about the call.
+    pub(crate) fn costs_nothing(&self, selected: &Selected, call: &Call<'_>) -> bool {
+        let context = self.context(selected, call);
+        let request = context.request(call, Timestamp::now());
+        let evaluation = selected.evaluate(
+            request,
+            &mut HostFacts::new(&self.shared, &self.open, &self.places),
+        );
+        let mut enforced = evaluation.rulings.iter().filter(|it| it.file.enforced());
+        enforced.all(|ruling| ruling.stop().is_none() && ruling.charges.is_empty())
+    }
+
+    pub(crate) fn judge(&self, selected: &Selected, call: &Call<'_>, now: Timestamp) -> Judged {
+        let (shared, info) = (&*self.shared, &self.open.info);
+        let is_tool = call.kind == CallKind::Tool;
+        let client = info.caller.process;
+        let context = self.context(selected, call);
+        let request = context.request(call, now);
+        let mut facts = HostFacts::new(&self.shared, &self.open, &self.places);
+        let evaluation = selected.evaluate(request, &mut facts);
+        if self.prepares_replay(selected) {
+            facts.note_surroundings();
+        }
+        let mut record = self.record(selected, call, &evaluation, facts);
+        record.class = request.class.map(|class| class.as_str().into());
+
+        let mut settlement = Settlement::new(self, call);
+        let stop = settlement.settle(evaluation.rulings, &mut record);
+        let would_stop = stop.is_none() && !record.observed.is_empty();
+        let is_approved = stop.is_none() && record.approval.is_some();
+        let recorded = shared.recorder.record(Event::Call(record));
+        let denial = match (stop, &recorded) {
+            (Some((verdict, finding)), _) => Some((verdict, finding.message())),
+            (None, Err(error)) if error.denies(selected.enforces()) => {
+                settlement.undo();
+                Some((Verdict::Deny, UNRECORDED.into()))
+            }
+            (None, _) => None,
+        };
+        if let Some((verdict, text)) = denial {
+            return Judged {
+                decision: Decision::Deny { text },
+                verdict,
+                would_stop: false,
+                flight: None,
+            };
+        }
+
+        if is_approved {
+            self.note_approved(call);
+        }
+        if let Some(client) = client.filter(|_| is_tool) {
+            shared
+                .history
+                .note_call(client, info.caller.uid, &context.id);
+        }
+        if context.known.is_some_and(|known| known.is_new) {
+            pins::note_unlisted(&shared.inventory, info, call.name);
+        }
+        let seq = recorded.ok();
+        Judged {
+            decision: Decision::Forward(Ticket {
+                seq: seq.unwrap_or(0),
+                started: now,
+            }),
+            verdict: Verdict::Allow,
+            would_stop,
+            flight: seq.and_then(|seq| Some((seq, settlement.remember_charges_for_next_hop(seq)?))),
+        }
+    }
+
+    /// Whether records keep more than rules read, so that a first policy can be tried on them.
+    pub(crate) fn prepares_replay(&self, selected: &Selected) -> bool {
+        let keeps = self.shared.recorder.keeps();
+        matches!(keeps, KeepValues::Auto | KeepValues::All) && !selected.enforces()
+    }
+
+    fn context(&self, selected: &Selected, call: &Call<'_>) -> Context {
+        let info = &self.open.info;
+        let mut context = Context {
+            id: [info.server.as_str(), "/", call.name].concat(),
+            known: None,
+            called: None,
+        };
+        if call.kind == CallKind::Tool {
+            context.known = Some(self.pins.lookup(&self.shared.inventory, info, call.name));
+        }
+        if let Some(client) = info.caller.process
+            && selected.reads_history()
+        {
+            context.called = self.shared.history.called_by(client);
+        }
+        context
+    }
+
+    /// The record of an allowed call.
+    fn record(
+        &self,
+        selected: &Selected,
+        call: &Call<'_>,
+        evaluation: &Evaluation<'_>,
+        facts: HostFacts<'_>,
+    ) -> CallRecord {
+        let recorder = &self.shared.recorder;
+        let mut record = CallRecord::new(&self.open.info, call.method, call.name);
+        record.policy.clone_from(&selected.hash);
+        record.continuation = call.continuation;
+        record.client_name = self.open.tally.lock().said.client.clone();
+        (record.home, record.project) = (facts.home, facts.project);
+        if !call.id.is_empty() {
+            record.keep_id(call.id);
+        }
+        let Some(args) = call.args else {
+            return record;
+        };
+        record.name_args(args.entries().map(|(name, _)| name));
+        let mut canonical = Vec::with_capacity(args.raw().len());
+        args.canonical(&mut canonical);
+        record.digest = Some(recorder.digest(&canonical));
+        if recorder.keeps() != KeepValues::None {
+            record.resolved = facts.resolved;
+            for (path, json) in &evaluation.values {
+                record.keep_value(path, json);
+            }
+            if evaluation.read_strings || self.prepares_replay(selected) {
+                record.keep_short_values(args);
+            }
+        }
+        if recorder.keeps() == KeepValues::All {
+            record.keep_args(args.raw());
+        }
+        if let Some(origins) = facts.origins.flatten() {
+            record.keep_origins(origins);
+        }
+        record
+    }
+}

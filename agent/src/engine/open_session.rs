@@ -1,0 +1,33 @@
+//! The part of a session that other threads read.
+
+use std::sync::OnceLock;
+
+use jiff::Timestamp;
+use mcpfence_core::identity::{ProcessId, SessionInfo};
+use mcpfence_core::judge::Introduction;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::tools::shown::Shown;
+
+pub(crate) struct OpenSession {
+    pub info: SessionInfo,
+    pub tally: Mutex<Tally>,
+    /// These two are looked up when a call may have come through a hop.
+    pub client_lineage: OnceLock<Vec<ProcessId>>,
+    pub server_peers: OnceLock<Vec<ProcessId>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub calls: u64,
+    pub denied: u64,
+    pub last_call: Option<Timestamp>,
+    pub said: Introduction,
+    /// Filled in only while the session is suspended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roots: Vec<String>,
+    /// The same.
+    #[serde(default, skip_serializing_if = "Shown::is_empty")]
+    pub shown: Shown,
+}

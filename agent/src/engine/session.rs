@@ -1,0 +1,162 @@
+//! The state of one session, from its start to its end.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, OnceLock, Weak};
+
+use jiff::Timestamp;
+use mcpfence_core::identity::SessionInfo;
+use mcpfence_core::judge::Call;
+use mcpfence_core::policy::Owners;
+use mcpfence_core::record::{Event, SessionEnd, SessionStart};
+use parking_lot::Mutex;
+
+use super::approvals::digest;
+use super::host::facts::Places;
+use super::limits::hops::Paid;
+use super::open_session::OpenSession;
+use super::policy::in_force::Selected;
+use super::shared::Shared;
+use super::tools::pins::Pins;
+use super::tools::shown::Shown;
+
+const MAX_APPROVED: usize = 16;
+
+pub(crate) struct Session {
+    pub shared: Arc<Shared>,
+    pub open: Arc<OpenSession>,
+    pub owners: Owners,
+    selected: Weak<Selected>,
+    pub pins: Pins,
+    pub shown: Shown,
+    pub places: Places,
+    /// The unanswered calls that cost something, by record.
+    pub flights: HashMap<u64, (blake3::Hash, Paid)>,
+    /// The digests of the latest approved calls, which may be continued with no new approval.
+    approved: Mutex<VecDeque<String>>,
+    pub is_announced: bool,
+    pub suspended: bool,
+}
+
+impl Session {
+    /// It leaves no trace until it is announced.
+    pub(crate) fn new(shared: &Arc<Shared>, info: SessionInfo) -> Self {
+        let mut tally = shared.history.resume(&info.id);
+        let roots = std::mem::take(&mut tally.roots);
+        let shown = std::mem::take(&mut tally.shown);
+        let open = Arc::new(OpenSession {
+            tally: Mutex::new(tally),
+            client_lineage: OnceLock::new(),
+            server_peers: OnceLock::new(),
+            info,
+        });
+        let info = &open.info;
+        Self {
+            shared: Arc::clone(shared),
+            owners: Owners::new(Some(&info.server), &info.caller, &info.id),
+            selected: Arc::downgrade(&shared.policy.select(info)),
+            open,
+            pins: Pins::default(),
+            shown,
+            places: Places::new(roots),
+            flights: HashMap::new(),
+            approved: Mutex::default(),
+            is_announced: false,
+            suspended: false,
+        }
+    }
+
+    /// Records the session's start, the first time that it is called.
+    pub(crate) fn announce(&mut self, resumed: bool) {
+        if std::mem::replace(&mut self.is_announced, true) {
+            return;
+        }
+        let shared = &self.shared;
+        let info = &self.open.info;
+        shared
+            .recorder
+            .record_soon(Event::SessionStart(SessionStart::new(info, resumed)));
+        shared.totals.lock().sessions_total += 1;
+        shared
+            .sessions
+            .lock()
+            .insert(info.id.clone(), Arc::clone(&self.open));
+        // Only now, since another thread may evict any server that has no open session.
+        shared.inventory.governed(info);
+        if let Some(former_name) = &info.former_name {
+            let taken_at = shared.inventory.named_since(info.caller.uid, former_name);
+            shared.counters.inherit(info, former_name, taken_at);
+        }
+        shared.evict_servers(info.caller.uid, &info.server);
+    }
+
+    pub(crate) fn note_approved(&self, call: &Call<'_>) {
+        let mut approved = self.approved.lock();
+        approved.push_front(digest::for_instance(&self.open.info, call));
+        approved.truncate(MAX_APPROVED);
+    }
+
+    pub(crate) fn was_approved(&self, call: &Call<'_>) -> bool {
+        self.approved
+            .lock()
+            .contains(&digest::for_instance(&self.open.info, call))
+    }
+
+    /// The files that apply now, after any reload.
+    pub(crate) fn refresh(&mut self) -> Arc<Selected> {
+        let policy = &self.shared.policy;
+        if let Some(selected) = self.selected.upgrade()
+            && selected.generation == policy.generation()
+        {
+            return selected;
+        }
+        let selected = policy.select(&self.open.info);
+        self.selected = Arc::downgrade(&selected);
+        selected
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let (shared, info) = (&self.shared, &self.open.info);
+        let mut sessions = shared.sessions.lock();
+        // The session may have been resumed under its id before this judge was let go.
+        if sessions
+            .get(&info.id)
+            .is_some_and(|open| Arc::ptr_eq(open, &self.open))
+        {
+            sessions.remove(&info.id);
+        }
+        drop(sessions);
+        for (seq, (call, _)) in self.flights.drain() {
+            shared.hops.remove(call, seq);
+        }
+        let mut tally = self.open.tally.lock().clone();
+        if self.suspended {
+            tally.roots = std::mem::take(&mut self.places.roots);
+            tally.shown = std::mem::take(&mut self.shown);
+            return shared.history.suspend(&info.id, tally);
+        }
+        if !self.is_announced {
+            return;
+        }
+        shared.counters.end_session(&self.owners);
+        shared.inventory.seen(info, None);
+        shared.recorder.record_soon(Event::SessionEnd(SessionEnd {
+            party: info.into(),
+            calls: tally.calls,
+            denied: tally.denied,
+            duration_us: micros_since(info.started),
+            client_name: tally.said.client,
+            server_name: tally.said.server,
+            protocol: tally.said.protocol,
+        }));
+    }
+}
+
+pub(super) fn micros_since(time: Timestamp) -> u64 {
+    Timestamp::now()
+        .duration_since(time)
+        .as_micros()
+        .try_into()
+        .unwrap_or(0)
+}
