@@ -1,9 +1,13 @@
 //! `cargo xtask lint`. The kernel programs need their own toolchain: `cargo xtask ebpf --check`.
 
+mod crates;
+mod cycles;
+
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use cargo_metadata::MetadataCommand;
 
 use crate::setup;
 use crate::shell::{self, apt_install, cargo, output, root, step, target_dir};
@@ -16,9 +20,15 @@ pub struct Args {
     /// Lint only the fixtures and scripts
     #[arg(long)]
     no_rust: bool,
+    /// Check only what each crate depends on, and that no files import each other
+    #[arg(long, conflicts_with = "no_rust")]
+    structure: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if args.structure {
+        return structure();
+    }
     if !args.no_rust {
         rust()?;
     }
@@ -27,7 +37,36 @@ pub fn run(args: Args) -> Result<()> {
     python()?;
     go()?;
     java()?;
-    scripts()
+    scripts()?;
+    if !args.no_rust {
+        structure()?;
+    }
+    Ok(())
+}
+
+fn structure() -> Result<()> {
+    step("Checking the crates' dependencies and the files' imports");
+    let options = [
+        "--locked",
+        "--all-features",
+        "--filter-platform=x86_64-unknown-linux-gnu",
+        "--filter-platform=aarch64-unknown-linux-gnu",
+    ];
+    let metadata = MetadataCommand::new()
+        .current_dir(root())
+        .other_options(options.map(String::from))
+        .exec()?;
+    let mut problems = crates::violations(&metadata)?;
+    let agent = metadata.workspace_root.join("agent");
+    for package in metadata.workspace_packages() {
+        for target in &package.targets {
+            if target.src_path.starts_with(&agent) && (target.is_lib() || target.is_bin()) {
+                problems.extend(cycles::find(target.src_path.as_ref(), agent.as_ref())?);
+            }
+        }
+    }
+    ensure!(problems.is_empty(), "\n{}", problems.join("\n"));
+    Ok(())
 }
 
 fn rust() -> Result<()> {
