@@ -31,13 +31,13 @@ impl Histogram {
     pub fn percentile_us(&self, percent: u64) -> Option<u64> {
         let wanted = (self.count() * percent).div_ceil(100).max(1);
         let mut seen = 0;
-        BOUNDS_US
-            .iter()
-            .zip(self.counts)
-            .find_map(|(bound, count)| {
-                seen += count;
-                (seen >= wanted).then_some(*bound)
-            })
+        for (bound, count) in BOUNDS_US.into_iter().zip(self.counts) {
+            seen += count;
+            if seen >= wanted {
+                return Some(bound);
+            }
+        }
+        None
     }
 }
 

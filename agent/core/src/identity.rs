@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::text;
 
@@ -50,8 +51,11 @@ pub struct ProcessId {
     pub start: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Transport {
     Stdio,
     Http,
@@ -59,10 +63,7 @@ pub enum Transport {
 
 impl Transport {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Stdio => "stdio",
-            Self::Http => "http",
-        }
+        self.into()
     }
 }
 
@@ -165,8 +166,22 @@ impl Miss {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum MissReason {
     /// The server ran on with bytes that were not judged. Its later requests are.
     Escaped,
@@ -195,35 +210,9 @@ pub enum MissReason {
 }
 
 impl MissReason {
-    pub const ALL: [Self; 12] = [
-        Self::Escaped,
-        Self::Traced,
-        Self::Privileged,
-        Self::UnsafeChannel,
-        Self::NoClient,
-        Self::SpliceFailed,
-        Self::OverLimit,
-        Self::EventLost,
-        Self::OtherNamespace,
-        Self::Stranger,
-        Self::Unreadable,
-        Self::OutOfScope,
-    ];
+    pub const ALL: [Self; 12] = *Self::VARIANTS.as_array().unwrap();
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Escaped => "escaped",
-            Self::Traced => "traced",
-            Self::Privileged => "privileged",
-            Self::UnsafeChannel => "unsafe_channel",
-            Self::NoClient => "no_client",
-            Self::SpliceFailed => "splice_failed",
-            Self::OverLimit => "over_limit",
-            Self::EventLost => "event_lost",
-            Self::OtherNamespace => "other_namespace",
-            Self::Stranger => "stranger",
-            Self::Unreadable => "unreadable",
-            Self::OutOfScope => "out_of_scope",
-        }
+        self.into()
     }
 }

@@ -1,15 +1,19 @@
 //! One spelling for each value, so that values can be compared and hashed.
 
-use super::members::value_len;
+use super::scan::{is_blank, value_len};
 use super::string::{self, Piece};
-use super::{Json, is_blank};
+use super::{Json, MAX_DEPTH};
 
-/// What lies deeper than `depth` is copied as written, which keeps the stack bounded.
-pub(super) fn write(value: Json<'_>, depth: usize, out: &mut Vec<u8>) {
-    write_next(&mut value.raw(), depth, out);
+impl Json<'_> {
+    /// Appends a form that ignores blanks, key order and the choice of escapes. Numbers keep
+    /// their digits.
+    pub fn canonical(self, out: &mut Vec<u8>) {
+        write_next(&mut self.raw(), MAX_DEPTH, out);
+    }
 }
 
 /// Writes the value at the start of `text` and moves past it, so that each byte is read once.
+/// What lies deeper than `depth` is copied as written, which keeps the stack bounded.
 fn write_next(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()> {
     match text.as_bytes().first()? {
         b'[' if depth > 0 => {
@@ -17,7 +21,9 @@ fn write_next(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()> {
             out.push(b'[');
             let start = out.len();
             while has_member(text) {
-                out.extend((out.len() > start).then_some(b','));
+                if out.len() > start {
+                    out.push(b',');
+                }
                 write_next(text, depth - 1, out)?;
             }
             out.push(b']');
@@ -33,9 +39,11 @@ fn write_next(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()> {
 }
 
 fn write_members(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()> {
-    let (mut written, mut members) = (Vec::new(), Vec::new());
+    let mut written = Vec::new();
+    let mut members = Vec::new();
     while has_member(text) {
-        let (key, start) = (take(text)?, written.len());
+        let key = take(text)?;
+        let start = written.len();
         write_string(key, &mut written);
         written.push(b':');
         has_member(text);
@@ -45,7 +53,9 @@ fn write_members(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()>
     members.sort_by(|(a, _), (b, _)| a.cmp(b));
     out.push(b'{');
     for (index, (_, place)) in members.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
+        if index > 0 {
+            out.push(b',');
+        }
         out.extend_from_slice(written.get(place)?);
     }
     out.push(b'}');
@@ -54,10 +64,10 @@ fn write_members(text: &mut &str, depth: usize, out: &mut Vec<u8>) -> Option<()>
 
 /// Moves to the container's next member, or else past its end.
 fn has_member(text: &mut &str) -> bool {
-    let is_filler = |byte: &u8| is_blank(*byte) || matches!(byte, b',' | b':');
-    let rest = text
-        .get(text.bytes().take_while(is_filler).count()..)
-        .unwrap_or_default();
+    let filler = text
+        .bytes()
+        .take_while(|&it| is_blank(it) || matches!(it, b',' | b':'));
+    let rest = text.get(filler.count()..).unwrap_or_default();
     let after_end = rest.strip_prefix([']', '}']);
     *text = after_end.unwrap_or(rest);
     after_end.is_none()

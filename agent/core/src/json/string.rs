@@ -2,12 +2,22 @@
 
 use std::borrow::Cow;
 
-/// The length of the prefix that has no quote, backslash or control character.
-pub(super) fn plain_run(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 0xff;
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+/// A 1 in each of a word's eight bytes.
+const ONES: u64 = u64::MAX / 0xff;
 
+/// Sets the top bit of the first byte of `word` that is less than `limit`, and of none before it.
+fn below(word: u64, limit: u8) -> u64 {
+    word.wrapping_sub(ONES * u64::from(limit)) & !word
+}
+
+/// The same for the first byte that equals `byte`.
+fn equal(word: u64, byte: u8) -> u64 {
+    below(word ^ (ONES * u64::from(byte)), 1)
+}
+
+/// The length of the prefix that has no quote, backslash or control character. It tests eight
+/// bytes at a time.
+pub(super) fn plain_run(bytes: &[u8]) -> usize {
     let (words, tail) = bytes.as_chunks::<8>();
     for (index, word) in words.iter().enumerate() {
         let word = u64::from_le_bytes(*word);
@@ -16,8 +26,10 @@ pub(super) fn plain_run(bytes: &[u8]) -> usize {
             return index * 8 + found.trailing_zeros() as usize / 8;
         }
     }
-    let is_plain = |&&byte: &&u8| byte >= b' ' && byte != b'"' && byte != b'\\';
-    words.len() * 8 + tail.iter().take_while(is_plain).count()
+    let plain = tail
+        .iter()
+        .take_while(|&&it| it >= b' ' && it != b'"' && it != b'\\');
+    words.len() * 8 + plain.count()
 }
 
 pub(super) enum Piece<'a> {
@@ -54,13 +66,15 @@ fn short_escape(letter: u8) -> char {
     }
 }
 
+/// The UTF-16 unit in the `\uXXXX` at this offset.
+fn unit_at(text: &str, at: usize) -> Option<u16> {
+    let digits = text.get(at..at + 6)?.strip_prefix("\\u")?;
+    u16::from_str_radix(digits, 16).ok()
+}
+
 fn unicode_escape(text: &str) -> Option<(Piece<'_>, usize)> {
-    let unit_at = |at: usize| {
-        let digits = text.get(at..at + 6)?.strip_prefix("\\u")?;
-        u16::from_str_radix(digits, 16).ok()
-    };
-    let first = unit_at(0)?;
-    let units = std::iter::once(first).chain(std::iter::once_with(|| unit_at(6)).flatten());
+    let first = unit_at(text, 0)?;
+    let units = std::iter::once(first).chain(std::iter::once_with(|| unit_at(text, 6)).flatten());
     Some(match char::decode_utf16(units).next()? {
         Ok(character) => (Piece::Escaped(character), 6 * character.len_utf16()),
         Err(_) => (Piece::LoneSurrogate(first), 6),
@@ -117,7 +131,6 @@ pub(super) fn escape_unit(unit: u16, out: &mut Vec<u8>) {
 /// Go folds the long s and the Kelvin sign to ASCII, Java the dotless and the dotted i, Python
 /// the sharp s and ligatures; a server in C stops reading at a NUL.
 pub fn is_case_variant(name: &str, other: &str) -> bool {
-    let is_simple = |text: &str| text.bytes().all(|byte| matches!(byte, 1..=0x7f));
     if name == other {
         false
     } else if is_simple(name) && is_simple(other) {
@@ -125,6 +138,10 @@ pub fn is_case_variant(name: &str, other: &str) -> bool {
     } else {
         folded(name).eq(folded(other))
     }
+}
+
+fn is_simple(name: &str) -> bool {
+    name.bytes().all(|byte| matches!(byte, 1..=0x7f))
 }
 
 pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::members::string_end;
-use super::{is_blank, string};
+use super::scan::{is_blank, string_end};
+use super::string;
 
 pub const MAX_DEPTH: usize = 128;
 
@@ -37,7 +37,7 @@ pub(super) fn lenient(bytes: &[u8]) -> Result<&str, JsonError> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
+struct SeenKey {
     hash: u32,
     offset: u32,
 }
@@ -50,12 +50,12 @@ struct Validator<'a> {
     /// The bracket that will close each open container.
     closers: Vec<u8>,
     /// The keys of the open objects, each object's after a [`Self::OBJECT_START`].
-    keys: Vec<Key>,
+    keys: Vec<SeenKey>,
 }
 
 impl<'a> Validator<'a> {
     /// No key can be at offset 0.
-    const OBJECT_START: Key = Key { hash: 0, offset: 0 };
+    const OBJECT_START: SeenKey = SeenKey { hash: 0, offset: 0 };
 
     fn new(bytes: &'a [u8], strict: bool, max_depth: usize) -> Result<Self, JsonError> {
         if u32::try_from(bytes.len()).is_err() {
@@ -145,7 +145,7 @@ impl<'a> Validator<'a> {
         self.string()?;
         if self.strict {
             let body = self.text.get(start + 1..self.at - 1).unwrap_or_default();
-            self.keys.push(Key {
+            self.keys.push(SeenKey {
                 hash: fnv(&string::unescape(body)),
                 offset: start as u32,
             });
@@ -182,7 +182,7 @@ impl<'a> Validator<'a> {
                 [b'"', ..] => return self.expect(b'"'),
                 [b'\\', b'u', digits @ ..] if starts_with_four_hex_digits(digits) => 6,
                 [b'\\', letter, ..] if b"\"\\/bfnrt".contains(letter) => 2,
-                [..b' ', ..] if !self.strict => 1,
+                [0..b' ', ..] if !self.strict => 1,
                 _ => return Err(self.unexpected()),
             };
         }
@@ -263,7 +263,7 @@ fn starts_with_four_hex_digits(bytes: &[u8]) -> bool {
         .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
 }
 
-fn key_text(text: &str, key: Key) -> Cow<'_, str> {
+fn key_text(text: &str, key: SeenKey) -> Cow<'_, str> {
     let start = key.offset as usize;
     let body = string_end(text.as_bytes(), start).and_then(|end| text.get(start + 1..end - 1));
     string::unescape(body.unwrap_or_default())

@@ -1,6 +1,6 @@
 //! A bridge is named for the server that it leads to.
 
-use super::Found;
+use super::FoundName;
 use super::words::{is_listed, last_part};
 
 const BRIDGES: &str = "mcp-remote mcp-proxy supergateway";
@@ -12,7 +12,7 @@ const BEFORE_THE_SERVER: &str = "--sse --streamableHttp --url --allow-http --deb
 const PAIRS: &str = "-H --headers -e --env --named-server";
 
 /// `None` unless `program` is a bridge, and `args` give it a URL.
-pub(super) fn remote(program: &str, args: &[String]) -> Option<Found> {
+pub(super) fn remote(program: &str, args: &[String]) -> Option<FoundName> {
     if !is_listed(last_part(program), BRIDGES) {
         return None;
     }
@@ -26,9 +26,9 @@ pub(super) fn remote(program: &str, args: &[String]) -> Option<Found> {
         let is_server = !before.starts_with('-') || is_listed(before, BEFORE_THE_SERVER);
         if is_server && let Some((host, path)) = host_and_path(value) {
             // One host can hold many servers. A path may hold a key, so it stays out of the name.
-            return Some(Found {
+            return Some(FoundName {
                 code: Some(path.trim_end_matches('/').to_owned()),
-                ..Found::named(format!("url:{host}"))
+                ..FoundName::named(format!("url:{host}"))
             });
         }
         previous = value;

@@ -1,7 +1,7 @@
 //! Java, and the temporary programs that `go run` builds.
 
 use super::words::{first_operand, is_listed, program_kind, value_of};
-use super::{Found, Launch, Surroundings};
+use super::{FoundName, Launch, Surroundings};
 
 const JAVA_VALUES: &str = "-cp -classpath --class-path -p --module-path --upgrade-module-path \
     --add-modules --add-opens --add-exports --add-reads --patch-module --limit-modules \
@@ -9,7 +9,7 @@ const JAVA_VALUES: &str = "-cp -classpath --class-path -p --module-path --upgrad
 const GO_VALUES: &str = "-C -p -asmflags -buildmode -compiler -exec -gccgoflags -gcflags \
     -installsuffix -ldflags -mod -modfile -overlay -pgo -pkgdir -tags -toolexec";
 
-pub(super) fn java(launch: &Launch, host: &dyn Surroundings) -> Option<Found> {
+pub(super) fn java(launch: &Launch, host: &dyn Surroundings) -> Option<FoundName> {
     let args = launch.args();
     let mut start = 0;
     let index = loop {
@@ -20,9 +20,10 @@ pub(super) fn java(launch: &Launch, host: &dyn Surroundings) -> Option<Found> {
         }
         start = index + 1;
     };
-    let (options, main) = (&args[..index], args[index].as_str());
+    let options = &args[..index];
+    let main = args[index].as_str();
     if options.iter().any(|option| option == "-jar") || main.ends_with(".java") {
-        return Some(Found::file(&host.real_path(main)?).at(index));
+        return Some(FoundName::file(&host.real_path(main)?).at(index));
     }
     let class_path = ["-cp", "-classpath", "--class-path"]
         .iter()
@@ -35,11 +36,11 @@ pub(super) fn java(launch: &Launch, host: &dyn Surroundings) -> Option<Found> {
         Some(place) if is_anonymous => format!("java:{place}/{main}"),
         _ => format!("java:{main}"),
     };
-    Some(Found::named(name).at(index))
+    Some(FoundName::named(name).at(index))
 }
 
 /// The program's own path is new each time, so the name comes from its parent's command line.
-pub(super) fn go_run(host: &dyn Surroundings) -> Option<Found> {
+pub(super) fn go_run(host: &dyn Surroundings) -> Option<FoundName> {
     let go = host
         .parent()
         .filter(|it| program_kind(&it.program) == "go")?;
@@ -51,5 +52,5 @@ pub(super) fn go_run(host: &dyn Surroundings) -> Option<Found> {
     } else {
         package.split('@').next()?.to_owned()
     };
-    Some(Found::named(format!("go:{name}")))
+    Some(FoundName::named(format!("go:{name}")))
 }

@@ -1,7 +1,7 @@
 //! Names what a container engine's client runs: an image, a Compose service or a container.
 
 use super::words::{first_operand, is_listed};
-use super::{Found, Launch};
+use super::{FoundName, Launch};
 
 /// The long options of Docker, Podman, nerdctl and Compose that stand alone. The others take a
 /// value.
@@ -14,7 +14,7 @@ const SWITCHES: &str = "--rm --init --interactive --tty --detach --privileged --
     --debug --tls --tlsverify --remote --syslog --transient-store --noout --verbose";
 const DEFAULT_REGISTRIES: [&str; 3] = ["docker.io/", "index.docker.io/", "registry-1.docker.io/"];
 
-pub(super) fn target(kind: &str, launch: &Launch) -> Option<Found> {
+pub(super) fn target(kind: &str, launch: &Launch) -> Option<FoundName> {
     let mut args = launch.args();
     let mut is_compose = kind == "docker-compose";
     let subcommand = loop {
@@ -40,11 +40,13 @@ pub(super) fn target(kind: &str, launch: &Launch) -> Option<Found> {
         _ => reference,
     };
     // If an option was misread, this is its value, which may be a secret.
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:".contains(c);
-    if !untagged.chars().all(is_allowed) || untagged.contains("://") {
+    let is_name = untagged
+        .chars()
+        .all(|it| it.is_ascii_alphanumeric() || "._-/:".contains(it));
+    if !is_name || untagged.contains("://") {
         return None;
     }
-    let mut found = Found::named(format!("oci:{}", familiar(untagged)));
+    let mut found = FoundName::named(format!("oci:{}", familiar(untagged)));
     if is_compose || subcommand == "exec" {
         // Projects choose the same service names, and one container can hold several servers.
         let command = args[at + 1..].iter().take(2).cloned().collect::<Vec<_>>();

@@ -37,19 +37,26 @@ pub fn instance(
         .filter_map(|entry| entry.split_once('='))
         .filter(|(name, _)| !is_volatile(name))
         .collect();
-    let id_of = |parts: serde_json::Value| {
-        text::clipped(&digest(parts.to_string().as_bytes()), ID_DIGITS).to_owned()
-    };
     let command = serde_json::json!([named.name, named.code, named.arguments]);
     let names = variables.keys().take(MAX_VARIABLES);
     Instance {
-        id: id_of(serde_json::json!([command, launch.directory, variables])),
-        command: id_of(command),
-        code: named.code.as_deref().map(|code| id_of(code.into())),
+        id: id_of(
+            &digest,
+            serde_json::json!([command, launch.directory, variables]),
+        ),
+        command: id_of(&digest, command),
+        code: named
+            .code
+            .as_deref()
+            .map(|code| id_of(&digest, code.into())),
         arguments: masked(&named.arguments),
         directory: shown(&launch.directory),
         variables: names.map(|name| shown(name)).collect(),
     }
+}
+
+fn id_of(digest: impl Fn(&[u8]) -> String, parts: serde_json::Value) -> String {
+    text::clipped(&digest(parts.to_string().as_bytes()), ID_DIGITS).to_owned()
 }
 
 fn is_volatile(name: &str) -> bool {
@@ -60,16 +67,17 @@ fn is_volatile(name: &str) -> bool {
 fn masked(arguments: &[String]) -> Vec<String> {
     let mut words = Vec::new();
     for (index, word) in arguments.iter().enumerate().take(MAX_ARGUMENTS) {
-        let before = |back: usize| index.checked_sub(back).map_or("", |at| &arguments[at]);
-        let is_secret_option = before(1).starts_with('-') && is_secret(before(1));
+        let previous = index.checked_sub(1).map_or("", |at| &arguments[at]);
+        let two_back = index.checked_sub(2).map_or("", |at| &arguments[at]);
+        let is_secret_option = previous.starts_with('-') && is_secret(previous);
         // mcp-proxy takes a header or a variable as two words.
-        let is_second_of_pair = is_listed(before(2), "-H --headers -e --env")
-            && before(1).chars().all(is_name_character)
+        let is_second_of_pair = is_listed(two_back, "-H --headers -e --env")
+            && previous.chars().all(is_name_character)
             && !word.contains('/');
         if (is_secret_option || is_second_of_pair) && !word.starts_with('-') {
             words.push(MASK.to_owned());
         } else {
-            words.push(shown(&without_value(word, before(1))));
+            words.push(shown(&without_value(word, previous)));
         }
     }
     if arguments.len() > MAX_ARGUMENTS {

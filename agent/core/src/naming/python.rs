@@ -1,14 +1,14 @@
 //! Names installed Python code by its module, and any other by its path.
 
 use super::words::{file_name, first_operand, is_listed, value_of};
-use super::{Found, Launch, Surroundings};
+use super::{FoundName, Launch, Surroundings};
 
 /// Programs that load a server from a file or a module on their command line.
 const RUNNERS: &str = "py:mcp py:fastmcp py:fastapi py:uvicorn py:gunicorn py:hypercorn py:granian py:daphne py:flask";
 /// Names that unrelated authors choose.
 const COMMON_NAMES: &str = "server main app run serve cli src api index";
 
-pub(super) fn program(launch: &Launch, host: &dyn Surroundings) -> Option<Found> {
+pub(super) fn program(launch: &Launch, host: &dyn Surroundings) -> Option<FoundName> {
     let found = interpreted(launch, host)?;
     if let Some(word) = found.word
         && is_listed(&found.name, RUNNERS)
@@ -19,7 +19,7 @@ pub(super) fn program(launch: &Launch, host: &dyn Surroundings) -> Option<Found>
     Some(found)
 }
 
-fn interpreted(launch: &Launch, host: &dyn Surroundings) -> Option<Found> {
+fn interpreted(launch: &Launch, host: &dyn Surroundings) -> Option<FoundName> {
     let mut words = launch.args().iter().enumerate();
     loop {
         let (index, word) = words.next()?;
@@ -41,14 +41,14 @@ fn interpreted(launch: &Launch, host: &dyn Surroundings) -> Option<Found> {
             attached => (index, attached),
         };
         match &letters[last..=last] {
-            "c" => return Some(Found::inline(launch, value)),
+            "c" => return Some(FoundName::inline(launch, value)),
             "m" => return Some(module(value, ".", launch, host).at(index)),
             _ => {}
         }
     }
 }
 
-fn script(word: &str, launch: &Launch, host: &dyn Surroundings) -> Found {
+fn script(word: &str, launch: &Launch, host: &dyn Surroundings) -> FoundName {
     let command = file_name(word);
     let is_installed_command = word.ends_with(&format!("/bin/{command}"))
         && !command.ends_with(".py")
@@ -64,14 +64,14 @@ fn script(word: &str, launch: &Launch, host: &dyn Surroundings) -> Found {
     } else {
         format!("py:{path}")
     };
-    Found {
+    FoundName {
         script: Some(path),
-        ..Found::named(name)
+        ..FoundName::named(name)
     }
 }
 
 /// Python looks in `folder` before it looks at what is installed.
-fn module(name: &str, folder: &str, launch: &Launch, host: &dyn Surroundings) -> Found {
+fn module(name: &str, folder: &str, launch: &Launch, host: &dyn Surroundings) -> FoundName {
     let stem = format!("{folder}/{}", name.replace('.', "/"));
     for ending in [".py", "/__main__.py", "/__init__.py"] {
         if let Some(path) = host.real_path(&format!("{stem}{ending}")) {
@@ -79,7 +79,7 @@ fn module(name: &str, folder: &str, launch: &Launch, host: &dyn Surroundings) ->
         }
     }
     let package = name.split('.').next().unwrap_or(name);
-    let mut found = Found::named(installed(name));
+    let mut found = FoundName::named(installed(name));
     if is_listed(package, COMMON_NAMES) {
         found.code = Some(launch.directory.clone());
     }
@@ -95,7 +95,11 @@ fn installed(name: &str) -> String {
 }
 
 /// As in `mcp run FILE:object`, `uvicorn module:app` and `flask --app module run`.
-fn loaded_by_runner(args: &[String], launch: &Launch, host: &dyn Surroundings) -> Option<Found> {
+fn loaded_by_runner(
+    args: &[String],
+    launch: &Launch,
+    host: &dyn Surroundings,
+) -> Option<FoundName> {
     let folders = ["--app-dir", "--chdir", "--working-dir"];
     let folder = folders.iter().find_map(|option| value_of(args, option));
     let target = value_of(args, "--app").or_else(|| {
@@ -105,7 +109,7 @@ fn loaded_by_runner(args: &[String], launch: &Launch, host: &dyn Surroundings) -
     let Some(target) = target else {
         // With no target, these look for a file in their directory.
         first_operand(args, |_| false).filter(|&at| is_listed(&args[at], "run dev"))?;
-        return Some(Found::named(format!("py:{}", launch.directory)));
+        return Some(FoundName::named(format!("py:{}", launch.directory)));
     };
     let target = target.split(':').next()?;
     Some(if target.ends_with(".py") || target.ends_with(".json") {

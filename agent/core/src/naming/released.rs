@@ -25,11 +25,6 @@ pub fn server_name(
     resolve: impl Fn(&str) -> Option<String>,
 ) -> ServerName {
     let args: Vec<&str> = command_line.iter().skip(1).map(String::as_str).collect();
-    let by_path = |path: &str| match npm_package(path) {
-        Some(package) => format!("npm:{package}"),
-        None => format!("exe:{path}"),
-    };
-    let script = |path: Option<&str>| path.and_then(&resolve).map(|path| by_path(&path));
     // Without its version, as in `python3.12`. Bun's npm package calls its program `bun.exe`.
     let kind = file_name(program).trim_end_matches(".exe");
     let name = match kind.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c)) {
@@ -37,12 +32,14 @@ pub fn server_name(
         kind if JAVASCRIPT.contains(&kind) => {
             let mut words = operands(&args, JAVASCRIPT_VALUES).filter(|&word| word != "run");
             let inline = matches!(args.first(), Some(&"-e" | &"--eval"));
-            let named = script(words.next().filter(|_| !inline));
+            let named = script(words.next().filter(|_| !inline), resolve);
             Some(named.unwrap_or_else(|| format!("exe:{program}")))
         }
-        kind if OTHER_INTERPRETERS.contains(&kind) => script(operands(&args, "-c -e").next()),
+        kind if OTHER_INTERPRETERS.contains(&kind) => {
+            script(operands(&args, "-c -e").next(), resolve)
+        }
         kind if CONTAINER_CLIENTS.contains(&kind) => image(&args),
-        "java" => script(after(&args, "-jar").or(args.last().copied())),
+        "java" => script(after(&args, "-jar").or(args.last().copied()), resolve),
         _ => None,
     };
     let name = name.unwrap_or_else(|| by_path(program));
@@ -51,12 +48,25 @@ pub fn server_name(
     ServerName::new(&host.filter(|_| is_bridge).unwrap_or(name))
 }
 
+fn by_path(path: &str) -> String {
+    match npm_package(path) {
+        Some(package) => format!("npm:{package}"),
+        None => format!("exe:{path}"),
+    }
+}
+
+fn script(path: Option<&str>, resolve: impl Fn(&str) -> Option<String>) -> Option<String> {
+    Some(by_path(&resolve(path?)?))
+}
+
 fn python(args: &[&str]) -> Option<String> {
     // `-m` is no operand, so the first operand is the module or the script.
     let first = operands(args, PYTHON_VALUES).next()?;
     let mut options = args.iter().take_while(|&&arg| arg != first);
-    let inline = options.any(|option| !option.starts_with("--") && option.ends_with('c'));
-    (!inline).then(|| format!("py:{}", file_name(first)))
+    if options.any(|option| !option.starts_with("--") && option.ends_with('c')) {
+        return None;
+    }
+    Some(format!("py:{}", file_name(first)))
 }
 
 fn image(args: &[&str]) -> Option<String> {

@@ -1,7 +1,7 @@
 //! Finds the script on the command line of Node, Bun, Deno, a shell and the like.
 
 use super::words::{file_name, is_listed};
-use super::{Found, Launch, Surroundings};
+use super::{FoundName, Launch, Surroundings};
 
 /// How an interpreter reads its command line. Each is a list of words.
 #[derive(Clone, Copy)]
@@ -32,29 +32,34 @@ const NODE: Grammar = Grammar {
 /// Packages that run the script after them in their own process.
 const RUNNERS: &str = "npm:ts-node npm:tsx npm:vite-node npm:jiti npm:@babel/node npm:esno";
 
-pub(super) fn javascript(kind: &str, launch: &Launch, host: &dyn Surroundings) -> Found {
+pub(super) fn javascript(kind: &str, launch: &Launch, host: &dyn Surroundings) -> FoundName {
     let args = launch.args();
     let invoked_as = launch.command_line.first().map(|word| file_name(word));
     let runs_package =
         invoked_as == Some("bunx") || kind == "bun" && args.iter().take(2).any(|word| word == "x");
-    let find = |word: &str| {
-        if let Some(found) = from_registry(word) {
-            Some(found)
-        } else if runs_package && !word.contains("/node_modules/") {
-            from_registry(&format!("npm:{word}"))
-        } else {
-            // Yarn runs packages from inside zip files, which are no folders to the kernel.
-            let is_zipped = word.contains(".zip/node_modules/");
-            file(word, NODE, host).or_else(|| is_zipped.then(|| Found::file(word)))
-        }
-    };
-    match script(launch, 0, NODE, &find) {
+    let find: &dyn Fn(&str) -> _ = &|word| javascript_word(word, runs_package, host);
+    match script(launch, 0, NODE, find) {
         Some(runner) if is_listed(&runner.name, RUNNERS) => {
             let start = runner.word.map_or(0, |word| word + 1);
-            script(launch, start, NODE, &find).unwrap_or(runner)
+            script(launch, start, NODE, find).unwrap_or(runner)
         }
         Some(found) => found,
-        None => Found::inline(launch, &args.join(" ")),
+        None => FoundName::inline(launch, &args.join(" ")),
+    }
+}
+
+/// The package or the script that one word of the command line names.
+fn javascript_word(word: &str, runs_package: bool, host: &dyn Surroundings) -> Option<FoundName> {
+    if let Some(found) = from_registry(word) {
+        return Some(found);
+    }
+    if runs_package && !word.contains("/node_modules/") {
+        return from_registry(&format!("npm:{word}"));
+    }
+    match file(word, NODE, host) {
+        // Yarn runs packages from inside zip files, which are no folders to the kernel.
+        None if word.contains(".zip/node_modules/") => Some(FoundName::file(word)),
+        found => found,
     }
 }
 
@@ -62,7 +67,7 @@ pub(super) fn other_language(
     kind: &str,
     launch: &Launch,
     host: &dyn Surroundings,
-) -> Option<Found> {
+) -> Option<FoundName> {
     let (values, inline, subcommands) = match kind {
         "sh" | "dash" | "bash" | "zsh" => ("-o -O --rcfile --init-file", "-c -lc -ic -ec -xc", ""),
         "perl" => ("-I", "-e -E -ne -pe -le -lne -lpe -ane -lane", ""),
@@ -78,7 +83,7 @@ pub(super) fn other_language(
         endings: "",
     };
     let found = script(launch, 0, grammar, &|word| file(word, grammar, host));
-    Some(found.unwrap_or_else(|| Found::inline(launch, &launch.args().join(" "))))
+    Some(found.unwrap_or_else(|| FoundName::inline(launch, &launch.args().join(" "))))
 }
 
 /// Looks through the arguments from the position `start`.
@@ -86,15 +91,15 @@ fn script(
     launch: &Launch,
     start: usize,
     grammar: Grammar,
-    find: &dyn Fn(&str) -> Option<Found>,
-) -> Option<Found> {
+    find: &dyn Fn(&str) -> Option<FoundName>,
+) -> Option<FoundName> {
     let mut words = launch.args().iter().enumerate().skip(start);
     let mut may_be_value = false;
     while let Some((index, word)) = words.next() {
         let (option, attached) = word.split_once('=').unzip();
         if is_listed(option.unwrap_or(word), grammar.inline) {
             let code = attached.or_else(|| Some(words.next()?.1))?;
-            return Some(Found::inline(launch, code));
+            return Some(FoundName::inline(launch, code));
         } else if is_listed(word, grammar.values) {
             words.next();
         } else if word.starts_with('-') {
@@ -112,18 +117,18 @@ fn script(
     None
 }
 
-fn file(word: &str, grammar: Grammar, host: &dyn Surroundings) -> Option<Found> {
+fn file(word: &str, grammar: Grammar, host: &dyn Surroundings) -> Option<FoundName> {
     let mut endings = std::iter::once("").chain(grammar.endings.split_whitespace());
     let path = endings.find_map(|ending| host.real_path(&format!("{word}{ending}")))?;
-    Some(Found::file(&path))
+    Some(FoundName::file(&path))
 }
 
 /// Deno's `npm:@scope/name@1.2/bin`, the same with `jsr:`, or a script's URL.
-fn from_registry(word: &str) -> Option<Found> {
+fn from_registry(word: &str) -> Option<FoundName> {
     let (registry, specifier) = word.split_once(':')?;
     if is_listed(registry, "http https") {
         let (host, path) = super::bridge::host_and_path(word)?;
-        return Some(Found::named(format!("exe:{registry}://{host}{path}")));
+        return Some(FoundName::named(format!("exe:{registry}://{host}{path}")));
     }
     if !is_listed(registry, "npm jsr") {
         return None;
@@ -136,5 +141,5 @@ fn from_registry(word: &str) -> Option<Found> {
         (String::new(), first)
     };
     let package = versioned.split('@').next()?;
-    Some(Found::named(format!("{registry}:{scope}{package}")))
+    Some(FoundName::named(format!("{registry}:{scope}{package}")))
 }

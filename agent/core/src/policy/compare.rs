@@ -6,7 +6,7 @@ use super::condition::{Condition, Path, Root};
 use super::file::{Block, File};
 use super::glob::{self, Globs};
 use super::limit::Increment;
-use super::syntax::{Place, Problem};
+use super::syntax::{LineColumn, Mistake};
 use super::who::Who;
 use super::{At, Diagnostic, Policy, Severity};
 use crate::identity::ServerName;
@@ -100,7 +100,7 @@ struct Comparison<'a> {
     file: &'a File,
     seen: &'a Seen<'a>,
     searches: usize,
-    problems: Vec<Problem>,
+    problems: Vec<Mistake>,
 }
 
 impl Comparison<'_> {
@@ -261,14 +261,14 @@ impl Comparison<'_> {
         }
     }
 
-    fn warn_of_argument(&mut self, at: Place, path: &Path, meant: Option<&str>) {
+    fn warn_of_argument(&mut self, at: LineColumn, path: &Path, meant: Option<&str>) {
         let message = format!("no tool that this applies to takes `{}`", path.text);
         // The last name alone, since the schemas' names leave out where `[]` goes.
         let meant = meant.and_then(|name| name.rsplit('.').next());
         self.warn(at.problem(message), meant, "see the tool's input schema");
     }
 
-    fn warn(&mut self, problem: Problem, meant: Option<&str>, otherwise: &str) {
+    fn warn(&mut self, problem: Mistake, meant: Option<&str>, otherwise: &str) {
         self.problems.push(match meant {
             Some(name) => problem.fix(format!("did you mean `{name}`?")),
             None => problem.fix(otherwise),

@@ -161,7 +161,7 @@ impl Counters {
     ) -> Result<(), Finding<'a>> {
         let now = now.as_microsecond();
         for charge in charges {
-            let (limit, amount) = (charge.limit, charge.amount);
+            let Charge { limit, amount, .. } = *charge;
             if amount > limit.max {
                 return Err(charge.refusal(None));
             }
@@ -195,18 +195,13 @@ impl Counters {
     }
 
     pub fn add(&mut self, owner: &Owner, key: &str, spans: &[u32], amount: Amount, now: Timestamp) {
-        let add = |windows: &mut Vec<Window>| {
+        if self.windows(owner, key).is_none() {
+            self.restore(owner.clone(), key.into(), Vec::new());
+        }
+        if let Some(windows) = self.windows(owner, key) {
             bring_up_to_date(windows, spans, now.as_microsecond());
             for window in windows {
                 window.add(amount, now.as_microsecond());
-            }
-        };
-        match self.windows(owner, key) {
-            Some(windows) => add(windows),
-            None => {
-                let mut windows = Vec::new();
-                add(&mut windows);
-                self.restore(owner.clone(), key.into(), windows);
             }
         }
     }
@@ -224,7 +219,9 @@ impl Counters {
     }
 
     pub fn restore(&mut self, owner: Owner, key: String, windows: Vec<Window>) {
-        if let (Owner::Grant { uid, .. }, false) = (&owner, self.has(&owner)) {
+        if !self.has(&owner)
+            && let Owner::Grant { uid, .. } = &owner
+        {
             *self.grants.entry(*uid).or_default() += 1;
         }
         self.owners.entry(owner).or_default().insert(key, windows);
@@ -277,12 +274,12 @@ impl Counters {
     pub fn sweep(&mut self, now: Timestamp) {
         self.owners.retain(|owner, counters| {
             counters.retain(|_, windows| {
-                windows
-                    .iter_mut()
-                    .for_each(|window| window.slide(now.as_microsecond()));
+                slide_all(windows, now.as_microsecond());
                 windows.iter().any(|window| !window.entries.is_empty())
             });
-            if let (Owner::Grant { uid, .. }, true) = (owner, counters.is_empty()) {
+            if counters.is_empty()
+                && let Owner::Grant { uid, .. } = owner
+            {
                 self.grants.entry(*uid).and_modify(|count| *count -= 1);
             }
             !counters.is_empty()
@@ -308,9 +305,7 @@ impl Counters {
             .filter(move |(owner, _)| is_wanted(owner));
         wanted.flat_map(move |(owner, counters)| {
             counters.iter_mut().map(move |(key, windows)| {
-                windows
-                    .iter_mut()
-                    .for_each(|window| window.slide(now.as_microsecond()));
+                slide_all(windows, now.as_microsecond());
                 (owner, key.as_str(), windows.as_slice())
             })
         })
@@ -336,5 +331,11 @@ fn bring_up_to_date(windows: &mut Vec<Window>, spans: &[u32], now: i64) {
         });
         *windows = renewed.collect();
     }
-    windows.iter_mut().for_each(|window| window.slide(now));
+    slide_all(windows, now);
+}
+
+fn slide_all(windows: &mut [Window], now: i64) {
+    for window in windows {
+        window.slide(now);
+    }
 }

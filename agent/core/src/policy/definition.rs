@@ -27,7 +27,9 @@ impl Definition {
         members.sort_by(|(one, _), (other, _)| one.cmp(other));
         let mut text = vec![b'{'];
         for (index, (key, value)) in members.into_iter().enumerate() {
-            text.extend((index > 0).then_some(b','));
+            if index > 0 {
+                text.push(b',');
+            }
             json::quote(&key, &mut text);
             text.push(b':');
             value.canonical(&mut text);

@@ -54,9 +54,10 @@ impl fmt::Display for Diagnostic {
         }
         let severity = if self.is_error() { "error" } else { "warning" };
         write!(f, ": {severity}: {}", self.message)?;
-        self.suggestion
-            .iter()
-            .try_for_each(|fix| write!(f, "; {fix}"))
+        if let Some(fix) = &self.suggestion {
+            write!(f, "; {fix}")?;
+        }
+        Ok(())
     }
 }
 

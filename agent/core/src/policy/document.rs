@@ -6,9 +6,11 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
+use strum::{Display, IntoStaticStr};
 
 pub(super) use super::rate::RateLimit;
+use super::rate::{amount, window};
 use super::{At, JsonText};
 
 /// The JSON Schema of a policy file, for editors.
@@ -42,9 +44,9 @@ pub(super) struct Document {
     _description: Option<String>,
     /// The sessions that the file applies to. All, if absent.
     #[serde(rename = "match")]
-    pub matches: Option<At<Who>>,
+    pub matches: Option<At<WrittenWho>>,
     /// The sessions that the file does not apply to.
-    pub unless: Option<At<Who>>,
+    pub unless: Option<At<WrittenWho>>,
     pub mode: Option<Mode>,
     /// Hide and deny a tool whose definition has changed, until it is accepted.
     pub pin: Option<At<bool>>,
@@ -55,15 +57,15 @@ pub(super) struct Document {
     /// Globs of the tools to deny and to remove from `tools/list`.
     pub hide: Option<Vec<At<String>>>,
     /// Applies to every tool, and lists none.
-    pub all_tools: Option<Block>,
+    pub all_tools: Option<WrittenBlock>,
     /// Tool names or globs. Every key that fits a tool applies.
-    #[schemars(with = "Option<std::collections::BTreeMap<String, Block>>")]
+    #[schemars(with = "Option<std::collections::BTreeMap<String, WrittenBlock>>")]
     pub tools: Option<Tools>,
     /// Applies to `prompts/get`.
-    pub prompts: Option<Block>,
+    pub prompts: Option<WrittenBlock>,
     /// Applies to `resources/read` and to subscriptions, with `args.uri`.
-    pub resources: Option<Block>,
-    pub exceptions: Option<Vec<At<Exception>>>,
+    pub resources: Option<WrittenBlock>,
+    pub exceptions: Option<Vec<At<WrittenException>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -84,7 +86,8 @@ pub(super) enum Mode {
 /// Lists of globs. Every key must fit, by any one of its items.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Who {
+#[schemars(rename = "Who")]
+pub(super) struct WrittenWho {
     /// Names as `mcpfence servers` shows them.
     pub server: Option<At<Vec<At<String>>>>,
     /// The client program, as `mcpfence sessions` shows it.
@@ -101,9 +104,10 @@ pub(super) struct Who {
 /// Lifts rules of this file for some sessions, for a time.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Exception {
+#[schemars(rename = "Exception")]
+pub(super) struct WrittenException {
     #[serde(rename = "match")]
-    pub matches: Who,
+    pub matches: WrittenWho,
     /// Rule ids, such as `/tools/merge_pull_request/action`.
     pub waive: Vec<At<String>>,
     /// An RFC 3339 time, such as `2030-01-15T00:00:00Z`, or a date, which means its start in UTC.
@@ -113,17 +117,18 @@ pub(super) struct Exception {
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Block {
+#[schemars(rename = "Block")]
+pub(super) struct WrittenBlock {
     pub action: Option<At<Action>>,
     /// What the model is told when `action` stops a call.
     pub reason: Option<String>,
     /// Denies unless each rule is true.
-    pub require: Option<Vec<At<Rule>>>,
+    pub require: Option<Vec<At<WrittenRule>>>,
     /// Denies unless each rule is false.
-    pub deny_if: Option<Vec<At<Rule>>>,
+    pub deny_if: Option<Vec<At<WrittenRule>>>,
     /// Asks for approval unless each rule is false.
-    pub approval_if: Option<Vec<At<Rule>>>,
-    pub limits: Option<Vec<At<Limit>>>,
+    pub approval_if: Option<Vec<At<WrittenRule>>>,
+    pub limits: Option<Vec<At<WrittenLimit>>>,
     pub rate_limit: Option<At<RateLimit>>,
     /// Rules in Intercept's form. They stand alone in their block.
     pub rules: Option<At<Vec<At<InterceptRule>>>>,
@@ -139,18 +144,20 @@ pub(super) enum Action {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Rule {
+#[schemars(rename = "Rule")]
+pub(super) struct WrittenRule {
     /// Stands in the rule's id in place of its position.
     pub name: Option<String>,
     /// True if all of them are.
-    pub conditions: Vec<At<Condition>>,
+    pub conditions: Vec<At<WrittenCondition>>,
     /// What the model is told.
     pub on_deny: Option<String>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Condition {
+#[schemars(rename = "Condition")]
+pub(super) struct WrittenCondition {
     /// `args.a.b`, `args.a[].b`, `args.**`, `tool.name`, `tool.id`, `tool.risk` or `agent.called[]`.
     #[schemars(schema_with = "paths")]
     pub path: At<Paths>,
@@ -168,8 +175,9 @@ pub(super) struct Condition {
     pub is_intercept: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Op {
     Eq,
     Neq,
@@ -189,7 +197,8 @@ pub(super) enum Op {
 /// No span of time as long as the window admits more than `max`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Limit {
+#[schemars(rename = "Limit")]
+pub(super) struct WrittenLimit {
     /// Limits of one file that have the same counter and scope count together.
     pub counter: String,
     #[schemars(schema_with = "amount")]
@@ -208,8 +217,9 @@ pub(super) struct Limit {
     pub exclusive: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Scope {
     /// One user on one server. The default.
     Grant,
@@ -219,12 +229,18 @@ pub enum Scope {
     Fleet,
 }
 
+impl Scope {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct InterceptRule {
     pub name: Option<String>,
     pub action: Option<InterceptAction>,
-    pub conditions: Option<Vec<At<Condition>>>,
+    pub conditions: Option<Vec<At<WrittenCondition>>>,
     pub on_deny: Option<String>,
     /// Such as `5/hour`.
     pub rate_limit: Option<At<RateLimit>>,
@@ -253,7 +269,7 @@ pub(super) struct InterceptState {
 
 /// The blocks in the order in which they were written.
 #[derive(Debug, Default)]
-pub(super) struct Tools(pub Vec<(At<String>, Block)>);
+pub(super) struct Tools(pub Vec<(At<String>, WrittenBlock)>);
 
 impl<'de> Deserialize<'de> for Tools {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -316,17 +332,6 @@ enum Word {
 
 fn version(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"enum": ["1", 1]})
-}
-
-pub(super) fn amount(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": ["number", "string"], "minimum": 0, "pattern": "^[0-9]+(\\.[0-9]+)?$"})
-}
-
-pub(super) fn window(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({
-        "anyOf": [{"enum": ["minute", "hour", "day"]}, {"type": "integer", "minimum": 1}, {"type": "string"}],
-        "description": "A word, a span such as 15m, or a number of seconds.",
-    })
 }
 
 fn paths(_: &mut SchemaGenerator) -> Schema {

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::condition::{Arguments, Condition, Facts, Found, Path, Root, Trial, Truth};
+use super::condition::{Arguments, Condition, Context, Facts, Found, Path, Root, Truth};
 use super::explain::{ConditionTrace, Step};
-use super::file::{Effect, File, Rule, RuleId};
+use super::file::{Effect, File, Rule};
 use super::finding::{Finding, Retry};
 use super::limit::{Charge, Increment, Limit};
 use super::number::{Amount, Number};
-use super::who::{Applied, Selection};
+use super::rule_id::RuleId;
+use super::selection::{AppliedFile, Selection};
 use crate::judge::CallKind;
 use crate::risk::Class;
 
@@ -69,7 +70,8 @@ impl Selection {
             request,
             facts,
             found: Vec::new(),
-            steps: tracing.then(Vec::new),
+            tracing,
+            steps: Vec::new(),
             result: Evaluation::default(),
         };
         for applied in &self.applied {
@@ -81,11 +83,7 @@ impl Selection {
                 steps: Vec::new(),
             };
             ruling.denial = evaluator.file(applied, &mut ruling).err();
-            ruling.steps = evaluator
-                .steps
-                .as_mut()
-                .map(std::mem::take)
-                .unwrap_or_default();
+            ruling.steps = std::mem::take(&mut evaluator.steps);
             evaluator.result.rulings.push(ruling);
         }
         evaluator.result
@@ -97,13 +95,15 @@ struct Evaluator<'a, 'f> {
     facts: &'f mut dyn Facts,
     /// What the condition at hand selects.
     found: Vec<Found<'a>>,
-    steps: Option<Vec<Step>>,
+    /// Whether `steps` is filled, for `policy explain`.
+    tracing: bool,
+    steps: Vec<Step>,
     result: Evaluation<'a>,
 }
 
 /// What one condition came to.
 #[derive(Clone, Copy)]
-struct Answer<'c> {
+struct Tested<'c> {
     condition: &'c Condition,
     truth: Truth,
     /// Why it is unknown.
@@ -111,7 +111,12 @@ struct Answer<'c> {
 }
 
 impl<'a> Evaluator<'a, '_> {
-    fn file(&mut self, applied: &'a Applied, ruling: &mut Ruling<'a>) -> Result<(), Finding<'a>> {
+    /// Judges the call by one file. The error is its denial; the rest is added to `ruling`.
+    fn file(
+        &mut self,
+        applied: &'a AppliedFile,
+        ruling: &mut Ruling<'a>,
+    ) -> Result<(), Finding<'a>> {
         let Request {
             kind,
             name,
@@ -131,11 +136,10 @@ impl<'a> Evaluator<'a, '_> {
                     Finding::new(rule, "This tool is not available.", Retry::Never)
                 });
             }
-            let unlisted = file
-                .default_deny
-                .as_ref()
-                .filter(|_| !blocks.iter().any(|block| block.lists));
-            if let Some(rule) = unlisted.filter(|rule| self.stands(applied, rule)) {
+            if let Some(rule) = &file.default_deny
+                && !blocks.iter().any(|block| block.lists)
+                && self.is_in_force(applied, rule)
+            {
                 self.trace(rule, "fired", Vec::new());
                 return Err(Finding::new(
                     rule,
@@ -145,7 +149,7 @@ impl<'a> Evaluator<'a, '_> {
             }
         }
         for rule in blocks.iter().flat_map(|block| &block.rules) {
-            if !self.stands(applied, &rule.id) {
+            if !self.is_in_force(applied, &rule.id) {
                 continue;
             }
             match self.rule(rule) {
@@ -154,7 +158,7 @@ impl<'a> Evaluator<'a, '_> {
             }
         }
         for limit in blocks.iter().flat_map(|block| &block.limits) {
-            if self.stands(applied, &limit.id) {
+            if self.is_in_force(applied, &limit.id) {
                 let charge = self.charge(file, limit)?;
                 add_charge(&mut ruling.charges, charge);
             }
@@ -162,7 +166,7 @@ impl<'a> Evaluator<'a, '_> {
         Ok(())
     }
 
-    fn stands(&mut self, applied: &Applied, rule: &RuleId) -> bool {
+    fn is_in_force(&mut self, applied: &AppliedFile, rule: &RuleId) -> bool {
         let waived = applied.waives(rule, self.request.now);
         if waived {
             self.trace(rule, "waived", Vec::new());
@@ -172,7 +176,8 @@ impl<'a> Evaluator<'a, '_> {
 
     /// `Some` if the rule fires.
     fn rule(&mut self, rule: &'a Rule) -> Option<Finding<'a>> {
-        let mut weakest: Option<Answer<'_>> = None;
+        // The conditions must all hold, so the least true of them decides.
+        let mut weakest: Option<Tested<'_>> = None;
         let mut skipped = false;
         let mut traces = Vec::new();
         let lacked = self.result.lacks.len();
@@ -186,16 +191,18 @@ impl<'a> Evaluator<'a, '_> {
             if weakest.is_none_or(|least| answer.truth < least.truth) {
                 weakest = Some(answer);
             }
-            if self.steps.is_some() {
+            if self.tracing {
                 traces.push(ConditionTrace::new(condition, answer.truth, answer.doubt));
             }
         }
         let truth = weakest.map_or(Truth::True, |it| it.truth);
         let fires = !skipped && rule.effect.fires_on(truth);
-        let outcome = match (skipped, fires) {
-            (true, _) => "skipped",
-            (_, true) => "fired",
-            _ => "passed",
+        let outcome = if skipped {
+            "skipped"
+        } else if fires {
+            "fired"
+        } else {
+            "passed"
         };
         self.trace(&rule.id, outcome, traces);
         if fires {
@@ -206,21 +213,20 @@ impl<'a> Evaluator<'a, '_> {
         None
     }
 
-    fn answer<'c>(&mut self, condition: &'c Condition, effect: Effect) -> Answer<'c> {
-        let mut trial = Trial::new(effect.quantifier(), self.facts);
-        trial.is_uri = self.request.kind == CallKind::Resource;
-        let truth = condition.truth(&self.found, &mut trial);
-        Answer {
+    fn answer<'c>(&mut self, condition: &'c Condition, effect: Effect) -> Tested<'c> {
+        let mut context = Context::new(effect.quantifier(), self.facts);
+        context.is_uri = self.request.kind == CallKind::Resource;
+        let truth = condition.truth(&self.found, &mut context);
+        Tested {
             condition,
             truth,
-            doubt: trial.doubt.filter(|_| truth == Truth::Unknown),
+            doubt: context.doubt.filter(|_| truth == Truth::Unknown),
         }
     }
 
     fn select(&mut self, paths: &'a [Path]) {
         self.found.clear();
         let request = self.request;
-        let fact = |text: Option<&'a str>| text.map_or(Found::Unclear, Found::Fact);
         for path in paths {
             match (path.root, request.called) {
                 (Root::Args, _) => self.select_arguments(path, paths),
@@ -252,10 +258,10 @@ impl<'a> Evaluator<'a, '_> {
                 .iter()
                 .any(|(seen, _)| *seen == path.text)
         {
-            let memo = path.memo(found);
+            let json = path.to_json(found);
             self.result
                 .values
-                .extend(memo.map(|json| (path.text.as_str(), json)));
+                .extend(json.map(|json| (path.text.as_str(), json)));
         }
     }
 
@@ -287,10 +293,14 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     fn trace(&mut self, rule: &RuleId, outcome: &str, conditions: Vec<ConditionTrace>) {
-        if let Some(steps) = &mut self.steps {
-            steps.push(Step::new(rule, outcome, conditions));
+        if self.tracing {
+            self.steps.push(Step::new(rule, outcome, conditions));
         }
     }
+}
+
+fn fact(text: Option<&str>) -> Found<'_> {
+    text.map_or(Found::Unclear, Found::Fact)
 }
 
 /// One call adds to a counter once, by the largest amount that any of its limits asks.
@@ -315,33 +325,15 @@ fn sum(found: &[Found<'_>]) -> Option<Amount> {
     amounts.reduce(|sum, amount| Some(sum?.plus(amount?)))?
 }
 
-fn finding<'a>(rule: &'a Rule, weakest: Option<Answer<'_>>) -> Finding<'a> {
-    let all = || {
-        let texts: Vec<_> = rule
-            .conditions
-            .iter()
-            .map(|condition| condition.text.as_str())
-            .collect();
-        texts.join(" and ")
-    };
-    let reason = match (&rule.message, weakest, rule.effect) {
-        (
-            _,
-            Some(Answer {
-                doubt: Some(why),
-                condition,
-                ..
-            }),
-            _,
-        ) => unknown_reason(rule, condition, why).into(),
-        (Some(message), ..) => Cow::Borrowed(message.as_str()),
-        (None, None, Effect::ApprovalIf) => "This call needs a person's approval.".into(),
-        (None, None, _) => "This is not allowed.".into(),
-        (None, Some(answer), Effect::Require) => {
-            format!("Required: {}.", answer.condition.text).into()
-        }
-        (None, _, Effect::DenyIf) => format!("Not allowed: {}.", all()).into(),
-        (None, _, Effect::ApprovalIf) => format!("Needs approval: {}.", all()).into(),
+fn finding<'a>(rule: &'a Rule, weakest: Option<Tested<'_>>) -> Finding<'a> {
+    let reason = if let Some(answer) = weakest
+        && let Some(why) = answer.doubt
+    {
+        unknown_reason(rule, answer.condition, why).into()
+    } else if let Some(message) = &rule.message {
+        Cow::Borrowed(message.as_str())
+    } else {
+        default_reason(rule, weakest).into()
     };
     let reads_arguments = rule
         .conditions
@@ -355,7 +347,19 @@ fn finding<'a>(rule: &'a Rule, weakest: Option<Answer<'_>>) -> Finding<'a> {
     Finding::new(&rule.id, reason, retry)
 }
 
-/// The author's text is for a rule that is known to fire, so it never stands alone here.
+/// For a rule that has no text of its own.
+fn default_reason(rule: &Rule, weakest: Option<Tested<'_>>) -> String {
+    let texts: Vec<_> = rule.conditions.iter().map(|it| it.text.as_str()).collect();
+    match (weakest, rule.effect) {
+        (None, Effect::ApprovalIf) => "This call needs a person's approval.".into(),
+        (None, _) => "This is not allowed.".into(),
+        (Some(answer), Effect::Require) => format!("Required: {}.", answer.condition.text),
+        (_, Effect::DenyIf) => format!("Not allowed: {}.", texts.join(" and ")),
+        (_, Effect::ApprovalIf) => format!("Needs approval: {}.", texts.join(" and ")),
+    }
+}
+
+/// The author's text is for a rule that is known to fire, so it never is_in_force alone here.
 fn unknown_reason(rule: &Rule, condition: &Condition, why: &str) -> String {
     match &rule.message {
         None => format!("Cannot tell whether {}: {why}.", condition.text),

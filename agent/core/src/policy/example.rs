@@ -73,15 +73,21 @@ impl Default for Example {
 
 impl Example {
     pub fn from_record(record: &CallRecord, time: Timestamp) -> Self {
-        let is_intact = |field: &str| !record.altered.iter().any(|altered| altered == field);
-        let values = record.values.iter().filter(|(path, _)| is_intact(path));
+        let values = record
+            .values
+            .iter()
+            .filter(|(path, _)| !record.altered.contains(path));
         let kept = KeptArguments {
             values: values
                 .map(|(path, kept)| (path.clone(), kept.json().into()))
                 .collect(),
-            names: (record.unnamed_args == 0).then(|| record.arg_names.clone()),
+            names: match record.unnamed_args {
+                0 => Some(record.arg_names.clone()),
+                _ => None,
+            },
         };
-        let whole = record.args.as_ref().filter(|_| is_intact("args"));
+        let is_intact = !record.altered.iter().any(|field| field == "args");
+        let whole = record.args.as_ref().filter(|_| is_intact);
         let class = record.class.as_deref();
         let rules = record
             .rule

@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::At;
 use super::condition::{Condition, Quantifier, Truth};
 use super::document::Scope;
 use super::glob::Globs;
 use super::limit::{Counter, Limit};
-use super::syntax::Place;
+use super::syntax::LineColumn;
 use super::who::Who;
+use super::{At, RuleId};
 use crate::judge::CallKind;
 
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ pub struct File {
     pub(super) resources: Option<Block>,
     pub(super) counters: Vec<Counter>,
     /// Where the first of Intercept's `rules` is, in a file that has any.
-    pub(super) intercept: Option<Place>,
+    pub(super) intercept: Option<LineColumn>,
     pub(super) resolves_paths: bool,
     pub(super) reads_history: bool,
 }
@@ -85,23 +85,6 @@ impl File {
     }
 }
 
-/// A file's stem and a pointer into it, such as `20-github#/tools/merge/action`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RuleId {
-    pub(super) text: String,
-    pub(super) at: Place,
-}
-
-impl RuleId {
-    pub fn as_str(&self) -> &str {
-        &self.text
-    }
-
-    pub fn line(&self) -> u32 {
-        self.at.line
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct Exception {
     pub who: Who,
@@ -109,7 +92,7 @@ pub(super) struct Exception {
     pub waive: Vec<String>,
     pub expires: Timestamp,
     pub reason: String,
-    pub at: Place,
+    pub at: LineColumn,
 }
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::At;
-use super::syntax::Problem;
+use super::syntax::Mistake;
 use crate::text;
 
 /// In a name, `*` also fits `/`.
@@ -19,17 +19,16 @@ pub(super) struct Globs {
 }
 
 impl Globs {
-    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a At<String>>) -> Result<Self, Problem> {
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a At<String>>) -> Result<Self, Mistake> {
         let mut globs = Self::default();
         let mut wild = Vec::new();
         for (position, pattern) in patterns.into_iter().enumerate() {
-            let located = |problem: Problem| problem.or_at(pattern.place());
-            check_visible(pattern).map_err(located)?;
+            check_visible(pattern).map_err(|it| it.or_at(pattern.place()))?;
             globs.patterns.push(pattern.clone());
             // A name that holds `[` or `{` can be pasted as it is.
             globs.exact.entry(pattern.value.clone()).or_insert(position);
             if is_wild(pattern) {
-                wild.push(compile(pattern, false).map_err(located)?);
+                wild.push(compile(pattern, false).map_err(|it| it.or_at(pattern.place()))?);
                 globs.positions.push(position);
             }
         }
@@ -62,26 +61,26 @@ pub(super) fn is_wild(pattern: &str) -> bool {
     pattern.contains(['*', '?', '[', '{', '\\'])
 }
 
-pub(super) fn compile(pattern: &str, is_path: bool) -> Result<Glob, Problem> {
+pub(super) fn compile(pattern: &str, is_path: bool) -> Result<Glob, Mistake> {
     let mut builder = GlobBuilder::new(pattern);
     builder.literal_separator(is_path).backslash_escape(true);
     builder.build().map_err(|error| {
-        Problem::new(format!("`{pattern}` is not a valid glob: {}", error.kind()))
+        Mistake::new(format!("`{pattern}` is not a valid glob: {}", error.kind()))
             .fix("put a backslash before a literal `[` or `{`")
     })
 }
 
-pub(super) fn set_of(globs: Vec<Glob>) -> Result<GlobSet, Problem> {
-    GlobSet::new(globs).map_err(|error| Problem::new(format!("too many globs: {}", error.kind())))
+pub(super) fn set_of(globs: Vec<Glob>) -> Result<GlobSet, Mistake> {
+    GlobSet::new(globs).map_err(|error| Mistake::new(format!("too many globs: {}", error.kind())))
 }
 
 /// Refuses a pattern that would look right and fit nothing.
-pub(super) fn check_visible(pattern: &str) -> Result<(), Problem> {
+pub(super) fn check_visible(pattern: &str) -> Result<(), Mistake> {
     if pattern.is_empty() {
-        Err(Problem::new("an empty name fits nothing").fix("remove it"))
+        Err(Mistake::new("an empty name fits nothing").fix("remove it"))
     } else if pattern.trim() != pattern || text::printable(pattern) != pattern {
         let message = format!("{pattern:?} has a blank at one end, or an invisible character");
-        Err(Problem::new(message).fix("retype it"))
+        Err(Mistake::new(message).fix("retype it"))
     } else {
         Ok(())
     }

@@ -23,6 +23,23 @@ pub struct Limit {
     pub(super) message: Option<String>,
 }
 
+impl Limit {
+    fn default_message(&self) -> String {
+        let unit = match &self.increment {
+            Increment::Fixed(Amount::ONE) if self.max == Amount::ONE => " call".into(),
+            Increment::Fixed(Amount::ONE) => " calls".into(),
+            Increment::Fixed(_) => String::new(),
+            Increment::From(path) => format!(" in {}", path.text),
+        };
+        let span = match WINDOWS.iter().find(|(_, seconds)| *seconds == self.window) {
+            Some((word, _)) => (*word).into(),
+            None => format!("{} seconds", self.window),
+        };
+        let max = self.max;
+        format!("This would pass the limit of {max}{unit} per {span}.")
+    }
+}
+
 #[derive(Debug)]
 pub(super) enum Increment {
     Fixed(Amount),
@@ -41,17 +58,6 @@ pub struct Counter {
     pub per_tool: bool,
 }
 
-impl Scope {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Grant => "grant",
-            Self::Session => "session",
-            Self::Host => "host",
-            Self::Fleet => "fleet",
-        }
-    }
-}
-
 /// What a call would add to one counter, and a limit that this must stay within.
 #[derive(Clone, Debug)]
 pub struct Charge<'a> {
@@ -67,27 +73,10 @@ impl<'a> Charge<'a> {
     /// The denial for a call that must wait this long for room; `None` if there never will be.
     pub fn refusal(&self, wait_seconds: Option<u64>) -> Finding<'a> {
         let limit = self.limit;
-        let reason = limit
-            .message
-            .as_deref()
-            .map(Cow::Borrowed)
-            .unwrap_or_else(|| {
-                let unit = match &limit.increment {
-                    Increment::Fixed(Amount::ONE) if limit.max == Amount::ONE => " call".into(),
-                    Increment::Fixed(Amount::ONE) => " calls".into(),
-                    Increment::Fixed(_) => String::new(),
-                    Increment::From(path) => format!(" in {}", path.text),
-                };
-                let span = match WINDOWS.iter().find(|(_, seconds)| *seconds == limit.window) {
-                    Some((word, _)) => (*word).into(),
-                    None => format!("{} seconds", limit.window),
-                };
-                format!(
-                    "This would pass the limit of {}{unit} per {span}.",
-                    limit.max
-                )
-                .into()
-            });
+        let reason = match &limit.message {
+            Some(message) => Cow::Borrowed(message.as_str()),
+            None => Cow::Owned(limit.default_message()),
+        };
         let retry = match (wait_seconds, &limit.increment) {
             (Some(wait), _) => Retry::AfterSeconds(wait),
             (None, Increment::From(_)) => Retry::WithOtherArguments,

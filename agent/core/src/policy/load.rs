@@ -6,21 +6,14 @@ use jiff::Timestamp;
 
 use super::compile::compile;
 use super::document::Scope;
-use super::syntax::Text;
-use super::{Diagnostic, File, Policy, Severity};
+use super::syntax::{Mistake, SourceText};
+use super::{Diagnostic, File, Policy, Severity, Source};
 use crate::json::Json;
 use crate::text;
 
-pub const MAX_FILE_BYTES: usize = 16 << 20;
 /// A file's findings beyond this many are left out.
 const MAX_DIAGNOSTICS: usize = 100;
 const HASH_DIGITS: usize = 16;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
-    pub path: String,
-    pub bytes: Vec<u8>,
-}
 
 #[derive(Debug, Default)]
 pub struct Loaded {
@@ -89,9 +82,16 @@ pub fn load_in(realm: &str, sources: &[Source]) -> Loaded {
             }
         }
     }
-    let hash = (!files.is_empty()).then(|| hasher.finalize().to_hex()[..HASH_DIGITS].to_owned());
+    let mut hash = None;
+    if !files.is_empty() {
+        hash = Some(hasher.finalize().to_hex()[..HASH_DIGITS].to_owned());
+    }
+    let mut policy = None;
+    if !diagnostics.iter().any(Diagnostic::is_error) {
+        policy = Some(Policy { files, hash });
+    }
     Loaded {
-        policy: (!diagnostics.iter().any(Diagnostic::is_error)).then_some(Policy { files, hash }),
+        policy,
         diagnostics,
     }
 }
@@ -102,7 +102,7 @@ fn load_file(
     hasher: &mut blake3::Hasher,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<File, Diagnostic> {
-    let text = Text::decode(source)?;
+    let text = SourceText::decode(source)?;
     let tree = text.tree().map_err(|problem| text.error(problem))?;
     let document = tree.read().map_err(|problem| text.error(problem))?;
     let stem = std::path::Path::new(&source.path)
@@ -111,12 +111,13 @@ fn load_file(
     let name = text::printable(&stem.to_string_lossy()).into_owned();
 
     // The hash is of the content, so comments, layout and encoding do not change it.
-    let (mut json, mut canonical) = (Vec::new(), format!("{name}/").into_bytes());
+    let mut json = Vec::new();
     tree.write_json(&mut json);
     drop(tree);
-    Json::parse(&json)
-        .into_iter()
-        .for_each(|json| json.canonical(&mut canonical));
+    let mut canonical = format!("{name}/").into_bytes();
+    if let Ok(json) = Json::parse(&json) {
+        json.canonical(&mut canonical);
+    }
     hasher.update(&canonical);
 
     let (file, mut problems) = compile(document, &name, &source.path, realm);
@@ -133,39 +134,8 @@ impl Policy {
     pub fn warnings(&self, now: Timestamp, in_directory: bool) -> Vec<Diagnostic> {
         let mut warnings = Vec::new();
         for file in &self.files {
-            let is_for_all = in_directory && file.matches.is_none();
-            let default = file.default_deny.iter().filter(|_| is_for_all).map(|rule| {
-                let message =
-                    "`default: deny` with no `match` denies the tools of every other server too";
-                rule.at.problem(message).fix("add `match: {server: [...]}`")
-            });
-            let expired = file
-                .exceptions
-                .iter()
-                .filter(|exception| exception.expires <= now);
-            let expired = expired.map(|exception| {
-                let message = format!(
-                    "this exception ({}) expired at {}",
-                    exception.reason, exception.expires
-                );
-                exception.at.problem(message).fix("remove it, or extend it")
-            });
-            let intercept = file.intercept.filter(|_| file.matches.is_none()).map(|at| {
-                at.problem("Intercept applied this file to one server, and here it governs all")
-                    .fix("add `match: {server: [...]}`")
-            });
-            let problems = default.chain(intercept).chain(expired);
-            warnings.extend(
-                problems.map(|problem| problem.into_diagnostic(Severity::Warning, &file.path)),
-            );
-            if in_directory && looks_like_copy(&file.name) {
-                let message = "this looks like a backup, and is loaded like any other file";
-                warnings.push(Diagnostic::about(
-                    Severity::Warning,
-                    &file.path,
-                    message,
-                    Some("move it out of the directory"),
-                ));
+            for problem in file.warnings(now, in_directory) {
+                warnings.push(problem.into_diagnostic(Severity::Warning, &file.path));
             }
         }
         warnings
@@ -189,6 +159,36 @@ impl Policy {
             }
         }
         errors
+    }
+}
+
+impl File {
+    fn warnings(&self, now: Timestamp, in_directory: bool) -> Vec<Mistake> {
+        const ADD_MATCH: &str = "add `match: {server: [...]}`";
+        let mut problems = Vec::new();
+        if self.matches.is_none() {
+            if in_directory && let Some(rule) = &self.default_deny {
+                let message =
+                    "`default: deny` with no `match` denies the tools of every other server too";
+                problems.push(rule.at.problem(message).fix(ADD_MATCH));
+            }
+            if let Some(at) = self.intercept {
+                let message = "Intercept applied this file to one server, and here it governs all";
+                problems.push(at.problem(message).fix(ADD_MATCH));
+            }
+        }
+        for expired in self.exceptions.iter().filter(|it| it.expires <= now) {
+            let message = format!(
+                "this exception ({}) expired at {}",
+                expired.reason, expired.expires
+            );
+            problems.push(expired.at.problem(message).fix("remove it, or extend it"));
+        }
+        if in_directory && looks_like_copy(&self.name) {
+            let message = "this looks like a backup, and is loaded like any other file";
+            problems.push(Mistake::new(message).fix("move it out of the directory"));
+        }
+        problems
     }
 }
 

@@ -21,6 +21,8 @@ mod limit;
 mod load;
 mod number;
 mod rate;
+mod rule_id;
+mod selection;
 mod simulate;
 mod standing;
 mod syntax;
@@ -40,15 +42,16 @@ pub use document::{Scope, schema};
 pub use evaluate::{Evaluation, Request, Ruling};
 pub use example::{Example, ExampleArgs};
 pub use explain::{ConditionTrace, Explanation, FileTrace, Step};
-pub use file::{File, RuleId};
+pub use file::File;
 pub use finding::{Finding, Retry};
 pub use limit::{Charge, Counter, Limit};
-pub use load::{Entry, Loaded, MAX_FILE_BYTES, Source, load, load_in};
+pub use load::{Entry, Loaded, load, load_in};
 pub use number::Amount;
+pub use rule_id::RuleId;
+pub use selection::Selection;
 pub use simulate::Simulator;
 pub use standing::{Standing, ToolVerdict};
-pub use syntax::{At, JsonText, decode, parse};
-pub use who::Selection;
+pub use syntax::{At, JsonText, MAX_FILE_BYTES, Source, decode, parse};
 
 /// Any number of files. With none, everything is allowed.
 #[derive(Clone, Debug, Default)]

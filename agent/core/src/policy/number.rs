@@ -36,7 +36,6 @@ impl Number {
         let (mantissa, power) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let unsigned = mantissa.strip_prefix('-').unwrap_or(mantissa);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
-        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
         if !is_digits(whole) || !is_digits(fraction) || (whole.len() > 1 && whole.starts_with('0'))
         {
             return None;
@@ -55,8 +54,11 @@ impl Number {
 
     /// Rounded up, so that a sum never counts less than was spent. `None` if negative.
     pub fn amount(&self) -> Option<Amount> {
-        if self.digits.is_empty() || self.negative {
-            return (!self.negative).then_some(Amount::ZERO);
+        if self.negative {
+            return None;
+        }
+        if self.digits.is_empty() {
+            return Some(Amount::ZERO);
         }
         let places = usize::try_from(self.exponent + Amount::DECIMALS as i64).unwrap_or(0);
         if places > Amount::MAX_DIGITS {
@@ -72,8 +74,13 @@ impl Number {
     /// `None` unless it is an amount with no rounding.
     pub fn exact_amount(&self) -> Option<Amount> {
         let amount = self.amount().filter(|amount| *amount < Amount::TOO_LARGE)?;
-        (Self::parse(&amount.to_string()).as_ref() == Some(self)).then_some(amount)
+        let is_exact = Self::parse(&amount.to_string())? == *self;
+        if is_exact { Some(amount) } else { None }
     }
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 impl Ord for Number {

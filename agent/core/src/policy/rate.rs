@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::At;
-use super::document::{amount, window};
 
 /// A limit for each tool, such as `5/hour`.
 #[derive(Debug, JsonSchema)]
@@ -63,4 +62,17 @@ impl<'de> Visitor<'de> for RateVisitor {
     fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<RateLimit, A::Error> {
         RateKeys::deserialize(MapAccessDeserializer::new(keys)).map(RateLimit::Keys)
     }
+}
+
+/// The schema of a `max`.
+pub(super) fn amount(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": ["number", "string"], "minimum": 0, "pattern": "^[0-9]+(\\.[0-9]+)?$"})
+}
+
+/// The schema of a `window`.
+pub(super) fn window(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "anyOf": [{"enum": ["minute", "hour", "day"]}, {"type": "integer", "minimum": 1}, {"type": "string"}],
+        "description": "A word, a span such as 15m, or a number of seconds.",
+    })
 }

@@ -2,16 +2,31 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
-use super::condition::{Condition, Facts, Found, Quantifier, Root, Trial, Truth};
-use super::file::{Effect, Rule, RuleId};
-use super::who::{Applied, Selection};
+use super::RuleId;
+use super::condition::{Condition, Context, Found, NoFacts, Quantifier, Root, Truth};
+use super::file::{Effect, Rule};
+use super::selection::{AppliedFile, Selection};
 use crate::judge::CallKind;
 use crate::risk::Class;
 
 /// Ordered from the most lenient to the strictest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum ToolVerdict {
     #[default]
     Allow,
@@ -26,14 +41,7 @@ pub enum ToolVerdict {
 
 impl ToolVerdict {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Limited => "limited",
-            Self::Conditional => "conditional",
-            Self::Approval => "approval",
-            Self::Deny => "deny",
-            Self::Hidden => "hidden",
-        }
+        self.into()
     }
 }
 
@@ -51,21 +59,18 @@ impl Selection {
             .server
             .as_ref()
             .map(|server| format!("{server}/{tool}"));
-        let tool = Tool {
+        let tool = ToolFacts {
             name: tool,
             id: id.as_deref(),
             class,
         };
-        let strictest = |enforced: bool| {
-            self.applied
-                .iter()
-                .filter(|applied| applied.file.enforced == enforced)
-                .flat_map(|applied| tool.verdicts(applied, changed, now))
-                .min_by_key(|(verdict, _)| std::cmp::Reverse(*verdict))
-        };
-        let enforced = strictest(true);
+        let (enforcing, observing): (Vec<_>, Vec<_>) =
+            self.applied.iter().partition(|it| it.file.enforced);
+        let enforced = tool.strictest(&enforcing, changed, now);
         let verdict = enforced.map_or(ToolVerdict::Allow, |(verdict, _)| verdict);
-        let would = strictest(false).filter(|(would, _)| *would > verdict);
+        let would = tool
+            .strictest(&observing, changed, now)
+            .filter(|(would, _)| *would > verdict);
         Standing {
             verdict,
             rule: enforced.or(would).map(|(_, rule)| rule.as_str().into()),
@@ -74,16 +79,27 @@ impl Selection {
     }
 }
 
-struct Tool<'a> {
+struct ToolFacts<'a> {
     name: &'a str,
     id: Option<&'a str>,
     class: Class,
 }
 
-impl Tool<'_> {
+impl ToolFacts<'_> {
+    /// The first of the strictest verdicts that these files give.
+    fn strictest<'p>(
+        &self,
+        files: &[&'p AppliedFile],
+        changed: bool,
+        now: Timestamp,
+    ) -> Option<(ToolVerdict, &'p RuleId)> {
+        let verdicts = files.iter().flat_map(|it| self.verdicts(it, changed, now));
+        verdicts.min_by_key(|(verdict, _)| std::cmp::Reverse(*verdict))
+    }
+
     fn verdicts<'p>(
         &self,
-        applied: &'p Applied,
+        applied: &'p AppliedFile,
         changed: bool,
         now: Timestamp,
     ) -> Vec<(ToolVerdict, &'p RuleId)> {
@@ -127,23 +143,7 @@ impl Tool<'_> {
         found
             .collect::<Option<Vec<_>>>()
             .map_or(Truth::Unknown, |found| {
-                condition.truth(&found, &mut Trial::new(effect.quantifier(), &mut NoFacts))
+                condition.truth(&found, &mut Context::new(effect.quantifier(), &mut NoFacts))
             })
-    }
-}
-
-pub(super) struct NoFacts;
-
-impl Facts for NoFacts {
-    fn resolve(&mut self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn home(&mut self) -> Option<String> {
-        None
-    }
-
-    fn project(&mut self) -> Option<String> {
-        None
     }
 }

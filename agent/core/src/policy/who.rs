@@ -1,12 +1,6 @@
-//! Which files apply to a session.
+//! A `match` or an `unless`, and whether a session fits it.
 
-use std::sync::Arc;
-
-use jiff::Timestamp;
-
-use super::Policy;
 use super::condition::{Quantifier, Truth};
-use super::file::{File, RuleId};
 use super::glob::Globs;
 use crate::identity::{Caller, ServerName};
 use crate::naming;
@@ -24,7 +18,7 @@ pub(super) struct Who {
 
 impl Who {
     /// `server` holds the names of one server, and is empty if that is unknown.
-    fn fits(&self, server: &[ServerName], caller: &Caller) -> Truth {
+    pub fn fits(&self, server: &[ServerName], caller: &Caller) -> Truth {
         let by_name = fits(&self.user, caller.user.as_ref().map(std::slice::from_ref));
         let by_uid = caller
             .uid
@@ -45,8 +39,8 @@ impl Who {
     }
 }
 
-/// No globs fit anything, and no names are unknown.
-fn fits(globs: &Option<Globs>, names: Option<&[String]>) -> Truth {
+/// With no globs the key was left out, and anything fits. With no names the answer is unknown.
+pub(super) fn fits(globs: &Option<Globs>, names: Option<&[String]>) -> Truth {
     match (globs, names) {
         (None, _) => Truth::True,
         (Some(_), None) => Truth::Unknown,
@@ -55,137 +49,11 @@ fn fits(globs: &Option<Globs>, names: Option<&[String]>) -> Truth {
 }
 
 /// Every spelling of these names. `None` if there is no name.
-fn spelt_out(names: &[ServerName]) -> Option<Vec<String>> {
+pub(super) fn spelt_out(names: &[ServerName]) -> Option<Vec<String>> {
     let mut all = Vec::new();
     for name in names {
         all.push(name.to_string());
         all.extend(naming::spellings(name.as_str()));
     }
-    Some(all).filter(|all| !all.is_empty())
-}
-
-/// The files that apply to one session.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    pub(super) server: Option<ServerName>,
-    pub(super) applied: Vec<Applied>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Applied {
-    pub file: Arc<File>,
-    /// The positions of the file's exceptions that fit the session.
-    exceptions: Vec<usize>,
-}
-
-impl Applied {
-    pub fn waives(&self, rule: &RuleId, now: Timestamp) -> bool {
-        let mut fitting = self.exceptions.iter().map(|&at| &self.file.exceptions[at]);
-        fitting.any(|exception| now < exception.expires && exception.waive.contains(&rule.text))
-    }
-}
-
-impl Policy {
-    pub fn select(&self, server: &ServerName, caller: &Caller) -> Selection {
-        self.select_for(std::slice::from_ref(server), caller)
-    }
-
-    /// The files that apply when the server is unknown.
-    pub fn select_any(&self, caller: &Caller) -> Selection {
-        self.select_for(&[], caller)
-    }
-
-    /// Whether some file has `pin`, for whatever server.
-    pub fn pins(&self) -> bool {
-        self.files.iter().any(|file| file.pin.is_some())
-    }
-
-    /// Whether some file's `match` names this server, which shows that it is one.
-    pub fn names_server(&self, names: &[ServerName]) -> bool {
-        let names = spelt_out(names);
-        let mut matches = self.files.iter().filter_map(|file| file.matches.as_ref());
-        matches.any(|who| {
-            who.named_servers.is_some() && fits(&who.named_servers, names.as_deref()) == Truth::True
-        })
-    }
-
-    /// `server` holds the server's name and then its former ones, any of which may fit.
-    /// An unknown fact fits `match`, and never `unless` or an exception.
-    pub fn select_for(&self, server: &[ServerName], caller: &Caller) -> Selection {
-        let fits = |who: &Who| who.fits(server, caller);
-        let applies = |file: &&Arc<File>| {
-            file.matches.as_ref().map(fits) != Some(Truth::False)
-                && file.unless.as_ref().map(fits) != Some(Truth::True)
-        };
-        let applied = self.files.iter().filter(applies).map(|file| Applied {
-            file: Arc::clone(file),
-            exceptions: (0..file.exceptions.len())
-                .filter(|&at| fits(&file.exceptions[at].who) == Truth::True)
-                .collect(),
-        });
-        Selection {
-            server: server.first().cloned(),
-            applied: applied.collect(),
-        }
-    }
-}
-
-impl Selection {
-    /// Adds the files of another policy, which can only make this one stricter.
-    pub fn extend(&mut self, other: Self) {
-        self.applied.extend(other.applied);
-    }
-
-    pub fn files(&self) -> impl Iterator<Item = &File> {
-        self.applied.iter().map(|applied| &*applied.file)
-    }
-
-    pub fn enforces(&self) -> bool {
-        self.files().any(File::enforced)
-    }
-
-    pub fn may_hide(&self) -> bool {
-        self.files()
-            .any(|file| file.enforced && (file.pin.is_some() || !file.hide_rules.is_empty()))
-    }
-
-    /// Whether judging may wait on the file system or on the fleet store.
-    pub fn may_wait(&self) -> bool {
-        self.files()
-            .any(|file| file.resolves_paths || file.uses_fleet())
-    }
-
-    pub fn reads_history(&self) -> bool {
-        self.files().any(|file| file.reads_history)
-    }
-
-    /// The enforced files whose `pin` holds.
-    pub fn pinning(&self, now: Timestamp) -> impl Iterator<Item = &File> {
-        let pins = move |applied: &&Applied| {
-            let pin = applied.file.pin.as_ref();
-            applied.file.enforced && pin.is_some_and(|pin| !applied.waives(pin, now))
-        };
-        self.applied
-            .iter()
-            .filter(pins)
-            .map(|applied| &*applied.file)
-    }
-
-    /// Whether a tool is kept out of `tools/list`.
-    pub fn hides(&self, tool: &str, changed: bool, now: Timestamp) -> bool {
-        let mut enforced = self.applied.iter().filter(|applied| applied.file.enforced);
-        enforced.any(|applied| applied.hiding(tool, changed, now).is_some())
-    }
-}
-
-impl Applied {
-    /// The rule that hides a tool.
-    pub fn hiding(&self, tool: &str, changed: bool, now: Timestamp) -> Option<&RuleId> {
-        let file = &self.file;
-        let hidden = file.hide.fitting(tool).into_iter();
-        hidden
-            .map(|at| &file.hide_rules[at])
-            .chain(file.pin.iter().filter(|_| changed))
-            .find(|rule| !self.waives(rule, now))
-    }
+    if all.is_empty() { None } else { Some(all) }
 }

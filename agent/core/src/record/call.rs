@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::kept::Kept;
 use super::mask;
@@ -43,9 +44,22 @@ impl From<&SessionInfo> for Party {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
 )]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     #[default]
     Allow,
@@ -54,14 +68,10 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub const ALL: [Self; 3] = [Self::Allow, Self::Pending, Self::Deny];
+    pub const ALL: [Self; 3] = *Self::VARIANTS.as_array().unwrap();
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Pending => "pending",
-            Self::Deny => "deny",
-        }
+        self.into()
     }
 }
 
@@ -165,7 +175,7 @@ impl CallRecord {
     pub fn new(info: &SessionInfo, method: &str, tool: &str) -> Self {
         Self {
             party: info.into(),
-            tool: mask::bounded(tool, super::event::MAX_TEXT_BYTES).into_owned(),
+            tool: mask::bounded(tool, mask::MAX_TEXT_BYTES).into_owned(),
             method: method.to_owned(),
             transport: Some(info.transport),
             groups: info.caller.groups.clone(),
@@ -244,10 +254,9 @@ impl CallRecord {
 
     pub(super) fn sanitize(&mut self) {
         self.would = self.observed.iter().map(|seen| seen.verdict).max();
-        let is_plain = |path: &String| mask::bounded(path, MAX_PATH_BYTES) == path.as_str();
         let found = self.resolved.len();
         self.resolved
-            .retain(|literal, real| is_plain(literal) && real.iter().all(is_plain));
+            .retain(|literal, real| is_plain(literal) && real.as_deref().is_none_or(is_plain));
         while self.resolved.len() > MAX_RESOLVED {
             self.resolved.pop_last();
         }
@@ -255,6 +264,11 @@ impl CallRecord {
             self.altered.push("resolved".to_owned());
         }
     }
+}
+
+/// Whether a path is short and holds no secret.
+fn is_plain(path: &str) -> bool {
+    mask::bounded(path, MAX_PATH_BYTES) == path
 }
 
 fn is_zero(count: &u64) -> bool {

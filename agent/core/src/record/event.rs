@@ -4,17 +4,18 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::{Display, VariantNames};
 
 use super::call::{CallRecord, OutcomeRecord, Party, Verdict};
-use super::line::Head;
+use super::head::Head;
 use super::mask;
 use crate::identity::{Miss, MissReason, ProcessId, ServerName, SessionInfo, Transport};
 
-pub(super) const MAX_TEXT_BYTES: usize = 1024;
 const MAX_DIFF_BYTES: usize = 8192;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, VariantNames)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[expect(clippy::large_enum_variant, reason = "most events are calls")]
 pub enum Event {
     /// Read by [`super::Record::parse`], since serde's tagged enums cannot hold raw JSON.
@@ -42,62 +43,43 @@ pub enum Event {
 
 impl Event {
     /// The values of `kind`: first those about one user, then those about the daemon.
-    pub const KINDS: [&str; 19] = [
-        "call",
-        "outcome",
-        "refusal",
-        "session_start",
-        "session_end",
-        "miss",
-        "approval",
-        "tool_changed",
-        "tools_accepted",
-        "policy",
-        "start",
-        "stop",
-        "gap",
-        "off",
-        "on",
-        "prune",
-        "recovery",
-        "loss",
-        "state_loss",
-    ];
+    pub const KINDS: [&str; 19] = *Self::VARIANTS.as_array().unwrap();
 
     /// Masks and clips each text that a client, a server or a user may have chosen.
     pub fn sanitize(&mut self) {
-        let clean = |text: &mut String| mask::in_place(text, MAX_TEXT_BYTES);
         match self {
             Self::Call(call) => {
                 call.sanitize();
-                let observed = call.observed.iter_mut().flat_map(|seen| &mut seen.reason);
-                call.reason.iter_mut().chain(observed).for_each(clean);
-                clean(&mut call.tool);
-                clean(&mut call.method);
-                call.client_name.iter_mut().for_each(clean);
+                clean([&mut call.tool, &mut call.method]);
+                clean(&mut call.reason);
+                clean(&mut call.client_name);
+                clean(call.observed.iter_mut().flat_map(|seen| &mut seen.reason));
             }
-            Self::Refusal(refusal) => clean(&mut refusal.reason),
-            Self::SessionEnd(end) => [
-                &mut end.client_name,
-                &mut end.server_name,
-                &mut end.protocol,
-            ]
-            .into_iter()
-            .flatten()
-            .for_each(clean),
-            Self::Miss(miss) => clean(&mut miss.detail),
+            Self::Refusal(refusal) => clean([&mut refusal.reason]),
+            Self::SessionEnd(end) => {
+                clean(&mut end.client_name);
+                clean(&mut end.server_name);
+                clean(&mut end.protocol);
+            }
+            Self::Miss(miss) => clean([&mut miss.detail]),
             Self::Approval(approval) => {
-                clean(&mut approval.tool);
-                approval.note.iter_mut().for_each(clean);
+                clean([&mut approval.tool]);
+                clean(&mut approval.note);
             }
             Self::ToolChanged(change) => {
-                clean(&mut change.tool);
+                clean([&mut change.tool]);
                 mask::in_place(&mut change.diff, MAX_DIFF_BYTES);
             }
-            Self::ToolsAccepted(accepted) => clean(&mut accepted.tool),
-            Self::Policy(policy) => policy.error.iter_mut().for_each(clean),
+            Self::ToolsAccepted(accepted) => clean([&mut accepted.tool]),
+            Self::Policy(policy) => clean(&mut policy.error),
             _ => {}
         }
+    }
+}
+
+fn clean<'a>(texts: impl IntoIterator<Item = &'a mut String>) {
+    for text in texts {
+        mask::in_place(text, mask::MAX_TEXT_BYTES);
     }
 }
 
@@ -216,8 +198,9 @@ pub struct ApprovalRecord {
     pub granted_until: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ApprovalState {
     Approved,
     Rejected,

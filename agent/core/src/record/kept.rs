@@ -31,13 +31,13 @@ impl Kept {
 
     /// `json` is valid JSON found under `name`. The flag is set if the result differs in meaning.
     pub fn masked(name: &str, json: &str, max_bytes: usize) -> (Self, bool) {
-        let mut copy = Copier {
+        let mut copy = MaskingCopier {
             rest: json,
             out: String::with_capacity(json.len().min(max_bytes)),
             altered: false,
         };
-        let fitted = copy.all(mask::is_secret_name(name), max_bytes);
-        if let Some(Ok(raw)) = fitted.map(|()| RawValue::from_string(copy.out)) {
+        let fits = copy.all(mask::is_secret_name(name), max_bytes).is_some();
+        if fits && let Ok(raw) = RawValue::from_string(copy.out) {
             return (Self(raw), copy.altered);
         }
         let note = RawValue::from_string(format!("\"[{} bytes not kept]\"", json.len()));
@@ -50,13 +50,13 @@ impl Kept {
 }
 
 /// Copies JSON token by token, without white space. `None` means too large, too deep or malformed.
-struct Copier<'a> {
+struct MaskingCopier<'a> {
     rest: &'a str,
     out: String,
     altered: bool,
 }
 
-impl<'a> Copier<'a> {
+impl<'a> MaskingCopier<'a> {
     fn all(&mut self, mut secret: bool, max_bytes: usize) -> Option<()> {
         let mut depth = 0usize;
         while let Some(token) = self.token() {

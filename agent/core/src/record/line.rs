@@ -3,20 +3,20 @@
 //! `hash` is the SHA-256 of the line up to the comma before it, so it covers `prev` too.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write as _};
-use std::str::FromStr;
+use std::fmt::Write as _;
 
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::event::Event;
+pub use super::head::{BadHead, Head};
+use super::head::{HEX_LEN, to_hex, unhex};
 use crate::text;
 
 pub const VERSION: u32 = 1;
 
-const HEX_LEN: usize = 64;
 const PREV_KEY: &[u8] = b",\"prev\":\"";
 const HASH_KEY: &[u8] = b",\"hash\":\"";
 const HASH_FIELD_LEN: usize = HASH_KEY.len() + HEX_LEN + 2;
@@ -29,61 +29,14 @@ pub fn time_text(time: Timestamp) -> String {
     TIME.timestamp_to_string(&time)
 }
 
-/// A place in the chain, written `SEQ:HASH`. The default comes before the first record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Head {
-    pub seq: u64,
-    pub hash: [u8; 32],
-}
-
-impl fmt::Display for Head {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.seq, hex::encode(self.hash))
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("a head is a record's number, a colon and 64 hex digits")]
-pub struct BadHead;
-
-impl FromStr for Head {
-    type Err = BadHead;
-
-    fn from_str(text: &str) -> Result<Self, BadHead> {
-        let (seq, hash) = text.split_once(':').ok_or(BadHead)?;
-        Ok(Self {
-            seq: seq.parse().map_err(|_| BadHead)?,
-            hash: unhex(hash.as_bytes()).ok_or(BadHead)?,
-        })
-    }
-}
-
-impl TryFrom<String> for Head {
-    type Error = BadHead;
-
-    fn try_from(text: String) -> Result<Self, BadHead> {
-        text.parse()
-    }
-}
-
-impl From<Head> for String {
-    fn from(head: Head) -> Self {
-        head.to_string()
-    }
-}
-
 /// The machine and the boot that a record comes from, ready to append to a line.
 pub struct Origin(String);
 
 impl Origin {
     pub fn new(host: &str, boot: &str) -> Self {
-        let quoted = |text: &str| serde_json::Value::from(text::printable(text));
-        Self(format!(
-            ",\"host\":{},\"boot\":{}",
-            quoted(host),
-            quoted(boot)
-        ))
+        let host = serde_json::Value::from(text::printable(host));
+        let boot = serde_json::Value::from(text::printable(boot));
+        Self(format!(",\"host\":{host},\"boot\":{boot}"))
     }
 }
 
@@ -153,23 +106,6 @@ fn push_hex_field(out: &mut Vec<u8>, key: &[u8], hash: &[u8; 32]) {
     out.extend_from_slice(key);
     out.extend_from_slice(&to_hex(hash));
     out.push(b'"');
-}
-
-fn to_hex(hash: &[u8; 32]) -> [u8; HEX_LEN] {
-    const DIGITS: &[u8; 16] = b"0123456789abcdef";
-    let mut digits = [0; HEX_LEN];
-    for (pair, byte) in digits.chunks_exact_mut(2).zip(hash) {
-        pair[0] = DIGITS[usize::from(byte >> 4)];
-        pair[1] = DIGITS[usize::from(byte & 15)];
-    }
-    digits
-}
-
-/// Lower case only, so that no change to a line goes unnoticed.
-fn unhex(digits: &[u8]) -> Option<[u8; 32]> {
-    let mut hash = [0; 32];
-    hex::decode_to_slice(digits, &mut hash).ok()?;
-    (to_hex(&hash) == digits).then_some(hash)
 }
 
 /// What ties a line to its neighbours.

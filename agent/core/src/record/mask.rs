@@ -10,6 +10,9 @@ use crate::text;
 
 pub const MASK: &str = "[masked]";
 
+/// The most that a record keeps of one text.
+pub(super) const MAX_TEXT_BYTES: usize = 1024;
+
 /// No pattern matches anything shorter.
 const SHORTEST_SECRET: usize = 4;
 
@@ -157,20 +160,19 @@ pub fn is_secret_name(name: &str) -> bool {
         for (slot, letter) in ending.iter_mut().rev().zip(letters) {
             *slot = letter.to_ascii_lowercase();
         }
-        // Byte by byte, so that nearly every word fails at once. This runs for each kept value.
-        let ends_in = |word: &&str| {
-            word.bytes()
-                .rev()
-                .filter(|&byte| byte != b'_')
-                .zip(ending.iter().rev())
-                .all(|(a, &b)| a == b)
-        };
         let last_word = step.rsplit(['_', '-']).next().unwrap_or(step);
-        let is_last_word = |word: &&str| word.eq_ignore_ascii_case(last_word);
-        SECRET_NAMES.iter().any(ends_in)
-            || SECRET_WORDS.iter().any(is_last_word)
+        SECRET_NAMES.iter().any(|name| ends_in(&ending, name))
+            || SECRET_WORDS
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case(last_word))
             || VARIABLE_ENDINGS.iter().any(|ending| step.ends_with(ending))
     })
+}
+
+/// Compares from the end, so that nearly every name fails at once. This runs for each kept value.
+fn ends_in(ending: &[u8; LONGEST_NAME], name: &str) -> bool {
+    let letters = name.bytes().rev().filter(|&byte| byte != b'_');
+    letters.zip(ending.iter().rev()).all(|(a, &b)| a == b)
 }
 
 /// The text with each secret in it replaced by [`MASK`].

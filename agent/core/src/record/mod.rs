@@ -2,6 +2,7 @@
 
 mod call;
 mod event;
+mod head;
 mod kept;
 pub mod line;
 pub mod mask;

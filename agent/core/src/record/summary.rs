@@ -39,7 +39,7 @@ pub struct Summary<'a> {
 impl<'a> Summary<'a> {
     /// `None` if the line does not start as a record does.
     pub fn of(line: &'a [u8]) -> Option<Self> {
-        let mut rest = Cursor(line);
+        let mut rest = FieldReader(line);
         let mut summary = Self {
             version: rest.after("{\"v\":")?.number()?,
             seq: rest.after(",\"seq\":")?.number()?,
@@ -63,14 +63,14 @@ impl<'a> Summary<'a> {
         summary.would = rest.text(",\"would\":")?;
         summary.client_program = rest.text(",\"client_program\":")?;
         summary.client_name = rest.text(",\"client_name\":")?;
-        summary.call = rest.after(",\"call\":").and_then(Cursor::number);
+        summary.call = rest.after(",\"call\":").and_then(FieldReader::number);
         Some(summary)
     }
 }
 
-struct Cursor<'a>(&'a [u8]);
+struct FieldReader<'a>(&'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> FieldReader<'a> {
     #[inline]
     fn after(&mut self, expected: &str) -> Option<&mut Self> {
         self.0 = self.0.strip_prefix(expected.as_bytes())?;

@@ -1,10 +1,23 @@
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
 /// What a tool can do. Policies read it as `tool.risk`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Class {
     // Ordered by how tightly a suggested policy holds the tool, so `max` is the careful choice.
     Read,
@@ -16,6 +29,7 @@ pub enum Class {
 }
 
 impl Class {
+    /// In the order in which they are listed to people.
     pub const ALL: [Self; 6] = [
         Self::Read,
         Self::Write,
@@ -26,14 +40,7 @@ impl Class {
     ];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Execute => "execute",
-            Self::Destructive => "destructive",
-            Self::Financial => "financial",
-            Self::Other => "other",
-        }
+        self.into()
     }
 
     /// Runs code, destroys data or moves money.
@@ -50,11 +57,5 @@ impl Class {
             Self::Destructive | Self::Financial => "critical",
             Self::Other => "unknown",
         }
-    }
-}
-
-impl fmt::Display for Class {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }

@@ -23,7 +23,10 @@ pub fn read(description: &str, name: &[String]) -> Option<Reading> {
             let reading = read_sentence(sentence, name)?;
             // After a sentence that we could not read, "Returns a URL" proves nothing.
             let only_headings_before = sentences[..at].iter().all(|heading| heading.len() <= 2);
-            (reading.class != Class::Read || only_headings_before).then_some((at, reading))
+            if reading.class == Class::Read && !only_headings_before {
+                return None;
+            }
+            Some((at, reading))
         })
         .unzip();
     // Later imperatives advise the model ("Run this first"); "Deletes ..." speaks of the tool.
@@ -42,13 +45,20 @@ pub fn read(description: &str, name: &[String]) -> Option<Reading> {
 }
 
 fn lead(sentence: &[String]) -> Option<(usize, Verb)> {
-    let is_preamble = |word: &String| {
-        let calls_something = word == "call" && !sentence.iter().any(|word| word == "this");
-        (lexicon::has(PREAMBLE, word) && !calls_something)
-            || (word.ends_with("ly") && lexicon::verb(word).is_none())
-    };
-    let at = sentence.iter().position(|word| !is_preamble(word))?;
+    let at = sentence
+        .iter()
+        .position(|word| !is_preamble(word, sentence))?;
     Some((at, lexicon::inflected_verb(&sentence[at])?))
+}
+
+fn is_preamble(word: &str, sentence: &[String]) -> bool {
+    let calls_something = word == "call" && !sentence.iter().any(|word| word == "this");
+    (lexicon::has(PREAMBLE, word) && !calls_something)
+        || (word.ends_with("ly") && lexicon::verb(word).is_none())
+}
+
+fn is_joint(word: &str) -> bool {
+    lexicon::has(", and or then optionally", word)
 }
 
 /// The opening verb and those joined to it: "List, create or delete", "Finds a file and removes it".
@@ -57,7 +67,6 @@ fn read_sentence(sentence: &[String], name: &[String]) -> Option<Reading> {
     let mut readings = vec![read_verb(lead, &sentence[lead_at + 1..], name)];
     let mut in_opening_run = true;
     for at in lead_at + 1..sentence.len() {
-        let is_joint = |word: &str| lexicon::has(", and or then optionally", word);
         let verb = lexicon::inflected_verb(&sentence[at]);
         if lexicon::has(NEGATIONS, &sentence[at])
             || lexicon::has("to that which who can before after", &sentence[at])
@@ -129,12 +138,11 @@ fn read_warning(sentence: &[String]) -> Option<Reading> {
     let affirmed = sentence
         .split(|word| lexicon::has(NEGATIONS, word))
         .next()?;
-    let says = |phrase: &str| {
+    let (class, phrase) = WARNINGS.into_iter().find(|(_, phrase)| {
         affirmed.windows(2).any(|pair| {
             words::stems(&pair[1]).any(|stem| phrase.split(' ').eq([pair[0].as_str(), &stem]))
         })
-    };
-    let (class, phrase) = WARNINGS.into_iter().find(|(_, phrase)| says(phrase))?;
+    })?;
     Some(Reading::sure(
         class,
         format!("description says \"{phrase}\""),

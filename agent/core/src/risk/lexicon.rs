@@ -158,18 +158,17 @@ pub fn prefixed_verb(word: &str) -> Option<Verb> {
 
 /// The verb as prose has it: "delete" or "deletes".
 pub fn inflected_verb(word: &str) -> Option<Verb> {
-    // These open many descriptions of tools that read, and mean something else in a name.
-    let reporting = |stem: &str| {
-        let word = ["return", "provide", "give", "tell", "report"]
-            .into_iter()
-            .find(|word| *word == stem)?;
-        Some(Verb {
-            word,
-            class: Class::Read,
-            also_noun: false,
-        })
-    };
-    words::stems(word).find_map(|stem| verb(&stem).or_else(|| reporting(&stem)))
+    words::stems(word).find_map(|stem| verb(&stem).or_else(|| reporting_verb(&stem)))
+}
+
+/// These open many descriptions of tools that read, and mean something else in a name.
+fn reporting_verb(stem: &str) -> Option<Verb> {
+    let words = ["return", "provide", "give", "tell", "report"];
+    Some(Verb {
+        word: words.into_iter().find(|word| *word == stem)?,
+        class: Class::Read,
+        also_noun: false,
+    })
 }
 
 /// Joins a verb to its particle: `check_out` is no check, and `tear_down` destroys.

@@ -7,17 +7,21 @@ mod class;
 mod description;
 mod lexicon;
 mod name;
+mod reading;
 mod schema;
 mod words;
 
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 pub use class::Class;
 
 use crate::json::Json;
+use reading::Reading;
 
 /// A class and the reasons for it. The evidence quotes only our own word lists, never the server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,50 +30,11 @@ pub struct Assessment {
     pub evidence: Vec<String>,
 }
 
-/// What one part of a tool's definition suggests.
-#[derive(Clone, Debug)]
-struct Reading {
-    class: Class,
-    /// The words could be meant another way, as in `build_status` or "Generate a report".
-    doubtful: bool,
-    why: String,
-}
-
-impl Reading {
-    fn sure(class: Class, why: String) -> Self {
-        Self {
-            class,
-            doubtful: false,
-            why,
-        }
-    }
-
-    fn doubtful(class: Class, why: String) -> Self {
-        Self {
-            class,
-            doubtful: true,
-            why,
-        }
-    }
-
-    /// The first of the most careful readings.
-    fn strictest(readings: impl IntoIterator<Item = Self>) -> Option<Self> {
-        readings
-            .into_iter()
-            .min_by_key(|reading| std::cmp::Reverse(reading.class))
-    }
-}
-
 /// Classifies one entry of a `tools/list` result.
 pub fn classify(tool: Json<'_>) -> Assessment {
-    let text = |key| {
-        tool.get(key)
-            .and_then(|value| value.as_str())
-            .filter(|text| !text.trim().is_empty())
-    };
-    let name = text("name").unwrap_or_default();
-    let description = text("description")
-        .or_else(|| text("title"))
+    let name = text(tool, "name").unwrap_or_default();
+    let description = text(tool, "description")
+        .or_else(|| text(tool, "title"))
         .unwrap_or_default();
 
     let mut readings = read_prose(&name, &description);
@@ -87,6 +52,10 @@ pub fn classify(tool: Json<'_>) -> Assessment {
     conclude(readings)
 }
 
+fn text<'a>(tool: Json<'a>, key: &str) -> Option<Cow<'a, str>> {
+    tool.get(key)?.as_str().filter(|it| !it.trim().is_empty())
+}
+
 /// Classifies a tool that was called without ever being listed.
 pub fn classify_name(name: &str) -> Assessment {
     conclude(read_prose(name, ""))
@@ -97,12 +66,12 @@ fn read_prose(name: &str, description: &str) -> Vec<Reading> {
     let name = lexicon::join_particles(words::of_name(name));
     match (name::read(&name), description::read(description, &name)) {
         (Some(named), Some(described)) if named.class == described.class => vec![described, named],
-        (Some(named), Some(described)) => vec![settle(named, described)],
+        (Some(named), Some(described)) => vec![decide_between(named, described)],
         (named, described) => named.or(described).into_iter().collect(),
     }
 }
 
-fn settle(named: Reading, described: Reading) -> Reading {
+fn decide_between(named: Reading, described: Reading) -> Reading {
     let description_wins = match (named.doubtful, described.doubtful) {
         (true, false) if described.class == Class::Read => true,
         (false, true) => false,

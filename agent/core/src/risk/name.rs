@@ -27,24 +27,19 @@ struct Clause<'a> {
 
 impl<'a> Clause<'a> {
     fn new(words: &'a [String], name: &'a [String]) -> Option<Self> {
-        let verb = |word: &String| {
-            lexicon::verb(word)
-                .or_else(|| lexicon::glued_verb(word))
-                .or_else(|| lexicon::prefixed_verb(word))
-        };
         let (lead_at, lead) = words
             .iter()
             .enumerate()
-            .find_map(|(at, word)| Some((at, verb(word)?)))?;
+            .find_map(|(at, word)| Some((at, verb_in(word)?)))?;
         let rest = &words[lead_at + 1..];
-        let later = rest.iter().filter_map(verb).collect();
+        let later = rest.iter().filter_map(|word| verb_in(word)).collect();
         Some(Self {
             name,
             words,
             lead,
             lead_at,
             later,
-            last: rest.last().and_then(verb),
+            last: rest.last().and_then(|word| verb_in(word)),
         })
     }
 
@@ -133,6 +128,12 @@ impl<'a> Clause<'a> {
             why: lexicon::quote("name", verb, object),
         }
     }
+}
+
+fn verb_in(word: &str) -> Option<Verb> {
+    lexicon::verb(word)
+        .or_else(|| lexicon::glued_verb(word))
+        .or_else(|| lexicon::prefixed_verb(word))
 }
 
 fn read_nouns(name: &[String]) -> Option<Reading> {

@@ -24,18 +24,16 @@ pub fn tighten(schema: Json<'_>, class: Option<Class>) -> Option<Reading> {
         .filter_map(|(key, value)| read_argument(key, *value, class))
         .collect();
     // A quote or a conversion takes an amount too, and only reads.
-    if class != Some(Class::Read) {
-        let named = |list| {
-            arguments
-                .iter()
-                .find_map(|(key, _)| lexicon::find(list, key))
-        };
-        if let (Some(_), Some(payee)) = (named("amount"), named(PAYEES)) {
-            readings.push(Reading::sure(
-                Class::Financial,
-                format!("takes \"amount\" and \"{payee}\""),
-            ));
-        }
+    if class != Some(Class::Read)
+        && arguments
+            .iter()
+            .any(|(key, _)| lexicon::find("amount", key).is_some())
+        && let Some(payee) = arguments
+            .iter()
+            .find_map(|(key, _)| lexicon::find(PAYEES, key))
+    {
+        let why = format!("takes \"amount\" and \"{payee}\"");
+        readings.push(Reading::sure(Class::Financial, why));
     }
     Reading::strictest(readings).filter(|reading| reading.class > class.unwrap_or(Class::Write))
 }
@@ -61,18 +59,14 @@ fn read_argument(key: &[String], argument: Json<'_>, class: Option<Class>) -> Op
     if class == Some(Class::Write) {
         return None;
     }
-    let text = |key| {
-        argument
-            .get(key)
-            .and_then(|value| value.as_str())
-            .unwrap_or_default()
-    };
-    if matches!(&*text("type"), "boolean" | "number" | "integer") {
+    let kind = argument.get("type").and_then(Json::as_str);
+    if matches!(kind.as_deref(), Some("boolean" | "number" | "integer")) {
         return None;
     }
     let program = lexicon::find(PROGRAMS, noun).or_else(|| {
         // `code` may be a country's, and `query` a few keywords.
-        let described = words::of_prose(&text("description")).concat();
+        let description = argument.get("description").and_then(Json::as_str);
+        let described = words::of_prose(&description.unwrap_or_default()).concat();
         let runs = lexicon::find("sql cypher python javascript", &described)
             .and(lexicon::find("execute run evaluate", &described));
         runs.and(lexicon::find("code query statement expression", noun))

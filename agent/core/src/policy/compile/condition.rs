@@ -3,18 +3,18 @@
 use std::cmp::Ordering;
 
 use super::go_regex;
-use crate::json::{Json, Kind};
+use crate::json::{Items, Json, Kind};
 use crate::policy::At;
-use crate::policy::condition::{Condition, Host, Literal, Path, Pattern, Test, Tree};
-use crate::policy::document::{self, Op};
+use crate::policy::condition::{Condition, HostPattern, Literal, Path, Pattern, Test, Tree};
+use crate::policy::document::{Op, WrittenCondition};
 use crate::policy::number::Number;
-use crate::policy::syntax::Problem;
+use crate::policy::syntax::Mistake;
 use crate::text;
 
 /// How much of its value a condition shows in a denial.
 const MAX_SHOWN_BYTES: usize = 160;
 
-pub(super) fn compile(written: &At<document::Condition>) -> Result<Condition, Problem> {
+pub(super) fn compile(written: &At<WrittenCondition>) -> Result<Condition, Mistake> {
     let paths = written.path.0.iter().map(|path| Path::parse(path));
     let paths = paths
         .collect::<Result<Vec<_>, _>>()
@@ -27,14 +27,12 @@ pub(super) fn compile(written: &At<document::Condition>) -> Result<Condition, Pr
         (None, Op::Exists) => ("true", written.place()),
         (None, _) => return Err(written.place().problem("the key `value` is missing")),
     };
-    let op = serde_json::json!(written.op);
-    let op = op.as_str().unwrap_or_default();
+    let op = written.op;
     let value = Json::parse(json.as_bytes()).map_err(|error| at.problem(error.to_string()))?;
-    let mut test = test(written, op, value).map_err(|problem| problem.or_at(at))?;
+    let mut test = test(written, value).map_err(|problem| problem.or_at(at))?;
     let mut text = format!("{} {op} {}", written.path.0.join(", "), shown(json));
     if let Some(except) = &written.except {
-        test =
-            with_exception(test, written, op, &except.0).map_err(|it| it.or_at(except.place()))?;
+        test = with_exception(test, written, &except.0).map_err(|it| it.or_at(except.place()))?;
         text = format!("{text} except {}", shown(&except.0));
     }
     Ok(Condition {
@@ -53,14 +51,9 @@ fn shown(json: &str) -> String {
     format!("{shown}{cut}")
 }
 
-fn with_exception(
-    main: Test,
-    written: &document::Condition,
-    op: &str,
-    json: &str,
-) -> Result<Test, Problem> {
-    let value = Json::parse(json.as_bytes()).map_err(|error| Problem::new(error.to_string()))?;
-    match (main, test(written, op, value)?) {
+fn with_exception(main: Test, written: &WrittenCondition, json: &str) -> Result<Test, Mistake> {
+    let value = Json::parse(json.as_bytes()).map_err(|error| Mistake::new(error.to_string()))?;
+    match (main, test(written, value)?) {
         (
             Test::Regex { pattern, .. },
             Test::Regex {
@@ -73,83 +66,93 @@ fn with_exception(
         (Test::Under { trees, .. }, Test::Under { trees: except, .. }) => {
             Ok(Test::Under { trees, except })
         }
-        _ => Err(Problem::new("only `regex` and `path_under` take `except`")),
+        _ => Err(Mistake::new("only `regex` and `path_under` take `except`")),
     }
 }
 
-fn test(written: &document::Condition, name: &str, value: Json<'_>) -> Result<Test, Problem> {
+fn test(written: &WrittenCondition, value: Json<'_>) -> Result<Test, Mistake> {
     let op = written.op;
-    let needs = |what: &str| Problem::new(format!("`{name}` needs {what}, not {value}"));
-    let literal = |value: Json<'_>| {
-        Literal::of(value).ok_or_else(|| {
-            needs("text, a number, true or false").fix(match value.kind() {
-                Kind::Null => "use `exists` to test for a missing value",
-                _ => "use `in` or `not_in` with one flat list",
-            })
-        })
-    };
-    let list = || match value.kind() {
-        Kind::Array => Ok(value.items()),
-        _ => Err(needs("a list").fix("write it in [brackets]")),
-    };
-    let texts = || {
-        if let Some(only) = value.as_str().filter(|text| !text.contains(", ")) {
-            return Ok(vec![only]);
-        }
-        let texts = list()?.map(|item| item.as_str().ok_or_else(|| needs("a list of text")));
-        texts.collect::<Result<Vec<_>, _>>()
-    };
-    let compare = |side, or_equal| {
-        let fix = "write it as 1000.50, with no separator, unit or leading zero";
-        let bound = Number::of(value).ok_or_else(|| needs("a decimal number").fix(fix))?;
-        Ok(Test::Compare {
-            bound,
-            side,
-            or_equal,
-        })
-    };
+    let operand = Operand { op, value };
     let negated = matches!(op, Op::Neq | Op::NotIn);
     match op {
-        Op::Eq | Op::Neq => Ok(Test::Among {
-            values: vec![literal(value)?],
-            negated,
-        }),
-        Op::In | Op::NotIn => {
-            let values = list()?.map(literal).collect::<Result<_, _>>()?;
+        Op::Eq | Op::Neq => {
+            let values = vec![operand.literal(value)?];
             Ok(Test::Among { values, negated })
         }
-        Op::Lt | Op::Lte => compare(Ordering::Less, op == Op::Lte),
-        Op::Gt | Op::Gte => compare(Ordering::Greater, op == Op::Gte),
-        Op::Regex => regex(
-            &value
-                .as_str()
-                .ok_or_else(|| needs("text").fix("put it in single quotes"))?,
-            written.is_intercept,
-        ),
-        Op::Contains => literal(value).map(Test::Contains),
-        Op::Exists => value
-            .as_bool()
-            .map(Test::Exists)
-            .ok_or_else(|| needs("true or false")),
-        Op::PathUnder => texts()?
-            .iter()
-            .map(|text| Tree::parse(text))
-            .collect::<Result<_, _>>()
-            .map(|trees| Test::Under {
-                trees,
-                except: Vec::new(),
-            }),
-        Op::HostIn => texts()?
-            .iter()
-            .map(|text| Host::parse(text))
-            .collect::<Result<_, _>>()
-            .map(Test::HostIn),
+        Op::In | Op::NotIn => {
+            let values = operand.list()?.map(|item| operand.literal(item));
+            let values = values.collect::<Result<_, _>>()?;
+            Ok(Test::Among { values, negated })
+        }
+        Op::Lt | Op::Lte => operand.bound(Ordering::Less),
+        Op::Gt | Op::Gte => operand.bound(Ordering::Greater),
+        Op::Regex => match value.as_str() {
+            Some(pattern) => regex(&pattern, written.is_intercept),
+            None => Err(operand.needs("text").fix("put it in single quotes")),
+        },
+        Op::Contains => operand.literal(value).map(Test::Contains),
+        Op::Exists => match value.as_bool() {
+            Some(wanted) => Ok(Test::Exists(wanted)),
+            None => Err(operand.needs("true or false")),
+        },
+        Op::PathUnder => Ok(Test::Under {
+            trees: operand.texts(Tree::parse)?,
+            except: Vec::new(),
+        }),
+        Op::HostIn => operand.texts(HostPattern::parse).map(Test::HostIn),
     }
 }
 
-fn regex(pattern: &str, is_go: bool) -> Result<Test, Problem> {
+/// A condition's `value`, read as its operator needs it.
+struct Operand<'a> {
+    op: Op,
+    value: Json<'a>,
+}
+
+impl<'a> Operand<'a> {
+    fn needs(&self, what: &str) -> Mistake {
+        Mistake::new(format!("`{}` needs {what}, not {}", self.op, self.value))
+    }
+
+    /// `item` is the value, or an element of it.
+    fn literal(&self, item: Json<'_>) -> Result<Literal, Mistake> {
+        let fix = match item.kind() {
+            Kind::Null => "use `exists` to test for a missing value",
+            _ => "use `in` or `not_in` with one flat list",
+        };
+        Literal::of(item).ok_or_else(|| self.needs("text, a number, true or false").fix(fix))
+    }
+
+    fn list(&self) -> Result<Items<'a>, Mistake> {
+        match self.value.kind() {
+            Kind::Array => Ok(self.value.items()),
+            _ => Err(self.needs("a list").fix("write it in [brackets]")),
+        }
+    }
+
+    /// One text, or a list of them.
+    fn texts<T>(&self, parse: fn(&str) -> Result<T, Mistake>) -> Result<Vec<T>, Mistake> {
+        if let Some(only) = self.value.as_str().filter(|text| !text.contains(", ")) {
+            return Ok(vec![parse(&only)?]);
+        }
+        let texts: Option<Vec<_>> = self.list()?.map(Json::as_str).collect();
+        let texts = texts.ok_or_else(|| self.needs("a list of text"))?;
+        texts.iter().map(|text| parse(text)).collect()
+    }
+
+    fn bound(&self, side: Ordering) -> Result<Test, Mistake> {
+        let fix = "write it as 1000.50, with no separator, unit or leading zero";
+        Ok(Test::Compare {
+            bound: Number::of(self.value).ok_or_else(|| self.needs("a decimal number").fix(fix))?,
+            side,
+            or_equal: matches!(self.op, Op::Lte | Op::Gte),
+        })
+    }
+}
+
+fn regex(pattern: &str, is_go: bool) -> Result<Test, Mistake> {
     if pattern.contains('\u{8}') {
-        return Err(Problem::new(
+        return Err(Mistake::new(
             "between double quotes, `\\b` is a backspace and not a word boundary",
         )
         .fix("double the backslash, or use single quotes in YAML"));

@@ -5,7 +5,7 @@ const CLASSES: [(char, &str); 3] = [('d', "0-9"), ('w', "0-9A-Za-z_"), ('s', r"\
 
 /// What Go would refuse is left for our own parser to judge.
 pub(super) fn translate(pattern: &str) -> String {
-    let mut scanner = Scanner {
+    let mut scanner = GoRegexScanner {
         rest: pattern,
         out: String::new(),
     };
@@ -15,12 +15,12 @@ pub(super) fn translate(pattern: &str) -> String {
     scanner.out
 }
 
-struct Scanner<'a> {
+struct GoRegexScanner<'a> {
     rest: &'a str,
     out: String,
 }
 
-impl Scanner<'_> {
+impl GoRegexScanner<'_> {
     fn item(&mut self) {
         if self.skip(r"\Q") {
             let (quoted, rest) = self.rest.split_once(r"\E").unwrap_or((self.rest, ""));

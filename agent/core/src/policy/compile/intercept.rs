@@ -3,10 +3,10 @@
 use super::Compiler;
 use crate::policy::At;
 use crate::policy::document::{
-    Action, Block, Condition, Document, InterceptAction, InterceptRule, InterceptState, Limit, Op,
-    RateLimit, Rule, Scope,
+    Action, Document, InterceptAction, InterceptRule, InterceptState, Op, RateLimit, Scope,
+    WrittenBlock, WrittenCondition, WrittenLimit, WrittenRule,
 };
-use crate::policy::syntax::Problem;
+use crate::policy::syntax::Mistake;
 
 impl Compiler {
     pub(super) fn convert_intercept(&mut self, document: &mut Document) {
@@ -30,7 +30,9 @@ impl Compiler {
             } else {
                 name.as_str()
             };
-            wildcard = wildcard.or((name.value == "*").then_some(position));
+            if name.value == "*" {
+                wildcard.get_or_insert(position);
+            }
             for rule in rules.value {
                 let at = rule.place();
                 let converted = convert(rule, owner, block);
@@ -52,7 +54,7 @@ pub(super) fn could_be_its_file(document: &Document) -> bool {
         && tools.all(|(_, block)| is_empty(block))
 }
 
-fn is_empty(block: &Block) -> bool {
+fn is_empty(block: &WrittenBlock) -> bool {
     let rules = [&block.require, &block.deny_if, &block.approval_if];
     rules.iter().all(|rules| rules.is_none())
         && block.action.is_none()
@@ -60,7 +62,11 @@ fn is_empty(block: &Block) -> bool {
         && block.rate_limit.is_none()
 }
 
-fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result<(), Problem> {
+fn convert(
+    written: At<InterceptRule>,
+    owner: &str,
+    block: &mut WrittenBlock,
+) -> Result<(), Mistake> {
     let here = written.with(());
     let rule = written.value;
     let (counted, mut conditions): (Vec<_>, Vec<_>) = (rule.conditions.into_iter().flatten())
@@ -85,16 +91,16 @@ fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result
             return Ok(());
         }
         Some(InterceptAction::Deny) => {
-            return Err(Problem::new(
+            return Err(Mistake::new(
                 "a `deny` rule takes no conditions or `rate_limit`",
             ));
         }
         Some(InterceptAction::RequireApproval) => {
             if !counted.is_empty() || rule.rate_limit.is_some() || rule.state.is_some() {
-                return Err(Problem::new("a `require_approval` rule takes no counter")
+                return Err(Mistake::new("a `require_approval` rule takes no counter")
                     .fix("give the limit a rule of its own"));
             }
-            let converted = Rule {
+            let converted = WrittenRule {
                 name: rule.name,
                 conditions,
                 on_deny: rule.on_deny,
@@ -110,21 +116,24 @@ fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result
     }
     let limit = match (rule.rate_limit, rule.state, counted.as_slice()) {
         (Some(rate), None, _) if !has_conditions => Some(rate_limit(&rate, owner)),
-        (Some(_), ..) => return Err(Problem::new("`rate_limit` takes no conditions or `state`")),
+        (Some(_), ..) => return Err(Mistake::new("`rate_limit` takes no conditions or `state`")),
         (None, Some(state), [cap]) => Some(counter(state.value, cap, owner)?),
         (None, None, []) if has_conditions => None,
-        (None, None, []) => return Err(Problem::new("this rule has no conditions")),
+        (None, None, []) => return Err(Mistake::new("this rule has no conditions")),
         _ => return Err(not_a_cap(owner, "<counter>")),
     };
     if let Some(limit) = limit {
-        block.limits.get_or_insert_default().push(here.with(Limit {
-            scope: Some(Scope::Host),
-            on_deny: rule.on_deny.clone(),
-            ..limit
-        }));
+        block
+            .limits
+            .get_or_insert_default()
+            .push(here.with(WrittenLimit {
+                scope: Some(Scope::Host),
+                on_deny: rule.on_deny.clone(),
+                ..limit
+            }));
     }
     if !conditions.is_empty() {
-        let converted = Rule {
+        let converted = WrittenRule {
             name: rule.name,
             conditions,
             on_deny: rule.on_deny,
@@ -135,35 +144,39 @@ fn convert(written: At<InterceptRule>, owner: &str, block: &mut Block) -> Result
 }
 
 /// Intercept lets rules share a name. Here the later one goes by its position.
-fn add(rules: &mut Vec<At<Rule>>, mut rule: At<Rule>) {
+fn add(rules: &mut Vec<At<WrittenRule>>, mut rule: At<WrittenRule>) {
     if rules.iter().any(|other| other.name == rule.name) {
         rule.value.name = None;
     }
     rules.push(rule);
 }
 
-fn rate_limit(rate: &At<RateLimit>, owner: &str) -> Limit {
+fn rate_limit(rate: &At<RateLimit>, owner: &str) -> WrittenLimit {
     let (max, window) = RateLimit::parts(rate);
-    Limit::new(format!("{owner}._rate_{}", window.value), max, window)
+    WrittenLimit::new(format!("{owner}._rate_{}", window.value), max, window)
 }
 
 /// Intercept compares a counter after it has added the call, as a limit does.
-fn counter(state: InterceptState, cap: &At<Condition>, owner: &str) -> Result<Limit, Problem> {
+fn counter(
+    state: InterceptState,
+    cap: &At<WrittenCondition>,
+    owner: &str,
+) -> Result<WrittenLimit, Mistake> {
     let name = format!("{owner}.{}", state.counter);
     let is_cap = cap.path.0 == [format!("state.{name}")] && matches!(cap.op, Op::Lt | Op::Lte);
     let max = cap.value.value.as_ref().filter(|_| is_cap && !cap.optional);
     let max = max.ok_or_else(|| not_a_cap(owner, &state.counter).or_at(cap.place()))?;
-    Ok(Limit {
+    Ok(WrittenLimit {
         increment_from: state.increment_from,
         // Intercept takes an increment of 0 for one that was left out.
         increment: state.increment.filter(|it| it.value != "0"),
         exclusive: cap.op == Op::Lt,
-        ..Limit::new(name, max.with(max.0.clone()), state.window)
+        ..WrittenLimit::new(name, max.with(max.0.clone()), state.window)
     })
 }
 
-fn not_a_cap(owner: &str, counter: &str) -> Problem {
-    Problem::new("this use of a counter cannot be converted to a limit").fix(format!(
+fn not_a_cap(owner: &str, counter: &str) -> Mistake {
+    Mistake::new("this use of a counter cannot be converted to a limit").fix(format!(
         "give the rule a `state` and one `lt` or `lte` condition on state.{owner}.{counter}"
     ))
 }

@@ -6,10 +6,10 @@ use jiff::{Span, SpanRelativeTo, Unit};
 
 use super::{Compiler, escape, message};
 use crate::policy::condition::{Path, Root};
-use crate::policy::document::{self, Scope};
+use crate::policy::document::{RateLimit, Scope, WrittenLimit};
 use crate::policy::limit::{Counter, Increment, Limit};
 use crate::policy::number::{Amount, Number};
-use crate::policy::syntax::Problem;
+use crate::policy::syntax::Mistake;
 use crate::policy::{At, RuleId};
 
 const MAX_WINDOW_SECONDS: u32 = 366 * 86_400;
@@ -18,8 +18,8 @@ impl Compiler {
     pub(super) fn limits(
         &mut self,
         pointer: &str,
-        written: Vec<At<document::Limit>>,
-        rate_limit: Option<At<document::RateLimit>>,
+        written: Vec<At<WrittenLimit>>,
+        rate_limit: Option<At<RateLimit>>,
     ) -> Vec<Limit> {
         let mut limits = Vec::new();
         let mut uses = HashMap::new();
@@ -39,10 +39,10 @@ impl Compiler {
         }
         if let Some(rate) = rate_limit {
             let id = self.id(&format!("{pointer}/rate_limit"), rate.place());
-            let (max, window) = document::RateLimit::parts(&rate);
-            let limit = document::Limit {
+            let (max, window) = RateLimit::parts(&rate);
+            let limit = WrittenLimit {
                 scope: Some(Scope::Session),
-                ..document::Limit::new(format!("{pointer}/rate_limit"), max, window)
+                ..WrittenLimit::new(format!("{pointer}/rate_limit"), max, window)
             };
             // A resource's name is its URI, and a count for each of those would limit nothing.
             let limit = self.limit(id, limit, pointer != "/resources");
@@ -54,9 +54,9 @@ impl Compiler {
     fn limit(
         &mut self,
         id: RuleId,
-        written: document::Limit,
+        written: WrittenLimit,
         per_tool: bool,
-    ) -> Result<Limit, Problem> {
+    ) -> Result<Limit, Mistake> {
         let window = window(&written.window)?;
         let increment = match (&written.increment_from, &written.increment) {
             (Some(path), _) => Increment::From(argument(path)?),
@@ -102,7 +102,7 @@ impl Compiler {
     }
 }
 
-impl document::Limit {
+impl WrittenLimit {
     pub(super) fn new(counter: String, max: At<String>, window: At<String>) -> Self {
         Self {
             counter,
@@ -117,7 +117,7 @@ impl document::Limit {
     }
 }
 
-fn window(text: &At<String>) -> Result<u32, Problem> {
+fn window(text: &At<String>) -> Result<u32, Mistake> {
     let seconds = match amount(text) {
         Ok(seconds) => seconds.to_string().parse().ok(),
         Err(_) => span_seconds(text),
@@ -145,7 +145,7 @@ fn span_seconds(text: &str) -> Option<u32> {
     seconds.ok()?.to_string().parse().ok()
 }
 
-fn amount(text: &At<String>) -> Result<Amount, Problem> {
+fn amount(text: &At<String>) -> Result<Amount, Mistake> {
     let amount = Number::parse(text).and_then(|number| number.exact_amount());
     amount.ok_or_else(|| {
         text.place()
@@ -154,7 +154,7 @@ fn amount(text: &At<String>) -> Result<Amount, Problem> {
     })
 }
 
-fn argument(text: &At<String>) -> Result<Path, Problem> {
+fn argument(text: &At<String>) -> Result<Path, Mistake> {
     match Path::parse(text) {
         Ok(path) if path.root == Root::Args => Ok(path),
         Ok(_) => Err(text

@@ -3,11 +3,12 @@
 use std::cmp::Ordering;
 
 use super::Compiler;
-use crate::policy::condition::{Condition, Found, Literal, Quantifier, Root, Test, Trial, Truth};
+use crate::policy::condition::NoFacts;
+use crate::policy::condition::{Condition, Context, Found, Literal, Quantifier, Root, Test, Truth};
+use crate::policy::document::WrittenWho;
 use crate::policy::file::{Block, Effect, Rule};
-use crate::policy::standing::NoFacts;
-use crate::policy::syntax::{Problem, suggest};
-use crate::policy::{At, document, glob};
+use crate::policy::syntax::{Mistake, suggest};
+use crate::policy::{At, glob};
 use crate::risk::Class;
 
 const SERVER_KINDS: [&str; 8] = [
@@ -47,7 +48,7 @@ impl Compiler {
         }
     }
 
-    pub(super) fn lint_who(&mut self, who: &document::Who) {
+    pub(super) fn lint_who(&mut self, who: &WrittenWho) {
         for list in [&who.server, &who.client, &who.user, &who.group, &who.cgroup]
             .into_iter()
             .flatten()
@@ -167,7 +168,7 @@ pub fn looks_like_mistake(tool: &str) -> bool {
     odd_tool_name(tool).is_some() || BLOCK_KEYS.contains(&tool)
 }
 
-fn odd_tool_name(pattern: &str) -> Option<Problem> {
+fn odd_tool_name(pattern: &str) -> Option<Mistake> {
     let is_regex = pattern.starts_with('^') || pattern.contains(['|', '$']);
     let is_list = pattern.contains(' ') || (pattern.contains(',') && !pattern.contains('{'));
     let prefixed = pattern.strip_prefix("mcp__");
@@ -186,7 +187,7 @@ fn odd_tool_name(pattern: &str) -> Option<Problem> {
     } else {
         return None;
     };
-    Some(Problem::new(format!("`{pattern}` can hardly match a tool")).fix(fix))
+    Some(Mistake::new(format!("`{pattern}` can hardly match a tool")).fix(fix))
 }
 
 /// What a bridge to this URL is called.
@@ -228,18 +229,18 @@ fn only_reads(condition: &Condition, root: Root) -> bool {
     condition.paths.iter().all(|path| path.root == root)
 }
 
+fn fails(condition: &Condition, text: &str) -> bool {
+    let found = [Found::Fact(text)];
+    condition.truth(&found, &mut Context::new(Quantifier::All, &mut NoFacts)) != Truth::True
+}
+
+/// Why a condition can never hold, if it cannot.
 fn never_true(pointer: &str, condition: &Condition) -> Option<String> {
     let is_empty = match &condition.test {
         Test::Among { values, negated } => values.is_empty() && !negated,
         Test::Under { trees, .. } => trees.is_empty(),
         Test::HostIn(hosts) => hosts.is_empty(),
         _ => false,
-    };
-    let fails = |text: &str| {
-        condition.truth(
-            &[Found::Fact(text)],
-            &mut Trial::new(Quantifier::All, &mut NoFacts),
-        ) != Truth::True
     };
     let tool = pointer
         .strip_prefix("/tools/")
@@ -259,10 +260,14 @@ fn never_true(pointer: &str, condition: &Condition) -> Option<String> {
         _ if only_reads(condition, Root::Risk) && matches!(pointer, "/prompts" | "/resources") => {
             "only tools have a risk class"
         }
-        _ if is_other_risk && Class::ALL.iter().all(|class| fails(class.as_str())) => {
+        _ if is_other_risk
+            && Class::ALL
+                .iter()
+                .all(|class| fails(condition, class.as_str())) =>
+        {
             "no risk class fits it"
         }
-        _ if only_reads(condition, Root::Name) && tool.is_some_and(fails) => {
+        _ if only_reads(condition, Root::Name) && tool.is_some_and(|it| fails(condition, it)) => {
             "this block is for another tool"
         }
         _ => return None,
@@ -274,7 +279,11 @@ fn contradict(one: &Condition, other: &Condition) -> bool {
     if one.paths != other.paths || !matches!(one.paths.as_slice(), [path] if !path.selects_many()) {
         return false;
     }
-    let one_way = |one: &Test, other: &Test| match (one, other) {
+    excludes(&one.test, &other.test) || excludes(&other.test, &one.test)
+}
+
+fn excludes(one: &Test, other: &Test) -> bool {
+    match (one, other) {
         (
             Test::Among {
                 values,
@@ -301,6 +310,5 @@ fn contradict(one: &Condition, other: &Condition) -> bool {
         ) => least > most || (least == most && !(*or_equal && *or_most)),
         (Test::Exists(false), other) => !matches!(other, Test::Exists(false)),
         _ => false,
-    };
-    one_way(&one.test, &other.test) || one_way(&other.test, &one.test)
+    }
 }

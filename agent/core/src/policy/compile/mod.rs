@@ -1,5 +1,6 @@
 //! Checks a document and turns it into a [`File`], noting every mistake on the way.
 
+mod compiler;
 mod condition;
 mod go_regex;
 mod intercept;
@@ -11,11 +12,11 @@ pub use lint::looks_like_mistake;
 
 use std::collections::{HashMap, HashSet};
 
+use self::compiler::{Compiler, escape, message};
 use super::condition::{Root, Test};
-use super::document::{self, Action, Document, Fallback, Mode, Scope};
-use super::file::{Block, Effect, File, Rule, RuleId};
-use super::glob::Globs;
-use super::syntax::{Place, Problem};
+use super::document::{Action, Document, Fallback, Mode, WrittenBlock, WrittenRule};
+use super::file::{Block, Effect, File, Rule};
+use super::syntax::Mistake;
 use super::{At, Severity};
 
 /// The file, which is of no use if one of the problems is an error.
@@ -24,7 +25,7 @@ pub(super) fn compile(
     name: &str,
     path: &str,
     realm: &str,
-) -> (File, Vec<(Severity, Problem)>) {
+) -> (File, Vec<(Severity, Mistake)>) {
     let enforced = document.mode != Some(Mode::Observe);
     let mode = if enforced { "enforce" } else { "observe" };
     let mut compiler = Compiler {
@@ -41,15 +42,6 @@ pub(super) fn compile(
     };
     compiler.document(document);
     (compiler.file, compiler.problems)
-}
-
-struct Compiler {
-    file: File,
-    key_prefix: String,
-    /// The position of each counter in the file.
-    counters: HashMap<(String, Scope), usize>,
-    ids: HashSet<String>,
-    problems: Vec<(Severity, Problem)>,
 }
 
 impl Compiler {
@@ -116,7 +108,7 @@ impl Compiler {
         }
     }
 
-    fn tools(&mut self, tools: Vec<(At<String>, document::Block)>) {
+    fn tools(&mut self, tools: Vec<(At<String>, WrittenBlock)>) {
         self.file.tools = self.globs(tools.iter().map(|(pattern, _)| pattern));
         for (pattern, block) in tools {
             let mut block = self.block(&format!("/tools/{}", escape(&pattern)), block);
@@ -126,31 +118,20 @@ impl Compiler {
         }
     }
 
-    fn block(&mut self, pointer: &str, written: document::Block) -> Block {
+    fn block(&mut self, pointer: &str, written: WrittenBlock) -> Block {
         if let Some(rules) = &written.rules {
             let problem = rules
                 .place()
                 .problem("Intercept's `rules` belong under a key of `tools`");
             self.error(problem.fix("use `require`, `deny_if` and `limits` here"));
         }
-        let mut action = |wanted: Action, effect: Effect| {
-            let action = written
-                .action
-                .as_ref()
-                .filter(|action| action.value == wanted)?;
-            Some(Rule {
-                id: self.id(&format!("{pointer}/action"), action.place()),
-                effect,
-                conditions: Vec::new(),
-                message: message(written.reason.clone()),
-            })
-        };
-        let denial = action(Action::Deny, Effect::DenyIf);
-        let approval = action(Action::RequireApproval, Effect::ApprovalIf);
+        // A denial is judged before every other rule, and an approval after those that can deny.
+        let mut action = self.action(pointer, written.action, written.reason);
+        let denial = action.take_if(|rule| rule.effect == Effect::DenyIf);
         let mut rules = Vec::from_iter(denial);
         rules.extend(self.rules(pointer, "require", Effect::Require, written.require));
         rules.extend(self.rules(pointer, "deny_if", Effect::DenyIf, written.deny_if));
-        rules.extend(approval);
+        rules.extend(action);
         rules.extend(self.rules(
             pointer,
             "approval_if",
@@ -168,12 +149,33 @@ impl Compiler {
         }
     }
 
+    /// A block's `action`, as a rule with no condition.
+    fn action(
+        &mut self,
+        pointer: &str,
+        action: Option<At<Action>>,
+        reason: Option<String>,
+    ) -> Option<Rule> {
+        let action = action?;
+        let effect = match action.value {
+            Action::Allow => return None,
+            Action::Deny => Effect::DenyIf,
+            Action::RequireApproval => Effect::ApprovalIf,
+        };
+        Some(Rule {
+            id: self.id(&format!("{pointer}/action"), action.place()),
+            effect,
+            conditions: Vec::new(),
+            message: message(reason),
+        })
+    }
+
     fn rules(
         &mut self,
         pointer: &str,
         key: &str,
         effect: Effect,
-        written: Option<Vec<At<document::Rule>>>,
+        written: Option<Vec<At<WrittenRule>>>,
     ) -> Vec<Rule> {
         let mut rules = Vec::new();
         for (index, rule) in written.into_iter().flatten().enumerate() {
@@ -202,42 +204,4 @@ impl Compiler {
         }
         rules
     }
-
-    /// An exception names a rule by its id, so no two may have the same.
-    fn id(&mut self, pointer: &str, at: Place) -> RuleId {
-        let text = format!("{}#{pointer}", self.file.name);
-        if !self.ids.insert(text.clone()) {
-            let problem = at.problem(format!("two rules have the id `{pointer}`"));
-            self.error(problem.fix("rename or remove one"));
-        }
-        RuleId { text, at }
-    }
-
-    fn globs<'a>(&mut self, patterns: impl IntoIterator<Item = &'a At<String>>) -> Globs {
-        self.ok(Globs::new(patterns)).unwrap_or_default()
-    }
-
-    fn ok<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.error(problem)).ok()
-    }
-
-    fn error(&mut self, problem: Problem) {
-        self.problems.push((Severity::Error, problem));
-    }
-
-    fn warn(&mut self, problem: Problem) {
-        self.problems.push((Severity::Warning, problem));
-    }
-}
-
-/// An empty text would leave the model with no reason.
-fn message(text: Option<String>) -> Option<String> {
-    text.filter(|text| !text.trim().is_empty())
-}
-
-/// One step of a JSON pointer.
-fn escape(key: &str) -> String {
-    crate::text::printable(key)
-        .replace('~', "~0")
-        .replace('/', "~1")
 }

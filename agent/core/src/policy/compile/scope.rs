@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 
 use super::Compiler;
+use crate::policy::At;
+use crate::policy::document::{WrittenException, WrittenWho};
 use crate::policy::file::Exception;
 use crate::policy::glob::Globs;
 use crate::policy::syntax::suggest;
 use crate::policy::who::Who;
-use crate::policy::{At, document};
 
 /// A date means its start in UTC.
 fn expiry(text: &str) -> Result<Timestamp, jiff::Error> {
@@ -18,8 +19,8 @@ fn expiry(text: &str) -> Result<Timestamp, jiff::Error> {
 impl Compiler {
     pub(super) fn sessions(
         &mut self,
-        matches: Option<At<document::Who>>,
-        unless: Option<At<document::Who>>,
+        matches: Option<At<WrittenWho>>,
+        unless: Option<At<WrittenWho>>,
     ) {
         self.file.matches = matches.and_then(|who| self.who(&who));
         if let Some(unless) = unless {
@@ -35,7 +36,7 @@ impl Compiler {
         }
     }
 
-    pub(super) fn exception(&mut self, written: At<document::Exception>) {
+    pub(super) fn exception(&mut self, written: At<WrittenException>) {
         let who = self.who(&written.matches).unwrap_or_else(|| {
             let problem = written
                 .place()
@@ -104,7 +105,7 @@ impl Compiler {
     }
 
     /// `None` if it has no key, and so fits every session.
-    fn who(&mut self, written: &document::Who) -> Option<Who> {
+    fn who(&mut self, written: &WrittenWho) -> Option<Who> {
         let keys = [
             &written.server,
             &written.client,
@@ -125,7 +126,8 @@ impl Compiler {
             group,
             cgroup,
         };
-        keys.iter().any(|list| list.is_some()).then_some(who)
+        let has_key = keys.iter().any(|list| list.is_some());
+        if has_key { Some(who) } else { None }
     }
 }
 

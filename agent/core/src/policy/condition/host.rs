@@ -1,13 +1,13 @@
 //! `host_in`: only URLs that every parser reads alike get an answer.
 
-use super::{Trial, Truth};
-use crate::policy::syntax::Problem;
+use super::{Context, Truth};
+use crate::policy::syntax::Mistake;
 
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 
 #[derive(Debug)]
-pub(in crate::policy) struct Host {
+pub(in crate::policy) struct HostPattern {
     /// It is for http, not https.
     is_plain: bool,
     /// For subdomains, with the leading dot.
@@ -16,15 +16,15 @@ pub(in crate::policy) struct Host {
     port: Option<u16>,
 }
 
-impl Host {
-    pub fn parse(pattern: &str) -> Result<Self, Problem> {
+impl HostPattern {
+    pub fn parse(pattern: &str) -> Result<Self, Mistake> {
         let (is_plain, rest) = scheme(pattern).unwrap_or((false, pattern));
         let rest = rest.strip_suffix('/').unwrap_or(rest);
         let any_port = rest.strip_suffix(":*");
         let rest = any_port.unwrap_or(rest);
         let parent = rest.strip_prefix("*.");
         let (name, port) = authority(parent.unwrap_or(rest), is_plain).ok_or_else(|| {
-            Problem::new(format!("`{pattern}` is not a host"))
+            Mistake::new(format!("`{pattern}` is not a host"))
                 .fix("write docs.rs, *.example.org or http://localhost:3000, with no path")
         })?;
         Ok(Self {
@@ -39,15 +39,15 @@ impl Host {
     }
 }
 
-pub(super) fn test(hosts: &[Host], url: &str, trial: &mut Trial<'_>) -> Truth {
+pub(super) fn test(hosts: &[HostPattern], url: &str, context: &mut Context<'_>) -> Truth {
     let Some((is_plain, rest)) = scheme(url) else {
-        return trial.unknown("the value is not an https or http URL");
+        return context.unknown("the value is not an https or http URL");
     };
     let host = rest.split(['/', '?', '#']).next().unwrap_or_default();
     let Some((name, port)) = authority(host, is_plain) else {
-        return trial.unknown("parsers disagree on the URL's host");
+        return context.unknown("parsers disagree on the URL's host");
     };
-    let named: Vec<&Host> = hosts.iter().filter(|host| host.has_name(&name)).collect();
+    let named: Vec<&HostPattern> = hosts.iter().filter(|host| host.has_name(&name)).collect();
     let mut alike = named.iter().filter(|host| host.is_plain == is_plain);
     if alike.any(|host| host.port.is_none_or(|listed| listed == port)) {
         return Truth::True;
@@ -56,9 +56,9 @@ pub(super) fn test(hosts: &[Host], url: &str, trial: &mut Trial<'_>) -> Truth {
     let is_unforeseen = is_plain && hosts.iter().all(|host| !host.is_plain);
     let has_other_scheme = !named.is_empty() && named.iter().all(|it| it.is_plain != is_plain);
     if is_unforeseen || (is_plain && has_other_scheme) {
-        trial.unknown("the URL is plain http, and the rule is for https")
+        context.unknown("the URL is plain http, and the rule is for https")
     } else if has_other_scheme {
-        trial.unknown("the URL is https, and the rule is for plain http")
+        context.unknown("the URL is https, and the rule is for plain http")
     } else {
         Truth::False
     }
@@ -85,17 +85,24 @@ fn authority(text: &str, is_plain: bool) -> Option<(String, u16)> {
     };
     if let Some(address) = name.strip_prefix('[') {
         let address: std::net::Ipv6Addr = address.strip_suffix(']')?.parse().ok()?;
-        let is_disguised = address.to_ipv4_mapped().is_some();
-        return (!is_disguised).then(|| (format!("[{address}]"), port));
+        return match address.to_ipv4_mapped() {
+            Some(_) => None,
+            None => Some((format!("[{address}]"), port)),
+        };
     }
     let name = name.to_ascii_lowercase();
-    let is_label = |label: &str| {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-        !label.is_empty() && label.bytes().all(is_plain)
-    };
     // 0x7f.1 and 2130706433 are addresses too, under other spellings.
     let last = name.rsplit('.').next()?;
     let is_numeric = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
     let is_clear = !is_numeric || name.parse::<std::net::Ipv4Addr>().is_ok();
-    (is_clear && name.split('.').all(is_label)).then_some((name, port))
+    if is_clear && name.split('.').all(is_label) {
+        Some((name, port))
+    } else {
+        None
+    }
+}
+
+fn is_label(label: &str) -> bool {
+    let mut bytes = label.bytes();
+    !label.is_empty() && bytes.all(|it| it.is_ascii_alphanumeric() || matches!(it, b'-' | b'_'))
 }

@@ -2,7 +2,8 @@
 
 use std::mem::discriminant;
 
-use super::{Trial, Truth, WRONG_TYPE, spelling};
+use super::context::WRONG_TYPE;
+use super::{Context, Truth, spelling};
 use crate::json::{Json, Kind};
 use crate::policy::number::Number;
 
@@ -24,22 +25,22 @@ impl Literal {
 
     /// Unknown for a value of a type that no literal has, or one that spells a literal in another
     /// way: servers convert.
-    pub(super) fn is_among(&self, values: &[Self], trial: &mut Trial<'_>) -> Truth {
+    pub(super) fn is_among(&self, values: &[Self], context: &mut Context<'_>) -> Truth {
         if values.contains(self) {
             return Truth::True;
         }
-        if trial.is_intercept && values.iter().any(|other| self.prints_as(other)) {
+        if context.is_intercept && values.iter().any(|other| self.prints_as(other)) {
             return Truth::True;
         }
-        let is_comparable = trial.is_intercept
+        let is_comparable = context.is_intercept
             || values.is_empty()
             || values
                 .iter()
                 .any(|it| discriminant(it) == discriminant(self));
         if !is_comparable || values.iter().any(|other| self.converts_to(other)) {
-            trial.unknown(WRONG_TYPE)
-        } else if self.normalises_to_any(values, trial.is_uri) {
-            trial.unknown(spelling::RESPELT)
+            context.unknown(WRONG_TYPE)
+        } else if self.normalises_to_any(values, context.is_uri) {
+            context.unknown(spelling::RESPELT)
         } else {
             Truth::False
         }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::json::{self, Json, Kind};
-use crate::policy::syntax::{Problem, suggest};
+use crate::policy::syntax::{Mistake, suggest};
 
 /// What a path selects beyond this many values is unknown.
 const MAX_VALUES: usize = 10_000;
@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 64;
 pub(in crate::policy) struct Path {
     pub text: String,
     pub root: Root,
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub(in crate::policy) enum Root {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Step {
+enum PathStep {
     Key(String),
     Each,
     /// Every string at any depth. It is the last step.
@@ -68,34 +68,24 @@ pub(in crate::policy) enum Found<'a> {
 }
 
 impl Path {
-    pub fn parse(text: &str) -> Result<Self, Problem> {
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
         const FACTS: [(&str, Root); 4] = [
             ("tool.name", Root::Name),
             ("tool.id", Root::Id),
             ("tool.risk", Root::Risk),
             ("agent.called[]", Root::Called),
         ];
-        let bad = |fix: String| Problem::new(format!("`{text}` is not a path")).fix(fix);
-        let (root, steps) = match FACTS.iter().find(|(name, _)| *name == text) {
-            Some((_, root)) => (*root, Vec::new()),
-            None => match text.strip_prefix("args.") {
-                Some(rest) => {
-                    let fix = "write args.a.b, args.a[].b for each element of a list, or args.** for every string";
-                    (Root::Args, steps(rest).ok_or_else(|| bad(fix.into()))?)
-                }
-                None => {
-                    let as_argument = format!(
-                        "args.{}",
-                        text.split_once('.').map_or(text, |(_, rest)| rest)
-                    );
-                    let facts = FACTS.iter().map(|(name, _)| *name);
-                    let is_fact = text.starts_with("tool") || text.starts_with("agent");
-                    return Err(bad(match is_fact {
-                        true => suggest(text, facts),
-                        false => format!("did you mean `{as_argument}`?"),
-                    }));
-                }
-            },
+        let problem = Mistake::new(format!("`{text}` is not a path"));
+        let (root, steps) = if let Some((_, root)) = FACTS.iter().find(|(name, _)| *name == text) {
+            (*root, Vec::new())
+        } else if let Some(rest) = text.strip_prefix("args.") {
+            let fix = "write args.a.b, args.a[].b for each element of a list, or args.** for every string";
+            (Root::Args, steps(rest).ok_or_else(|| problem.fix(fix))?)
+        } else if text.starts_with("tool") || text.starts_with("agent") {
+            return Err(problem.fix(suggest(text, FACTS.map(|(name, _)| name))));
+        } else {
+            let name = text.split_once('.').map_or(text, |(_, rest)| rest);
+            return Err(problem.fix(format!("did you mean `args.{name}`?")));
         };
         Ok(Self {
             text: text.into(),
@@ -105,24 +95,24 @@ impl Path {
     }
 
     pub fn selects_many(&self) -> bool {
-        self.root == Root::Called || self.steps.contains(&Step::Each) || self.selects_strings()
+        self.root == Root::Called || self.steps.contains(&PathStep::Each) || self.selects_strings()
     }
 
     pub fn selects_strings(&self) -> bool {
-        self.steps.last() == Some(&Step::Strings)
+        self.steps.last() == Some(&PathStep::Strings)
     }
 
     /// The names in it, without `[]` and `**`.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().filter_map(|step| match step {
-            Step::Key(key) => Some(key.as_str()),
-            Step::Each | Step::Strings => None,
+            PathStep::Key(key) => Some(key.as_str()),
+            PathStep::Each | PathStep::Strings => None,
         })
     }
 
     pub fn first_key(&self) -> &str {
         match self.steps.first() {
-            Some(Step::Key(key)) => key,
+            Some(PathStep::Key(key)) => key,
             _ => "",
         }
     }
@@ -138,7 +128,7 @@ impl Path {
         match args {
             Arguments::Whole(None) => out.push(Found::Missing),
             Arguments::Whole(Some(args)) => self.walk(args, 0, siblings, out),
-            Arguments::Kept(kept) => return self.recall(kept, siblings, out),
+            Arguments::Kept(kept) => return self.select_from_record(kept, siblings, out),
         }
         true
     }
@@ -146,11 +136,11 @@ impl Path {
     fn walk<'a>(&self, value: Json<'a>, depth: usize, siblings: &[Self], out: &mut Vec<Found<'a>>) {
         match (self.steps.get(depth), value.kind()) {
             (None, _) | (_, Kind::Null) => out.push(self.found(value)),
-            (Some(Step::Strings), _) => strings(value, depth, out),
-            (Some(Step::Key(_)), Kind::Object) => {
+            (Some(PathStep::Strings), _) => strings(value, depth, out),
+            (Some(PathStep::Key(_)), Kind::Object) => {
                 self.walk_members(value.entries(), depth, siblings, out);
             }
-            (Some(Step::Each), Kind::Array) => {
+            (Some(PathStep::Each), Kind::Array) => {
                 for item in value.items() {
                     if out.len() >= MAX_VALUES {
                         return out.push(Found::Unclear);
@@ -211,25 +201,24 @@ impl Path {
     }
 
     fn has_key(&self, name: &str, depth: usize) -> bool {
-        matches!(self.steps.get(depth), Some(Step::Key(key)) if key == name)
+        matches!(self.steps.get(depth), Some(PathStep::Key(key)) if key == name)
     }
 
     fn is_variant(&self, name: &str, depth: usize, siblings: &[Self]) -> bool {
-        let reads_it = |other: &Self| {
-            other.steps.get(..depth) == self.steps.get(..depth) && other.has_key(name, depth)
-        };
-        matches!(self.steps.get(depth), Some(Step::Key(key)) if json::is_case_variant(name, key))
-            && !siblings.iter().any(reads_it)
+        matches!(self.steps.get(depth), Some(PathStep::Key(key)) if json::is_case_variant(name, key))
+            && !siblings.iter().any(|other| {
+                other.steps.get(..depth) == self.steps.get(..depth) && other.has_key(name, depth)
+            })
     }
 
     /// From the whole arguments that the path leads into, or else from what it found then.
-    fn recall<'a>(
+    fn select_from_record<'a>(
         &self,
         kept: &'a KeptArguments,
         siblings: &[Self],
         out: &mut Vec<Found<'a>>,
     ) -> bool {
-        let reads_all = self.steps == [Step::Strings];
+        let reads_all = self.steps == [PathStep::Strings];
         let mut names: Vec<&String> = kept.names.iter().flatten().collect();
         names.retain(|it| reads_all || self.has_key(it, 0) || self.is_variant(it, 0, siblings));
         let members: Option<Vec<_>> = names.iter().map(|name| kept.member(name)).collect();
@@ -256,7 +245,7 @@ impl Path {
     }
 
     /// What [`Self::select`] found, as JSON text from which it can be found again.
-    pub fn memo<'a>(&self, found: &[Found<'a>]) -> Option<Cow<'a, str>> {
+    pub fn to_json<'a>(&self, found: &[Found<'a>]) -> Option<Cow<'a, str>> {
         let mut texts = found.iter().map(|found| match found {
             Found::Value(value) | Found::Argument(value) => Some(value.raw()),
             Found::Missing => Some("null"),
@@ -293,7 +282,7 @@ impl KeptArguments {
     /// The path that selects a whole argument, if one can be written.
     pub fn path_of(name: &str) -> Option<String> {
         match steps(name)?.as_slice() {
-            [Step::Key(_)] => Some(format!("args.{name}")),
+            [PathStep::Key(_)] => Some(format!("args.{name}")),
             _ => None,
         }
     }
@@ -315,13 +304,13 @@ fn strings<'a>(value: Json<'a>, depth: usize, out: &mut Vec<Found<'a>>) {
     }
 }
 
-fn steps(text: &str) -> Option<Vec<Step>> {
+fn steps(text: &str) -> Option<Vec<PathStep>> {
     let mut steps = Vec::new();
     for part in text.split('.') {
-        if steps.last() == Some(&Step::Strings) {
+        if steps.last() == Some(&PathStep::Strings) {
             return None;
         } else if part == "**" {
-            steps.push(Step::Strings);
+            steps.push(PathStep::Strings);
             continue;
         }
         let key = part.trim_end_matches("[]");
@@ -329,10 +318,13 @@ fn steps(text: &str) -> Option<Vec<Step>> {
         if key.is_empty() || is_odd || crate::text::printable(key) != key {
             return None;
         }
-        steps.push(Step::Key(key.into()));
-        steps.extend((key.len()..part.len()).step_by(2).map(|_| Step::Each));
+        steps.push(PathStep::Key(key.into()));
+        steps.extend((key.len()..part.len()).step_by(2).map(|_| PathStep::Each));
     }
-    (steps.len() <= MAX_STEPS).then_some(steps)
+    if steps.len() > MAX_STEPS {
+        return None;
+    }
+    Some(steps)
 }
 
 /// The list, object or null that a Python server would make of a string argument.

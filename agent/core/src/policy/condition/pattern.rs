@@ -9,8 +9,8 @@ use std::collections::{BTreeSet, HashMap};
 use regex_automata::meta::Regex;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Repetition};
 
-use super::{Trial, Truth, spelling};
-use crate::policy::syntax::Problem;
+use super::{Context, Truth, spelling};
+use crate::policy::syntax::Mistake;
 
 /// Smaller classes are cheap as they are.
 const MAX_PLAIN_RANGES: usize = 16;
@@ -27,7 +27,7 @@ pub(in crate::policy) struct Pattern {
 }
 
 impl Pattern {
-    pub fn new(text: &str) -> Result<Self, Problem> {
+    pub fn new(text: &str) -> Result<Self, Mistake> {
         let mut hir = regex_syntax::parse(text).map_err(invalid)?;
         let runs = runs(&hir);
         if !runs.is_empty() {
@@ -39,7 +39,7 @@ impl Pattern {
         let regex = Regex::builder()
             .configure(Regex::config().onepass(false))
             .build_from_hir(&hir)
-            .map_err(|_| Problem::new("this regex is too large").fix("use smaller counts"))?;
+            .map_err(|_| Mistake::new("this regex is too large").fix("use smaller counts"))?;
         Ok(Self {
             regex,
             runs,
@@ -47,8 +47,8 @@ impl Pattern {
         })
     }
 
-    pub(super) fn search(&self, text: &str, trial: &mut Trial<'_>) -> Truth {
-        spelling::search(text, self.is_decomposed, trial, |it| self.is_match(it))
+    pub(super) fn search(&self, text: &str, context: &mut Context<'_>) -> Truth {
+        spelling::search(text, self.is_decomposed, context, |it| self.is_match(it))
     }
 
     fn is_match(&self, text: &str) -> bool {
@@ -67,10 +67,10 @@ impl Pattern {
     }
 }
 
-fn invalid(error: regex_syntax::Error) -> Problem {
+fn invalid(error: regex_syntax::Error) -> Mistake {
     let error = error.to_string();
     let cause = error.lines().last().unwrap_or_default();
-    Problem::new(format!(
+    Mistake::new(format!(
         "invalid regex: {}",
         cause.trim_start_matches("error: ")
     ))

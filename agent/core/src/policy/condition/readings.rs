@@ -1,9 +1,6 @@
 //! The absolute paths that a server might make of a path as a model wrote it.
 
-use serde::{Deserialize, Serialize};
-
-use super::Facts;
-use crate::identity::ServerName;
+use super::facts::{Facts, Origins};
 
 /// The kernel takes no longer path.
 pub(super) const MAX_PATH_BYTES: usize = 4096;
@@ -11,45 +8,7 @@ pub(super) const MAX_PATH_BYTES: usize = 4096;
 const NO_ORIGINS: &str = "the server's folders are not known, so give an absolute path with no `$`";
 const VARIABLE: &str = "some servers would expand the `$` in the path";
 
-/// What a server starts from when a path is not absolute.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Origins {
-    /// Its working directory.
-    pub directory: String,
-    /// What it takes `~` for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub home: Option<String>,
-    /// The folders in its arguments, and the client's roots.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub folders: Vec<String>,
-    /// It refuses every path outside `folders`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub confined: bool,
-    /// Its directory, or one of `folders`, holds something that is called `~`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub holds_tilde: bool,
-    /// The names in its environment, except those in capitals.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub variables: Option<Vec<String>>,
-}
-
 impl Origins {
-    /// Behind a bridge or a container engine, the process that we see opens no file.
-    pub fn exist_for(server: &ServerName) -> bool {
-        !server.as_str().starts_with("url:") && !server.as_str().starts_with("oci:")
-    }
-
-    /// Whether a server is known to refuse every path outside its folders.
-    pub fn confine(server: &ServerName) -> bool {
-        server.as_str() == "npm:@modelcontextprotocol/server-filesystem"
-    }
-
-    /// A name such as `HOME` is taken to be set, since servers also read `.env` files.
-    pub fn is_in_capitals(name: &str) -> bool {
-        name.contains(char::is_uppercase) && !name.contains(char::is_lowercase)
-    }
-
     fn add_readings(&self, text: &str, readings: &mut Vec<String>) -> Result<(), &'static str> {
         if text.starts_with('/') {
             readings.push(text.into());

@@ -6,7 +6,7 @@ use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed}
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{Quantifier, Trial, Truth};
+use super::{Context, Quantifier, Truth};
 
 pub(super) const RESPELT: &str =
     "servers may normalise the value to another, so write it with no `..`, escape or lookalike";
@@ -31,21 +31,21 @@ pub(super) fn canonical_url(text: &str, is_uri: bool) -> Option<String> {
 pub(super) fn search(
     text: &str,
     is_decomposed: bool,
-    trial: &mut Trial<'_>,
+    context: &mut Context<'_>,
     finds: impl Fn(&str) -> bool,
 ) -> Truth {
     let written = finds(text);
-    if Truth::from(written) == trial.over.decisive() {
+    if Truth::from(written) == context.over.decisive() {
         return written.into();
     }
     let mut agree = match in_form(text, is_decomposed) {
         Cow::Owned(other) => finds(&other) == written,
         Cow::Borrowed(_) => true,
     };
-    let is_prose = !trial.is_uri && text.contains(' ');
-    for url in normalised(text, trial) {
+    let is_prose = !context.is_uri && text.contains(' ');
+    for url in normalised(text, context) {
         // In an argument, `%20` is no blank to a rule, and a blank is no `%20`.
-        let plain = if trial.is_uri || is_prose {
+        let plain = if context.is_uri || is_prose {
             decoded(url.as_str())
         } else {
             with_letters_decoded(url.as_str()).into()
@@ -56,7 +56,7 @@ pub(super) fn search(
     if agree {
         written.into()
     } else {
-        trial.unknown(RESPELT)
+        context.unknown(RESPELT)
     }
 }
 
@@ -69,15 +69,15 @@ fn in_form(text: &str, is_decomposed: bool) -> Cow<'_, str> {
 }
 
 /// The URL as the TypeScript SDK parses it, and as it ends up where escapes are decoded first.
-fn normalised(text: &str, trial: &Trial<'_>) -> Vec<Url> {
-    let Some(parsed) = url(text, trial.is_uri) else {
+fn normalised(text: &str, context: &Context<'_>) -> Vec<Url> {
+    let Some(parsed) = url(text, context.is_uri) else {
         return Vec::new();
     };
     // Parsers drop tabs and line ends, even between two dots.
     let plain = decoded(text).replace(['\t', '\r', '\n'], "");
     if plain.contains("..") {
         std::iter::once(parsed).chain(Url::parse(&plain)).collect()
-    } else if trial.over == Quantifier::Any {
+    } else if context.over == Quantifier::Any {
         vec![parsed]
     } else {
         // Without `..` it stays within whatever `require` found it in.

@@ -4,9 +4,9 @@ use globset::GlobSet;
 
 use super::readings::{self, MAX_PATH_BYTES, below, climbs, tidy};
 use super::spelling::composed;
-use super::{Quantifier, Trial, Truth};
+use super::{Context, Quantifier, Truth};
 use crate::policy::glob;
-use crate::policy::syntax::Problem;
+use crate::policy::syntax::Mistake;
 
 const BASES: [(&str, Base); 5] = [
     ("${project}", Base::Project),
@@ -33,7 +33,7 @@ enum Base {
 }
 
 impl Tree {
-    pub fn parse(pattern: &str) -> Result<Self, Problem> {
+    pub fn parse(pattern: &str) -> Result<Self, Mistake> {
         glob::check_visible(pattern)?;
         let (base, rest) = BASES
             .into_iter()
@@ -42,7 +42,7 @@ impl Tree {
         let is_absolute = rest.is_empty() || rest.starts_with('/');
         let has_variable = rest.contains("${") || rest.contains("/$HOME");
         if !is_absolute || has_variable || climbs(rest) || rest.len() > MAX_PATH_BYTES {
-            return Err(Problem::new(format!("no path can be under `{pattern}`"))
+            return Err(Mistake::new(format!("no path can be under `{pattern}`"))
                 .fix("start with /, ${home} or ${project}, and use no `..` or other variable"));
         }
         let rest = tidy(rest);
@@ -62,35 +62,36 @@ impl Tree {
         })
     }
 
-    fn holds(&self, path: &str, trial: &mut Trial<'_>) -> Truth {
+    fn holds(&self, path: &str, context: &mut Context<'_>) -> Truth {
         let base = match self.base {
             Base::Root => String::new(),
-            Base::Project => match trial.facts.project() {
+            Base::Project => match context.facts.project() {
                 Some(project) => project,
                 None => {
-                    return trial.unknown("neither the server nor its client is in a git project");
+                    return context
+                        .unknown("neither the server nor its client is in a git project");
                 }
             },
-            Base::Home => match trial.facts.home() {
+            Base::Home => match context.facts.home() {
                 Some(home) if home.starts_with('/') && !climbs(&home) => tidy(&home),
-                _ => return trial.unknown("the user's home is not known"),
+                _ => return context.unknown("the user's home is not known"),
             },
         };
         let top = self.top_from(&base);
-        if self.holds_from(&top, path, trial.over) {
+        if self.holds_from(&top, path, context.over) {
             return Truth::True;
         }
         // What is forbidden stays so under its real name. What is allowed must not grow by a
         // link that the agent can make, so there only the home directory is followed.
-        let real = match (trial.over, self.base) {
-            (Quantifier::Any, _) if !top.is_empty() => trial.facts.resolve_tree(&top),
+        let real = match (context.over, self.base) {
+            (Quantifier::Any, _) if !top.is_empty() => context.facts.resolve_tree(&top),
             (Quantifier::All, Base::Home) => {
-                let home = trial.facts.resolve_tree(&base);
+                let home = context.facts.resolve_tree(&base);
                 home.map(|home| self.top_from(&home))
             }
             _ => None,
         };
-        real.is_some_and(|top| self.holds_from(&top, path, trial.over))
+        real.is_some_and(|top| self.holds_from(&top, path, context.over))
             .into()
     }
 
@@ -111,7 +112,7 @@ impl Tree {
 }
 
 /// Fits what a glob fits, and all that is below that.
-fn subtrees(wild: &str) -> Result<GlobSet, Problem> {
+fn subtrees(wild: &str) -> Result<GlobSet, Mistake> {
     let mut patterns = vec![wild.to_owned(), composed(wild).into_owned()];
     patterns.dedup();
     // A folder may really be called `[id]`.
@@ -127,19 +128,24 @@ fn subtrees(wild: &str) -> Result<GlobSet, Problem> {
 }
 
 /// True or false only if every reading of the path is.
-pub(super) fn test(trees: &[Tree], except: &[Tree], text: &str, trial: &mut Trial<'_>) -> Truth {
-    let readings = match readings::of(text, trial.facts) {
+pub(super) fn test(
+    trees: &[Tree],
+    except: &[Tree],
+    text: &str,
+    context: &mut Context<'_>,
+) -> Truth {
+    let readings = match readings::of(text, context.facts) {
         Ok(readings) => readings,
-        Err(why) => return trial.unknown(why),
+        Err(why) => return context.unknown(why),
     };
     let mut answer = None;
     for reading in &readings {
-        let truth = test_reading(trees, except, reading, trial);
+        let truth = test_reading(trees, except, reading, context);
         if truth == Truth::Unknown {
             return truth;
         }
         if answer.replace(truth).is_some_and(|other| other != truth) {
-            return trial.unknown(
+            return context.unknown(
                 "the server could take the path for more than one place, so give the absolute path",
             );
         }
@@ -148,10 +154,15 @@ pub(super) fn test(trees: &[Tree], except: &[Tree], text: &str, trial: &mut Tria
 }
 
 /// The path as it is written, and where it leads.
-fn test_reading(trees: &[Tree], except: &[Tree], reading: &str, trial: &mut Trial<'_>) -> Truth {
-    let over = trial.over;
+fn test_reading(
+    trees: &[Tree],
+    except: &[Tree],
+    reading: &str,
+    context: &mut Context<'_>,
+) -> Truth {
+    let over = context.over;
     let path = tidy(reading);
-    let mut answer = is_within(trees, except, &path, trial);
+    let mut answer = is_within(trees, except, &path, context);
     // Some servers drop `name/..` first. The kernel follows `name` first, if it is a link.
     let mut routes = vec![path.as_str()];
     if climbs(reading) {
@@ -161,21 +172,21 @@ fn test_reading(trees: &[Tree], except: &[Tree], reading: &str, trial: &mut Tria
         if answer == over.decisive() {
             break;
         }
-        let resolved = match trial.facts.resolve(route).as_deref().map(tidy) {
+        let resolved = match context.facts.resolve(route).as_deref().map(tidy) {
             Some(real) if real == path => answer,
-            Some(real) => is_within(trees, except, &real, trial),
-            None => trial.unknown("the path's links cannot be followed"),
+            Some(real) => is_within(trees, except, &real, context),
+            None => context.unknown("the path's links cannot be followed"),
         };
         answer = over.over([answer, resolved]);
     }
     answer
 }
 
-fn is_within(trees: &[Tree], except: &[Tree], path: &str, trial: &mut Trial<'_>) -> Truth {
-    let inside = is_in_any(trees, path, trial);
-    trial.except(inside, |trial| is_in_any(except, path, trial))
+fn is_within(trees: &[Tree], except: &[Tree], path: &str, context: &mut Context<'_>) -> Truth {
+    let inside = is_in_any(trees, path, context);
+    context.except(inside, |context| is_in_any(except, path, context))
 }
 
-fn is_in_any(trees: &[Tree], path: &str, trial: &mut Trial<'_>) -> Truth {
-    Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, trial)))
+fn is_in_any(trees: &[Tree], path: &str, context: &mut Context<'_>) -> Truth {
+    Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, context)))
 }

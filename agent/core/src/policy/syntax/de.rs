@@ -11,7 +11,7 @@ use serde::de::{self, DeserializeOwned, Error as _, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::suggest;
-use super::tree::{Node, Place, Problem, Value};
+use super::tree::{LineColumn, Mistake, Node, NodeValue};
 
 /// The names by which the two wrappers below ask for more than serde can express.
 const AT: &str = "$at";
@@ -26,8 +26,8 @@ pub struct At<T> {
 }
 
 impl<T> At<T> {
-    pub(in crate::policy) fn place(&self) -> Place {
-        Place {
+    pub(in crate::policy) fn place(&self) -> LineColumn {
+        LineColumn {
             line: self.line,
             column: self.column,
         }
@@ -53,9 +53,9 @@ impl<T> Deref for At<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Parts<T>(PhantomData<T>);
+        struct AtVisitor<T>(PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Parts<T> {
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for AtVisitor<T> {
             type Value = At<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -73,7 +73,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
             }
         }
 
-        deserializer.deserialize_newtype_struct(AT, Parts(PhantomData))
+        deserializer.deserialize_newtype_struct(AT, AtVisitor(PhantomData))
     }
 }
 
@@ -97,15 +97,15 @@ impl<T: JsonSchema> JsonSchema for At<T> {
 pub struct JsonText(pub String);
 
 impl Node {
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
         T::deserialize(self)
     }
 
-    fn located<T>(&self, result: Result<T, Problem>) -> Result<T, Problem> {
+    fn located<T>(&self, result: Result<T, Mistake>) -> Result<T, Mistake> {
         result.map_err(|problem| problem.or_at(self.at))
     }
 
-    fn expected(&self, what: &str) -> Problem {
+    fn expected(&self, what: &str) -> Mistake {
         let found = match self.scalar() {
             Some(text) => format!("`{text}`"),
             None => self.kind().into(),
@@ -114,7 +114,7 @@ impl Node {
     }
 }
 
-impl<'de> IntoDeserializer<'de, Problem> for &Node {
+impl<'de> IntoDeserializer<'de, Mistake> for &Node {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -123,24 +123,24 @@ impl<'de> IntoDeserializer<'de, Problem> for &Node {
 }
 
 impl<'de> Deserializer<'de> for &Node {
-    type Error = Problem;
+    type Error = Mistake;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         self.located(match &self.value {
-            Value::Null => visitor.visit_unit(),
-            Value::Bool(truth) => visitor.visit_bool(*truth),
-            Value::Number(digits) => match (digits.parse(), digits.parse()) {
+            NodeValue::Null => visitor.visit_unit(),
+            NodeValue::Bool(truth) => visitor.visit_bool(*truth),
+            NodeValue::Number(digits) => match (digits.parse(), digits.parse()) {
                 (Ok(whole), _) => visitor.visit_i64(whole),
                 (_, Ok(fraction)) => visitor.visit_f64(fraction),
                 _ => Err(self.expected("a number")),
             },
-            Value::Text(_) | Value::Merge => self.deserialize_str(visitor),
-            Value::List(_) => self.deserialize_seq(visitor),
-            Value::Map(_) => self.deserialize_map(visitor),
+            NodeValue::Text(_) | NodeValue::Merge => self.deserialize_str(visitor),
+            NodeValue::List(_) => self.deserialize_seq(visitor),
+            NodeValue::Map(_) => self.deserialize_map(visitor),
         })
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         match self.scalar().map(str::to_ascii_lowercase).as_deref() {
             Some("true" | "yes" | "on") => visitor.visit_bool(true),
             Some("false" | "no" | "off") => visitor.visit_bool(false),
@@ -149,32 +149,32 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     /// Where text is wanted, `1` and `"1"` are the same.
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         let text = self
             .scalar()
             .ok_or_else(|| self.expected("a single value"))?;
         self.located(visitor.visit_str(text))
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         self.deserialize_str(visitor)
     }
 
     /// A key with nothing after it is not taken for an absent key.
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         self.located(visitor.visit_some(self))
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         let items = match &self.value {
-            Value::List(items) => items.as_slice(),
-            Value::Null => &[],
+            NodeValue::List(items) => items.as_slice(),
+            NodeValue::Null => &[],
             // One word is a list of one. With a comma or a blank, several may be meant.
-            Value::Text(word) if !word.contains([',', ' ']) => std::slice::from_ref(self),
+            NodeValue::Text(word) if !word.contains([',', ' ']) => std::slice::from_ref(self),
             _ => {
                 let fix = "write it in [brackets], or start each item with `- `";
                 return Err(self.expected("a list").fix(fix));
@@ -183,10 +183,10 @@ impl<'de> Deserializer<'de> for &Node {
         self.located(visitor.visit_seq(SeqDeserializer::new(items.iter())))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         let members = match &self.value {
-            Value::Map(members) => members.as_slice(),
-            Value::Null => &[],
+            NodeValue::Map(members) => members.as_slice(),
+            NodeValue::Null => &[],
             _ => {
                 let fix = "check the indentation, and that a space follows each `:`";
                 return Err(self.expected("keys with values").fix(fix));
@@ -201,7 +201,7 @@ impl<'de> Deserializer<'de> for &Node {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Problem> {
+    ) -> Result<V::Value, Mistake> {
         self.deserialize_map(visitor)
     }
 
@@ -210,9 +210,10 @@ impl<'de> Deserializer<'de> for &Node {
         _: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Problem> {
-        let wanted = || self.expected(&format!("one of {}", variants.join(", ")));
-        let word = self.scalar().ok_or_else(wanted)?;
+    ) -> Result<V::Value, Mistake> {
+        let Some(word) = self.scalar() else {
+            return Err(self.expected(&format!("one of {}", variants.join(", "))));
+        };
         let plain = word.to_ascii_lowercase().replace(['-', ' '], "_");
         let word = variants
             .iter()
@@ -225,7 +226,7 @@ impl<'de> Deserializer<'de> for &Node {
         self,
         name: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Problem> {
+    ) -> Result<V::Value, Mistake> {
         self.located(match name {
             AT => {
                 let place = u64::from(self.at.line) << 32 | u64::from(self.at.column);
@@ -246,7 +247,7 @@ impl<'de> Deserializer<'de> for &Node {
     }
 }
 
-impl de::Error for Problem {
+impl de::Error for Mistake {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self::new(message.to_string())
     }

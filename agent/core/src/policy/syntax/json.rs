@@ -1,12 +1,12 @@
 //! JSON as people edit it: comments and trailing commas are fine.
 
-use super::tree::{MAX_DEPTH, Node, Place, Problem, Value};
+use super::tree::{LineColumn, MAX_DEPTH, Mistake, Node, NodeValue};
 use crate::json::Json;
 
-pub(super) fn read(text: &str) -> Result<Node, Problem> {
-    let mut reader = Reader {
+pub(super) fn read(text: &str) -> Result<Node, Mistake> {
+    let mut reader = JsonReader {
         rest: text,
-        at: Place::new(1, 1),
+        at: LineColumn::new(1, 1),
     };
     let root = reader.value(0)?;
     match reader.peek()? {
@@ -15,26 +15,26 @@ pub(super) fn read(text: &str) -> Result<Node, Problem> {
     }
 }
 
-struct Reader<'a> {
+struct JsonReader<'a> {
     rest: &'a str,
-    at: Place,
+    at: LineColumn,
 }
 
-impl<'a> Reader<'a> {
-    fn value(&mut self, depth: usize) -> Result<Node, Problem> {
+impl<'a> JsonReader<'a> {
+    fn value(&mut self, depth: usize) -> Result<Node, Mistake> {
         let first = self.peek()?;
         let at = self.at;
         let value = match first {
             Some('{' | '[') if depth == MAX_DEPTH => return Err(at.too_deep()),
-            Some('{') => Value::map(self.sequence('}', |reader| reader.member(depth + 1))?)?,
-            Some('[') => Value::List(self.sequence(']', |reader| reader.value(depth + 1))?),
-            Some('"') => Value::Text(self.string()?),
+            Some('{') => NodeValue::map(self.sequence('}', |reader| reader.member(depth + 1))?)?,
+            Some('[') => NodeValue::List(self.sequence(']', |reader| reader.value(depth + 1))?),
+            Some('"') => NodeValue::Text(self.string()?),
             _ => self.word()?,
         };
         Ok(Node { at, value })
     }
 
-    fn member(&mut self, depth: usize) -> Result<(Node, Node), Problem> {
+    fn member(&mut self, depth: usize) -> Result<(Node, Node), Mistake> {
         if self.peek()? != Some('"') {
             return Err(self.expected("a key in straight double quotes"));
         }
@@ -48,8 +48,8 @@ impl<'a> Reader<'a> {
     fn sequence<T>(
         &mut self,
         closer: char,
-        mut item: impl FnMut(&mut Self) -> Result<T, Problem>,
-    ) -> Result<Vec<T>, Problem> {
+        mut item: impl FnMut(&mut Self) -> Result<T, Mistake>,
+    ) -> Result<Vec<T>, Mistake> {
         self.take(1);
         let mut items = Vec::new();
         while !self.eat(closer)? {
@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
         Ok(items)
     }
 
-    fn string(&mut self) -> Result<String, Problem> {
+    fn string(&mut self) -> Result<String, Mistake> {
         let at = self.at;
         let mut escaped = true;
         let end = self.rest.bytes().position(|byte| {
@@ -77,22 +77,25 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn word(&mut self) -> Result<Value, Problem> {
-        let is_end = |next: char| !next.is_ascii_alphanumeric() && !"+-.".contains(next);
-        let length = self.rest.find(is_end).unwrap_or(self.rest.len());
-        let value = Value::of_word(&self.rest[..length]).ok_or_else(|| self.expected("a value"))?;
+    fn word(&mut self) -> Result<NodeValue, Mistake> {
+        let end = self
+            .rest
+            .find(|it: char| !it.is_ascii_alphanumeric() && !"+-.".contains(it));
+        let length = end.unwrap_or(self.rest.len());
+        let value =
+            NodeValue::of_word(&self.rest[..length]).ok_or_else(|| self.expected("a value"))?;
         self.take(length);
         Ok(value)
     }
 
-    fn eat(&mut self, wanted: char) -> Result<bool, Problem> {
+    fn eat(&mut self, wanted: char) -> Result<bool, Mistake> {
         let found = self.peek()? == Some(wanted);
         self.take(usize::from(found));
         Ok(found)
     }
 
     /// The next character that is neither a blank nor in a comment.
-    fn peek(&mut self) -> Result<Option<char>, Problem> {
+    fn peek(&mut self) -> Result<Option<char>, Mistake> {
         loop {
             let skipped = match self.rest.as_bytes() {
                 [b' ' | b'\t' | b'\n', ..] => 1,
@@ -120,7 +123,7 @@ impl<'a> Reader<'a> {
         taken
     }
 
-    fn expected(&self, what: &str) -> Problem {
+    fn expected(&self, what: &str) -> Mistake {
         let found = match self.rest.chars().next() {
             None => "the end of the file".into(),
             Some(next) if next.is_ascii() => format!("`{next}`"),

@@ -3,22 +3,31 @@
 mod de;
 mod decode;
 mod json;
+mod suggest;
 mod tree;
 mod yaml;
 
 use serde::de::DeserializeOwned;
 
 pub use de::{At, JsonText};
-pub(super) use tree::{Node, Place, Problem};
+pub(super) use suggest::suggest;
+pub(super) use tree::{LineColumn, Mistake, Node};
 
-use super::{Diagnostic, MAX_FILE_BYTES, Severity, Source};
+use super::{Diagnostic, Severity};
 use crate::text;
 
+pub const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_EXCERPT_BYTES: usize = 240;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
 
 /// Reads any YAML or JSON file with the care that policy files get.
 pub fn parse<T: DeserializeOwned>(source: &Source) -> Result<T, Diagnostic> {
-    let text = Text::decode(source)?;
+    let text = SourceText::decode(source)?;
     let tree = text.tree().map_err(|problem| text.error(problem))?;
     tree.read().map_err(|problem| text.error(problem))
 }
@@ -30,15 +39,15 @@ pub fn decode(source: &Source) -> Result<String, Diagnostic> {
 }
 
 /// A file in UTF-8, with LF line ends.
-pub(super) struct Text<'a> {
+pub(super) struct SourceText<'a> {
     path: &'a str,
     content: String,
 }
 
-impl<'a> Text<'a> {
+impl<'a> SourceText<'a> {
     pub fn decode(source: &'a Source) -> Result<Self, Diagnostic> {
         if source.bytes.len() > MAX_FILE_BYTES {
-            let problem = Problem::new(format!(
+            let problem = Mistake::new(format!(
                 "the file is larger than {} MiB",
                 MAX_FILE_BYTES >> 20
             ));
@@ -52,25 +61,29 @@ impl<'a> Text<'a> {
         })
     }
 
-    pub fn tree(&self) -> Result<Node, Problem> {
+    pub fn tree(&self) -> Result<Node, Mistake> {
         let start = self.content.trim_start();
-        let may_be_json = ["{", "[", "//", "/*"]
+        if !["{", "[", "//", "/*"]
             .iter()
-            .any(|opener| start.starts_with(opener));
-        if may_be_json && self.path.to_ascii_lowercase().ends_with(".json") {
-            json::read(&self.content)
-        } else if may_be_json {
-            json::read(&self.content).or_else(|_| yaml::read(&self.content))
-        } else {
-            yaml::read(&self.content)
+            .any(|it| start.starts_with(it))
+        {
+            return yaml::read(&self.content);
+        }
+        // Version 0.1.0 loaded both JSON with comments and YAML in braces from a `.yaml` file.
+        // Neither reader takes the other's form, and only reading tells them apart.
+        match json::read(&self.content) {
+            Err(_) if !self.path.to_ascii_lowercase().ends_with(".json") => {
+                yaml::read(&self.content)
+            }
+            result => result,
         }
     }
 
-    pub fn error(&self, problem: Problem) -> Diagnostic {
+    pub fn error(&self, problem: Mistake) -> Diagnostic {
         self.diagnostic(Severity::Error, problem)
     }
 
-    pub fn diagnostic(&self, severity: Severity, problem: Problem) -> Diagnostic {
+    pub fn diagnostic(&self, severity: Severity, problem: Mistake) -> Diagnostic {
         let line = problem.at.and_then(|at| {
             let line = self.content.lines().nth(at.line.checked_sub(1)? as usize)?;
             let line = text::clipped(line, MAX_EXCERPT_BYTES).replace('\t', " ");
@@ -80,30 +93,5 @@ impl<'a> Text<'a> {
             excerpt: line,
             ..problem.into_diagnostic(severity, self.path)
         }
-    }
-}
-
-/// Names the closest of the known words, or else all of them.
-pub(super) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MAX_LISTED: usize = 16;
-    let word = text::clipped(word, 256).to_lowercase().replace('-', "_");
-    let known: Vec<_> = known.into_iter().collect();
-    let likeness = |other: &str| {
-        let other = other.to_lowercase().replace('-', "_");
-        let begins = word.len() > 2 && (other.starts_with(&word) || word.starts_with(&other));
-        let edits = strsim::normalized_damerau_levenshtein(&word, &other);
-        edits.max(if begins { 0.6 } else { 0.0 })
-    };
-    let closest = known
-        .iter()
-        .map(|other| (likeness(other), other))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match closest {
-        Some((likeness, other)) if likeness >= 0.6 => format!("did you mean `{other}`?"),
-        Some(_) => format!(
-            "use one of: {}",
-            known[..known.len().min(MAX_LISTED)].join(", ")
-        ),
-        None => "remove it".into(),
     }
 }

@@ -11,12 +11,12 @@ const MAX_MESSAGE_BYTES: usize = 512;
 
 /// Both count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct LineColumn {
     pub line: u32,
     pub column: u32,
 }
 
-impl Place {
+impl LineColumn {
     pub fn new(line: usize, column: usize) -> Self {
         Self {
             line: line.try_into().unwrap_or(u32::MAX),
@@ -29,24 +29,24 @@ impl Place {
         Self::new(text.split('\n').count(), last_line.chars().count() + 1)
     }
 
-    pub fn problem(self, message: impl Into<String>) -> Problem {
-        Problem::new(message).or_at(self)
+    pub fn problem(self, message: impl Into<String>) -> Mistake {
+        Mistake::new(message).or_at(self)
     }
 
-    pub(super) fn too_deep(self) -> Problem {
+    pub(super) fn too_deep(self) -> Mistake {
         self.problem(format!("nested more than {MAX_DEPTH} deep"))
     }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Problem {
-    pub at: Option<Place>,
+pub struct Mistake {
+    pub at: Option<LineColumn>,
     message: String,
     suggestion: Option<String>,
 }
 
-impl Problem {
+impl Mistake {
     pub fn new(message: impl Into<String>) -> Self {
         Self {
             at: None,
@@ -61,7 +61,7 @@ impl Problem {
     }
 
     /// Places the problem, unless it has a more exact place already.
-    pub fn or_at(mut self, at: Place) -> Self {
+    pub fn or_at(mut self, at: LineColumn) -> Self {
         self.at.get_or_insert(at);
         self
     }
@@ -78,12 +78,12 @@ impl Problem {
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub at: Place,
-    pub(super) value: Value,
+    pub at: LineColumn,
+    pub(super) value: NodeValue,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Value {
+pub(super) enum NodeValue {
     Null,
     Bool(bool),
     /// In JSON's syntax, with the digits as written.
@@ -96,8 +96,8 @@ pub(super) enum Value {
     Map(Vec<(Node, Node)>),
 }
 
-impl Value {
-    pub fn map(members: Vec<(Node, Node)>) -> Result<Self, Problem> {
+impl NodeValue {
+    pub fn map(members: Vec<(Node, Node)>) -> Result<Self, Mistake> {
         let mut seen = HashMap::new();
         for (key, _) in &members {
             let name = key.scalar().ok_or_else(|| {
@@ -130,41 +130,45 @@ impl Value {
 impl Node {
     pub(super) fn scalar(&self) -> Option<&str> {
         match &self.value {
-            Value::Bool(true) => Some("true"),
-            Value::Bool(false) => Some("false"),
-            Value::Merge => Some("<<"),
-            Value::Number(text) | Value::Text(text) => Some(text),
+            NodeValue::Bool(true) => Some("true"),
+            NodeValue::Bool(false) => Some("false"),
+            NodeValue::Merge => Some("<<"),
+            NodeValue::Number(text) | NodeValue::Text(text) => Some(text),
             _ => None,
         }
     }
 
     pub(super) fn kind(&self) -> &'static str {
         match self.value {
-            Value::Null => "nothing",
-            Value::Bool(_) => "true or false",
-            Value::Number(_) => "a number",
-            Value::Text(_) | Value::Merge => "text",
-            Value::List(_) => "a list",
-            Value::Map(_) => "keys with values",
+            NodeValue::Null => "nothing",
+            NodeValue::Bool(_) => "true or false",
+            NodeValue::Number(_) => "a number",
+            NodeValue::Text(_) | NodeValue::Merge => "text",
+            NodeValue::List(_) => "a list",
+            NodeValue::Map(_) => "keys with values",
         }
     }
 
     pub fn write_json(&self, out: &mut Vec<u8>) {
         match &self.value {
-            Value::Text(text) => json::quote(text, out),
-            Value::Merge => json::quote("<<", out),
-            Value::List(items) => {
+            NodeValue::Text(text) => json::quote(text, out),
+            NodeValue::Merge => json::quote("<<", out),
+            NodeValue::List(items) => {
                 out.push(b'[');
                 for (index, item) in items.iter().enumerate() {
-                    out.extend((index > 0).then_some(b','));
+                    if index > 0 {
+                        out.push(b',');
+                    }
                     item.write_json(out);
                 }
                 out.push(b']');
             }
-            Value::Map(members) => {
+            NodeValue::Map(members) => {
                 out.push(b'{');
                 for (index, (key, value)) in members.iter().enumerate() {
-                    out.extend((index > 0).then_some(b','));
+                    if index > 0 {
+                        out.push(b',');
+                    }
                     json::quote(key.scalar().unwrap_or_default(), out);
                     out.push(b':');
                     value.write_json(out);

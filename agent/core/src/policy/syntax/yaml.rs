@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
-use super::tree::{MAX_DEPTH, Node, Place, Problem, Value};
+use super::tree::{LineColumn, MAX_DEPTH, Mistake, Node, NodeValue};
 
 /// Bounds, in bytes of memory, what anchors and aliases can make of a small file.
 const MAX_COPIED: usize = 64 << 20;
 
-pub(super) fn read(text: &str) -> Result<Node, Problem> {
-    let mut reader = Reader {
+pub(super) fn read(text: &str) -> Result<Node, Mistake> {
+    let mut reader = YamlReader {
         text,
         parser: Parser::new_from_str(text),
         anchors: HashMap::new(),
@@ -23,7 +23,7 @@ pub(super) fn read(text: &str) -> Result<Node, Problem> {
             (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
             (event, at) => {
                 let node = reader.node(event, at, 0)?;
-                if !matches!(node.value, Value::Null) && root.replace(node).is_some() {
+                if !matches!(node.value, NodeValue::Null) && root.replace(node).is_some() {
                     return Err(at
                         .problem("a second YAML document")
                         .fix("give each document a file of its own"));
@@ -31,26 +31,26 @@ pub(super) fn read(text: &str) -> Result<Node, Problem> {
             }
         }
     }
-    root.ok_or_else(|| Problem::new("the file is empty").fix("write it, or remove it"))
+    root.ok_or_else(|| Mistake::new("the file is empty").fix("write it, or remove it"))
 }
 
-struct Reader<'a> {
+struct YamlReader<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     copied: usize,
 }
 
-impl<'a> Reader<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Place), Problem> {
+impl<'a> YamlReader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, LineColumn), Mistake> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, place(&span.start))),
             Some(Err(error)) => Err(explain(&error, self.text)),
-            None => Err(Problem::new("invalid YAML: the file ends too early")),
+            None => Err(Mistake::new("invalid YAML: the file ends too early")),
         }
     }
 
-    fn node(&mut self, event: Event<'a>, at: Place, depth: usize) -> Result<Node, Problem> {
+    fn node(&mut self, event: Event<'a>, at: LineColumn, depth: usize) -> Result<Node, Mistake> {
         let (value, anchor) = match event {
             _ if depth > MAX_DEPTH => return Err(at.too_deep()),
             Event::Alias(anchor) => {
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
                 let value = scalar(&text, style, tag.as_deref());
                 (value.map_err(|problem| problem.or_at(at))?, anchor)
             }
-            Event::SequenceStart(anchor, None) => (Value::List(self.children(depth)?), anchor),
+            Event::SequenceStart(anchor, None) => (NodeValue::List(self.children(depth)?), anchor),
             Event::MappingStart(anchor, None) => (mapping(self.children(depth)?)?, anchor),
             _ => return Err(no_tags().or_at(at)),
         };
@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
         Ok(node)
     }
 
-    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Problem> {
+    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Mistake> {
         let mut children = Vec::new();
         loop {
             match self.next()? {
@@ -85,113 +85,123 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn copy(node: &Node, depth: usize, copied: &mut usize) -> Result<Node, Problem> {
-    *copied += size_of::<Node>() + node.scalar().map_or(0, str::len);
-    if *copied > MAX_COPIED || depth > MAX_DEPTH {
-        return Err(Problem::new("aliases make the file too large or too deep"));
-    }
-    let mut inner = |child| copy(child, depth + 1, copied);
-    let value = match &node.value {
-        Value::List(items) => Value::List(items.iter().map(inner).collect::<Result<_, _>>()?),
-        Value::Map(members) => {
-            let members = members
-                .iter()
-                .map(|(key, value)| Ok((inner(key)?, inner(value)?)));
-            Value::Map(members.collect::<Result<_, Problem>>()?)
-        }
-        scalar => scalar.clone(),
-    };
-    Ok(Node { at: node.at, value })
+/// Clones a node for an anchor or an alias, and counts the memory that this takes in `copied`.
+fn copy(node: &Node, depth: usize, copied: &mut usize) -> Result<Node, Mistake> {
+    measure(node, depth, copied)?;
+    Ok(node.clone())
 }
 
-fn mapping(children: Vec<Node>) -> Result<Value, Problem> {
+fn measure(node: &Node, depth: usize, bytes: &mut usize) -> Result<(), Mistake> {
+    *bytes += size_of::<Node>() + node.scalar().map_or(0, str::len);
+    if *bytes > MAX_COPIED || depth > MAX_DEPTH {
+        return Err(Mistake::new("aliases make the file too large or too deep"));
+    }
+    let children: Vec<&Node> = match &node.value {
+        NodeValue::List(items) => items.iter().collect(),
+        NodeValue::Map(members) => members.iter().flat_map(|(key, it)| [key, it]).collect(),
+        _ => Vec::new(),
+    };
+    for child in children {
+        measure(child, depth + 1, bytes)?;
+    }
+    Ok(())
+}
+
+fn name(key: &Node) -> Option<String> {
+    key.scalar().map(str::to_owned)
+}
+
+/// Pairs keys with values, and adds those that `<<` brings in unless the key is there already.
+fn mapping(children: Vec<Node>) -> Result<NodeValue, Mistake> {
     let mut children = children.into_iter();
     let (merges, mut members): (Vec<_>, Vec<_>) =
         std::iter::from_fn(|| children.next().zip(children.next()))
-            .partition(|(key, _)| matches!(key.value, Value::Merge));
-    let name = |key: &Node| key.scalar().map(str::to_owned);
+            .partition(|(key, _)| matches!(key.value, NodeValue::Merge));
     let mut taken: HashSet<_> = members.iter().map(|(key, _)| name(key)).collect();
     for (key, merged) in merges {
         let sources = match merged.value {
-            Value::List(sources) => sources,
+            NodeValue::List(sources) => sources,
             _ => vec![merged],
         };
         for source in sources {
-            let Value::Map(more) = source.value else {
+            let NodeValue::Map(more) = source.value else {
                 return Err(key.at.problem("`<<` takes keys with values"));
             };
             members.extend(more.into_iter().filter(|(key, _)| taken.insert(name(key))));
         }
     }
-    Value::map(members)
+    NodeValue::map(members)
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Problem> {
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<NodeValue, Mistake> {
     match tag {
         Some(tag) if tag.is_yaml_core_schema() && tag.suffix == "str" => {
-            return Ok(Value::Text(text.into()));
+            return Ok(NodeValue::Text(text.into()));
         }
         Some(_) => return Err(no_tags()),
-        None if style != ScalarStyle::Plain => return Ok(Value::Text(text.into())),
+        None if style != ScalarStyle::Plain => return Ok(NodeValue::Text(text.into())),
         None => {}
     }
     // Text pasted from a web page or a word processor looks right, and would match nothing.
     if text.starts_with(['“', '”', '„', '‘', '’']) {
-        return Err(Problem::new("curly quotes do not quote in YAML").fix("use straight quotes"));
+        return Err(Mistake::new("curly quotes do not quote in YAML").fix("use straight quotes"));
     }
-    let is_blank = |end: char| end.is_whitespace() || matches!(end, '\u{200b}' | '\u{feff}');
     let mut ends = text.chars().next().into_iter().chain(text.chars().last());
-    if let Some(blank) = ends.find(|end| is_blank(*end)) {
+    if let Some(blank) =
+        ends.find(|end| end.is_whitespace() || matches!(end, '\u{200b}' | '\u{feff}'))
+    {
         return Err(odd_space(blank));
     }
     Ok(match text {
-        "" | "~" | "Null" | "NULL" => Value::Null,
-        "<<" => Value::Merge,
-        "True" | "TRUE" => Value::Bool(true),
-        "False" | "FALSE" => Value::Bool(false),
-        _ => Value::of_word(text).unwrap_or_else(|| Value::Text(text.into())),
+        "" | "~" | "Null" | "NULL" => NodeValue::Null,
+        "<<" => NodeValue::Merge,
+        "True" | "TRUE" => NodeValue::Bool(true),
+        "False" | "FALSE" => NodeValue::Bool(false),
+        _ => NodeValue::of_word(text).unwrap_or_else(|| NodeValue::Text(text.into())),
     })
 }
 
-/// A slip of the editor that the parser's own message would not name.
-fn slip(line: &str) -> Option<Problem> {
+/// A mistake that an editor or a paste makes, and that the parser's own message would not name.
+fn editor_mistake(line: &str) -> Option<Mistake> {
     let content = line.trim_start();
     if content.is_empty() || content.starts_with('#') {
         None
     } else if line[..line.len() - content.len()].contains('\t') {
         Some(
-            Problem::new("this line is indented with a tab, which YAML does not allow")
+            Mistake::new("this line is indented with a tab, which YAML does not allow")
                 .fix("indent with spaces"),
         )
     } else if line.starts_with("```") {
-        Some(Problem::new("this is a Markdown code fence").fix("remove both lines of backticks"))
+        Some(Mistake::new("this is a Markdown code fence").fix("remove both lines of backticks"))
+    } else if line.starts_with('\u{a0}') || line.contains(":\u{a0}") {
+        Some(odd_space('\u{a0}'))
     } else {
-        (line.starts_with('\u{a0}') || line.contains(":\u{a0}")).then(|| odd_space('\u{a0}'))
+        None
     }
 }
 
-fn odd_space(space: char) -> Problem {
+fn odd_space(space: char) -> Mistake {
     let code = u32::from(space);
-    Problem::new(format!(
+    Mistake::new(format!(
         "U+{code:04X} is a no-break or invisible space, not a blank"
     ))
     .fix("replace it with a plain space")
 }
 
-fn no_tags() -> Problem {
-    Problem::new("YAML tags are not supported").fix("put text that starts with `!` in quotes")
+fn no_tags() -> Mistake {
+    Mistake::new("YAML tags are not supported").fix("put text that starts with `!` in quotes")
 }
 
-fn place(marker: &Marker) -> Place {
-    Place::new(marker.line(), marker.col() + 1)
+fn place(marker: &Marker) -> LineColumn {
+    LineColumn::new(marker.line(), marker.col() + 1)
 }
 
-fn explain(error: &ScanError, text: &str) -> Problem {
+fn explain(error: &ScanError, text: &str) -> Mistake {
     let at = place(error.marker());
     // The parser may stop a line before the cause, or some way after it.
     let mut lines = text.lines().enumerate().take(error.marker().line() + 1);
-    if let Some(problem) =
-        lines.find_map(|(index, line)| Some(slip(line)?.or_at(Place::new(index + 1, 1))))
+    if let Some(problem) = lines
+        .find_map(|(index, line)| Some(editor_mistake(line)?.or_at(LineColumn::new(index + 1, 1))))
     {
         return problem;
     }

@@ -60,6 +60,25 @@ fn comments_layout_and_syntax_make_no_difference() {
 }
 
 #[test]
+fn what_the_first_release_loaded_keeps_its_hash() {
+    let json = r#"{"version":"1","default":"deny","tools":{"a":{}}}"#;
+    let expected = blake3::hash(br#"p/{"default":"deny","tools":{"a":{}},"version":"1"}"#).to_hex();
+    for (path, bytes) in [
+        ("p.json", json.into()),
+        ("p.json", utf16(json, u16::to_be_bytes)),
+        ("p.json", format!("\u{feff}\u{feff}{json}").into()),
+        (
+            "p.json",
+            "version: '1'\ndefault: deny\ntools: {a: {}}".into(),
+        ),
+        ("p.yaml", format!("/* ours */ {json} // all").into()),
+        ("p.yaml", json.replace("\"default\":", "default: ").into()),
+    ] {
+        assert_eq!(hash(path, bytes), expected[..16], "{path}");
+    }
+}
+
+#[test]
 fn words_that_yaml_once_converted_stay_what_they_say() {
     let policy = policy_of(&[source(
         "p.yaml",

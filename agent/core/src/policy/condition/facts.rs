@@ -1,0 +1,82 @@
+//! What a condition needs to know of the host, which this crate cannot look at.
+
+use serde::{Deserialize, Serialize};
+
+use crate::identity::ServerName;
+
+/// What only the host can tell. Each is asked for when a condition needs it; `None` is unknown.
+pub trait Facts {
+    /// Where an absolute path leads for the server, after every link.
+    fn resolve(&mut self, path: &str) -> Option<String>;
+    /// The same for the top of a tree that a rule names. Here `None` means no other name is known.
+    fn resolve_tree(&mut self, top: &str) -> Option<String> {
+        self.resolve(top)
+    }
+    /// The other names that a server has had.
+    fn former_names(&mut self, _server: &str) -> Vec<String> {
+        Vec::new()
+    }
+    fn home(&mut self) -> Option<String>;
+    fn project(&mut self) -> Option<String>;
+    /// What the server starts from when a path is not absolute.
+    fn origins(&mut self) -> Option<Origins> {
+        None
+    }
+}
+
+/// A host of which nothing is known.
+pub(in crate::policy) struct NoFacts;
+
+impl Facts for NoFacts {
+    fn resolve(&mut self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn home(&mut self) -> Option<String> {
+        None
+    }
+
+    fn project(&mut self) -> Option<String> {
+        None
+    }
+}
+
+/// What a server starts from when a path is not absolute.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origins {
+    /// Its working directory.
+    pub directory: String,
+    /// What it takes `~` for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
+    /// The folders in its arguments, and the client's roots.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
+    /// It refuses every path outside `folders`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub confined: bool,
+    /// Its directory, or one of `folders`, holds something that is called `~`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_tilde: bool,
+    /// The names in its environment, except those in capitals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Vec<String>>,
+}
+
+impl Origins {
+    /// Behind a bridge or a container engine, the process that we see opens no file.
+    pub fn exist_for(server: &ServerName) -> bool {
+        !server.as_str().starts_with("url:") && !server.as_str().starts_with("oci:")
+    }
+
+    /// Whether a server is known to refuse every path outside its folders.
+    pub fn confine(server: &ServerName) -> bool {
+        server.as_str() == "npm:@modelcontextprotocol/server-filesystem"
+    }
+
+    /// A name such as `HOME` is taken to be set, since servers also read `.env` files.
+    pub fn is_in_capitals(name: &str) -> bool {
+        name.contains(char::is_uppercase) && !name.contains(char::is_lowercase)
+    }
+}
