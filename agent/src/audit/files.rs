@@ -23,44 +23,49 @@ const HEAD_FILE_BYTES: usize = 128;
 
 /// In the order in which the files are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum FileKind {
     Kept,
     Segment,
     Draft,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
+pub struct TrailFile {
     /// The `seq` of the first record.
     pub first: u64,
-    pub kind: Kind,
+    pub kind: FileKind,
     pub name: String,
 }
 
-impl Entry {
+impl TrailFile {
     pub fn segment(first: u64) -> Self {
-        let (kind, name) = (Kind::Segment, format!("audit-{first:016}.jsonl"));
-        Self { first, kind, name }
+        Self {
+            first,
+            kind: FileKind::Segment,
+            name: format!("audit-{first:016}.jsonl"),
+        }
     }
 
     /// `generation` tells a rewritten file from the one that it replaces.
     pub fn kept(first: u64, generation: u64) -> Self {
-        let (kind, name) = (Kind::Kept, format!("kept-{first:016}-{generation}.jsonl"));
-        Self { first, kind, name }
+        Self {
+            first,
+            kind: FileKind::Kept,
+            name: format!("kept-{first:016}-{generation}.jsonl"),
+        }
     }
 
     pub fn draft(&self) -> Self {
-        let (kind, name) = (Kind::Draft, format!("{}{DRAFT_SUFFIX}", self.name));
         Self {
-            kind,
-            name,
-            ..*self
+            first: self.first,
+            kind: FileKind::Draft,
+            name: format!("{}{DRAFT_SUFFIX}", self.name),
         }
     }
 
     pub fn parse(name: &str) -> Option<Self> {
         if let Some(kept) = name.strip_suffix(DRAFT_SUFFIX) {
-            let kept = Self::parse(kept).filter(|entry| entry.kind == Kind::Kept)?;
+            let kept = Self::parse(kept).filter(|entry| entry.kind == FileKind::Kept)?;
             return Some(kept.draft());
         }
         let entry = match name.strip_suffix(".jsonl")?.split_once('-')? {
@@ -71,7 +76,11 @@ impl Entry {
             }
             _ => return None,
         };
-        (entry.name == name).then_some(entry)
+        if entry.name == name {
+            Some(entry)
+        } else {
+            None
+        }
     }
 
     /// `None` if the file has been pruned since it was listed.
@@ -91,25 +100,28 @@ pub fn options() -> OpenOptions {
 }
 
 /// Oldest first.
-pub fn list_with_drafts(dir: &Path) -> io::Result<Vec<Entry>> {
+pub fn list_with_drafts(dir: &Path) -> io::Result<Vec<TrailFile>> {
     let mut entries = Vec::new();
     for found in fs::read_dir(dir)? {
-        entries.extend(found?.file_name().to_str().and_then(Entry::parse));
+        entries.extend(found?.file_name().to_str().and_then(TrailFile::parse));
     }
     entries.sort();
     Ok(entries)
 }
 
 /// The files that hold records, oldest first.
-pub fn list(dir: &Path) -> io::Result<Vec<Entry>> {
+pub fn list(dir: &Path) -> io::Result<Vec<TrailFile>> {
     let mut entries = list_with_drafts(dir)?;
-    entries.retain(|entry| entry.kind != Kind::Draft);
+    entries.retain(|entry| entry.kind != FileKind::Draft);
     Ok(entries)
 }
 
 pub fn total_bytes(dir: &Path) -> io::Result<u64> {
-    let size = |entry: &Entry| fs::metadata(dir.join(&entry.name)).map_or(0, |meta| meta.len());
-    Ok(list_with_drafts(dir)?.iter().map(size).sum())
+    let entries = list_with_drafts(dir)?;
+    let sizes = entries
+        .iter()
+        .flat_map(|entry| fs::metadata(dir.join(&entry.name)));
+    Ok(sizes.map(|metadata| metadata.len()).sum())
 }
 
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
@@ -131,15 +143,21 @@ pub fn write_synced_head(file: &File, head: Head) -> io::Result<()> {
 }
 
 pub fn read_synced_head(dir: &Path) -> Option<Head> {
-    let read = || fs::read(dir.join(HEAD_FILE)).ok();
+    let path = dir.join(HEAD_FILE);
     // A read that overlaps the daemon's write can hold parts of two heads.
-    let mut bytes = read()?;
+    let mut bytes = fs::read(&path).ok()?;
     loop {
-        let again = read()?;
+        let again = fs::read(&path).ok()?;
         if again == bytes {
-            let synced: SyncedHead = serde_json::from_slice(&bytes).ok()?;
-            return (synced.v == HEAD_VERSION).then_some(synced.head);
+            break;
         }
         bytes = again;
+    }
+    match serde_json::from_slice(&bytes) {
+        Ok(SyncedHead {
+            v: HEAD_VERSION,
+            head,
+        }) => Some(head),
+        _ => None,
     }
 }

@@ -11,7 +11,7 @@ const BLOCK_BYTES: usize = 64 << 10;
 /// No record is this long. A longer line is given out in pieces.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-pub struct Forward {
+pub struct ForwardLines {
     file: File,
     /// Where `buffer[start]` is in the file.
     offset: u64,
@@ -21,7 +21,7 @@ pub struct Forward {
     unfinished: usize,
 }
 
-impl Forward {
+impl ForwardLines {
     pub fn new(file: File) -> Self {
         Self {
             file,
@@ -68,14 +68,16 @@ impl Forward {
         let read = self.file.read_at(&mut self.buffer, self.offset)?;
         let grew = read > held;
         let has_line = grew || self.buffer[..read].contains(&b'\n');
-        (self.start, self.end) = (0, if has_line { read } else { 0 });
+        self.start = 0;
+        self.end = if has_line { read } else { 0 };
         self.unfinished = read;
         Ok(has_line)
     }
 
     /// Moves to shortly before the first line that is `wanted`, given that all later ones are.
     pub fn skip_to(&mut self, wanted: impl Fn(&Summary<'_>) -> bool) -> io::Result<()> {
-        let (mut low, mut high) = (self.offset, self.file.metadata()?.len());
+        let mut low = self.offset;
+        let mut high = self.file.metadata()?.len();
         while high.saturating_sub(low) > BLOCK_BYTES as u64 {
             let middle = low + (high - low) / 2;
             self.seek(middle);
@@ -91,11 +93,13 @@ impl Forward {
     }
 
     fn seek(&mut self, offset: u64) {
-        (self.offset, self.start, self.end) = (offset, 0, 0);
+        self.offset = offset;
+        self.start = 0;
+        self.end = 0;
     }
 }
 
-pub struct Backward {
+pub struct BackwardLines {
     file: File,
     /// Where `buffer` starts in the file.
     offset: u64,
@@ -104,7 +108,7 @@ pub struct Backward {
     left: usize,
 }
 
-impl Backward {
+impl BackwardLines {
     pub fn new(file: File) -> io::Result<Self> {
         Ok(Self {
             offset: file.metadata()?.len(),
@@ -126,7 +130,7 @@ impl Backward {
         };
         let line = &self.buffer[start..self.left];
         self.left = start;
-        Ok((!line.is_empty()).then_some(line))
+        Ok(if line.is_empty() { None } else { Some(line) })
     }
 
     /// What `read` makes of the nearest earlier whole line that it accepts.
@@ -180,12 +184,12 @@ mod tests {
             }
             file.write_all(&vec![b'y'; unfinished]).unwrap();
 
-            let mut forward = Forward::new(file.try_clone().unwrap());
+            let mut forward = ForwardLines::new(file.try_clone().unwrap());
             let read: Vec<_> = std::iter::from_fn(|| forward.next_line().unwrap().map(<[u8]>::len)).collect();
             prop_assert_eq!(&read, &lengths);
             prop_assert_eq!(forward.unfinished().len(), unfinished);
 
-            let mut backward = Backward::new(file).unwrap();
+            let mut backward = BackwardLines::new(file).unwrap();
             let mut read: Vec<_> = std::iter::from_fn(|| backward.find(|line| Some(line.len())).unwrap()).collect();
             read.reverse();
             prop_assert_eq!(read, lengths);

@@ -8,6 +8,7 @@ mod query;
 mod recover;
 mod scan;
 mod settings;
+mod shared;
 mod shares;
 pub mod stats;
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! Which records a reader wants.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 use mcpfence_core::record::line::time_text;
 use mcpfence_core::record::{Event, Owner, Summary, Verdict};
@@ -45,7 +43,7 @@ pub enum QueryError {
     EmptyRange,
 }
 
-pub(super) struct Filter {
+pub(super) struct RecordFilter {
     query: Query,
     /// The one user whose records the reader may see.
     only_uid: Option<u32>,
@@ -55,20 +53,20 @@ pub(super) struct Filter {
     until: Option<String>,
 }
 
-impl Filter {
+impl RecordFilter {
     pub fn new(query: &Query, only_uid: Option<u32>) -> Result<Self, QueryError> {
         if matches!((query.since, query.until), (Some(since), Some(until)) if since >= until) {
             return Err(QueryError::EmptyRange);
         }
-        let known = |kind: &str| {
-            let found = Event::KINDS.into_iter().find(|known| *known == kind);
-            found.ok_or_else(|| QueryError::Kind(kind.to_owned()))
-        };
-        let kinds = query.kind.iter().flat_map(|kinds| kinds.split(','));
+        let mut kinds = Vec::new();
+        for kind in query.kind.iter().flat_map(|kinds| kinds.split(',')) {
+            let known = Event::KINDS.into_iter().find(|known| *known == kind);
+            kinds.push(known.ok_or_else(|| QueryError::Kind(kind.to_owned()))?);
+        }
         Ok(Self {
             only_uid,
             uid: query.user.as_deref().and_then(|user| user.parse().ok()),
-            kinds: kinds.map(known).collect::<Result<_, _>>()?,
+            kinds,
             since: query.since.map(time_text),
             until: query.until.map(time_text),
             query: query.clone(),
@@ -89,31 +87,44 @@ impl Filter {
 
     pub fn accepts(&self, record: &Summary<'_>) -> bool {
         let query = &self.query;
-        let is_owner = |uid| record.owner == Owner::User(uid);
-        let is_user = |user| record.user.as_deref() == Some(user) || self.uid.is_some_and(is_owner);
-        let is = |wanted: Option<Verdict>, found: &Option<Cow<'_, str>>| {
-            wanted.is_none_or(|wanted| found.as_deref() == Some(wanted.as_str()))
-        };
-        let fits = |pattern: &Option<String>, found: &Option<Cow<'_, str>>| match pattern {
-            Some(pattern) => found.as_ref().is_some_and(|text| wildcard(pattern, text)),
-            None => true,
-        };
-        let said = record.client_name.as_deref();
-        let unversioned = said.and_then(|said| Some(said.rsplit_once(' ')?.0.into()));
-        self.only_uid.is_none_or(is_owner)
+        self.only_uid
+            .is_none_or(|uid| record.owner == Owner::User(uid))
             && (self.kinds.is_empty() || self.kinds.contains(&record.kind))
-            && query.user.as_deref().is_none_or(is_user)
-            && is(query.verdict, &record.verdict)
-            && is(query.would, &record.would)
-            && fits(&query.server, &record.server)
-            && (fits(&query.client, &record.client_program)
-                || fits(&query.client, &record.client_name)
-                || fits(&query.client, &unversioned))
-            && fits(&query.tool, &record.tool)
-            && fits(&query.rule, &record.rule)
-            && fits(&query.session, &record.session)
+            && self.fits_user(record)
+            && is_verdict(query.verdict, record.verdict.as_deref())
+            && is_verdict(query.would, record.would.as_deref())
+            && fits(&query.server, record.server.as_deref())
+            && self.fits_client(record)
+            && fits(&query.tool, record.tool.as_deref())
+            && fits(&query.rule, record.rule.as_deref())
+            && fits(&query.session, record.session.as_deref())
             && !self.is_too_early(record)
             && !self.is_too_late(record)
+    }
+
+    fn fits_user(&self, record: &Summary<'_>) -> bool {
+        self.query.user.is_none()
+            || self.query.user.as_deref() == record.user.as_deref()
+            || self.uid.map(Owner::User) == Some(record.owner)
+    }
+
+    /// By the client's program, or by what it calls itself, with or without its version.
+    fn fits_client(&self, record: &Summary<'_>) -> bool {
+        let name = record.client_name.as_deref();
+        let unversioned = name.and_then(|name| Some(name.rsplit_once(' ')?.0));
+        let names = [record.client_program.as_deref(), name, unversioned];
+        names.into_iter().any(|name| fits(&self.query.client, name))
+    }
+}
+
+fn is_verdict(wanted: Option<Verdict>, found: Option<&str>) -> bool {
+    wanted.is_none_or(|wanted| found == Some(wanted.as_str()))
+}
+
+fn fits(pattern: &Option<String>, found: Option<&str>) -> bool {
+    match pattern {
+        Some(pattern) => found.is_some_and(|text| wildcard(pattern, text)),
+        None => true,
     }
 }
 

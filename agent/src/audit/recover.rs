@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use mcpfence_core::record::line::{self, Link};
 use mcpfence_core::record::{Event, GapRecord, Head, RecoveryRecord, Summary};
 
-use super::files::{self, Entry, Kind};
-use super::lines::{Backward, Forward};
-use super::settings::Limits;
-use super::writer::{Segment, Writer};
+use super::files::{self, FileKind, TrailFile};
+use super::lines::{BackwardLines, ForwardLines};
+use super::settings::TrailLimits;
+use super::writer::{Segment, TrailWriter};
 
 /// Long enough for a daemon that was just killed to be gone.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,7 +29,18 @@ pub enum OpenError {
     Io(PathBuf, #[source] io::Error),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl OpenError {
+    /// For `map_err`.
+    pub(super) fn io(dir: &Path) -> impl Fn(io::Error) -> Self {
+        |error| match error.kind() {
+            io::ErrorKind::WouldBlock => Self::Busy(dir.to_owned()),
+            _ => Self::Io(dir.to_owned(), error),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Ending {
     Crash,
     Stopped,
@@ -46,42 +57,33 @@ pub struct LastRun {
 impl LastRun {
     /// The record of the time between that run and this one.
     pub fn gap(self, sessions_resumed: u64, sessions_closed: u64) -> Event {
-        let reason = match self.ending {
-            Ending::Crash => "crash",
-            Ending::Stopped => "stopped",
-            Ending::Off => "off",
-        };
         Event::Gap(GapRecord {
             since: Some(self.time),
-            reason: reason.to_owned(),
+            reason: self.ending.to_string(),
             sessions_resumed,
             sessions_closed,
         })
     }
 }
 
-pub struct Opened {
+pub struct RecoveredTrail {
     /// The head file. Its lock makes us the only writer.
     pub lock: File,
-    pub writer: Writer,
+    pub writer: TrailWriter,
     pub last_run: Option<LastRun>,
 }
 
-pub fn open(dir: &Path, limits: Limits) -> Result<Opened, OpenError> {
-    let failed = |error: io::Error| match error.kind() {
-        io::ErrorKind::WouldBlock => OpenError::Busy(dir.to_owned()),
-        _ => OpenError::Io(dir.to_owned(), error),
-    };
-    let lock = lock(dir).map_err(failed)?;
-    let mut segments = files::list(dir).map_err(failed)?;
-    segments.retain(|entry| entry.kind == Kind::Segment);
-    let end = End::find(dir, &segments).map_err(failed)?;
+pub fn open(dir: &Path, limits: TrailLimits) -> Result<RecoveredTrail, OpenError> {
+    let lock = lock(dir).map_err(OpenError::io(dir))?;
+    let mut segments = files::list(dir).map_err(OpenError::io(dir))?;
+    segments.retain(|entry| entry.kind == FileKind::Segment);
+    let end = TrailEnd::find(dir, &segments).map_err(OpenError::io(dir))?;
     if end.version > u64::from(line::VERSION) {
         return Err(OpenError::Newer(dir.to_owned()));
     }
-    Ok(Opened {
+    Ok(RecoveredTrail {
         lock,
-        writer: resume(dir, limits, segments.pop(), &end).map_err(failed)?,
+        writer: resume(dir, limits, segments.pop(), &end).map_err(OpenError::io(dir))?,
         last_run: end.last_run,
     })
 }
@@ -105,22 +107,23 @@ fn lock(dir: &Path) -> io::Result<File> {
 
 /// What the last lines of the trail say.
 #[derive(Default)]
-struct End {
+struct TrailEnd {
     version: u64,
     /// The last record and its time.
     last: Option<(Head, Timestamp)>,
     last_run: Option<LastRun>,
 }
 
-impl End {
-    fn find(dir: &Path, segments: &[Entry]) -> io::Result<Self> {
+impl TrailEnd {
+    fn find(dir: &Path, segments: &[TrailFile]) -> io::Result<Self> {
         let mut end = Self::default();
-        let (mut was_off, mut stopped) = (false, None);
+        let mut was_off = false;
+        let mut stopped = None;
         for entry in segments.iter().rev() {
             let Some(file) = entry.open(dir)? else {
                 continue;
             };
-            let mut lines = Backward::new(file)?;
+            let mut lines = BackwardLines::new(file)?;
             while let Some(line) = lines.previous_line()? {
                 let line = line.strip_suffix(b"\n").unwrap_or(line);
                 let Some(summary) = Summary::of(line) else {
@@ -154,7 +157,12 @@ impl End {
     }
 }
 
-fn resume(dir: &Path, limits: Limits, newest: Option<Entry>, end: &End) -> io::Result<Writer> {
+fn resume(
+    dir: &Path,
+    limits: TrailLimits,
+    newest: Option<TrailFile>,
+    end: &TrailEnd,
+) -> io::Result<TrailWriter> {
     let (found, last_time) = end.last.unwrap_or((Head::default(), Timestamp::UNIX_EPOCH));
     let mut recovery = RecoveryRecord::default();
     let mut segment = None;
@@ -163,7 +171,7 @@ fn resume(dir: &Path, limits: Limits, newest: Option<Entry>, end: &End) -> io::R
         let file = files::options().read(true).append(true).open(path)?;
         recovery.file.clone_from(&entry.name);
         recovery.torn_bytes = mend_last_line(&file)?;
-        let mut lines = Forward::new(file.try_clone()?);
+        let mut lines = ForwardLines::new(file.try_clone()?);
         let first = lines.next_line()?.and_then(Summary::of);
         let started = first.and_then(|first| first.time.parse().ok());
         segment = Some(Segment {
@@ -180,7 +188,7 @@ fn resume(dir: &Path, limits: Limits, newest: Option<Entry>, end: &End) -> io::R
     recovery.missing = head.seq - found.seq;
     let segment = segment.filter(|open| open.entry.first <= head.seq.saturating_add(1));
 
-    let mut writer = Writer::new(dir.to_owned(), limits, segment, head, last_time)?;
+    let mut writer = TrailWriter::new(dir.to_owned(), limits, segment, head, last_time)?;
     if recovery.torn_bytes > 0 || recovery.missing > 0 {
         tracing::warn!(
             torn_bytes = recovery.torn_bytes,
@@ -194,7 +202,7 @@ fn resume(dir: &Path, limits: Limits, newest: Option<Entry>, end: &End) -> io::R
 
 /// Removes a half-written last line, and gives its length.
 fn mend_last_line(mut file: &File) -> io::Result<u64> {
-    let mut lines = Backward::new(file.try_clone()?)?;
+    let mut lines = BackwardLines::new(file.try_clone()?)?;
     let mut torn = 0;
     while let Some(piece) = lines.previous_line()?.filter(|last| !last.ends_with(b"\n")) {
         if torn == 0 && Link::of(piece).is_some() {

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use mcpfence_core::record::Summary;
 
-use super::files::{self, Entry, Kind};
-use super::lines::{Backward, Forward};
-use super::query::{Filter, Query, QueryError};
+use super::files::{self, FileKind, TrailFile};
+use super::lines::{BackwardLines, ForwardLines};
+use super::query::{Query, QueryError, RecordFilter};
 
 /// A step ends after reading this much, or after giving out this much.
 const STEP_READ_BYTES: usize = 8 << 20;
@@ -32,7 +32,13 @@ pub enum ScanError {
 }
 
 impl ScanError {
-    pub(super) fn require_trail(dir: &Path) -> Result<Vec<Entry>, Self> {
+    /// For `map_err`.
+    pub(super) fn io(dir: &Path) -> impl Fn(io::Error) -> Self {
+        |error| Self::Io(dir.to_owned(), error)
+    }
+
+    /// The trail's files, or an error if `dir` has never held a trail.
+    pub(super) fn require_trail(dir: &Path) -> Result<Vec<TrailFile>, Self> {
         match files::list(dir) {
             Ok(entries) if !entries.is_empty() || dir.join(files::HEAD_FILE).exists() => {
                 Ok(entries)
@@ -62,32 +68,41 @@ pub enum Progress {
 
 pub struct Scan {
     dir: PathBuf,
-    filter: Filter,
+    filter: RecordFilter,
     follow: bool,
     extent: Extent,
     /// The newest file and its length at the start, where a scan that does not follow ends.
-    end: Option<(u64, u64)>,
+    end: FileOffset,
     /// Records up to this one are not given out.
     floor: u64,
-    rewind: Option<Rewind>,
-    reading: Option<Reading>,
+    rewind: Option<BackwardSearch>,
+    reading: Option<CurrentFile>,
     /// The scan has reached the unbroken chain.
     in_chain: bool,
+    /// The calls that were given out and whose outcome is still to come, if outcomes are wanted.
     awaited: Option<BTreeSet<u64>>,
 }
 
+/// A byte of the trail. Later bytes compare as greater.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct FileOffset {
+    /// The `seq` of the file's first record.
+    file: u64,
+    offset: u64,
+}
+
 /// The search, from the end, for where the last few matches begin.
-struct Rewind {
+struct BackwardSearch {
     wanted: u64,
     /// Everything from this `seq` on has been looked at.
     before: u64,
     earliest_match: Option<u64>,
-    file: Option<(Entry, Backward)>,
+    file: Option<(TrailFile, BackwardLines)>,
 }
 
-struct Reading {
-    entry: Entry,
-    lines: Forward,
+struct CurrentFile {
+    entry: TrailFile,
+    lines: ForwardLines,
     last_seen: u64,
     past_until: bool,
     /// Once a later file exists this one is complete, but it may have grown just before.
@@ -97,32 +112,25 @@ struct Reading {
 impl Scan {
     /// With `only_uid`, no record but that user's is given out.
     pub fn new(dir: &Path, query: &Query, only_uid: Option<u32>) -> Result<Self, ScanError> {
-        let filter = Filter::new(query, only_uid)?;
+        let filter = RecordFilter::new(query, only_uid)?;
         let entries = ScanError::require_trail(dir)?;
-        let failed = |error| ScanError::Io(dir.to_owned(), error);
-        let oldest = entries.iter().find(|entry| entry.kind == Kind::Segment);
-        let mut extent = Extent {
-            complete_from: oldest.map_or(1, |entry| entry.first),
-            last: 0,
+        let oldest = entries.iter().find(|entry| entry.kind == FileKind::Segment);
+        let (last, end) = match entries.last() {
+            Some(newest) => find_end(dir, newest).map_err(ScanError::io(dir))?,
+            None => Default::default(),
         };
-        let mut end = (0, 0);
-        if let Some(newest) = entries.last() {
-            (extent.last, end) = (newest.first.saturating_sub(1), (newest.first, u64::MAX));
-            if let Some(file) = newest.open(dir).map_err(failed)? {
-                let mut lines = Backward::new(file.try_clone().map_err(failed)?).map_err(failed)?;
-                let last = lines.find(|line| Some(Summary::of(line)?.seq));
-                extent.last = last.map_err(failed)?.unwrap_or(extent.last);
-                end.1 = file.metadata().map_err(failed)?.len();
-            }
-        }
+        let extent = Extent {
+            complete_from: oldest.map_or(1, |entry| entry.first),
+            last,
+        };
         Ok(Self {
             dir: dir.to_owned(),
             filter,
             follow: query.follow,
             extent,
-            end: (!query.follow).then_some(end),
+            end,
             floor: query.after.unwrap_or(0),
-            rewind: query.last.map(|wanted| Rewind {
+            rewind: query.last.map(|wanted| BackwardSearch {
                 wanted,
                 before: extent.last.saturating_add(1),
                 earliest_match: None,
@@ -130,7 +138,11 @@ impl Scan {
             }),
             reading: None,
             in_chain: false,
-            awaited: query.outcomes.then(BTreeSet::new),
+            awaited: if query.outcomes {
+                Some(BTreeSet::new())
+            } else {
+                None
+            },
         })
     }
 
@@ -167,25 +179,24 @@ impl Scan {
         visit: &mut impl FnMut(&Summary<'_>, &[u8]),
     ) -> Result<Progress, ScanError> {
         let dir = self.dir.clone();
-        let failed = |error| ScanError::Io(dir.clone(), error);
         if let Some(rewind) = self.rewind.take() {
-            self.rewind = self.step_back(rewind).map_err(failed)?;
+            self.rewind = self.step_back(rewind).map_err(ScanError::io(&dir))?;
             return Ok(Progress::More);
         }
-        if let Some(progress) = self.read_on(visit).map_err(failed)? {
+        if let Some(progress) = self.read_on(visit).map_err(ScanError::io(&dir))? {
             return Ok(progress);
         }
-        let entries = files::list(&dir).map_err(failed)?;
+        let entries = files::list(&dir).map_err(ScanError::io(&dir))?;
         match self.next_file(&entries)? {
-            Next::Open(entry) => self.enter(entry).map_err(failed)?,
-            Next::Reread => {}
-            Next::Nothing => return Ok(Progress::CaughtUp),
+            NextFile::Open(entry) => self.enter(entry).map_err(ScanError::io(&dir))?,
+            NextFile::Reread => {}
+            NextFile::Nothing => return Ok(Progress::CaughtUp),
         }
         Ok(Progress::More)
     }
 
     /// `None` once the start is found, and `floor` set to just before it.
-    fn step_back(&mut self, mut rewind: Rewind) -> io::Result<Option<Rewind>> {
+    fn step_back(&mut self, mut rewind: BackwardSearch) -> io::Result<Option<BackwardSearch>> {
         let mut read = 0;
         while rewind.wanted > 0 && rewind.before > self.floor.saturating_add(1) {
             if read > STEP_READ_BYTES {
@@ -196,14 +207,14 @@ impl Scan {
                 let Some(entry) = entries.into_iter().rfind(|e| e.first < rewind.before) else {
                     break;
                 };
-                let lines = entry.open(&self.dir)?.map(Backward::new).transpose()?;
+                let lines = entry.open(&self.dir)?.map(BackwardLines::new).transpose()?;
                 rewind.file = lines.map(|lines| (entry, lines));
                 continue;
             };
             let line = lines.previous_line()?;
             read += line.map_or(0, <[u8]>::len);
             let record = line.map(|line| Summary::of(line).filter(|r| r.seq < rewind.before));
-            let is_sorted = entry.kind == Kind::Segment;
+            let is_sorted = entry.kind == FileKind::Segment;
             match record {
                 Some(None) => {}
                 Some(Some(record)) if !(is_sorted && self.filter.is_too_early(&record)) => {
@@ -212,7 +223,10 @@ impl Scan {
                         rewind.earliest_match = Some(record.seq);
                     }
                 }
-                _ => (rewind.before, rewind.file) = (entry.first, None),
+                _ => {
+                    rewind.before = entry.first;
+                    rewind.file = None;
+                }
             }
         }
         let start = rewind.earliest_match.map(|seq| seq.saturating_sub(1));
@@ -228,10 +242,14 @@ impl Scan {
         let Some(reading) = &mut self.reading else {
             return Ok(None);
         };
-        let (mut read, mut matched) = (0, 0);
+        let mut read = 0;
+        let mut matched = 0;
         while read < STEP_READ_BYTES && matched < STEP_MATCHED_BYTES {
-            let place = (reading.entry.first, reading.lines.offset());
-            if self.end.is_some_and(|end| place >= end) {
+            let place = FileOffset {
+                file: reading.entry.first,
+                offset: reading.lines.offset(),
+            };
+            if !self.follow && place >= self.end {
                 return Ok(Some(Progress::CaughtUp));
             }
             let Some(line) = reading.lines.next_line()? else {
@@ -250,7 +268,7 @@ impl Scan {
             if awaited.is_some_and(|awaited| is_awaited(awaited, &record, fits)) || fits {
                 matched += line.len();
                 visit(&record, line);
-            } else if reading.entry.kind == Kind::Segment
+            } else if reading.entry.kind == FileKind::Segment
                 && self.filter.is_too_late(&record)
                 && self.awaited.as_ref().is_none_or(BTreeSet::is_empty)
                 && !std::mem::replace(&mut reading.past_until, true)
@@ -261,26 +279,26 @@ impl Scan {
         Ok(Some(Progress::More))
     }
 
-    fn next_file(&mut self, entries: &[Entry]) -> Result<Next, ScanError> {
+    fn next_file(&mut self, entries: &[TrailFile]) -> Result<NextFile, ScanError> {
         let mut finished = None;
         if let Some(reading) = &mut self.reading {
             let mut later = entries.iter().filter(|entry| **entry > reading.entry);
             let Some(successor) = later.next() else {
-                return Ok(Next::Nothing);
+                return Ok(NextFile::Nothing);
             };
             if !std::mem::replace(&mut reading.has_successor, true) {
-                return Ok(Next::Reread);
+                return Ok(NextFile::Reread);
             }
             // By name while the chain is whole, so that a forged `seq` hides no later record.
-            let is_segment = reading.entry.kind == Kind::Segment;
+            let is_segment = reading.entry.kind == FileKind::Segment;
             if is_segment && entries.contains(&reading.entry) {
-                return Ok(Next::Open(successor.clone()));
+                return Ok(NextFile::Open(successor.clone()));
             }
             self.floor = self.floor.max(reading.last_seen);
             finished = entries.iter().position(|entry| *entry == reading.entry);
         }
         let next = self.floor.saturating_add(1);
-        let holds_next = |entry: &Entry| entry.kind == Kind::Segment && entry.first <= next;
+        let holds_next = |entry: &TrailFile| entry.kind == FileKind::Segment && entry.first <= next;
         if self.follow && self.in_chain && !entries.iter().any(holds_next) {
             return Err(ScanError::Overtaken(self.floor));
         }
@@ -291,20 +309,20 @@ impl Scan {
         Ok(entries
             .get(index)
             .cloned()
-            .map_or(Next::Nothing, Next::Open))
+            .map_or(NextFile::Nothing, NextFile::Open))
     }
 
-    fn enter(&mut self, entry: Entry) -> io::Result<()> {
+    fn enter(&mut self, entry: TrailFile) -> io::Result<()> {
         let Some(file) = entry.open(&self.dir)? else {
             return Ok(());
         };
-        let mut lines = Forward::new(file);
-        let is_sorted = entry.kind == Kind::Segment;
+        let mut lines = ForwardLines::new(file);
+        let is_sorted = entry.kind == FileKind::Segment;
         lines.skip_to(|record| {
             record.seq > self.floor && !(is_sorted && self.filter.is_too_early(record))
         })?;
         self.in_chain = is_sorted;
-        self.reading = Some(Reading {
+        self.reading = Some(CurrentFile {
             last_seen: entry.first.saturating_sub(1),
             entry,
             lines,
@@ -315,8 +333,23 @@ impl Scan {
     }
 }
 
-enum Next {
-    Open(Entry),
+/// The last record's `seq`, and where the newest file ends.
+fn find_end(dir: &Path, newest: &TrailFile) -> io::Result<(u64, FileOffset)> {
+    let mut last = None;
+    let mut offset = u64::MAX;
+    if let Some(file) = newest.open(dir)? {
+        last = BackwardLines::new(file.try_clone()?)?.find(|line| Some(Summary::of(line)?.seq))?;
+        offset = file.metadata()?.len();
+    }
+    let file = newest.first;
+    Ok((
+        last.unwrap_or(file.saturating_sub(1)),
+        FileOffset { file, offset },
+    ))
+}
+
+enum NextFile {
+    Open(TrailFile),
     Reread,
     Nothing,
 }

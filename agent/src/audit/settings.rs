@@ -56,20 +56,20 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
+pub(super) struct TrailLimits {
     pub segment_bytes: u64,
     /// Above this, pruning starts in the background.
     pub prune_bytes: u64,
     /// Above this, records wait for pruning. The rest of the cap is room for its copies.
     pub wait_bytes: u64,
-    /// Shared out among the users, for their newest records.
+    /// SharedTrail out among the users, for their newest records.
     pub protected_bytes: u64,
     pub max_age: Duration,
     /// The longest time that one segment covers.
     pub segment_span: Duration,
 }
 
-impl Limits {
+impl TrailLimits {
     pub fn of(settings: &Settings) -> Self {
         let cap = settings.max_size.max(SMALLEST_CAP).as_u64();
         let segment_bytes = cap / 32;

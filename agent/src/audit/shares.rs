@@ -16,16 +16,17 @@ pub fn protected(files: &[&Holdings], budget: u64) -> Vec<Holdings> {
     let share = share(totals.into_values().collect(), budget);
 
     let mut left = Holdings::new();
-    let mut claim = |(owner, bytes): (&Owner, &u64)| {
-        let left = left.entry(*owner).or_insert(share);
-        let claimed = (*bytes).min(*left);
-        *left -= claimed;
-        (*owner, claimed)
-    };
-    let newest_first = files.iter().rev();
-    let mut protected: Vec<Holdings> = newest_first
-        .map(|file| file.iter().map(&mut claim).collect())
-        .collect();
+    let mut protected = Vec::new();
+    for file in files.iter().rev() {
+        let mut claims = Holdings::new();
+        for (owner, bytes) in *file {
+            let left = left.entry(*owner).or_insert(share);
+            let claimed = (*bytes).min(*left);
+            *left -= claimed;
+            claims.insert(*owner, claimed);
+        }
+        protected.push(claims);
+    }
     protected.reverse();
     protected
 }

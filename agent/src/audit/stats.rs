@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use mcpfence_core::record::Summary;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 /// Calls in further groups are counted together, under [`OTHERS`].
 const MAX_GROUPS: usize = 20_000;
@@ -16,8 +17,11 @@ const SEPARATOR: u8 = 0xff;
 const ABSENT: u8 = 0xfe;
 
 /// Times are in UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum By {
     User,
     Server,
@@ -32,17 +36,7 @@ pub enum By {
 
 impl By {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Server => "server",
-            Self::Tool => "tool",
-            Self::Rule => "rule",
-            Self::Session => "session",
-            Self::Minute => "minute",
-            Self::Hour => "hour",
-            Self::Day => "day",
-            Self::Month => "month",
-        }
+        self.into()
     }
 
     /// How much of a record's time names its group.
@@ -102,14 +96,14 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(by: &[By]) -> Self {
-        let is_first = |(index, field): &(usize, &By)| !by[..*index].contains(field);
+        let mut fields = Vec::new();
+        for field in by {
+            if !fields.contains(field) {
+                fields.push(*field);
+            }
+        }
         Self {
-            by: by
-                .iter()
-                .enumerate()
-                .filter(is_first)
-                .map(|(_, field)| *field)
-                .collect(),
+            by: fields,
             groups: HashMap::new(),
             others: Counts::default(),
             key: Vec::new(),
@@ -161,13 +155,11 @@ impl Tally {
         }
         groups.into_iter().map(move |(key, counts)| {
             let values = key.split(|byte| *byte == SEPARATOR);
-            let named = |(field, value): (&By, _)| {
-                (field.as_str().to_owned(), str::from_utf8(value).ok().into())
-            };
-            Row {
-                group: self.by.iter().zip(values).map(named).collect(),
-                counts,
+            let mut group = serde_json::Map::new();
+            for (field, value) in self.by.iter().zip(values) {
+                group.insert(field.as_str().into(), str::from_utf8(value).ok().into());
             }
+            Row { group, counts }
         })
     }
 }

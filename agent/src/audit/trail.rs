@@ -1,22 +1,22 @@
 //! The trail as the daemon writes it.
 
-use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use jiff::Timestamp;
 use mcpfence_core::record::{Event, Head, KeepValues, RecordError, Recorder};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::prune::Pruner;
 use super::recover::{self, LastRun, OpenError};
-use super::settings::{Limits, Settings};
+use super::scan::ScanError;
+use super::settings::Settings;
+use super::shared::{SharedTrail, WriteState};
+use super::upkeep;
 use super::verify::{Report, verify_up_to};
-use super::writer::Writer;
-use super::{ScanError, files, upkeep};
 
 /// Queued lines are written early once there are this many bytes of them.
 const MAX_QUEUED_BYTES: u64 = 16 << 10;
@@ -39,48 +39,29 @@ pub struct Health {
 }
 
 pub struct Trail {
-    shared: Arc<Shared>,
+    shared: Arc<SharedTrail>,
+    pruner: Arc<Mutex<Pruner>>,
     upkeep: Mutex<Option<JoinHandle<()>>>,
     settings: Settings,
     key: [u8; 32],
     last_run: Option<LastRun>,
 }
 
-/// What callers share with the upkeep thread. Locks are taken in the order of the fields.
-pub(super) struct Shared {
-    pub dir: PathBuf,
-    pub limits: Limits,
-    pub pruner: Mutex<Pruner>,
-    /// `None` once the trail is closed.
-    head_file: Mutex<Option<File>>,
-    pub state: Mutex<State>,
-    pub wake: Condvar,
-}
-
-pub(super) struct State {
-    pub writer: Writer,
-    pub synced: Head,
-    /// Lines that cannot be synced are not safe, so none is accepted until a sync succeeds.
-    pub sync_error: Option<String>,
-    pub sync_errors: u64,
-    pub pruned_records: u64,
-    /// The upkeep thread sleeps until it is woken.
-    pub idle: bool,
-    pub closed: bool,
-}
-
 impl Trail {
     pub fn open(dir: &Path, settings: &Settings) -> Result<Arc<Self>, OpenError> {
-        let failed = |error| OpenError::Io(dir.to_owned(), error);
-        let (shared, last_run) = Shared::open(dir, settings)?;
-        let key = recover::digest_key(dir).map_err(failed)?;
+        let (shared, last_run) = SharedTrail::open(dir, settings)?;
+        let key = recover::digest_key(dir).map_err(OpenError::io(dir))?;
         let shared = Arc::new(shared);
-        let (for_thread, sync_interval) = (Arc::clone(&shared), settings.sync_interval);
-        let thread = thread::Builder::new().name("audit".into());
-        let upkeep = thread.spawn(move || upkeep::run(&for_thread, sync_interval));
+        let pruner = Arc::default();
+        let upkeep = upkeep::spawn(
+            Arc::clone(&shared),
+            Arc::clone(&pruner),
+            settings.sync_interval,
+        );
         Ok(Arc::new(Self {
             shared,
-            upkeep: Mutex::new(Some(upkeep.map_err(failed)?)),
+            pruner,
+            upkeep: Mutex::new(Some(upkeep.map_err(OpenError::io(dir))?)),
             settings: settings.clone(),
             key,
             last_run,
@@ -151,18 +132,39 @@ impl Trail {
         self.shared.head_file.lock().take();
     }
 
+    /// Locks the state once there is room for a record, or with the reason why there is none.
+    fn make_room(&self) -> (MutexGuard<'_, WriteState>, io::Result<()>) {
+        let max_bytes = self.shared.limits.wait_bytes;
+        let mut state = self.shared.state.lock();
+        loop {
+            if state.closed {
+                return (state, Err(io::Error::other("the daemon is stopping")));
+            }
+            if let Some(reason) = state.sync_error.clone() {
+                return (state, Err(io::Error::other(reason)));
+            }
+            if state.writer.stored_bytes <= max_bytes {
+                return (state, Ok(()));
+            }
+            let pruned = MutexGuard::unlocked(&mut state, || {
+                self.pruner.lock().shrink_to(&self.shared, max_bytes)
+            });
+            if pruned.is_err() {
+                return (state, pruned);
+            }
+        }
+    }
+
     fn submit(&self, mut event: Event, at_once: bool) -> io::Result<u64> {
         event.sanitize();
-        let (mut state, refusal) = self.shared.room();
+        let (mut state, room) = self.make_room();
         if std::mem::take(&mut state.idle) {
             self.shared.wake.notify_one();
         }
         let writer = &mut state.writer;
-        let queued = match refusal {
-            Some(error) => Err(error),
-            None => writer.queue(&event, Timestamp::now()),
-        };
+        let queued = room.and_then(|()| writer.queue(&event, Timestamp::now()));
         if let Err(error) = &queued {
+            // Earlier lines go first. If they fail too, the writer counts them.
             let _ = writer.flush();
             writer.lose(matches!(event, Event::Call(_)), &error.to_string());
         } else if at_once || writer.buffered_bytes() > MAX_QUEUED_BYTES {
@@ -187,6 +189,7 @@ impl Recorder for Trail {
     }
 
     fn record_soon(&self, event: Event) {
+        // A failure is counted, and shown by `health`.
         let _ = self.submit(event, false);
     }
 
@@ -199,94 +202,9 @@ impl Recorder for Trail {
     }
 }
 
-impl Shared {
-    fn open(dir: &Path, settings: &Settings) -> Result<(Self, Option<LastRun>), OpenError> {
-        let limits = Limits::of(settings);
-        let opened = recover::open(dir, limits)?;
-        let shared = Self {
-            dir: dir.to_owned(),
-            limits,
-            pruner: Mutex::default(),
-            head_file: Mutex::new(Some(opened.lock)),
-            state: Mutex::new(State {
-                synced: Head::default(),
-                writer: opened.writer,
-                sync_error: None,
-                sync_errors: 0,
-                pruned_records: 0,
-                idle: false,
-                closed: false,
-            }),
-            wake: Condvar::new(),
-        };
-        Ok((shared, opened.last_run))
-    }
-
-    /// Locks the state once there is room for a record, or with the reason why there is none.
-    fn room(&self) -> (MutexGuard<'_, State>, Option<io::Error>) {
-        let mut state = self.state.lock();
-        loop {
-            let closed = state.closed.then(|| "the daemon is stopping".to_owned());
-            if let Some(reason) = closed.or_else(|| state.sync_error.clone()) {
-                return (state, Some(io::Error::other(reason)));
-            }
-            if state.writer.stored_bytes <= self.limits.wait_bytes {
-                return (state, None);
-            }
-            let prune = || self.pruner.lock().shrink_to(self, self.limits.wait_bytes);
-            if let Err(error) = MutexGuard::unlocked(&mut state, prune) {
-                return (state, Some(error));
-            }
-        }
-    }
-
-    /// Writes a record of the trail's own, which may use the room that is kept for pruning.
-    pub fn write_durably(&self, event: &Event) -> io::Result<u64> {
-        let mut state = self.state.lock();
-        let seq = state.writer.queue(event, Timestamp::now())?;
-        state.writer.flush()?;
-        drop(state);
-        // If the sync fails the line is there all the same, and the next sync is retried.
-        let _ = self.sync();
-        Ok(seq)
-    }
-
-    /// Puts all that is written on disk, without holding up the writer.
-    pub fn sync(&self) -> io::Result<()> {
-        let head_file = self.head_file.lock();
-        let mut state = self.state.lock();
-        let (unsynced, head) = (state.writer.take_unsynced(), state.writer.written);
-        let newest = state.writer.segment().map(|open| open.entry.first);
-        let has_new_file = unsynced.len() > 1 || newest.is_none_or(|seq| seq > state.synced.seq);
-        drop(state);
-
-        let mut result = unsynced.iter().try_for_each(|file| file.sync_data());
-        if has_new_file {
-            result = result.and_then(|()| files::sync_dir(&self.dir));
-        }
-        if let (Ok(()), Some(file)) = (&result, &*head_file) {
-            // Only a check of the trail's end depends on this, so it may lag.
-            let _ = files::write_synced_head(file, head);
-        }
-
-        let mut state = self.state.lock();
-        match &result {
-            Ok(()) => state.synced = head,
-            Err(_) => state.sync_errors += 1,
-        }
-        let error = result.as_ref().err();
-        if let (Some(error), None) = (error, &state.sync_error) {
-            tracing::error!("the audit trail cannot be synced: {error}");
-        }
-        state.sync_error = error.map(ToString::to_string);
-        result
-    }
-}
-
 /// Adds one record while no daemon runs. Nothing is pruned, so the caps need not be known.
 pub fn append(dir: &Path, mut event: Event) -> Result<u64, OpenError> {
     event.sanitize();
-    let (shared, _) = Shared::open(dir, &Settings::default())?;
-    let written = shared.write_durably(&event);
-    written.map_err(|error| OpenError::Io(dir.to_owned(), error))
+    let (shared, _) = SharedTrail::open(dir, &Settings::default())?;
+    shared.write_durably(&event).map_err(OpenError::io(dir))
 }

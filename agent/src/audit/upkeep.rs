@@ -1,11 +1,16 @@
 //! The thread that writes queued lines, syncs, prunes and logs the head. It sleeps when idle.
 
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use mcpfence_core::record::{Head, mask};
+use parking_lot::Mutex;
 
-use super::trail::Shared;
+use super::prune::Pruner;
+use super::shared::SharedTrail;
 
 const TICK: Duration = Duration::from_millis(100);
 const HEAD_LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -18,13 +23,17 @@ struct Timer {
 
 impl Timer {
     fn new(interval: Duration) -> Self {
-        let last = None;
-        Self { interval, last }
+        Self {
+            interval,
+            last: None,
+        }
     }
 
     fn left(&self) -> Duration {
-        let left = |last: Instant| self.interval.saturating_sub(last.elapsed());
-        self.last.map_or(Duration::ZERO, left)
+        match self.last {
+            Some(last) => self.interval.saturating_sub(last.elapsed()),
+            None => Duration::ZERO,
+        }
     }
 
     /// True the first time, and then at most once an interval.
@@ -37,24 +46,35 @@ impl Timer {
     }
 }
 
-pub(super) fn run(shared: &Shared, sync_interval: Duration) {
+pub(super) fn spawn(
+    shared: Arc<SharedTrail>,
+    pruner: Arc<Mutex<Pruner>>,
+    sync_interval: Duration,
+) -> io::Result<JoinHandle<()>> {
+    let thread = thread::Builder::new().name("audit".into());
+    thread.spawn(move || run(&shared, &pruner, sync_interval))
+}
+
+fn run(shared: &SharedTrail, pruner: &Mutex<Pruner>, sync_interval: Duration) {
     let age_interval = shared.limits.segment_span.min(MAX_AGE_CHECK_INTERVAL);
     let mut age_timer = Timer::new(age_interval.max(TICK));
     let mut sync_timer = Timer::new(sync_interval);
     let mut log_timer = Timer::new(HEAD_LOG_INTERVAL);
     let mut logged = Head::default();
-    // Here, so that the first call does not wait for it.
+    // Compiles the secret patterns now, so that the first call does not wait for that.
     mask::prepare();
     loop {
         let mut state = shared.state.lock();
-        let settled = state.writer.written == state.synced
+        let has_no_work = state.writer.written == state.synced
             && state.writer.buffered_bytes() == 0
             && state.writer.stored_bytes <= shared.limits.prune_bytes
             && state.writer.loss.is_none()
             && state.sync_error.is_none();
-        if settled && !state.closed {
-            let log_due = (logged != state.synced).then(|| log_timer.left());
-            let sleep = log_due.unwrap_or(Duration::MAX).min(age_timer.left());
+        if has_no_work && !state.closed {
+            let mut sleep = age_timer.left();
+            if logged != state.synced {
+                sleep = sleep.min(log_timer.left());
+            }
             state.idle = true;
             shared.wake.wait_for(&mut state, sleep);
             state.idle = false;
@@ -65,7 +85,7 @@ pub(super) fn run(shared: &Shared, sync_interval: Duration) {
         }
 
         // Failures are counted and logged where they happen, and tried again at the next tick.
-        state.writer.leave_if_disturbed();
+        state.writer.seal_if_tampered_with();
         if state.sync_error.is_none() && state.writer.stored_bytes <= shared.limits.wait_bytes {
             let _ = state.writer.queue_loss(Timestamp::now());
         }
@@ -90,6 +110,6 @@ pub(super) fn run(shared: &Shared, sync_interval: Duration) {
         if closed {
             return;
         }
-        shared.pruner.lock().tend(shared, age_timer.fires());
+        pruner.lock().run_periodic(shared, age_timer.fires());
     }
 }

@@ -11,23 +11,23 @@ use mcpfence_core::record::line::{self, Origin};
 use mcpfence_core::record::{Event, Head, LossRecord};
 use mcpfence_core::text;
 
-use super::files::{self, Entry};
+use super::files::{self, TrailFile};
 use super::loss::{LossFile, MAX_REASON_BYTES};
-use super::settings::Limits;
+use super::settings::TrailLimits;
 
 /// Times within a segment never decrease, so that a query can search it by halves. A clock that
 /// goes back by less than this is waited for; a larger step starts a new segment.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Segment {
-    pub entry: Entry,
+    pub entry: TrailFile,
     pub file: Arc<File>,
     pub bytes: u64,
     pub started: Timestamp,
 }
 
 /// A line in the buffer.
-struct Queued {
+struct QueuedLine {
     end: usize,
     head: Head,
     is_call: bool,
@@ -40,15 +40,15 @@ pub struct Lost {
     pub calls: u64,
 }
 
-pub struct Writer {
+pub struct TrailWriter {
     dir: PathBuf,
     origin: Origin,
-    limits: Limits,
+    limits: TrailLimits,
     segment: Option<Segment>,
     /// Earlier segments that have not been synced since their last write.
     sealed: Vec<Arc<File>>,
     buffer: Vec<u8>,
-    queued: Vec<Queued>,
+    queued: Vec<QueuedLine>,
     last_time: Timestamp,
     /// The last line that the kernel has.
     pub written: Head,
@@ -61,10 +61,10 @@ pub struct Writer {
     pub lost: Lost,
 }
 
-impl Writer {
+impl TrailWriter {
     pub fn new(
         dir: PathBuf,
-        limits: Limits,
+        limits: TrailLimits,
         segment: Option<Segment>,
         written: Head,
         last_time: Timestamp,
@@ -118,20 +118,20 @@ impl Writer {
             self.last_time = now;
         }
         self.last_time = self.last_time.max(now);
-        if let Some(loss) = self.loss.as_ref().filter(|_| self.queued.is_empty()) {
+        if self.queued.is_empty()
+            && let Some(loss) = &self.loss
+        {
             self.encode(&Event::Loss(loss.clone()))?;
         }
         Ok(())
     }
 
     fn encode(&mut self, event: &Event) -> io::Result<u64> {
-        let (start, prev) = match self.queued.last() {
-            Some(line) => (line.end, line.head),
-            None => (0, self.written),
-        };
+        let start = self.buffer.len();
+        let prev = self.queued.last().map_or(self.written, |line| line.head);
         let head = line::encode(&mut self.buffer, prev, self.last_time, &self.origin, event)
             .inspect_err(|_| self.buffer.truncate(start))?;
-        self.queued.push(Queued {
+        self.queued.push(QueuedLine {
             end: self.buffer.len(),
             head,
             is_call: matches!(event, Event::Call(_)),
@@ -152,12 +152,17 @@ impl Writer {
         let mut whole = 0;
         for line in lines.drain(..) {
             if line.end <= written {
-                (whole, self.written) = (line.end, line.head);
-                if let Some(loss) = self.loss.take_if(|_| line.is_loss) {
+                whole = line.end;
+                self.written = line.head;
+                if line.is_loss
+                    && let Some(loss) = self.loss.take()
+                {
                     tracing::warn!(lost = loss.records, "the audit trail is written again");
                     self.save_loss();
                 }
-            } else if let (Err(error), false) = (&result, line.is_loss) {
+            } else if !line.is_loss
+                && let Err(error) = &result
+            {
                 self.lose(line.is_call, &error.to_string());
             }
         }
@@ -192,7 +197,7 @@ impl Writer {
     }
 
     fn start_segment(&self) -> io::Result<Segment> {
-        let entry = Entry::segment(self.written.seq.saturating_add(1));
+        let entry = TrailFile::segment(self.written.seq.saturating_add(1));
         let path = self.dir.join(&entry.name);
         let file = files::options().append(true).create(true).open(path)?;
         Ok(Segment {
@@ -229,17 +234,18 @@ impl Writer {
 
     /// The next line starts a new segment.
     pub fn seal(&mut self) {
-        self.sealed
-            .extend(self.segment.take().map(|segment| segment.file));
+        if let Some(segment) = self.segment.take() {
+            self.sealed.push(segment.file);
+        }
     }
 
     /// Lets go of a segment that another program has removed, replaced or cut, as logrotate does.
-    pub fn leave_if_disturbed(&mut self) {
+    pub fn seal_if_tampered_with(&mut self) {
         let Some(segment) = &self.segment else { return };
         let named = fs::symlink_metadata(self.dir.join(&segment.entry.name));
         let untouched = named.is_ok_and(|named| {
-            let same = |open: fs::Metadata| open.ino() == named.ino();
-            named.len() == segment.bytes && segment.file.metadata().is_ok_and(same)
+            let open = segment.file.metadata();
+            named.len() == segment.bytes && open.is_ok_and(|open| open.ino() == named.ino())
         });
         if !untouched {
             tracing::error!("{} was changed by another program", segment.entry.name);

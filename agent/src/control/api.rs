@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -12,23 +13,25 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::access::{Lane, Peer};
-use super::records::Reader;
+use super::records::AuditRoutes;
 use super::reply::{self, Failure, Reply, Response};
-use super::server::DEADLINE;
 use super::{Parts, Status, metrics};
 use crate::judge::{Engine, Viewer};
+
+/// For a request's head to arrive, again for its body, and again for the answer to be read.
+pub const DEADLINE: Duration = Duration::from_secs(10);
 
 const MAX_BODY_BYTES: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Decision {
+pub struct DecisionBody {
     pub note: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Approval {
+pub struct ApprovalBody {
     pub note: Option<String>,
     /// Makes it a grant that lasts this long.
     pub for_seconds: Option<NonZeroU32>,
@@ -49,8 +52,10 @@ struct Lanes {
 
 impl Lanes {
     fn new(width: usize) -> Self {
-        let (quick, scans) = (Lane::new(width), Lane::new(width));
-        Self { quick, scans }
+        Self {
+            quick: Lane::new(width),
+            scans: Lane::new(width),
+        }
     }
 }
 
@@ -81,24 +86,19 @@ impl Api {
         let (head, body) = request.into_parts();
         let (path, query) = (head.uri.path(), head.uri.query().unwrap_or(""));
         let route: Vec<&str> = path.strip_prefix("/v1/").unwrap_or("").split('/').collect();
-        let reader = || Reader {
-            trail: Arc::clone(&self.parts.trail),
-            lane: self.lanes(&viewer).scans.clone(),
-            only_uid: (!viewer.sees_all).then_some(viewer.uid),
-        };
         match (head.method.as_str(), route.as_slice()) {
-            ("GET", ["audit"]) => reader().records(query).await,
-            ("GET", ["audit", "stats"]) => reader().stats(query).await,
-            ("GET", ["audit", "verify"]) if viewer.sees_all => reader().verify(query).await,
+            ("GET", ["audit"]) => self.audit_routes(&viewer).records(query).await,
+            ("GET", ["audit", "stats"]) => self.audit_routes(&viewer).stats(query).await,
+            ("GET", ["audit", "verify"]) if viewer.sees_all => {
+                self.audit_routes(&viewer).verify(query).await
+            }
             ("GET", ["audit", "verify"]) => {
                 Err(only_for(&format!("root and the group {}", self.group)))
             }
             _ if !query.is_empty() => {
                 Err(Failure::bad_request(format!("{path} takes no parameters")))
             }
-            ("GET", ["status"]) => {
-                reply::object(&Status::gather(&self.parts, self.started, viewer.sees_all))
-            }
+            ("GET", ["status"]) => reply::object(&self.status(viewer.sees_all)),
             ("GET", ["metrics"]) => Ok(self.metrics()),
             ("GET", ["sessions"]) => self.list(viewer, Engine::sessions).await,
             ("GET", ["servers"]) => self.list(viewer, Engine::servers).await,
@@ -107,7 +107,7 @@ impl Api {
             ("GET", ["approvals"]) => self.list(viewer, Engine::approvals).await,
             ("POST", ["approvals", id, "approve"]) => {
                 let id = (*id).to_owned();
-                let Approval { note, for_seconds } = read(body).await?;
+                let ApprovalBody { note, for_seconds } = read(body).await?;
                 self.ask(viewer, move |engine, by| {
                     reply::object(&match for_seconds {
                         Some(seconds) => engine.approve_for(&id, by, note.as_deref(), seconds)?,
@@ -118,7 +118,7 @@ impl Api {
             }
             ("POST", ["approvals", id, "reject"]) => {
                 let id = (*id).to_owned();
-                let Decision { note } = read(body).await?;
+                let DecisionBody { note } = read(body).await?;
                 self.ask(viewer, move |engine, by| {
                     reply::object(&engine.reject(&id, by, note.as_deref())?)
                 })
@@ -149,8 +149,36 @@ impl Api {
     }
 
     pub fn metrics(&self) -> Response {
-        let status = Status::gather(&self.parts, self.started, false);
-        reply::whole(metrics::CONTENT_TYPE, metrics::render(&status))
+        reply::whole(metrics::CONTENT_TYPE, metrics::render(&self.status(false)))
+    }
+
+    fn status(&self, sees_all: bool) -> Status {
+        let mut status = Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: std::process::id(),
+            started: self.started,
+            problems: Vec::new(),
+            judge: self.parts.engine.status(),
+            capture: self.parts.daemon.status(),
+            audit: self.parts.trail.health(),
+        };
+        if !sees_all {
+            status.withhold_details();
+        }
+        status.problems = status.find_problems();
+        status
+    }
+
+    fn audit_routes(&self, viewer: &Viewer) -> AuditRoutes {
+        AuditRoutes {
+            trail: Arc::clone(&self.parts.trail),
+            lane: self.lanes(viewer).scans.clone(),
+            only_uid: if viewer.sees_all {
+                None
+            } else {
+                Some(viewer.uid)
+            },
+        }
     }
 
     async fn identify(&self, peer: Arc<Peer>) -> Result<Viewer, Failure> {
@@ -195,10 +223,10 @@ impl Api {
             let overlay = engine
                 .overlay(&request.cgroup, &request.policy)
                 .map_err(bad_policy)?;
-            let (feed, response) = reply::stream();
+            let (sender, response) = reply::stream();
             tokio::spawn(async move {
                 let _in_force = overlay;
-                feed.closed().await;
+                sender.closed().await;
             });
             Ok(response)
         })

@@ -6,18 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
 use mcpfence_core::record::Head;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
-use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::api::{Approval, Decision, OverlayRequest};
+use super::api::{ApprovalBody, DecisionBody, OverlayRequest};
+use super::client_response::{ClientError, ClientResponse, PATIENCE, Result};
 use super::records::{COMPLETE_FROM, LAST};
 use super::reply::Failure;
 use super::{Records, Status};
@@ -28,35 +27,8 @@ use crate::judge::{
     Acceptance, ApprovalView, LimitView, PolicyStatus, ServerView, SessionView, ToolView,
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
-
 /// For an answer that needs the whole trail to be read.
 const SCAN_PATIENCE: Duration = Duration::from_secs(3600);
-
-/// How long a stream may be quiet before its reader gets a turn.
-const QUIET: Duration = Duration::from_millis(200);
-
-#[derive(Debug, thiserror::Error)]
-pub enum ClientError {
-    #[error(
-        "no daemon is listening on {0}\nStart it with `sudo systemctl start mcpfence`, or name its socket with --socket."
-    )]
-    NotRunning(PathBuf),
-    #[error("cannot connect to {0}: {1}")]
-    Connect(PathBuf, io::Error),
-    #[error("the daemon did not answer within {} s", .0.as_secs())]
-    Silent(Duration),
-    #[error("the daemon hung up: it is stopping, or you have too many connections to it")]
-    HungUp,
-    #[error("{message}")]
-    Refused { status: u16, message: String },
-    #[error("cannot read the daemon's answer; restart it if mcpfence was upgraded: {0}")]
-    Unreadable(#[from] serde_json::Error),
-    #[error("cannot make the request: {0}")]
-    Request(String),
-}
-
-type Result<T> = std::result::Result<T, ClientError>;
 
 fn bad_request(error: impl ToString) -> ClientError {
     ClientError::Request(error.to_string())
@@ -68,7 +40,7 @@ pub struct Client {
 }
 
 /// Keeps an overlay in force until it is dropped, or the daemon stops.
-pub struct OverlayGuard(Answer);
+pub struct OverlayGuard(ClientResponse);
 
 impl OverlayGuard {
     /// Blocks until the daemon has stopped, and the overlay with it.
@@ -109,7 +81,7 @@ impl Client {
 
     pub fn approve(&self, id: &str, note: Option<&str>) -> Result<ApprovalView> {
         let note = note.map(str::to_owned);
-        self.decide(id, "approve", &Decision { note })
+        self.decide(id, "approve", &DecisionBody { note })
     }
 
     pub fn approve_for(
@@ -118,7 +90,7 @@ impl Client {
         note: Option<&str>,
         seconds: NonZeroU32,
     ) -> Result<ApprovalView> {
-        let approval = Approval {
+        let approval = ApprovalBody {
             note: note.map(str::to_owned),
             for_seconds: Some(seconds),
         };
@@ -127,7 +99,7 @@ impl Client {
 
     pub fn reject(&self, id: &str, note: Option<&str>) -> Result<ApprovalView> {
         let note = note.map(str::to_owned);
-        self.decide(id, "reject", &Decision { note })
+        self.decide(id, "reject", &DecisionBody { note })
     }
 
     fn decide(&self, id: &str, action: &str, body: &impl Serialize) -> Result<ApprovalView> {
@@ -158,19 +130,9 @@ impl Client {
     pub fn records(&self, query: &Query) -> Result<Records> {
         let query = serde_urlencoded::to_string(query).map_err(bad_request)?;
         let answer = self.get(&format!("audit?{query}"), SCAN_PATIENCE)?;
-        let number = |name| {
-            answer
-                .response
-                .headers()
-                .get(name)?
-                .to_str()
-                .ok()?
-                .parse()
-                .ok()
-        };
         let extent = Extent {
-            complete_from: number(COMPLETE_FROM).unwrap_or(1),
-            last: number(LAST).unwrap_or(0),
+            complete_from: answer.header_number(COMPLETE_FROM).unwrap_or(1),
+            last: answer.header_number(LAST).unwrap_or(0),
         };
         Ok(Records::from_daemon(answer, extent))
     }
@@ -188,11 +150,11 @@ impl Client {
             .object()
     }
 
-    fn get(&self, route: &str, patience: Duration) -> Result<Answer> {
+    fn get(&self, route: &str, patience: Duration) -> Result<ClientResponse> {
         self.send(Method::GET, route, Vec::new(), patience)
     }
 
-    fn post(&self, route: &str, body: &impl Serialize) -> Result<Answer> {
+    fn post(&self, route: &str, body: &impl Serialize) -> Result<ClientResponse> {
         let body = serde_json::to_vec(body).map_err(bad_request)?;
         self.send(Method::POST, route, body, PATIENCE)
     }
@@ -203,7 +165,7 @@ impl Client {
         route: &str,
         body: Vec<u8>,
         patience: Duration,
-    ) -> Result<Answer> {
+    ) -> Result<ClientResponse> {
         let request = Request::builder()
             .method(method)
             .uri(format!("/v1/{route}"))
@@ -220,7 +182,7 @@ impl Client {
             .block_on(async { timeout(patience, self.exchange(request)).await })
             .map_err(|_| ClientError::Silent(patience))??;
         let status = response.status();
-        let answer = Answer { response, runtime };
+        let answer = ClientResponse { response, runtime };
         if status.is_success() {
             return Ok(answer);
         }
@@ -248,43 +210,5 @@ impl Client {
             .send_request(request)
             .await
             .map_err(|_| ClientError::HungUp)
-    }
-}
-
-/// A response whose body is yet to be read. Dropping it closes the connection.
-pub(super) struct Answer {
-    response: hyper::Response<Incoming>,
-    runtime: Runtime,
-}
-
-impl Answer {
-    /// Empty if nothing came for a while, and `None` at the end.
-    pub fn chunk(&mut self) -> Result<Option<Bytes>> {
-        let frame = async { timeout(QUIET, self.response.body_mut().frame()).await };
-        match self.runtime.block_on(frame) {
-            Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
-            Ok(Some(Err(_))) => Err(ClientError::HungUp),
-            Ok(None) => Ok(None),
-            Err(_) => Ok(Some(Bytes::new())),
-        }
-    }
-
-    fn bytes(self) -> Result<Bytes> {
-        let body = async { timeout(PATIENCE, self.response.into_body().collect()).await };
-        let body = self
-            .runtime
-            .block_on(body)
-            .map_err(|_| ClientError::Silent(PATIENCE))?;
-        Ok(body.map_err(|_| ClientError::HungUp)?.to_bytes())
-    }
-
-    fn object<T: DeserializeOwned>(self) -> Result<T> {
-        Ok(serde_json::from_slice(&self.bytes()?)?)
-    }
-
-    fn rows<T: DeserializeOwned>(self) -> Result<Vec<T>> {
-        let bytes = self.bytes()?;
-        let rows = serde_json::Deserializer::from_slice(&bytes).into_iter();
-        Ok(rows.collect::<serde_json::Result<_>>()?)
     }
 }

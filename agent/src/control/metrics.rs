@@ -15,7 +15,7 @@ use crate::judge;
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub fn render(status: &Status) -> String {
-    let mut page = Page::default();
+    let mut page = MetricsPage::default();
     page.labelled(
         "build_info",
         "The running version.",
@@ -34,7 +34,7 @@ pub fn render(status: &Status) -> String {
     page.0
 }
 
-fn calls(page: &mut Page, judge: &judge::Status) {
+fn calls(page: &mut MetricsPage, judge: &judge::Status) {
     let verdicts = every(&judge.calls, Verdict::ALL, Verdict::as_str);
     page.labelled("calls_total", "Calls judged.", "verdict", verdicts);
     let outcomes = judge
@@ -125,33 +125,29 @@ fn calls(page: &mut Page, judge: &judge::Status) {
     }
 }
 
-fn policy(page: &mut Page, judge: &judge::Status) {
+fn policy(page: &mut MetricsPage, judge: &judge::Status) {
     let policy = &judge.policy;
-    let count = |enforced| {
-        policy
-            .files
-            .iter()
-            .filter(|file| file.enforced == enforced)
-            .count()
-    };
-    let modes = [("enforce", count(true)), ("observe", count(false))];
+    let enforced = policy.files.iter().filter(|file| file.enforced).count();
+    let modes = [
+        ("enforce", enforced),
+        ("observe", policy.files.len() - enforced),
+    ];
     page.labelled("policy_files", "Policy files in force.", "mode", modes);
     let hash = policy.hash.as_deref().unwrap_or("none");
     page.labelled("policy_info", "The policy in force.", "hash", [(hash, 1)]);
-    let (loaded, stale) = (policy.loaded.as_second(), u8::from(policy.error.is_some()));
     page.one(
         "policy_loaded_time_seconds",
         "When the policy in force was loaded.",
-        loaded,
+        policy.loaded.as_second(),
     );
     page.one(
         "policy_stale",
         "1 if the last load of the policy failed.",
-        stale,
+        u8::from(policy.error.is_some()),
     );
 }
 
-fn capture(page: &mut Page, capture: &DaemonStatus) {
+fn capture(page: &mut MetricsPage, capture: &DaemonStatus) {
     page.all([
         (
             "holds_total",
@@ -190,7 +186,7 @@ fn capture(page: &mut Page, capture: &DaemonStatus) {
     );
 }
 
-fn audit(page: &mut Page, audit: &Health) {
+fn audit(page: &mut MetricsPage, audit: &Health) {
     page.all([
         (
             "audit_records_total",
@@ -238,6 +234,10 @@ fn audit(page: &mut Page, audit: &Health) {
     }
 }
 
+fn seconds(micros: u64) -> f64 {
+    micros as f64 / 1e6
+}
+
 /// Zeros too, since an alert on an increase needs the series from the start.
 fn every<K: Copy + Ord, const N: usize>(
     counts: &BTreeMap<K, u64>,
@@ -248,9 +248,9 @@ fn every<K: Copy + Ord, const N: usize>(
 }
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(String);
 
-impl Page {
+impl MetricsPage {
     fn describe(&mut self, name: &str, help: &str, kind: &str) {
         let _ = writeln!(
             self.0,
@@ -297,7 +297,6 @@ impl Page {
 
     fn histogram(&mut self, name: &str, help: &str, histogram: &Histogram) {
         self.describe(name, help, "histogram");
-        let seconds = |micros: u64| micros as f64 / 1e6;
         let mut within = 0;
         for (bound, count) in BOUNDS_US.into_iter().zip(histogram.counts) {
             within += count;

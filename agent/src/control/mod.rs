@@ -3,8 +3,10 @@
 mod access;
 mod api;
 mod client;
+mod client_response;
 mod listeners;
 mod metrics;
+mod record_stream;
 mod records;
 mod reply;
 mod server;
@@ -19,10 +21,12 @@ use serde::Deserialize;
 use crate::audit::Trail;
 use crate::judge::Engine;
 
-pub use client::{Client, ClientError, OverlayGuard};
+pub use client::{Client, OverlayGuard};
+pub use client_response::ClientError;
 pub use listeners::Listeners;
+pub use record_stream::Records;
 pub use server::serve;
-pub use source::{Records, Source};
+pub use source::Source;
 pub use status::{DaemonStatus, DaemonView, Status};
 
 /// The `[control]` section of the configuration.

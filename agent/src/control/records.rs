@@ -10,7 +10,7 @@ use serde::{Deserialize, de};
 use tokio::time::timeout;
 
 use super::access::Lane;
-use super::reply::{self, Failure, Feed, Reply};
+use super::reply::{self, ChunkSender, Failure, Reply};
 use crate::audit::stats::{By, Tally};
 use crate::audit::{Progress, Query, Scan, Trail};
 
@@ -23,59 +23,66 @@ pub const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 /// After this, a client that is not reading no longer keeps a file open.
 const STALL: Duration = Duration::from_secs(1);
 
-pub struct Reader {
+pub struct AuditRoutes {
     pub trail: Arc<Trail>,
     pub lane: Lane,
     pub only_uid: Option<u32>,
 }
 
-impl Reader {
+impl AuditRoutes {
     pub async fn records(self, parameters: &str) -> Reply {
         let query = parse(parameters)?;
         let follow = query.follow;
         let scan = self.begin(query).await?;
-        let (feed, mut response) = reply::stream();
+        let (sender, mut response) = reply::stream();
         let headers = response.headers_mut();
         headers.insert(COMPLETE_FROM, scan.extent().complete_from.into());
         headers.insert(LAST, scan.extent().last.into());
         tokio::spawn(async move {
-            if let Err(error) = self.pump(scan, follow, &feed).await {
-                let _ = feed.send(Err(error)).await;
+            if let Err(error) = self.send_records(scan, follow, &sender).await {
+                let _ = sender.send(Err(error)).await;
             }
         });
         Ok(response)
     }
 
-    async fn pump(&self, mut scan: Scan, follow: bool, feed: &Feed) -> io::Result<()> {
+    async fn send_records(
+        &self,
+        mut scan: Scan,
+        follow: bool,
+        sender: &ChunkSender,
+    ) -> io::Result<()> {
         loop {
-            let turn = match timeout(STALL, feed.reserve()).await {
+            let turn = match timeout(STALL, sender.reserve()).await {
                 Ok(turn) => turn,
                 Err(_) => {
                     scan.rest();
-                    feed.reserve().await
+                    sender.reserve().await
                 }
             };
             let Ok(turn) = turn else { return Ok(()) };
             let head = self.trail.head();
-            let step = move || {
+            let step = self.lane.run(move || {
                 let mut lines = Vec::new();
                 (scan.step_into(&mut lines), lines, scan)
-            };
-            let (progress, lines, stepped) = self.lane.run(step).await?;
+            });
+            let (progress, lines, stepped) = step.await?;
             scan = stepped;
             if !lines.is_empty() {
                 turn.send(Ok(lines.into()));
             }
             match progress.map_err(io::Error::other)? {
                 Progress::More => {}
-                Progress::CaughtUp if follow => self.wait_for_news(head, feed).await,
+                Progress::CaughtUp if follow => self.wait_for_news(head, sender).await,
                 Progress::CaughtUp => return Ok(()),
             }
         }
     }
 
-    async fn wait_for_news(&self, seen: Head, feed: &Feed) {
-        while timeout(FOLLOW_INTERVAL, feed.closed()).await.is_err() && self.trail.head() == seen {}
+    async fn wait_for_news(&self, seen: Head, sender: &ChunkSender) {
+        while timeout(FOLLOW_INTERVAL, sender.closed()).await.is_err() && self.trail.head() == seen
+        {
+        }
     }
 
     pub async fn stats(self, parameters: &str) -> Reply {
@@ -92,9 +99,12 @@ impl Reader {
         }
         let mut scan = self.begin(query).await?;
         loop {
-            let step = move || (scan.step(&mut |record, _| tally.add(record)), scan, tally);
+            // The worker takes the scan and the tally, and gives them back.
+            let step = self
+                .lane
+                .run(move || (scan.step(&mut |record, _| tally.add(record)), scan, tally));
             let progress;
-            (progress, scan, tally) = self.lane.run(step).await?;
+            (progress, scan, tally) = step.await?;
             if progress? == Progress::CaughtUp {
                 return self.lane.run(|| reply::lines(tally.rows())).await?;
             }
@@ -102,23 +112,26 @@ impl Reader {
     }
 
     pub async fn verify(self, parameters: &str) -> Reply {
-        let head = |(name, value): (String, String)| match name.as_str() {
-            "head" => value.parse::<Head>().map_err(Failure::bad_request),
-            _ => Err(Failure::bad_request(format!("unknown parameter `{name}`"))),
-        };
-        let pairs = form_urlencoded::parse(parameters.as_bytes()).into_owned();
-        let heads: Vec<Head> = pairs.map(head).collect::<Result<_, _>>()?;
-        let check = move || reply::object(&self.trail.verify(&heads)?);
-        self.lane.run(check).await?
+        let mut heads: Vec<Head> = Vec::new();
+        for (name, value) in form_urlencoded::parse(parameters.as_bytes()) {
+            if name != "head" {
+                return Err(Failure::bad_request(format!("unknown parameter `{name}`")));
+            }
+            heads.push(value.parse().map_err(Failure::bad_request)?);
+        }
+        self.lane
+            .run(move || reply::object(&self.trail.verify(&heads)?))
+            .await?
     }
 
     async fn begin(&self, query: Query) -> Result<Scan, Failure> {
-        let (trail, only_uid) = (Arc::clone(&self.trail), self.only_uid);
-        let begin = move || {
+        let trail = Arc::clone(&self.trail);
+        let only_uid = self.only_uid;
+        let scan = self.lane.run(move || {
             trail.flush();
             Scan::new(trail.dir(), &query, only_uid)
-        };
-        Ok(self.lane.run(begin).await??)
+        });
+        Ok(scan.await??)
     }
 }
 

@@ -18,15 +18,15 @@ use crate::judge::ActionError;
 const JSON: &str = "application/json";
 const JSON_LINES: &str = "application/x-ndjson";
 
-pub type Response = hyper::Response<Either<Full<Bytes>, Stream>>;
+pub type Response = hyper::Response<Either<Full<Bytes>, StreamBody>>;
 pub type Reply = Result<Response, Failure>;
 
 /// Sending an error cuts the response short, so that the client cannot take it for complete.
-pub type Feed = mpsc::Sender<io::Result<Bytes>>;
+pub type ChunkSender = mpsc::Sender<io::Result<Bytes>>;
 
-pub struct Stream(mpsc::Receiver<io::Result<Bytes>>);
+pub struct StreamBody(mpsc::Receiver<io::Result<Bytes>>);
 
-impl hyper::body::Body for Stream {
+impl hyper::body::Body for StreamBody {
     type Data = Bytes;
     type Error = io::Error;
 
@@ -38,7 +38,7 @@ impl hyper::body::Body for Stream {
     }
 }
 
-fn typed(content_type: &'static str, body: Either<Full<Bytes>, Stream>) -> Response {
+fn typed(content_type: &'static str, body: Either<Full<Bytes>, StreamBody>) -> Response {
     let mut response = Response::new(body);
     let content_type = HeaderValue::from_static(content_type);
     response.headers_mut().insert(CONTENT_TYPE, content_type);
@@ -57,9 +57,9 @@ pub fn lines(rows: impl IntoIterator<Item = impl Serialize>) -> Reply {
     Ok(whole(JSON_LINES, to_lines(rows)?))
 }
 
-pub fn stream() -> (Feed, Response) {
-    let (feed, chunks) = mpsc::channel(1);
-    (feed, typed(JSON_LINES, Either::Right(Stream(chunks))))
+pub fn stream() -> (ChunkSender, Response) {
+    let (sender, chunks) = mpsc::channel(1);
+    (sender, typed(JSON_LINES, Either::Right(StreamBody(chunks))))
 }
 
 pub fn is_stream(response: &Response) -> bool {

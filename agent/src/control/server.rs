@@ -16,12 +16,9 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::access::{Peer, Seat, Seats};
-use super::api::Api;
+use super::api::{Api, DEADLINE};
 use super::reply::{self, Failure, Reply};
 use super::{Listeners, Parts};
-
-/// For a request's head to arrive, again for its body, and again for the answer to be read.
-pub const DEADLINE: Duration = Duration::from_secs(10);
 
 const BUFFER_BYTES: usize = 32 << 10;
 const MAX_SCRAPERS: usize = 32;

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use mcpfence_core::histogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use super::Parts;
 use crate::audit::Health;
 use crate::judge;
 
@@ -50,25 +49,8 @@ pub struct Status {
 }
 
 impl Status {
-    pub(super) fn gather(parts: &Parts, started: Timestamp, sees_all: bool) -> Self {
-        let mut status = Self {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            pid: std::process::id(),
-            started,
-            problems: Vec::new(),
-            judge: parts.engine.status(),
-            capture: parts.daemon.status(),
-            audit: parts.trail.health(),
-        };
-        if !sees_all {
-            status.withhold_details();
-        }
-        status.problems = status.find_problems();
-        status
-    }
-
     /// Messages can quote a policy file or name a server, which not every user may know of.
-    fn withhold_details(&mut self) {
+    pub(super) fn withhold_details(&mut self) {
         let fleet = self.judge.fleet.iter_mut().map(|fleet| &mut fleet.error);
         for error in fleet.chain([&mut self.judge.policy.error]).flatten() {
             "root can see why".clone_into(error);
@@ -77,46 +59,38 @@ impl Status {
         self.capture.listeners.clear();
     }
 
-    fn find_problems(&self) -> Vec<String> {
-        let (judge, audit) = (&self.judge, &self.audit);
-        let fleet_error = judge.fleet.as_ref().and_then(|fleet| fleet.error.as_ref());
-        let errors = [
-            (
-                "the policy on disk is not in force",
-                judge.policy.error.as_ref(),
-            ),
-            ("the audit trail cannot be written", audit.failing.as_ref()),
-            ("the fleet store does not answer", fleet_error),
-        ];
-        let counts = [
-            (
-                "misses, which `mcpfence audit --kind miss` lists",
-                judge.misses.values().sum(),
-            ),
-            (
-                "events lost in the kernel",
-                self.capture.kernel_losses.values().sum(),
-            ),
-            ("audit records lost", audit.lost_records),
+    pub(super) fn find_problems(&self) -> Vec<String> {
+        let judge = &self.judge;
+        let mut problems = Vec::new();
+        if let Some(why) = &judge.policy.error {
+            problems.push(format!("the policy on disk is not in force: {why}"));
+        }
+        if let Some(why) = &self.audit.failing {
+            problems.push(format!("the audit trail cannot be written: {why}"));
+        }
+        if let Some(why) = judge.fleet.as_ref().and_then(|fleet| fleet.error.as_ref()) {
+            problems.push(format!("the fleet store does not answer: {why}"));
+        }
+        for copy in &judge.damaged_state {
+            problems.push(format!(
+            "stored state was damaged; `mcpfence audit --kind state_loss` says what may be lost\nto clear this, remove {copy}"
+        ));
+        }
+        let misses = judge.misses.values().sum();
+        let kernel_losses = self.capture.kernel_losses.values().sum();
+        let changed = judge.tools_changed;
+        for (what, count) in [
+            ("misses, which `mcpfence audit --kind miss` lists", misses),
+            ("events lost in the kernel", kernel_losses),
+            ("audit records lost", self.audit.lost_records),
             ("failed writes of counters or approvals", judge.state_errors),
-            (
-                "changed tools, which `mcpfence tools` shows",
-                judge.tools_changed,
-            ),
-        ];
-        let errors = errors
-            .iter()
-            .filter_map(|(what, why)| Some(format!("{what}: {}", (*why)?)));
-        let counts = counts.iter().filter(|(_, count)| *count > 0);
-        let damage = judge.damaged_state.iter().map(|copy| {
-            format!(
-                "stored state was damaged; `mcpfence audit --kind state_loss` says what may be lost\nto clear this, remove {copy}"
-            )
-        });
-        errors
-            .chain(damage)
-            .chain(counts.map(|(what, count)| format!("{what}: {count}")))
-            .chain(self.capture.warnings.iter().cloned())
-            .collect()
+            ("changed tools, which `mcpfence tools` shows", changed),
+        ] {
+            if count > 0 {
+                problems.push(format!("{what}: {count}"));
+            }
+        }
+        problems.extend_from_slice(&self.capture.warnings);
+        problems
     }
 }

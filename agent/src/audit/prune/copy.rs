@@ -9,26 +9,26 @@ use mcpfence_core::record::{Head, KeptFile, Summary};
 use sha2::{Digest, Sha256};
 
 use super::survey::worth_sparing;
-use crate::audit::files::{self, Entry};
-use crate::audit::lines::{Backward, Forward};
+use crate::audit::files::{self, TrailFile};
+use crate::audit::lines::{BackwardLines, ForwardLines};
 
-pub struct Draft<'a> {
+pub struct KeptDraft<'a> {
     dir: &'a Path,
     generation: u64,
     /// Made for the first record that is spared.
-    output: Option<(Entry, BufWriter<File>)>,
+    output: Option<(TrailFile, BufWriter<File>)>,
     records: u64,
     hasher: Sha256,
 }
 
 /// What an input held.
 #[derive(Default)]
-pub struct Input {
+pub struct CopiedFile {
     pub records: u64,
     pub last: Option<Head>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> KeptDraft<'a> {
     pub fn new(dir: &'a Path, generation: u64) -> Self {
         Self {
             dir,
@@ -42,18 +42,20 @@ impl<'a> Draft<'a> {
     /// `spare` is given each record, oldest first, with its size.
     pub fn copy(
         &mut self,
-        entry: &Entry,
+        entry: &TrailFile,
         mut spare: impl FnMut(&Summary<'_>, u64) -> bool,
-    ) -> io::Result<Input> {
+    ) -> io::Result<CopiedFile> {
         let Some(file) = entry.open(self.dir)? else {
-            return Ok(Input::default());
+            return Ok(CopiedFile::default());
         };
-        let last = Backward::new(file.try_clone()?)?.find(|line| {
-            let (seq, hash) = (Summary::of(line)?.seq, Link::of(line)?.hash);
-            Some(Head { seq, hash })
+        let last = BackwardLines::new(file.try_clone()?)?.find(|line| {
+            Some(Head {
+                seq: Summary::of(line)?.seq,
+                hash: Link::of(line)?.hash,
+            })
         })?;
         let mut records = 0;
-        let mut lines = Forward::new(file);
+        let mut lines = ForwardLines::new(file);
         while let Some(line) = lines.next_line()? {
             let Some(summary) = Summary::of(line) else {
                 continue;
@@ -63,14 +65,14 @@ impl<'a> Draft<'a> {
                 self.add(summary.seq, line)?;
             }
         }
-        Ok(Input { records, last })
+        Ok(CopiedFile { records, last })
     }
 
     fn add(&mut self, seq: u64, line: &[u8]) -> io::Result<()> {
         let (_, output) = match &mut self.output {
             Some(output) => output,
             None => {
-                let entry = Entry::kept(seq, self.generation);
+                let entry = TrailFile::kept(seq, self.generation);
                 let path = self.dir.join(entry.draft().name);
                 let file = files::options().write(true).create_new(true).open(path)?;
                 self.output

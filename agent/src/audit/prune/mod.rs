@@ -17,12 +17,12 @@ use jiff::Timestamp;
 use mcpfence_core::record::line::{self, Link};
 use mcpfence_core::record::{Event, PruneRecord, Record, RecoveryRecord, Summary};
 
-use self::copy::Draft;
+use self::copy::KeptDraft;
 use self::survey::Survey;
-use super::files::{self, Entry, Kind};
-use super::lines::Backward;
+use super::files::{self, FileKind, TrailFile};
+use super::lines::BackwardLines;
+use super::shared::SharedTrail;
 use super::shares::{self, Holdings};
-use super::trail::Shared;
 
 /// A step copies whole files, too much work to repeat for each record while the disk is failing.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -33,18 +33,18 @@ const WORTH_REWRITING: u64 = 8;
 #[derive(Default)]
 pub struct Pruner {
     /// The newest `prune` record. `None` until the directory is known to agree with it.
-    standing: Option<PruneRecord>,
+    last_prune: Option<PruneRecord>,
     surveys: HashMap<String, Survey>,
     failure: Option<(Instant, String)>,
 }
 
 impl Pruner {
-    /// The regular round, off the path of calls.
-    pub fn tend(&mut self, trail: &Shared, check_age: bool) {
+    /// The upkeep thread's regular round. A step that fails is logged, and tried again later.
+    pub fn run_periodic(&mut self, trail: &SharedTrail, check_age: bool) {
         if check_age {
             while let Ok(true) = self.attempt(trail, Self::expire_one) {}
         }
-        let stored = trail.state.lock().writer.stored_bytes;
+        let stored = trail.stored_bytes();
         if stored > trail.limits.prune_bytes {
             let _ = self.shrink_to(trail, trail.limits.prune_bytes);
         } else if stored > trail.limits.protected_bytes {
@@ -54,11 +54,10 @@ impl Pruner {
     }
 
     /// Frees at most as much as is over `bytes` now, so a flood cannot keep the caller here.
-    pub fn shrink_to(&mut self, trail: &Shared, bytes: u64) -> io::Result<()> {
-        let stored = || trail.state.lock().writer.stored_bytes;
-        let steps = stored().saturating_sub(bytes) / trail.limits.segment_bytes + 1;
-        for _ in 0..steps {
-            if stored() > bytes {
+    pub fn shrink_to(&mut self, trail: &SharedTrail, bytes: u64) -> io::Result<()> {
+        let excess = trail.stored_bytes().saturating_sub(bytes);
+        for _ in 0..=excess / trail.limits.segment_bytes {
+            if trail.stored_bytes() > bytes {
                 self.attempt(trail, Self::shrink_one)?;
             }
         }
@@ -67,13 +66,11 @@ impl Pruner {
 
     fn attempt<T>(
         &mut self,
-        trail: &Shared,
-        step: fn(&mut Self, &Shared, &[Entry]) -> io::Result<T>,
+        trail: &SharedTrail,
+        step: fn(&mut Self, &SharedTrail, &[TrailFile]) -> io::Result<T>,
     ) -> io::Result<T> {
-        if let Some((_, reason)) = self
-            .failure
-            .as_ref()
-            .filter(|f| f.0.elapsed() < RETRY_AFTER)
+        if let Some((when, reason)) = &self.failure
+            && when.elapsed() < RETRY_AFTER
         {
             return Err(io::Error::other(reason.clone()));
         }
@@ -85,7 +82,7 @@ impl Pruner {
             if self.failure.is_none() {
                 tracing::error!("the audit trail cannot be pruned: {reason}");
             }
-            self.standing = None;
+            self.last_prune = None;
             let _ = self.sealed_files(trail);
         }
         self.failure = reason.map(|reason| (Instant::now(), reason));
@@ -93,10 +90,10 @@ impl Pruner {
     }
 
     /// The files that will not grow, oldest first.
-    fn sealed_files(&mut self, trail: &Shared) -> io::Result<Vec<Entry>> {
-        if self.standing.is_none() {
-            self.standing = Some(match newest_prune(&trail.dir)? {
-                Some(record) => settle(trail, record)?,
+    fn sealed_files(&mut self, trail: &SharedTrail) -> io::Result<Vec<TrailFile>> {
+        if self.last_prune.is_none() {
+            self.last_prune = Some(match newest_prune(&trail.dir)? {
+                Some(record) => finish_interrupted_step(trail, record)?,
                 None => remove_drafts(trail).map(|()| PruneRecord::default())?,
             });
         }
@@ -109,7 +106,7 @@ impl Pruner {
         Ok(sealed)
     }
 
-    fn survey(&mut self, dir: &Path, entry: &Entry) -> io::Result<()> {
+    fn survey(&mut self, dir: &Path, entry: &TrailFile) -> io::Result<()> {
         if !self.surveys.contains_key(&entry.name) {
             let survey = Survey::of(dir, entry)?;
             self.surveys.insert(entry.name.clone(), survey);
@@ -117,24 +114,29 @@ impl Pruner {
         Ok(())
     }
 
-    fn survey_one(&mut self, trail: &Shared, sealed: &[Entry]) -> io::Result<()> {
-        let is_new = |entry: &&Entry| !self.surveys.contains_key(&entry.name);
-        let entry = sealed.iter().find(is_new);
-        entry.map_or(Ok(()), |entry| self.survey(&trail.dir, entry))
+    fn survey_one(&mut self, trail: &SharedTrail, sealed: &[TrailFile]) -> io::Result<()> {
+        match sealed
+            .iter()
+            .find(|it| !self.surveys.contains_key(&it.name))
+        {
+            Some(entry) => self.survey(&trail.dir, entry),
+            None => Ok(()),
+        }
     }
 
-    fn shrink_one(&mut self, trail: &Shared, sealed: &[Entry]) -> io::Result<()> {
+    fn shrink_one(&mut self, trail: &SharedTrail, sealed: &[TrailFile]) -> io::Result<()> {
         for entry in sealed {
             self.survey(&trail.dir, entry)?;
         }
         let surveys: Vec<&Survey> = sealed.iter().map(|e| &self.surveys[&e.name]).collect();
         let holdings: Vec<&Holdings> = surveys.iter().map(|survey| &survey.holdings).collect();
         let protected = shares::protected(&holdings, trail.limits.protected_bytes);
-        let spared = |index: usize| protected[index].values().sum::<u64>();
+        let spared: Vec<u64> = protected.iter().map(|it| it.values().sum()).collect();
 
         let Some(target) = (0..sealed.len()).find(|&index| {
             let bytes = surveys[index].bytes;
-            sealed[index].kind == Kind::Segment || bytes - spared(index) >= bytes / WORTH_REWRITING
+            sealed[index].kind == FileKind::Segment
+                || bytes - spared[index] >= bytes / WORTH_REWRITING
         }) else {
             let writer = &mut trail.state.lock().writer;
             if writer.segment().is_none() {
@@ -145,20 +147,26 @@ impl Pruner {
         };
 
         // Small kept files on either side join the copy, so that their number stays bounded.
-        let (mut run, mut bytes) = (target..=target, spared(target));
+        let mut run = target..=target;
+        let mut bytes = spared[target];
         for neighbour in [target.wrapping_sub(1), target + 1] {
-            let is_kept = sealed.get(neighbour).is_some_and(|e| e.kind == Kind::Kept);
-            if is_kept && bytes > 0 && bytes + spared(neighbour) <= trail.limits.segment_bytes {
-                bytes += spared(neighbour);
+            let is_kept = sealed
+                .get(neighbour)
+                .is_some_and(|e| e.kind == FileKind::Kept);
+            if is_kept && bytes > 0 && bytes + spared[neighbour] <= trail.limits.segment_bytes {
+                bytes += spared[neighbour];
                 run = neighbour.min(*run.start())..=neighbour.max(*run.end());
             }
         }
-        let excess = |index: usize| -> Holdings {
-            let held = holdings[index].iter().zip(protected[index].values());
-            held.map(|((owner, held), safe)| (*owner, held - safe))
-                .collect()
-        };
-        let mut excess: Vec<Holdings> = run.clone().map(excess).collect();
+        // For each file of the run, how many bytes of each owner's oldest records must go.
+        let mut excess = Vec::new();
+        for index in run.clone() {
+            let mut held = holdings[index].clone();
+            for (bytes, safe) in held.values_mut().zip(protected[index].values()) {
+                *bytes -= safe;
+            }
+            excess.push(held);
+        }
         self.replace(trail, "size", sealed, run, &mut |input, summary, bytes| {
             let Some(left) = excess[input].get_mut(&summary.owner) else {
                 return false;
@@ -169,19 +177,19 @@ impl Pruner {
         })
     }
 
-    fn expire_one(&mut self, trail: &Shared, sealed: &[Entry]) -> io::Result<bool> {
+    fn expire_one(&mut self, trail: &SharedTrail, sealed: &[TrailFile]) -> io::Result<bool> {
         let limits = trail.limits;
-        let ago = |span| Timestamp::now().checked_sub(span).unwrap_or(Timestamp::MIN);
         let cutoff = line::time_text(ago(limits.max_age));
         let overdue = line::time_text(ago(limits.max_age.saturating_add(limits.segment_span)));
 
         for (index, entry) in sealed.iter().enumerate() {
             let (first, last) = survey::time_range(&trail.dir, entry)?;
-            let is_segment = entry.kind == Kind::Segment;
+            let is_segment = entry.kind == FileKind::Segment;
             if last < cutoff || (first < overdue && !is_segment) {
                 self.survey(&trail.dir, entry)?;
-                let mut spare = |_, summary: &Summary<'_>, _| summary.time >= cutoff.as_str();
-                self.replace(trail, "age", sealed, index..=index, &mut spare)?;
+                self.replace(trail, "age", sealed, index..=index, &mut |_, record, _| {
+                    record.time >= cutoff.as_str()
+                })?;
                 return Ok(true);
             }
             if is_segment {
@@ -202,20 +210,20 @@ impl Pruner {
     /// Replaces a run of files by one that holds the records that `spare` accepts.
     fn replace(
         &mut self,
-        trail: &Shared,
+        trail: &SharedTrail,
         reason: &str,
-        sealed: &[Entry],
+        sealed: &[TrailFile],
         run: RangeInclusive<usize>,
         spare: &mut dyn FnMut(usize, &Summary<'_>, u64) -> bool,
     ) -> io::Result<()> {
-        let mut record = self.standing.clone().unwrap_or_default();
+        let mut record = self.last_prune.clone().unwrap_or_default();
         let generation = trail.state.lock().writer.written.seq;
-        let mut draft = Draft::new(&trail.dir, generation);
+        let mut draft = KeptDraft::new(&trail.dir, generation);
         let mut found = 0;
         for (input, entry) in sealed[run.clone()].iter().enumerate() {
             let copied = draft.copy(entry, |summary, bytes| spare(input, summary, bytes))?;
             found += copied.records;
-            if entry.kind == Kind::Segment {
+            if entry.kind == FileKind::Segment {
                 record.base = copied.last.unwrap_or(record.base);
             }
             for listed in record.kept.extract_if(.., |kept| kept.file == entry.name) {
@@ -242,23 +250,27 @@ impl Pruner {
         for entry in &sealed[run] {
             fs::remove_file(trail.dir.join(&entry.name))?;
         }
-        self.standing = Some(record);
+        self.last_prune = Some(record);
         self.sealed_files(trail).map(drop)
     }
+}
+
+fn ago(span: Duration) -> Timestamp {
+    Timestamp::now().checked_sub(span).unwrap_or(Timestamp::MIN)
 }
 
 fn newest_prune(dir: &Path) -> io::Result<Option<PruneRecord>> {
     let entries = files::list_with_drafts(dir)?;
     let never_pruned = entries.first().is_none_or(|oldest| oldest.first == 1)
-        && entries.iter().all(|entry| entry.kind == Kind::Segment);
+        && entries.iter().all(|entry| entry.kind == FileKind::Segment);
     if never_pruned {
         return Ok(None);
     }
-    for entry in entries.iter().rev().filter(|e| e.kind == Kind::Segment) {
+    for entry in entries.iter().rev().filter(|e| e.kind == FileKind::Segment) {
         let Some(file) = entry.open(dir)? else {
             continue;
         };
-        if let Some(record) = Backward::new(file)?.find(prune_record)? {
+        if let Some(record) = BackwardLines::new(file)?.find(prune_record)? {
             return Ok(Some(record));
         }
     }
@@ -277,7 +289,7 @@ pub fn prune_record(line: &[u8]) -> Option<PruneRecord> {
 }
 
 fn name_drafts(dir: &Path, record: &PruneRecord) -> io::Result<()> {
-    for kept in record.kept.iter().filter_map(|k| Entry::parse(&k.file)) {
+    for kept in record.kept.iter().filter_map(|k| TrailFile::parse(&k.file)) {
         match fs::rename(dir.join(kept.draft().name), dir.join(kept.name)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}
@@ -286,21 +298,24 @@ fn name_drafts(dir: &Path, record: &PruneRecord) -> io::Result<()> {
     Ok(())
 }
 
-fn remove_drafts(trail: &Shared) -> io::Result<()> {
-    let entries = files::list_with_drafts(&trail.dir)?;
-    let mut drafts = entries.iter().filter(|entry| entry.kind == Kind::Draft);
-    drafts.try_for_each(|draft| fs::remove_file(trail.dir.join(&draft.name)))
+fn remove_drafts(trail: &SharedTrail) -> io::Result<()> {
+    for entry in files::list_with_drafts(&trail.dir)? {
+        if entry.kind == FileKind::Draft {
+            fs::remove_file(trail.dir.join(&entry.name))?;
+        }
+    }
+    Ok(())
 }
 
 /// Finishes a step that was cut short after its record was written.
-fn settle(trail: &Shared, record: PruneRecord) -> io::Result<PruneRecord> {
+fn finish_interrupted_step(trail: &SharedTrail, record: PruneRecord) -> io::Result<PruneRecord> {
     name_drafts(&trail.dir, &record)?;
     remove_drafts(trail)?;
     let entries = files::list(&trail.dir)?;
     for (index, entry) in entries.iter().enumerate() {
         let replaced = match entry.kind {
-            Kind::Segment => entries[index + 1..].iter().any(|next| {
-                next.kind == Kind::Segment && next.first <= record.base.seq.saturating_add(1)
+            FileKind::Segment => entries[index + 1..].iter().any(|next| {
+                next.kind == FileKind::Segment && next.first <= record.base.seq.saturating_add(1)
             }),
             _ => record.kept.iter().all(|kept| kept.file != entry.name),
         };

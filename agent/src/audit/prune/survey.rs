@@ -5,8 +5,8 @@ use std::path::Path;
 
 use mcpfence_core::record::Summary;
 
-use crate::audit::files::Entry;
-use crate::audit::lines::{Backward, Forward};
+use crate::audit::files::TrailFile;
+use crate::audit::lines::{BackwardLines, ForwardLines};
 use crate::audit::shares::Holdings;
 
 #[derive(Default)]
@@ -16,12 +16,12 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of(dir: &Path, entry: &Entry) -> io::Result<Self> {
+    pub fn of(dir: &Path, entry: &TrailFile) -> io::Result<Self> {
         let mut survey = Self::default();
         let Some(file) = entry.open(dir)? else {
             return Ok(survey);
         };
-        let mut lines = Forward::new(file);
+        let mut lines = ForwardLines::new(file);
         while let Some(line) = lines.next_line()? {
             let bytes = line.len() as u64 + 1;
             survey.bytes += bytes;
@@ -39,12 +39,17 @@ pub fn worth_sparing(summary: &Summary<'_>) -> bool {
 }
 
 /// The times of the first and the last record, as text. Empty if there is none.
-pub fn time_range(dir: &Path, entry: &Entry) -> io::Result<(String, String)> {
+pub fn time_range(dir: &Path, entry: &TrailFile) -> io::Result<(String, String)> {
     let Some(file) = entry.open(dir)? else {
         return Ok(Default::default());
     };
-    let time = |line: &[u8]| Summary::of(line).map(|summary| summary.time.to_owned());
-    let first = Forward::new(file.try_clone()?).next_line()?.and_then(time);
-    let last = Backward::new(file)?.find(time)?;
+    let first = ForwardLines::new(file.try_clone()?)
+        .next_line()?
+        .and_then(time_of);
+    let last = BackwardLines::new(file)?.find(time_of)?;
     Ok((first.unwrap_or_default(), last.unwrap_or_default()))
+}
+
+fn time_of(line: &[u8]) -> Option<String> {
+    Some(Summary::of(line)?.time.to_owned())
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::audit::files::{Entry, Kind};
+use crate::audit::files::{FileKind, TrailFile};
 
 #[test]
 fn a_hundred_mebibytes_through_a_cap_of_ten_stay_within_it() {
@@ -144,13 +144,13 @@ fn a_step_that_was_cut_short_still_verifies_and_is_finished_at_the_next_start() 
         dir.path().join(kept.draft().name),
     )
     .unwrap();
-    fs::write(dir.path().join(Entry::kept(9, 9).draft().name), "half").unwrap();
+    fs::write(dir.path().join(TrailFile::kept(9, 9).draft().name), "half").unwrap();
     assert_intact(&dir);
 
     let _trail = open(&dir, 2);
     wait_until(|| !oldest.exists());
     let left = files::list_with_drafts(dir.path()).unwrap();
-    assert!(left.iter().all(|entry| entry.kind != Kind::Draft));
+    assert!(left.iter().all(|entry| entry.kind != FileKind::Draft));
     assert_eq!(find(&dir, ""), expected);
     assert_intact(&dir);
 }

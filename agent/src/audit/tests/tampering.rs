@@ -175,6 +175,6 @@ fn after_pruning_the_oldest_segment_and_the_kept_records_are_still_guarded() {
     assert_eq!(problems(&whole, &[pruned]), [Problem::HeadTooOld]);
     assert_eq!(problems(&whole, &[pruned, newest]), []);
 
-    fs::copy(kept, whole.path().join(files::Entry::kept(2, 2).name)).unwrap();
+    fs::copy(kept, whole.path().join(files::TrailFile::kept(2, 2).name)).unwrap();
     assert_eq!(problems(&whole, &[]), [Problem::Inserted]);
 }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcpfence_core::record::{Record, StopRecord, SwitchRecord};
 
 use super::*;
-use crate::audit::settings::Limits;
+use crate::audit::settings::TrailLimits;
 use crate::audit::verify::Problem;
 use crate::audit::{Ending, OpenError, append, recover};
 
@@ -142,7 +142,7 @@ fn records_go_to_a_new_segment_when_the_open_one_is_removed() {
 #[test]
 fn a_clock_that_goes_back_hides_no_record_from_a_query() {
     let dir = scratch();
-    let mut writer = recover::open(dir.path(), Limits::of(&capped(64)))
+    let mut writer = recover::open(dir.path(), TrailLimits::of(&capped(64)))
         .unwrap()
         .writer;
     let noon: Timestamp = "2026-03-01T12:00:00Z".parse().unwrap();

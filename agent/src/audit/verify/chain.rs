@@ -6,9 +6,10 @@ use std::io;
 use mcpfence_core::record::line::{self, Link};
 use mcpfence_core::record::{Event, Head, KeptFile, PruneRecord, Record, Summary};
 
-use super::{Opened, Place, Problem, Report, whole};
+use super::report::{Place, Problem, Report};
+use super::snapshot::FileSnapshot;
 use crate::audit::files::HEAD_FILE;
-use crate::audit::lines::Forward;
+use crate::audit::lines::ForwardLines;
 use crate::audit::prune::prune_record;
 
 pub const EDITED: &str = "the line's content does not match its hash";
@@ -25,19 +26,19 @@ struct Hole {
 }
 
 /// What can be known of a line without its neighbours.
-struct Line<'a> {
+struct ParsedLine<'a> {
     text: &'a [u8],
     record: Option<(Summary<'a>, Link)>,
 }
 
-impl<'a> Line<'a> {
+impl<'a> ParsedLine<'a> {
     fn new(text: &'a [u8]) -> Self {
         let record = Summary::of(text).zip(Link::of(text));
         Self { text, record }
     }
 }
 
-pub struct Chain {
+pub struct ChainCheck {
     report: Report,
     place: Place,
     /// The first record, with the one before it as it names it.
@@ -54,7 +55,7 @@ pub struct Chain {
     prunes: [PruneRecord; 2],
 }
 
-impl Chain {
+impl ChainCheck {
     pub fn new(given: &[Head], end: Option<Head>) -> Self {
         let newest_given = given.iter().map(|head| head.seq).max();
         let mut expected = BTreeMap::<u64, Vec<_>>::new();
@@ -68,7 +69,7 @@ impl Chain {
         expected.remove(&0);
         Self {
             report: Report::default(),
-            place: whole(HEAD_FILE),
+            place: Place::whole_file(HEAD_FILE),
             start: None,
             damaged: false,
             garbled: Vec::new(),
@@ -79,21 +80,21 @@ impl Chain {
         }
     }
 
-    pub fn read(&mut self, segment: Opened, is_newest: bool) -> io::Result<()> {
+    pub fn read(&mut self, segment: FileSnapshot, is_newest: bool) -> io::Result<()> {
         self.report.files += 1;
-        self.place = whole(&segment.entry.name);
-        let mut lines = Forward::new(segment.file);
+        self.place = Place::whole_file(&segment.entry.name);
+        let mut lines = ForwardLines::new(segment.file);
         while lines.offset() < segment.bytes {
             let Some(text) = lines.next_line()? else {
                 self.unfinished(lines.unfinished(), is_newest);
                 break;
             };
-            self.take(&Line::new(text), segment.entry.first);
+            self.take(&ParsedLine::new(text), segment.entry.first);
         }
         Ok(())
     }
 
-    fn take(&mut self, line: &Line<'_>, first_in_file: u64) {
+    fn take(&mut self, line: &ParsedLine<'_>, first_in_file: u64) {
         *self.place.line.get_or_insert(0) += 1;
         match &line.record {
             Some((record, link)) => self.record(record, *link, line.text, first_in_file),
@@ -145,7 +146,8 @@ impl Chain {
 
     fn record(&mut self, record: &Summary<'_>, link: Link, line: &[u8], first_in_file: u64) {
         if self.start.is_none() {
-            let (seq, hash) = (first_in_file.saturating_sub(1), link.prev);
+            let seq = first_in_file.saturating_sub(1);
+            let hash = link.prev;
             self.report.head = Head { seq, hash };
             let is_first = record.seq == first_in_file && link.intact;
             let before = Head {
@@ -160,7 +162,8 @@ impl Chain {
             // Its `seq` may be what was changed, so it is taken for the record that is due.
             self.explain_garbled(0);
             self.find(Problem::Edited, next, EDITED.to_owned());
-            (self.report.head.seq, self.damaged) = (next, true);
+            self.report.head.seq = next;
+            self.damaged = true;
             self.expected.remove(&next);
             return;
         }
@@ -211,17 +214,13 @@ impl Chain {
         self.expected.remove(&seq);
         self.report.records += 1;
         // The lines of a block that moved together are one finding.
-        if place.line.is_some() {
-            let detail = format!(
-                "record {seq} belongs before {}:{}",
-                place.file,
-                place.line.unwrap_or(0)
-            );
+        if let Some(line) = place.line {
+            let detail = format!("record {seq} belongs before {}:{line}", place.file);
             self.find(Problem::Reordered, seq, detail);
         }
         for (first, last) in [(first, seq.saturating_sub(1)), (seq + 1, last)] {
             if first <= last {
-                let place = whole(&place.file);
+                let place = Place::whole_file(&place.file);
                 self.holes.push(Hole { first, last, place });
             }
         }
@@ -240,9 +239,8 @@ impl Chain {
     }
 
     fn take_note(&mut self, record: &Summary<'_>, line: &[u8]) {
-        if let Some(prune) = (record.kind == "prune")
-            .then(|| prune_record(line))
-            .flatten()
+        if record.kind == "prune"
+            && let Some(prune) = prune_record(line)
         {
             self.prunes = [std::mem::take(&mut self.prunes[1]), prune];
         }

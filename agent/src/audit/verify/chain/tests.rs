@@ -23,9 +23,9 @@ fn every_single_line_change_to_a_thousand_records_is_found_where_it_is() {
         texts.push(text);
         heads.push(head);
     }
-    let lines: Vec<Line<'_>> = texts.iter().map(|text| Line::new(text)).collect();
-    let findings = |range: std::ops::Range<usize>, instead: &[&Line<'_>]| {
-        let mut chain = Chain::new(&[], heads.last().copied());
+    let lines: Vec<ParsedLine<'_>> = texts.iter().map(|text| ParsedLine::new(text)).collect();
+    let findings = |range: std::ops::Range<usize>, instead: &[&ParsedLine<'_>]| {
+        let mut chain = ChainCheck::new(&[], heads.last().copied());
         let (before, rest) = (lines[..range.start].iter(), &lines[range.end..]);
         for line in before.chain(instead.iter().copied()).chain(rest) {
             chain.take(line, 1);
@@ -38,7 +38,7 @@ fn every_single_line_change_to_a_thousand_records_is_found_where_it_is() {
         let mut edited = text.clone();
         edited[at % text.len()] ^= 1;
         let rehashed = after(heads[at], "forged").0;
-        let [edited, rehashed, junk] = [&edited[..], &rehashed, b"{}"].map(Line::new);
+        let [edited, rehashed, junk] = [&edited[..], &rehashed, b"{}"].map(ParsedLine::new);
         let pair = at.min(998);
         for (change, found) in [
             ("edited", findings(at..at + 1, &[&edited])),
