@@ -31,7 +31,7 @@ pub struct Example {
     pub resolved: BTreeMap<String, Option<String>>,
     pub time: Timestamp,
     pub approved: bool,
-    /// It was charged and approved before: an `input_required` retry, or a later hop.
+    /// It was charged before: an `input_required` retry, or a later hop.
     pub continuation: bool,
     /// The tool's definition differs from the accepted one.
     pub changed: bool,
@@ -93,6 +93,7 @@ impl Example {
             .rule
             .iter()
             .chain(record.observed.iter().map(|seen| &seen.rule));
+        let continuation = record.continuation || record.hop_of.is_some();
         Self {
             server: record.party.server.as_deref().map(ServerName::new),
             former_name: record.former_name.clone(),
@@ -125,8 +126,10 @@ impl Example {
             origins: record.origins.clone(),
             resolved: record.resolved.clone(),
             time,
-            approved: record.verdict == Verdict::Allow && record.approval.is_some(),
-            continuation: record.continuation || record.hop_of.is_some(),
+            // A continuation that passed names no approval, but had whatever its first round had.
+            approved: record.verdict == Verdict::Allow
+                && (record.approval.is_some() || continuation),
+            continuation,
             changed: rules.into_iter().any(|rule| rule.ends_with("#/pin")),
         }
     }

@@ -1,8 +1,8 @@
 //! The policy language.
 //!
 //! [`load`] checks files and compiles them. [`Policy::select`] picks those that apply to a
-//! session, and [`Selection::evaluate`] gives each one's ruling on a call. The caller settles
-//! the rulings against [`Counters`] and approvals, as [`Simulator`] does.
+//! session, and [`Selection::evaluate`] gives each one's ruling on a call. [`settle`] makes one
+//! verdict of them, against the daemon's counters and approvals or those of a [`Simulator`].
 
 mod compare;
 mod compile;
@@ -23,6 +23,7 @@ mod number;
 mod rate;
 mod rule_id;
 mod selection;
+mod settlement;
 mod simulate;
 mod standing;
 mod syntax;
@@ -49,6 +50,7 @@ pub use load::{Entry, Loaded, load, load_in};
 pub use number::Amount;
 pub use rule_id::RuleId;
 pub use selection::Selection;
+pub use settlement::{Ledger, Objection, Settlement, settle};
 pub use simulate::Simulator;
 pub use standing::{Standing, ToolVerdict};
 pub use syntax::{At, JsonText, MAX_FILE_BYTES, Source, decode, parse};

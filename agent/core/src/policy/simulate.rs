@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::explain::{Explanation, FileTrace, Step};
+use super::settlement::{Ledger, Objection, settle};
 use super::{
-    Arguments, Counters, Example, ExampleArgs, Facts, File, Finding, Origins, Owners, Policy,
-    Request, Retry, Ruling,
+    Arguments, Charge, Counters, Example, ExampleArgs, Facts, File, Finding, Origins, Owners,
+    Policy, Request, Retry, Ruling,
 };
 use crate::identity::ProcessId;
 use crate::json::Json;
@@ -68,29 +69,18 @@ impl<'p> Simulator<'p> {
         if self.judged.is_multiple_of(SWEEP_EVERY) {
             self.counters.sweep(example.time);
         }
-        let names: Vec<_> = example
-            .server
-            .iter()
-            .chain(&example.former_name)
-            .cloned()
-            .collect();
+        let names = Vec::from_iter(example.server.iter().chain(&example.former_name).cloned());
         if let [name, former] = &names[..] {
             self.former_names
                 .insert(name.to_string(), former.to_string());
         }
         let selection = self.policy.select_for(&names, &example.caller);
-        let id = example
-            .server
-            .as_ref()
-            .map(|server| format!("{server}/{}", example.name));
+        let server = example.server.as_ref();
+        let id = server.map(|server| format!("{server}/{}", example.name));
         let mut called = BTreeSet::new();
         if selection.reads_history() {
-            let seen = self
-                .called
-                .get(&example.caller.process)
-                .into_iter()
-                .flatten();
-            called.extend(seen.chain(&example.called).cloned());
+            let seen = self.called.get(&example.caller.process);
+            called.extend(seen.into_iter().flatten().chain(&example.called).cloned());
         }
         let mut facts = ExampleFacts {
             example,
@@ -103,17 +93,14 @@ impl<'p> Simulator<'p> {
         };
         let request = request(example, id.as_deref(), &called);
         let mut evaluation = selection.evaluate_tracing(request, &mut facts, true);
-        facts
-            .lacks
-            .extend(evaluation.lacks.iter().map(|path| (*path).to_owned()));
-
         let ExampleFacts {
             resolved,
             resolved_now,
-            lacks,
+            mut lacks,
             ..
         } = facts;
-        let mut explanation = self.settle(example, &mut evaluation.rulings);
+        lacks.extend(evaluation.lacks.iter().map(|path| (*path).to_owned()));
+        let mut explanation = self.explain(example, &mut evaluation.rulings);
         if explanation.verdict == Verdict::Allow && example.kind == CallKind::Tool {
             let history = self.called.entry(example.caller.process).or_default();
             history.extend(id.clone());
@@ -128,64 +115,23 @@ impl<'p> Simulator<'p> {
         explanation
     }
 
-    fn settle(&mut self, example: &Example, rulings: &mut [Ruling<'_>]) -> Explanation {
-        let owners = Owners::new(example.server.as_ref(), &example.caller, &example.session);
-        let is_enforced = |ruling: &&Ruling<'_>| ruling.file.enforced;
-        // As in the daemon, a rule's denial is reported ahead of another file's limit.
-        let by_rule = rulings
-            .iter()
-            .filter(is_enforced)
-            .find_map(|ruling| ruling.denial.clone());
-        for ruling in rulings.iter_mut() {
-            if example.continuation {
-                ruling.charges.clear();
-            }
-            if example.continuation || (example.approved && ruling.file.enforced) {
-                ruling.approval = None;
-            }
-            for charge in &ruling.charges {
-                if ruling.denial.is_none() {
-                    ruling.denial = self.counters.check(&owners, [charge], example.time).err();
-                    let outcome = if ruling.denial.is_some() {
-                        "fired"
-                    } else {
-                        "passed"
-                    };
-                    ruling
-                        .steps
-                        .push(Step::new(&charge.limit.id, outcome, Vec::new()));
-                }
-            }
-        }
-        let strictest = |enforced: bool| {
-            let own = rulings
-                .iter()
-                .filter(|ruling| ruling.file.enforced == enforced);
-            own.filter_map(Ruling::stop)
-                .min_by_key(|(verdict, _)| std::cmp::Reverse(*verdict))
+    fn explain(&mut self, example: &Example, rulings: &mut [Ruling<'_>]) -> Explanation {
+        let mut ledger = ExampleLedger {
+            example,
+            owners: Owners::new(example.server.as_ref(), &example.caller, &example.session),
+            counters: &mut self.counters,
         };
-        let stop = by_rule
-            .as_ref()
-            .map(|finding| (Verdict::Deny, finding))
-            .or(strictest(true));
-        if stop.is_none() {
-            let passed = rulings.iter().filter(|ruling| ruling.stop().is_none());
-            for charge in passed
-                .flat_map(|ruling| &ruling.charges)
-                .filter(|charge| !charge.repeats)
-            {
-                let (counter, amount) = (charge.counter, charge.amount);
-                let owner = owners.of(counter.scope);
-                self.counters
-                    .add(owner, &charge.key, &counter.windows, amount, example.time);
-            }
+        // `settle` stops at the first full limit, and an explanation shows those of every file.
+        let full_limits: Vec<_> = rulings
+            .iter_mut()
+            .map(|it| ledger.trace_limits(it))
+            .collect();
+        let settlement = settle(rulings, example.continuation, &mut ledger);
+        for (ruling, full_limit) in rulings.iter_mut().zip(full_limits) {
+            ruling.denial = ruling.denial.take().or(full_limit);
         }
-        Explanation {
-            verdict: stop.map_or(Verdict::Allow, |(verdict, _)| verdict),
-            rule: stop.map(|(_, finding)| finding.rule.as_str().into()),
-            reason: stop.map(|(_, finding)| finding.reason.to_string()),
-            message: stop.map(|(verdict, finding)| message(verdict, finding.clone())),
-            would: strictest(false).map(|(verdict, _)| verdict),
+        let mut explanation = Explanation {
+            would: settlement.observed.iter().map(|it| it.verdict).max(),
             files: self
                 .policy
                 .files
@@ -193,18 +139,82 @@ impl<'p> Simulator<'p> {
                 .map(|file| trace(file, rulings))
                 .collect(),
             ..Explanation::default()
+        };
+        if let Some(Objection { verdict, finding }) = settlement.enforced {
+            explanation.verdict = verdict;
+            explanation.rule = Some(finding.rule.as_str().into());
+            explanation.reason = Some(finding.reason.to_string());
+            explanation.message = Some(finding.message());
         }
+        explanation
+    }
+}
+
+struct ExampleLedger<'s> {
+    example: &'s Example,
+    owners: Owners,
+    counters: &'s mut Counters,
+}
+
+impl ExampleLedger<'_> {
+    /// Adds a step for each of the file's limits, up to the first that is full, and gives that one.
+    fn trace_limits<'a>(&mut self, ruling: &mut Ruling<'a>) -> Option<Finding<'a>> {
+        if ruling.denial.is_some() || self.example.continuation {
+            return None;
+        }
+        for charge in &ruling.charges {
+            let full = self.check(std::slice::from_ref(charge)).err();
+            let outcome = if full.is_some() { "fired" } else { "passed" };
+            ruling
+                .steps
+                .push(Step::new(&charge.limit.id, outcome, Vec::new()));
+            if full.is_some() {
+                return full;
+            }
+        }
+        None
+    }
+}
+
+impl<'a> Ledger<'a> for ExampleLedger<'_> {
+    fn was_charged(&self, _: &Charge<'a>) -> bool {
+        self.example.continuation
+    }
+
+    fn was_approved(&mut self, file: &File) -> bool {
+        self.example.approved && file.enforced
+    }
+
+    fn check(&mut self, charges: &[Charge<'a>]) -> Result<(), Finding<'a>> {
+        self.counters
+            .check(&self.owners, charges, self.example.time)
+    }
+
+    fn charge(&mut self, charges: Vec<Charge<'a>>) -> Result<(), Finding<'a>> {
+        self.check(&charges)?;
+        let now = self.example.time;
+        for charge in charges.iter().filter(|charge| !charge.repeats) {
+            let owner = self.owners.of(charge.counter.scope);
+            let windows = &charge.counter.windows;
+            self.counters
+                .add(owner, &charge.key, windows, charge.amount, now);
+        }
+        Ok(())
+    }
+
+    fn approve(&mut self, mut why: Finding<'a>, _: Vec<Vec<String>>) -> Result<(), Objection<'a>> {
+        why.retry = Retry::Approved("ID".into());
+        Err(Objection::pending(why))
     }
 }
 
 impl<'a> Ruling<'a> {
     /// The file's verdict and the reason for it, unless that is `allow`.
     pub fn stop(&self) -> Option<(Verdict, &Finding<'a>)> {
-        let denial = self.denial.as_ref().map(|finding| (Verdict::Deny, finding));
-        denial.or(self
-            .approval
-            .as_ref()
-            .map(|finding| (Verdict::Pending, finding)))
+        match &self.denial {
+            Some(finding) => Some((Verdict::Deny, finding)),
+            None => Some((Verdict::Pending, self.approval.as_ref()?)),
+        }
     }
 }
 
@@ -220,25 +230,25 @@ fn request<'a>(
         } => Arguments::Whole(Json::parse_lenient(json.as_bytes()).ok()),
         ExampleArgs::Recorded { kept, .. } => Arguments::Kept(kept),
     };
-    let by_name = || risk::classify_name(&example.name).class;
-    let is_recorded = matches!(example.args, ExampleArgs::Recorded { .. });
+    let mut class = None;
+    if example.kind == CallKind::Tool {
+        class = example
+            .class
+            .or_else(|| Some(risk::classify_name(&example.name).class));
+    }
+    // A record that names no client does not tell whose history counts.
+    let has_history =
+        matches!(example.args, ExampleArgs::Whole(_)) || example.caller.process.is_some();
     Request {
         kind: example.kind,
         name: &example.name,
         id,
-        class: (example.kind == CallKind::Tool).then(|| example.class.unwrap_or_else(by_name)),
+        class,
         args,
-        called: (!is_recorded || example.caller.process.is_some()).then_some(called),
+        called: if has_history { Some(called) } else { None },
         changed: example.changed,
         now: example.time,
     }
-}
-
-fn message(verdict: Verdict, mut finding: Finding<'_>) -> String {
-    if verdict == Verdict::Pending {
-        finding.retry = Retry::Approved("ID".into());
-    }
-    finding.message()
 }
 
 fn trace(file: &File, rulings: &[Ruling<'_>]) -> FileTrace {

@@ -139,3 +139,27 @@ fn short_values_serve_any_later_rule_and_documents_are_not_kept() {
     let found = replay("path: args.Path, op: path_under, value: ['${project}']");
     assert!(found.verdict == Allow && found.lacks.is_empty() && found.resolved_now);
 }
+
+#[test]
+fn a_continuation_is_free_and_needs_approval_only_if_it_had_none() {
+    let policy = policy(
+        "all_tools: {action: require_approval, limits: [{counter: n, max: 1, window: day}]}",
+    );
+    let mut simulator = Simulator::new(&policy);
+    for (continuation, approval, verdict) in [
+        (false, Some("3f9c"), Allow),
+        (true, None, Allow),
+        (true, Some("77aa"), Pending),
+        (false, None, Deny),
+    ] {
+        let record = CallRecord {
+            method: "tools/call".into(),
+            approval: approval.map(Into::into),
+            continuation,
+            verdict,
+            ..CallRecord::default()
+        };
+        let replayed = simulator.judge(&Example::from_record(&record, at(0)));
+        assert_eq!(replayed.verdict, verdict, "{record:?}");
+    }
+}
