@@ -63,6 +63,10 @@ pub trait Judge: Send {
     /// follows.
     fn turned_back(&mut self, _ticket: Ticket) {}
 
+    /// Reports that an allowed call was not forwarded after all, because another resource of the
+    /// same subscription was stopped. [`Self::finished`] follows.
+    fn not_forwarded(&mut self, _ticket: Ticket) {}
+
     /// Reports how a forwarded call ended, once for each ticket.
     fn finished(&mut self, ticket: Ticket, outcome: Outcome);
 

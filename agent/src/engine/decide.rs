@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcpfence_core::judge::{Call, CallKind, Decision, Ticket};
-use mcpfence_core::policy::{Arguments, Evaluation, Request};
-use mcpfence_core::record::{CallRecord, Event, KeepValues, Verdict};
+use mcpfence_core::policy::{Arguments, Evaluation, Request, Settlement, settle};
+use mcpfence_core::record::{CallRecord, Event, KeepValues, Observed, Verdict};
 
 use super::host::facts::HostFacts;
-use super::ledger::Settlement;
-use super::limits::hops::Paid;
+use super::ledger::CallLedger;
 use super::policy::in_force::Selected;
-use super::session::Session;
-use super::tools::pins::{self, Known};
+use super::session::{PaidCall, Session};
+use super::tools::pins::{self, KnownTool};
 
 const UNRECORDED: &str = "Denied by mcpfence: its audit trail cannot be written, and no call may go unrecorded. Tell the user, and retry later.";
 
@@ -22,18 +21,28 @@ pub(crate) struct Judged {
     pub verdict: Verdict,
     /// It is forwarded, and a file in observe mode would have stopped it.
     pub would_stop: bool,
-    /// Its record, its hash and what it paid, if it cost anything.
-    pub flight: Option<(u64, (blake3::Hash, Paid))>,
+    pub paid_call: Option<PaidCall>,
+}
+
+impl Judged {
+    fn stopped(verdict: Verdict, text: String) -> Self {
+        Self {
+            decision: Decision::Deny { text },
+            verdict,
+            would_stop: false,
+            paid_call: None,
+        }
+    }
 }
 
 /// What the rules may ask about a call, beside its arguments.
-struct Context {
+struct CallContext {
     id: String,
-    known: Option<Known>,
+    known: Option<KnownTool>,
     called: Option<Arc<BTreeSet<String>>>,
 }
 
-impl Context {
+impl CallContext {
     fn request<'a>(&'a self, call: &Call<'a>, now: Timestamp) -> Request<'a> {
         Request {
             kind: call.kind,
@@ -62,45 +71,43 @@ impl Session {
     }
 
     pub(crate) fn judge(&self, selected: &Selected, call: &Call<'_>, now: Timestamp) -> Judged {
-        let (shared, info) = (&*self.shared, &self.open.info);
-        let is_tool = call.kind == CallKind::Tool;
-        let client = info.caller.process;
+        let shared = &self.shared;
+        let info = &self.open.info;
         let context = self.context(selected, call);
         let request = context.request(call, now);
         let mut facts = HostFacts::new(&self.shared, &self.open, &self.places);
-        let evaluation = selected.evaluate(request, &mut facts);
+        let mut evaluation = selected.evaluate(request, &mut facts);
         if self.prepares_replay(selected) {
             facts.note_surroundings();
         }
         let mut record = self.record(selected, call, &evaluation, facts);
         record.class = request.class.map(|class| class.as_str().into());
 
-        let mut settlement = Settlement::new(self, call);
-        let stop = settlement.settle(evaluation.rulings, &mut record);
-        let would_stop = stop.is_none() && !record.observed.is_empty();
-        let is_approved = stop.is_none() && record.approval.is_some();
+        let mut ledger = CallLedger::new(self, call);
+        ledger.claim_earlier_payment(&evaluation.rulings, &mut record);
+        let settlement = settle(&mut evaluation.rulings, call.continuation, &mut ledger);
+        ledger.record_approval(&mut record);
+        record_verdicts(&settlement, &mut record);
+        if let Some(objection) = settlement.enforced {
+            ledger.undo();
+            shared.record(Event::Call(record));
+            return Judged::stopped(objection.verdict, objection.finding.message());
+        }
+        let is_approved = record.approval.is_some();
         let recorded = shared.recorder.record(Event::Call(record));
-        let denial = match (stop, &recorded) {
-            (Some((verdict, finding)), _) => Some((verdict, finding.message())),
-            (None, Err(error)) if error.denies(selected.enforces()) => {
-                settlement.undo();
-                Some((Verdict::Deny, UNRECORDED.into()))
-            }
-            (None, _) => None,
-        };
-        if let Some((verdict, text)) = denial {
-            return Judged {
-                decision: Decision::Deny { text },
-                verdict,
-                would_stop: false,
-                flight: None,
-            };
+        if let Err(error) = &recorded
+            && error.denies(selected.enforces())
+        {
+            ledger.undo();
+            return Judged::stopped(Verdict::Deny, UNRECORDED.into());
         }
 
         if is_approved {
             self.note_approved(call);
         }
-        if let Some(client) = client.filter(|_| is_tool) {
+        if let Some(client) = info.caller.process
+            && call.kind == CallKind::Tool
+        {
             shared
                 .history
                 .note_call(client, info.caller.uid, &context.id);
@@ -115,8 +122,8 @@ impl Session {
                 started: now,
             }),
             verdict: Verdict::Allow,
-            would_stop,
-            flight: seq.and_then(|seq| Some((seq, settlement.remember_charges_for_next_hop(seq)?))),
+            would_stop: !settlement.observed.is_empty(),
+            paid_call: seq.and_then(|seq| ledger.remember_charges_for_next_hop(seq)),
         }
     }
 
@@ -126,25 +133,21 @@ impl Session {
         matches!(keeps, KeepValues::Auto | KeepValues::All) && !selected.enforces()
     }
 
-    fn context(&self, selected: &Selected, call: &Call<'_>) -> Context {
+    fn context(&self, selected: &Selected, call: &Call<'_>) -> CallContext {
         let info = &self.open.info;
-        let mut context = Context {
-            id: [info.server.as_str(), "/", call.name].concat(),
-            known: None,
-            called: None,
-        };
+        let mut known = None;
         if call.kind == CallKind::Tool {
-            context.known = Some(self.pins.lookup(&self.shared.inventory, info, call.name));
+            known = Some(self.pins.lookup(&self.shared.inventory, info, call.name));
         }
-        if let Some(client) = info.caller.process
-            && selected.reads_history()
-        {
-            context.called = self.shared.history.called_by(client);
+        let client = info.caller.process.filter(|_| selected.reads_history());
+        CallContext {
+            id: [info.server.as_str(), "/", call.name].concat(),
+            known,
+            called: client.and_then(|client| self.shared.history.called_by(client)),
         }
-        context
     }
 
-    /// The record of an allowed call.
+    /// The call's record, before its verdict is known.
     fn record(
         &self,
         selected: &Selected,
@@ -157,7 +160,8 @@ impl Session {
         record.policy.clone_from(&selected.hash);
         record.continuation = call.continuation;
         record.client_name = self.open.tally.lock().said.client.clone();
-        (record.home, record.project) = (facts.home, facts.project);
+        record.home = facts.home;
+        record.project = facts.project;
         if !call.id.is_empty() {
             record.keep_id(call.id);
         }
@@ -184,5 +188,20 @@ impl Session {
             record.keep_origins(origins);
         }
         record
+    }
+}
+
+fn record_verdicts(settlement: &Settlement<'_>, record: &mut CallRecord) {
+    if let Some(objection) = &settlement.enforced {
+        record.verdict = objection.verdict;
+        record.rule = Some(objection.finding.rule.as_str().into());
+        record.reason = Some(objection.finding.reason.to_string());
+    }
+    for objection in &settlement.observed {
+        record.observed.push(Observed {
+            verdict: objection.verdict,
+            rule: objection.finding.rule.as_str().into(),
+            reason: Some(objection.finding.reason.to_string()),
+        });
     }
 }

@@ -14,13 +14,13 @@ use super::shared::{Engine, Shared};
 impl Judges for Engine {
     fn open(&self, info: SessionInfo) -> Box<dyn Judge> {
         let mut session = Session::new(&self.0, info);
-        session.announce(false);
+        session.record_start(false);
         Box::new(session)
     }
 
     fn resume(&self, info: SessionInfo) -> Box<dyn Judge> {
         let mut session = Session::new(&self.0, info);
-        session.announce(true);
+        session.record_start(true);
         Box::new(session)
     }
 
@@ -62,11 +62,14 @@ impl Judge for Session {
     }
 
     fn decide(&mut self, call: &Call<'_>) -> Decision {
-        let (began, now) = (Instant::now(), Timestamp::now());
-        self.announce(false);
+        let began = Instant::now();
+        let now = Timestamp::now();
+        self.record_start(false);
         let selected = self.refresh();
         let judged = self.judge(&selected, call, now);
-        self.flights.extend(judged.flight);
+        if let Some(call) = judged.paid_call {
+            self.paid_calls.insert(call.paid.seq, call);
+        }
         {
             let mut tally = self.open.tally.lock();
             tally.calls += 1;
@@ -86,7 +89,7 @@ impl Judge for Session {
     }
 
     fn answered(&mut self, is_late: bool) {
-        self.announce(false);
+        self.record_start(false);
         self.shared.inventory.answered(&self.open.info);
         if is_late {
             self.shared.missed(&Miss::of_late_answer(&self.open.info));
@@ -94,45 +97,39 @@ impl Judge for Session {
     }
 
     fn turned_back(&mut self, ticket: Ticket) {
-        if let Some((call, paid)) = self.flights.remove(&ticket.seq) {
-            self.shared.hops.remove(call, ticket.seq);
-            self.shared.credits.give(call, &self.open.info, paid);
+        if let Some(call) = self.paid_calls.remove(&ticket.seq) {
+            self.shared.hops.remove(call.hash, ticket.seq);
+            self.shared
+                .credits
+                .give(call.hash, &self.open.info, call.paid);
         }
     }
 
+    fn not_forwarded(&mut self, ticket: Ticket) {
+        self.return_resource_approval(ticket.seq);
+    }
+
     fn finished(&mut self, ticket: Ticket, outcome: Outcome) {
-        if let Some((call, _)) = self.flights.remove(&ticket.seq) {
-            self.shared.hops.remove(call, ticket.seq);
+        let shared = &self.shared;
+        if let Some(call) = self.paid_calls.remove(&ticket.seq) {
+            shared.hops.remove(call.hash, ticket.seq);
         }
-        *self
-            .shared
-            .totals
-            .lock()
-            .outcomes
-            .entry(outcome)
-            .or_default() += 1;
+        *shared.totals.lock().outcomes.entry(outcome).or_default() += 1;
         // A call that went unrecorded has no number to refer to.
         if ticket.seq != 0 {
-            self.shared
-                .recorder
-                .record_soon(Event::Outcome(OutcomeRecord {
-                    party: (&self.open.info).into(),
-                    call: ticket.seq,
-                    outcome: outcome.as_str().into(),
-                    duration_us: micros_since(ticket.started),
-                }));
+            shared.recorder.record_soon(Event::Outcome(OutcomeRecord {
+                party: (&self.open.info).into(),
+                call: ticket.seq,
+                outcome: outcome.as_str().into(),
+                duration_us: micros_since(ticket.started),
+            }));
         }
     }
 
     fn refused(&mut self, refusal: &Refusal) {
-        self.announce(false);
-        *self
-            .shared
-            .totals
-            .lock()
-            .refusals
-            .entry(refusal.rule)
-            .or_default() += 1;
+        self.record_start(false);
+        let totals = &self.shared.totals;
+        *totals.lock().refusals.entry(refusal.rule).or_default() += 1;
         self.shared.record(Event::Refusal(RefusalRecord {
             party: (&self.open.info).into(),
             verdict: if refusal.enforced {
@@ -153,7 +150,7 @@ impl Judge for Session {
         let Some(name) = tool.get("name").and_then(Json::as_str) else {
             return true;
         };
-        self.announce(false);
+        self.record_start(false);
         let now = Timestamp::now();
         let (changed, record) =
             self.pins
@@ -190,7 +187,7 @@ impl Judge for Session {
 
     fn introduced(&mut self, new: &Introduction) {
         let said = &mut self.open.tally.lock().said;
-        if self.is_announced && new.server.is_some() && new.server != said.server {
+        if self.is_recorded && new.server.is_some() && new.server != said.server {
             self.shared
                 .inventory
                 .seen(&self.open.info, new.server.as_deref());
@@ -205,7 +202,7 @@ impl Judge for Session {
     }
 
     fn suspend(mut self: Box<Self>) {
-        self.suspended = true;
+        self.is_suspended = true;
     }
 }
 

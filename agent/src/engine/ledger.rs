@@ -1,11 +1,11 @@
-//! Settles the files' rulings against counters and approvals: all is charged, or nothing.
+//! The daemon's counters and approvals, as one call is settled against them.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcpfence_core::judge::Call;
-use mcpfence_core::policy::{Charge, Finding, Retry, Ruling};
-use mcpfence_core::record::{CallRecord, Observed, Verdict};
+use mcpfence_core::judge::{Call, CallKind};
+use mcpfence_core::policy::{Charge, File, Finding, Ledger, Objection, Retry, RuleId, Ruling};
+use mcpfence_core::record::CallRecord;
 
 use super::approvals::ask::Answer;
 use super::approvals::digest;
@@ -13,11 +13,9 @@ use super::approvals::requests::ApprovalRequest;
 use super::limits::fleet::{Fleet, Operation};
 use super::limits::hops::Paid;
 use super::open_session::OpenSession;
-use super::session::Session;
+use super::session::{PaidCall, Session};
 
-type Stop<'a> = (Verdict, Finding<'a>);
-
-pub(crate) struct Settlement<'a> {
+pub(super) struct CallLedger<'a> {
     session: &'a Session,
     call: &'a Call<'a>,
     /// Of the call's content, if it costs anything.
@@ -27,7 +25,10 @@ pub(crate) struct Settlement<'a> {
     /// The session in which that was paid.
     payer: Option<Arc<OpenSession>>,
     receipts: Vec<Receipt<'a>>,
-    approval: Option<Box<ApprovalRequest>>,
+    /// The approval that this call has used, and the rule that asked for it.
+    approval: Option<(Arc<ApprovalRequest>, &'a RuleId)>,
+    /// The request that this call opened, waits for, or passes on.
+    approval_id: Option<String>,
 }
 
 /// Charges that were made, with this host's time and the fleet store's.
@@ -37,8 +38,8 @@ struct Receipt<'a> {
     fleet_at: u64,
 }
 
-impl<'a> Settlement<'a> {
-    pub(crate) fn new(session: &'a Session, call: &'a Call<'a>) -> Self {
+impl<'a> CallLedger<'a> {
+    pub(super) fn new(session: &'a Session, call: &'a Call<'a>) -> Self {
         Self {
             session,
             call,
@@ -47,49 +48,56 @@ impl<'a> Settlement<'a> {
             payer: None,
             receipts: Vec::new(),
             approval: None,
+            approval_id: None,
         }
     }
 
-    /// Gives what stops the call, if anything does, and writes the verdicts into its record.
-    pub(crate) fn settle(
+    /// Takes over what this call paid at an earlier hop or attempt, and notes that in its record.
+    pub(super) fn claim_earlier_payment(
         &mut self,
-        mut rulings: Vec<Ruling<'a>>,
+        rulings: &[Ruling<'a>],
         record: &mut CallRecord,
-    ) -> Option<Stop<'a>> {
-        self.drop_what_is_paid(&mut rulings, record);
-        let stop = self.enforce(&mut rulings, record).err();
-        if let Some((verdict, finding)) = &stop {
-            self.undo();
-            record.verdict = *verdict;
-            record.rule = Some(finding.rule.as_str().into());
-            record.reason = Some(finding.reason.to_string());
+    ) {
+        let is_free = rulings
+            .iter()
+            .all(|it| it.approval.is_none() && it.charges.is_empty());
+        if is_free || self.call.continuation {
+            return;
         }
-        for ruling in rulings.into_iter().filter(|ruling| !ruling.file.enforced()) {
-            if let Err((verdict, finding)) = self.observe(ruling, stop.is_none()) {
-                record.observed.push(Observed {
-                    verdict,
-                    rule: finding.rule.as_str().into(),
-                    reason: Some(finding.reason.into_owned()),
-                });
-            }
+        let Session { shared, open, .. } = self.session;
+        let hash = digest::content_hash(self.call);
+        let bytes = blake3::hash(self.call.raw);
+        // Both are used up, or a call that was sent back through a hop would earn two repeats.
+        if let Some(hop) = shared.hops.claim(hash, bytes, open) {
+            record.hop_of = Some(hop.paid.seq);
+            self.paid = hop.paid;
+            self.payer = Some(hop.session);
         }
-        stop
+        if let Some(paid) = shared.credits.take(hash, &open.info) {
+            record.continuation = true;
+            self.paid = paid;
+            self.payer = Some(Arc::clone(open));
+        }
+        self.paid.bytes = Some(bytes);
+        self.hash = Some(hash);
+    }
+
+    pub(super) fn record_approval(&self, record: &mut CallRecord) {
+        record.approval.clone_from(&self.approval_id);
+        record.rule = self.approval.as_ref().map(|(_, rule)| rule.as_str().into());
     }
 
     /// Gives back what was charged and used up, for a call that is not forwarded after all.
-    pub(crate) fn undo(&mut self) {
+    pub(super) fn undo(&mut self) {
         let Session { shared, owners, .. } = self.session;
-        for Receipt {
-            charges,
-            at,
-            fleet_at,
-        } in self.receipts.drain(..)
-        {
-            shared.counters.refund(owners, &charges, at);
-            let _ = Fleet::apply(shared.fleet.as_ref(), Operation::Refund(fleet_at), &charges);
+        for receipt in self.receipts.drain(..) {
+            shared.counters.refund(owners, &receipt.charges, receipt.at);
+            // If the store is down the charge stays, which can only deny too much.
+            let refund = Operation::Refund(receipt.fleet_at);
+            let _ = Fleet::apply(shared.fleet.as_ref(), refund, &receipt.charges);
         }
-        if let Some(approval) = self.approval.take() {
-            shared.return_approval(approval);
+        if let Some((request, _)) = self.approval.take() {
+            shared.return_approval(request);
         }
         // What was paid elsewhere stays good for the retry.
         if let (Some(payer), Some(hash)) = (self.payer.take(), self.hash) {
@@ -97,123 +105,95 @@ impl<'a> Settlement<'a> {
         }
     }
 
-    /// Lets a later hop claim what this call paid, and gives that with the hash by which it is found.
-    pub(crate) fn remember_charges_for_next_hop(self, seq: u64) -> Option<(blake3::Hash, Paid)> {
-        let (hash, mut paid) = (self.hash?, self.paid);
-        let charges = self
-            .receipts
-            .into_iter()
-            .flat_map(|receipt| receipt.charges);
+    /// Lets a later hop claim what this call paid. `None` if the call cost nothing.
+    pub(super) fn remember_charges_for_next_hop(self, seq: u64) -> Option<PaidCall> {
+        let hash = self.hash?;
+        let mut paid = self.paid;
         paid.seq = seq;
         paid.payment.get_or_insert(seq);
-        paid.counters
-            .extend(charges.map(|charge| (charge.counter.scope, charge.key.into_owned())));
-        let approval = self
-            .approval
-            .and_then(|request| Some((request.view.id, request.approver?)));
-        paid.approval = approval.or(paid.approval);
-        self.session
-            .shared
-            .hops
-            .depart(hash, &self.session.open, paid.clone());
-        Some((hash, paid))
-    }
-
-    fn drop_what_is_paid(&mut self, rulings: &mut [Ruling<'a>], record: &mut CallRecord) {
+        for charge in self.receipts.into_iter().flat_map(|it| it.charges) {
+            paid.counters
+                .push((charge.counter.scope, charge.key.into_owned()));
+        }
+        let request = self.approval.map(|(request, _)| request);
+        if let Some(request) = &request
+            && let Some(approver) = &request.approver
+        {
+            paid.approval = Some((request.view.id.clone(), approver.clone()));
+        }
         let Session { shared, open, .. } = self.session;
-        let costs = |ruling: &Ruling<'_>| ruling.approval.is_some() || !ruling.charges.is_empty();
+        shared.hops.offer(hash, open, paid.clone());
+        let resource_approval = request.filter(|_| self.call.kind == CallKind::Resource);
+        Some(PaidCall {
+            hash,
+            paid,
+            resource_approval,
+        })
+    }
+}
+
+impl<'a> Ledger<'a> for CallLedger<'a> {
+    fn was_charged(&self, charge: &Charge<'a>) -> bool {
+        self.paid.covers(charge)
+    }
+
+    fn was_approved(&mut self, file: &File) -> bool {
         if self.call.continuation {
-            for ruling in rulings {
-                ruling.charges.clear();
-                // Its first round may have passed before anything asked for approval.
-                let is_enforced = ruling.file.enforced();
-                ruling
-                    .approval
-                    .take_if(|_| !is_enforced || self.session.was_approved(self.call));
-            }
-        } else if rulings.iter().any(costs) {
-            let hash = *self.hash.insert(digest::content_hash(self.call));
-            let bytes = blake3::hash(self.call.raw);
-            // Both are used up, or a call that was sent back through a hop would earn two repeats.
-            let hop = shared.hops.arrive(hash, bytes, open);
-            let credit = shared.credits.take(hash, &open.info);
-            record.hop_of = hop.as_ref().map(|(_, paid)| paid.seq);
-            record.continuation = credit.is_some();
-            let earlier = credit.map(|paid| (Arc::clone(open), paid)).or(hop);
-            let (payer, paid) = earlier.unzip();
-            let mut paid: Paid = paid.unwrap_or_default();
-            paid.bytes = Some(bytes);
-            self.payer = payer;
-            for ruling in rulings {
-                ruling.charges.retain(|charge| !paid.covers(charge));
-                if let Some((id, approver)) = &paid.approval
-                    && approver.may_approve(open.info.caller.uid, &[ruling.file.approvers().into()])
-                    && ruling.approval.take().is_some()
-                {
-                    record.approval = Some(id.clone());
-                }
-            }
-            self.paid = paid;
+            return self.session.was_approved(self.call);
         }
+        let caller = self.session.open.info.caller.uid;
+        if let Some((id, approver)) = &self.paid.approval
+            && approver.may_approve(caller, &[file.approvers().into()])
+        {
+            self.approval_id = Some(id.clone());
+            return true;
+        }
+        false
     }
 
-    fn enforce(
-        &mut self,
-        rulings: &mut [Ruling<'a>],
-        record: &mut CallRecord,
-    ) -> Result<(), Stop<'a>> {
-        let (mut charges, mut approvers, mut why) = (Vec::new(), Vec::new(), None);
-        for ruling in rulings.iter_mut().filter(|ruling| ruling.file.enforced()) {
-            if let Some(finding) = ruling.denial.take() {
-                return Err(denied(finding));
-            }
-            if let Some(finding) = ruling.approval.take() {
-                approvers.push(ruling.file.approvers().to_vec());
-                why.get_or_insert(finding);
-            }
-            charges.append(&mut ruling.charges);
-        }
-        if let Some(why) = why {
-            // Nobody is asked to approve a call that a limit would stop.
-            self.check(&charges)?;
-            self.approve(why, approvers, record)?;
-        }
-        self.charge(charges)
+    fn check(&mut self, charges: &[Charge<'a>]) -> Result<(), Finding<'a>> {
+        let Session { shared, owners, .. } = self.session;
+        shared.counters.check(owners, charges)?;
+        Fleet::apply(shared.fleet.as_ref(), Operation::Check, charges)?;
+        Ok(())
     }
 
-    /// A file in observe mode stands alone, and counts the calls that it would have let through.
-    fn observe(&mut self, ruling: Ruling<'a>, is_forwarded: bool) -> Result<(), Stop<'a>> {
-        match (ruling.denial, ruling.approval) {
-            (Some(finding), _) => Err(denied(finding)),
-            (None, Some(finding)) => self
-                .check(&ruling.charges)
-                .and(Err((Verdict::Pending, finding))),
-            (None, None) if is_forwarded => self.charge(ruling.charges),
-            (None, None) => self.check(&ruling.charges),
+    /// This host first, since its charges can always be given back.
+    fn charge(&mut self, charges: Vec<Charge<'a>>) -> Result<(), Finding<'a>> {
+        let Session { shared, owners, .. } = self.session;
+        if charges.is_empty() {
+            return Ok(());
         }
+        let at = shared.counters.charge(owners, &charges)?;
+        let fleet_at = Fleet::apply(shared.fleet.as_ref(), Operation::Charge, &charges)
+            .inspect_err(|_| shared.counters.refund(owners, &charges, at))?;
+        self.receipts.push(Receipt {
+            charges,
+            at,
+            fleet_at,
+        });
+        Ok(())
     }
 
     fn approve(
         &mut self,
         mut why: Finding<'a>,
         approvers: Vec<Vec<String>>,
-        record: &mut CallRecord,
-    ) -> Result<(), Stop<'a>> {
+    ) -> Result<(), Objection<'a>> {
         let Session { shared, open, .. } = self.session;
         let (reason, retry) = match shared.ask_approval(&open.info, self.call, &why, approvers) {
             Answer::Granted(request) => {
-                record.approval = Some(request.view.id.clone());
-                record.rule = Some(why.rule.as_str().into());
-                self.approval = Some(request);
+                self.approval_id = Some(request.view.id.clone());
+                self.approval = Some((request, why.rule));
                 return Ok(());
             }
             Answer::Pending(id) => {
-                record.approval = Some(id.clone());
+                self.approval_id = Some(id.clone());
                 why.retry = Retry::Approved(id);
-                return Err((Verdict::Pending, why));
+                return Err(Objection::pending(why));
             }
             Answer::Rejected { id, note } => {
-                record.approval = Some(id);
+                self.approval_id = Some(id);
                 let note = note.map(|note| format!(": {note}")).unwrap_or_default();
                 (
                     format!("An approver rejected this call{note}"),
@@ -229,35 +209,6 @@ impl<'a> Settlement<'a> {
                 Retry::Later,
             ),
         };
-        Err(denied(Finding::new(why.rule, reason, retry)))
+        Err(Finding::new(why.rule, reason, retry).into())
     }
-
-    fn check(&self, charges: &[Charge<'a>]) -> Result<(), Stop<'a>> {
-        let Session { shared, owners, .. } = self.session;
-        shared.counters.check(owners, charges).map_err(denied)?;
-        Fleet::apply(shared.fleet.as_ref(), Operation::Check, charges).map_err(denied)?;
-        Ok(())
-    }
-
-    /// This host first, since its charges can always be given back.
-    fn charge(&mut self, charges: Vec<Charge<'a>>) -> Result<(), Stop<'a>> {
-        let Session { shared, owners, .. } = self.session;
-        if charges.is_empty() {
-            return Ok(());
-        }
-        let at = shared.counters.charge(owners, &charges).map_err(denied)?;
-        let fleet_at = Fleet::apply(shared.fleet.as_ref(), Operation::Charge, &charges)
-            .inspect_err(|_| shared.counters.refund(owners, &charges, at))
-            .map_err(denied)?;
-        self.receipts.push(Receipt {
-            charges,
-            at,
-            fleet_at,
-        });
-        Ok(())
-    }
-}
-
-fn denied(finding: Finding<'_>) -> Stop<'_> {
-    (Verdict::Deny, finding)
 }

@@ -8,12 +8,12 @@ use mcpfence_core::judge::Introduction;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::tools::shown::Shown;
+use super::tools::shown::ShownTools;
 
 pub(crate) struct OpenSession {
     pub info: SessionInfo,
     pub tally: Mutex<Tally>,
-    /// These two are looked up when a call may have come through a hop.
+    /// The client's ancestors and the server's peers are looked up once, to recognise a hop.
     pub client_lineage: OnceLock<Vec<ProcessId>>,
     pub server_peers: OnceLock<Vec<ProcessId>>,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Tally {
     /// Filled in only while the session is suspended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub roots: Vec<String>,
-    /// The same.
-    #[serde(default, skip_serializing_if = "Shown::is_empty")]
-    pub shown: Shown,
+    /// Filled in only while the session is suspended.
+    #[serde(default, skip_serializing_if = "ShownTools::is_empty")]
+    pub shown: ShownTools,
 }

@@ -1,11 +1,9 @@
 //! Builds the views.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy::{Owner, Policy, Selection};
 use mcpfence_core::text;
 
@@ -16,7 +14,7 @@ use super::policy::in_force::InForce;
 use super::shared::Engine;
 use super::store::damage;
 use super::store::state_log::{DIRECTORY, StateLog};
-use super::tools::inventory::{Inventory, Sighting, Tool};
+use super::tools::inventory::Inventory;
 use super::view::{Coverage, LimitView, ServerView, SessionView, Status, ToolView, Viewer};
 
 const MAX_DESCRIPTION_BYTES: usize = 200;
@@ -32,9 +30,12 @@ pub fn saved_inventory(
         state_dir.display()
     );
     let inventory = StateLog::<Inventory>::read_only(&state_dir.join(DIRECTORY))?;
-    let (policy, root) = (InForce::of(policy.clone()), Viewer::root());
-    let seen = copy(&inventory, &root, true);
-    Ok((servers(&seen, &policy, &root), tools(&seen, &policy, &root)))
+    let policy = InForce::of(policy.clone());
+    let root = Viewer::root();
+    Ok((
+        servers(&inventory, &policy, &root),
+        tools(&inventory, &policy, &root),
+    ))
 }
 
 impl Engine {
@@ -43,13 +44,8 @@ impl Engine {
         let totals = shared.totals.lock().clone();
         let sessions = shared.sessions.lock().len() as u64;
         let approvals_pending = shared.approvals.lock().pending() as u64;
-        let inventory = shared.inventory.lock();
-        let tools_changed = inventory
-            .users
-            .values()
-            .map(|holdings| holdings.changed as u64)
-            .sum();
-        drop(inventory);
+        let users = shared.inventory.copy().users;
+        let tools_changed = users.values().map(|user| user.changed as u64).sum();
         Status {
             policy: shared.policy.status(),
             sessions,
@@ -74,7 +70,8 @@ impl Engine {
         sessions.retain(|open| viewer.sees(open.info.caller.uid));
         sessions.sort_by_key(|open| open.info.started);
         let views = sessions.iter().map(|open| {
-            let (info, tally) = (open.info.clone(), open.tally.lock().clone());
+            let info = open.info.clone();
+            let tally = open.tally.lock().clone();
             let (selection, _) = policy.select(&info.names(), &info.caller, info.server_process);
             SessionView {
                 id: info.id,
@@ -104,14 +101,11 @@ impl Engine {
     }
 
     pub fn servers(&self, viewer: &Viewer) -> Vec<ServerView> {
-        let seen = copy(&self.0.inventory.lock(), viewer, false);
-        let mut views = servers(&seen, &self.0.policy.current(), viewer);
-        let sessions = self.0.sessions.lock();
-        for open in sessions
-            .values()
-            .filter(|open| viewer.sees(open.info.caller.uid))
-        {
-            if let Ok(at) = views.binary_search_by(|view| view.name.cmp(&open.info.server)) {
+        let mut views = servers(&self.0.inventory.copy(), &self.0.policy.current(), viewer);
+        for open in self.0.sessions.lock().values() {
+            if viewer.sees(open.info.caller.uid)
+                && let Ok(at) = views.binary_search_by(|view| view.name.cmp(&open.info.server))
+            {
                 views[at].sessions += 1;
             }
         }
@@ -120,8 +114,7 @@ impl Engine {
 
     /// The viewer's own tools, and the changes that they may accept.
     pub fn tools(&self, viewer: &Viewer) -> Vec<ToolView> {
-        let seen = copy(&self.0.inventory.lock(), viewer, true);
-        tools(&seen, &self.0.policy.current(), viewer)
+        tools(&self.0.inventory.copy(), &self.0.policy.current(), viewer)
     }
 
     /// The fullest first.
@@ -130,26 +123,30 @@ impl Engine {
         let mut limits: HashMap<_, Vec<_>> = HashMap::new();
         for file in policy.policies().flat_map(Policy::files) {
             for (limit, counter) in file.limits() {
-                limits.entry(counter.key.as_str()).or_default().push((
-                    file.enforced(),
-                    limit,
-                    counter,
-                ));
+                let readers = limits.entry(counter.key.as_str()).or_default();
+                readers.push((file.enforced(), limit, counter));
             }
         }
-        let mut views = Vec::new();
-        let own_sessions: HashSet<_> = self
-            .sessions(viewer)
-            .into_iter()
-            .map(|session| session.id)
-            .collect();
-        let is_shown = |owner: &Owner| match owner {
+        let inventory = self.0.inventory.copy();
+        let mut sessions = self.0.sessions.lock().clone();
+        sessions.retain(|_, open| viewer.sees(open.info.caller.uid));
+        let usage = self.0.counters.usage(|owner| match owner {
             Owner::Grant { uid, .. } => viewer.sees(*uid),
-            Owner::Session(id) => own_sessions.contains(id),
+            Owner::Session(id) => sessions.contains_key(id),
             Owner::Host | Owner::Fleet => viewer.sees_all,
-        };
-        for (owner, key, seconds, used) in self.0.counters.usage(is_shown) {
-            let (uid, server, session) = self.identify(&owner);
+        });
+        let mut views = Vec::new();
+        for (owner, key, seconds, used) in usage {
+            let (uid, server, session) = match &owner {
+                Owner::Grant { uid, server, .. } => (*uid, server.clone(), None),
+                Owner::Session(id) if let Some(open) = sessions.get(id) => (
+                    open.info.caller.uid,
+                    Some(open.info.server.clone()),
+                    Some(id.clone()),
+                ),
+                _ => (None, None, None),
+            };
+            let known = server.as_ref().and_then(|it| inventory.server(uid, it));
             // A per-tool counter's key ends in a blank and the tool's name.
             let mut keys = std::iter::once(key.as_str())
                 .chain(key.match_indices(' ').map(|(at, _)| &key[..at]));
@@ -167,16 +164,7 @@ impl Engine {
                 counter: text::printable(tool.unwrap_or(&counter.name)).into_owned(),
                 scope: counter.scope.as_str().into(),
                 uid,
-                user: server.as_ref().and_then(|server| {
-                    self.0
-                        .inventory
-                        .lock()
-                        .server(uid, server)?
-                        .sighting
-                        .caller
-                        .user
-                        .clone()
-                }),
+                user: known.and_then(|known| known.sighting.caller.user.clone()),
                 server,
                 session,
                 enforced: *enforced,
@@ -187,60 +175,11 @@ impl Engine {
             });
         }
         views.sort_by(|one, other| {
-            other
-                .share
-                .total_cmp(&one.share)
-                .then(one.rule.cmp(&other.rule))
+            let by_share = other.share.total_cmp(&one.share);
+            by_share.then(one.rule.cmp(&other.rule))
         });
         views
     }
-
-    fn identify(&self, owner: &Owner) -> (Option<u32>, Option<ServerName>, Option<String>) {
-        match owner {
-            Owner::Grant { uid, server, .. } => (*uid, server.clone(), None),
-            Owner::Session(id) => {
-                let open = self.0.sessions.lock().get(id).cloned();
-                let uid = open.as_ref().and_then(|open| open.info.caller.uid);
-                (
-                    uid,
-                    open.map(|open| open.info.server.clone()),
-                    Some(id.clone()),
-                )
-            }
-            Owner::Host | Owner::Fleet => (None, None, None),
-        }
-    }
-}
-
-/// One user's server, copied so that no call waits while a view is built.
-struct Seen {
-    name: ServerName,
-    sighting: Sighting,
-    tool_count: usize,
-    tools: Vec<(String, Arc<Tool>)>,
-}
-
-/// Of other users, only the changed tools, which the viewer may have the right to accept.
-fn copy(inventory: &Inventory, viewer: &Viewer, with_tools: bool) -> Vec<Seen> {
-    let users = inventory.users.iter();
-    let users =
-        users.filter(|(uid, holdings)| viewer.sees(**uid) || (with_tools && holdings.changed > 0));
-    let seen = users
-        .flat_map(|(_, holdings)| &holdings.servers)
-        .map(|(name, server)| {
-            let is_own = viewer.sees(server.sighting.caller.uid);
-            let tools = server.tools.iter().take_while(|_| with_tools);
-            let tools = tools.filter(|(_, tool)| is_own || tool.changed.is_some());
-            Seen {
-                name: name.clone(),
-                sighting: server.sighting.clone(),
-                tool_count: server.tools.len(),
-                tools: tools
-                    .map(|((name, _), tool)| (name.clone(), Arc::clone(tool)))
-                    .collect(),
-            }
-        });
-    seen.collect()
 }
 
 fn coverage(selection: &Selection) -> (Coverage, Option<String>) {
@@ -253,17 +192,13 @@ fn coverage(selection: &Selection) -> (Coverage, Option<String>) {
 }
 
 /// In the order of their names.
-fn servers(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ServerView> {
+fn servers(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<ServerView> {
     let mut views = BTreeMap::new();
-    for Seen {
-        name,
-        sighting,
-        tool_count,
-        ..
-    } in seen
-        .iter()
-        .filter(|seen| viewer.sees(seen.sighting.caller.uid))
-    {
+    for (name, server) in inventory.servers() {
+        let sighting = &server.sighting;
+        if !viewer.sees(sighting.caller.uid) {
+            continue;
+        }
         let view = views.entry(name).or_insert_with(|| ServerView {
             name: name.clone(),
             former_names: Vec::new(),
@@ -285,25 +220,22 @@ fn servers(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ServerView> 
             None => coverage(&selection),
         };
         if coverage > view.coverage {
-            (view.coverage, view.reason) = (coverage, reason);
+            view.coverage = coverage;
+            view.reason = reason;
         }
-        view.self_reported = view
-            .self_reported
-            .take()
-            .or_else(|| sighting.self_reported.clone());
-        let former_names = sighting.former_names.iter().cloned();
-        merge(
-            &mut view.former_names,
-            former_names.filter(|it| !it.may_hold_secret()),
-        );
+        if view.self_reported.is_none() {
+            view.self_reported.clone_from(&sighting.self_reported);
+        }
+        merge(&mut view.former_names, sighting.former_names.clone());
+        view.former_names.retain(|it| !it.may_hold_secret());
         merge(&mut view.users, sighting.caller.user.clone());
         merge(&mut view.transports, sighting.transports.iter().copied());
         merge(
             &mut view.files,
-            selection.files().map(|file| file.name().into()),
+            selection.files().map(|it| it.name().into()),
         );
         view.misses += sighting.misses;
-        view.tools = view.tools.max(*tool_count as u64);
+        view.tools = view.tools.max(server.tools.size() as u64);
         view.first_seen = view.first_seen.min(sighting.first_seen);
         view.last_seen = view.last_seen.max(sighting.last_seen);
     }
@@ -316,15 +248,16 @@ fn merge<T: Ord>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
     list.dedup();
 }
 
-fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
+fn tools(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
     let now = Timestamp::now();
     let mut views = Vec::new();
-    for server in seen {
+    for (server_name, server) in inventory.servers() {
         let caller = &server.sighting.caller;
-        let (selection, _) = policy.select(&server.sighting.names(&server.name), caller, None);
+        let (selection, _) = policy.select(&server.sighting.names(server_name), caller, None);
         let may_accept = may_accept(viewer, &selection, caller.uid);
-        for (name, tool) in &server.tools {
-            let (class, changed) = (tool.assessment.class, tool.changed.is_some());
+        for ((name, _), tool) in &server.tools {
+            let class = tool.assessment.class;
+            let changed = tool.changed.is_some();
             if !(viewer.sees(caller.uid) || (changed && may_accept)) {
                 continue;
             }
@@ -332,7 +265,7 @@ fn tools(seen: &[Seen], policy: &InForce, viewer: &Viewer) -> Vec<ToolView> {
             let description = tool.latest().and_then(|latest| latest.description());
             views.push(ToolView {
                 name: name.clone(),
-                server: server.name.clone(),
+                server: server_name.clone(),
                 code: tool.code.clone(),
                 uid: caller.uid,
                 user: caller.user.clone(),

@@ -11,15 +11,25 @@ use mcpfence_core::record::{Event, SessionEnd, SessionStart};
 use parking_lot::Mutex;
 
 use super::approvals::digest;
+use super::approvals::requests::ApprovalRequest;
 use super::host::facts::Places;
 use super::limits::hops::Paid;
 use super::open_session::OpenSession;
 use super::policy::in_force::Selected;
 use super::shared::Shared;
 use super::tools::pins::Pins;
-use super::tools::shown::Shown;
+use super::tools::shown::ShownTools;
 
 const MAX_APPROVED: usize = 16;
+
+/// An allowed call that was charged or approved.
+pub(crate) struct PaidCall {
+    /// Of its content.
+    pub hash: blake3::Hash,
+    pub paid: Paid,
+    /// Kept to be given back, if a later resource of the same subscription is stopped.
+    pub resource_approval: Option<Arc<ApprovalRequest>>,
+}
 
 pub(crate) struct Session {
     pub shared: Arc<Shared>,
@@ -27,18 +37,18 @@ pub(crate) struct Session {
     pub owners: Owners,
     selected: Weak<Selected>,
     pub pins: Pins,
-    pub shown: Shown,
+    pub shown: ShownTools,
     pub places: Places,
     /// The unanswered calls that cost something, by record.
-    pub flights: HashMap<u64, (blake3::Hash, Paid)>,
+    pub paid_calls: HashMap<u64, PaidCall>,
     /// The digests of the latest approved calls, which may be continued with no new approval.
     approved: Mutex<VecDeque<String>>,
-    pub is_announced: bool,
-    pub suspended: bool,
+    pub is_recorded: bool,
+    pub is_suspended: bool,
 }
 
 impl Session {
-    /// It leaves no trace until it is announced.
+    /// It leaves no trace until [`Self::record_start`].
     pub(crate) fn new(shared: &Arc<Shared>, info: SessionInfo) -> Self {
         let mut tally = shared.history.resume(&info.id);
         let roots = std::mem::take(&mut tally.roots);
@@ -58,28 +68,25 @@ impl Session {
             pins: Pins::default(),
             shown,
             places: Places::new(roots),
-            flights: HashMap::new(),
+            paid_calls: HashMap::new(),
             approved: Mutex::default(),
-            is_announced: false,
-            suspended: false,
+            is_recorded: false,
+            is_suspended: false,
         }
     }
 
-    /// Records the session's start, the first time that it is called.
-    pub(crate) fn announce(&mut self, resumed: bool) {
-        if std::mem::replace(&mut self.is_announced, true) {
+    /// Does nothing after the first time.
+    pub(crate) fn record_start(&mut self, resumed: bool) {
+        if std::mem::replace(&mut self.is_recorded, true) {
             return;
         }
         let shared = &self.shared;
         let info = &self.open.info;
-        shared
-            .recorder
-            .record_soon(Event::SessionStart(SessionStart::new(info, resumed)));
+        let start = SessionStart::new(info, resumed);
+        shared.recorder.record_soon(Event::SessionStart(start));
         shared.totals.lock().sessions_total += 1;
-        shared
-            .sessions
-            .lock()
-            .insert(info.id.clone(), Arc::clone(&self.open));
+        let open = Arc::clone(&self.open);
+        shared.sessions.lock().insert(info.id.clone(), open);
         // Only now, since another thread may evict any server that has no open session.
         shared.inventory.governed(info);
         if let Some(former_name) = &info.former_name {
@@ -96,9 +103,18 @@ impl Session {
     }
 
     pub(crate) fn was_approved(&self, call: &Call<'_>) -> bool {
-        self.approved
-            .lock()
-            .contains(&digest::for_instance(&self.open.info, call))
+        let digest = digest::for_instance(&self.open.info, call);
+        self.approved.lock().contains(&digest)
+    }
+
+    /// Gives back the approval of a resource whose subscription was not forwarded.
+    pub(crate) fn return_resource_approval(&mut self, seq: u64) {
+        if let Some(call) = self.paid_calls.get_mut(&seq)
+            && let Some(request) = call.resource_approval.take()
+        {
+            self.approved.lock().retain(|it| *it != request.digest);
+            self.shared.return_approval(request);
+        }
     }
 
     /// The files that apply now, after any reload.
@@ -117,26 +133,25 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let (shared, info) = (&self.shared, &self.open.info);
+        let shared = &self.shared;
+        let info = &self.open.info;
         let mut sessions = shared.sessions.lock();
         // The session may have been resumed under its id before this judge was let go.
-        if sessions
-            .get(&info.id)
-            .is_some_and(|open| Arc::ptr_eq(open, &self.open))
-        {
+        let listed = sessions.get(&info.id);
+        if listed.is_some_and(|open| Arc::ptr_eq(open, &self.open)) {
             sessions.remove(&info.id);
         }
         drop(sessions);
-        for (seq, (call, _)) in self.flights.drain() {
-            shared.hops.remove(call, seq);
+        for (seq, call) in self.paid_calls.drain() {
+            shared.hops.remove(call.hash, seq);
         }
         let mut tally = self.open.tally.lock().clone();
-        if self.suspended {
+        if self.is_suspended {
             tally.roots = std::mem::take(&mut self.places.roots);
             tally.shown = std::mem::take(&mut self.shown);
             return shared.history.suspend(&info.id, tally);
         }
-        if !self.is_announced {
+        if !self.is_recorded {
             return;
         }
         shared.counters.end_session(&self.owners);
@@ -154,9 +169,6 @@ impl Drop for Session {
 }
 
 pub(super) fn micros_since(time: Timestamp) -> u64 {
-    Timestamp::now()
-        .duration_since(time)
-        .as_micros()
-        .try_into()
-        .unwrap_or(0)
+    let micros = Timestamp::now().duration_since(time).as_micros();
+    micros.try_into().unwrap_or(0)
 }

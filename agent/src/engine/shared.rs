@@ -46,7 +46,7 @@ pub(crate) struct Shared {
     pub webhook: Option<Webhook>,
     pub totals: Mutex<Status>,
     pub list_reviews: watch::Sender<()>,
-    /// Held during housekeeping, which stops at shutdown: the files are then the next daemon's.
+    /// Held during maintenance, which stops at shutdown: the files are then the next daemon's.
     pub is_closed: Mutex<bool>,
 }
 

@@ -288,6 +288,46 @@ fn a_continuation_needs_approval_only_if_its_first_round_had_none() {
     daemon.write_policy("policy.yaml", &POLICY.replace("pay", "ship"));
     daemon.cli(&["policy", "reload"]).success();
     pending(send("ship", true));
+    let replayed = ["pay", "ship"].map(|tool| {
+        sandbox.write("tried.yaml", &POLICY.replace("pay", tool));
+        let rows = daemon
+            .cli(&["policy", "replay", "tried.yaml", "--json"])
+            .exits(1)
+            .rows();
+        let own = rows.iter().filter(|row| row["tool"] == tool);
+        Vec::from_iter(own.map(|row| json!([row["recorded"], row["verdict"], row["calls"]])))
+    });
+    // Both continuations replay as they were judged. Only the round before the reload differs.
+    assert_eq!(replayed, [vec![], vec![json!(["allow", "pending", 1])]]);
+}
+
+#[test]
+fn a_subscription_needs_one_approval_for_each_resource() {
+    let sandbox = Sandbox::new();
+    let policy = format!("{POLICY}resources: {{action: require_approval}}");
+    let daemon = sandbox.daemon().policy(&policy).start();
+    let server = sandbox.fixture();
+    let mut session = sandbox.user(USER_A).connect(&server).initialize();
+    let mut uris = Vec::from_iter((0..8).map(|number| format!("docs:{number}")));
+    uris.insert(1, "docs:0".into());
+    let params = json!({"notifications": {"resourceSubscriptions": uris}});
+
+    let mut listen = || session.request("subscriptions/listen", params.clone());
+
+    for number in 0..8 {
+        let reply = listen();
+        let request = daemon.cli(&["approvals", "--json"]).rows().pop().unwrap();
+        let id = request["id"].as_str().unwrap();
+        assert!(reply.text().contains(id), "{reply:?}");
+        assert_eq!(request["tool"], format!("docs:{number}"));
+        daemon.cli(&["approve", id]).success();
+    }
+    assert!(!server.received_text().contains("docs:"));
+    listen();
+    assert!(server.received_text().contains("docs:7"));
+
+    assert_eq!(daemon.cli(&["approvals", "--json"]).rows().len(), 0);
+    assert!(listen().text().contains("until approved"));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Judges a client's payload: one message or a batch.
 
+use std::collections::HashSet;
+
 use super::conversation::{Awaited, Conversation, Origin};
 use super::introduce;
 use super::refused::RefusedPayload;
@@ -155,12 +157,20 @@ impl Conversation {
             .iter()
             .position(|due| message.is_retry && *due == fingerprint);
         let mut tickets = Vec::new();
+        let mut uris = HashSet::new();
         for target in message.targets().take(wire::MAX_BATCH) {
+            // One approval must be enough for a resource that a subscription lists twice.
+            if kind == CallKind::Resource && !uris.insert(target.name.clone()) {
+                continue;
+            }
             let is_retry = retried.is_some();
             match with_call(kind, message, &target, is_retry, |call| judge.decide(call)) {
                 Decision::Forward(ticket) => tickets.push(ticket),
                 Decision::Deny { text } => {
-                    finish_all(&tickets, Outcome::Error, judge);
+                    for ticket in tickets {
+                        judge.not_forwarded(ticket);
+                        judge.finished(ticket, Outcome::Error);
+                    }
                     let id = message.id().map_or("null", wire::Id::raw);
                     if message.wants_task {
                         return Err(reply::denial_as_error(id, &text));

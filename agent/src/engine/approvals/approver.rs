@@ -26,16 +26,18 @@ impl Approver {
     /// caller is left out because the socket cannot tell a person from their agent's shell,
     /// and an unknown caller could be the approver.
     pub(crate) fn may_approve(&self, caller: Option<u32>, approvers: &[Vec<String>]) -> bool {
-        let is_member =
-            |groups: &Vec<String>| groups.iter().any(|group| self.groups.contains(group));
-        self.uid == 0
-            || (caller.is_some_and(|caller| caller != self.uid)
-                && !approvers.is_empty()
-                && approvers.iter().all(is_member))
+        if self.uid == 0 {
+            return true;
+        }
+        caller.is_some_and(|caller| caller != self.uid)
+            && !approvers.is_empty()
+            && approvers
+                .iter()
+                .all(|groups| groups.iter().any(|it| self.groups.contains(it)))
     }
 }
 
-/// As with an approval, the agent's own shell must not be enough.
+/// Who may accept a changed tool. As with an approval, the agent's own shell must not be enough.
 pub(crate) fn may_accept(by: &Viewer, selection: &Selection, owner: Option<u32>) -> bool {
     let pinning = selection.pinning(Timestamp::now());
     let groups: Vec<_> = pinning.map(|file| file.approvers().to_vec()).collect();

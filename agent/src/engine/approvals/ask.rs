@@ -1,5 +1,7 @@
 //! Requests for approval, from the denial that opens one to the retry that uses it up.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::judge::Call;
@@ -18,7 +20,7 @@ const ID_DIGITS: usize = 12;
 
 pub(crate) enum Answer {
     /// An approval of one call is used up, unless it is given back. A grant stays.
-    Granted(Box<ApprovalRequest>),
+    Granted(Arc<ApprovalRequest>),
     Pending(String),
     Rejected {
         id: String,
@@ -45,11 +47,12 @@ impl Shared {
         let digest = digest::for_instance(info, call);
         let former_name = info.former_name.as_ref().unwrap_or(&info.server);
         let former_digest = digest::for_server(former_name.as_str(), call, &arguments);
-        let (uid, now) = (info.caller.uid, Timestamp::now());
+        let uid = info.caller.uid;
+        let now = Timestamp::now();
 
         let mut approvals = self.approvals.lock();
         let own = approvals
-            .0
+            .requests
             .values()
             .filter(|request| request.view.uid == uid && now < request.view.expires);
         let same = own
@@ -65,23 +68,25 @@ impl Shared {
         let id = match same {
             None if own.count() >= MAX_REQUESTS_PER_USER => return Answer::TooMany,
             None => new_id(&digest, uid, now),
+            Some(request) if approvals.under_review.contains(&request.view.id) => {
+                return Answer::Pending(request.view.id.clone());
+            }
             Some(request) => match (request.view.state, &request.approver) {
                 (ApprovalStage::Rejected, _) => {
-                    let ApprovalView { id, note, .. } = request.view;
+                    let ApprovalView { id, note, .. } = request.view.clone();
                     return Answer::Rejected { id, note };
                 }
                 (ApprovalStage::Approved, Some(approver))
                     if approver.may_approve(uid, &approvers) =>
                 {
                     approvals.commit([ApprovalEntry::Gone(request.view.id.clone())]);
-                    approvals.purge();
-                    return Answer::Granted(Box::new(request));
+                    return Answer::Granted(request);
                 }
                 (ApprovalStage::Pending, _) if request.view.approvers == approvers => {
-                    return Answer::Pending(request.view.id);
+                    return Answer::Pending(request.view.id.clone());
                 }
                 // A reload has changed who may approve, so it is asked again.
-                _ => request.view.id,
+                _ => request.view.id.clone(),
             },
         };
         let view = ApprovalView {
@@ -105,7 +110,7 @@ impl Shared {
             note: None,
         };
         self.notify("requested", &view);
-        approvals.commit([ApprovalEntry::Put(Box::new(ApprovalRequest {
+        approvals.commit([ApprovalEntry::Put(Arc::new(ApprovalRequest {
             view,
             digest,
             approver: None,
@@ -114,52 +119,45 @@ impl Shared {
     }
 
     /// For a call that was approved, and then not forwarded.
-    pub(crate) fn return_approval(&self, request: Box<ApprovalRequest>) {
+    pub(crate) fn return_approval(&self, request: Arc<ApprovalRequest>) {
         // A grant was not used up, and may have been revoked since.
         if request.view.any_arguments {
             return;
         }
         let mut approvals = self.approvals.lock();
-        // A second retry may have asked anew in between, and would hide this one.
-        let is_twin = |other: &&ApprovalRequest| {
-            (other.view.uid, other.view.state, &other.digest)
-                == (request.view.uid, ApprovalStage::Pending, &request.digest)
-        };
-        let twin = approvals
-            .0
-            .values()
-            .find(is_twin)
-            .map(|twin| ApprovalEntry::Gone(twin.view.id.clone()));
-        approvals.commit(twin.into_iter().chain([ApprovalEntry::Put(request)]));
+        // A second retry may have asked anew in between, and its request would hide this one.
+        let duplicate = approvals.requests.values().find(|other| {
+            other.view.uid == request.view.uid
+                && other.view.state == ApprovalStage::Pending
+                && other.digest == request.digest
+        });
+        let removal = duplicate.map(|it| ApprovalEntry::Gone(it.view.id.clone()));
+        approvals.commit(removal.into_iter().chain([ApprovalEntry::Put(request)]));
     }
 
     pub(crate) fn expire_approvals(&self, now: Timestamp) {
         let mut approvals = self.approvals.lock();
-        let views = approvals.0.values().map(|request| &request.view);
-        let expired: Vec<_> = views.filter(|view| view.expires <= now).cloned().collect();
-        if expired.is_empty() {
-            return;
-        }
+        let mut expired = Vec::from_iter(approvals.requests.values().cloned());
+        expired
+            .retain(|it| it.view.expires <= now && !approvals.under_review.contains(&it.view.id));
         approvals.commit(
             expired
                 .iter()
-                .map(|view| ApprovalEntry::Gone(view.id.clone())),
+                .map(|it| ApprovalEntry::Gone(it.view.id.clone())),
         );
-        approvals.purge();
         drop(approvals);
-        for view in expired
-            .iter()
-            .filter(|view| view.state != ApprovalStage::Rejected)
-        {
-            self.record(event(view, ApprovalState::Expired, None));
-            self.notify("expired", view);
+        for request in expired {
+            if request.view.state != ApprovalStage::Rejected {
+                self.record(event(&request.view, ApprovalState::Expired, None));
+                self.notify("expired", &request.view);
+            }
         }
     }
 
     pub(super) fn notify(&self, event: &str, view: &ApprovalView) {
-        self.webhook
-            .iter()
-            .for_each(|webhook| webhook.notify(event, view));
+        if let Some(webhook) = &self.webhook {
+            webhook.notify(event, view);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The stored requests for approval.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use mcpfence_core::identity::SessionInfo;
@@ -13,8 +14,13 @@ use super::approver::Approver;
 use crate::engine::store::state_log::State;
 use crate::engine::view::{ActionError, ApprovalStage, ApprovalView, Viewer};
 
-#[derive(Default)]
-pub(crate) struct Approvals(pub BTreeMap<String, ApprovalRequest>);
+#[derive(Clone, Default)]
+pub(crate) struct Approvals {
+    pub requests: BTreeMap<String, Arc<ApprovalRequest>>,
+    /// The ids on which a decision is being written to the audit trail. Until that is done, such
+    /// a request lets no call pass, does not expire, and takes no other decision.
+    pub under_review: BTreeSet<String>,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ApprovalRequest {
@@ -27,7 +33,7 @@ pub(crate) struct ApprovalRequest {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ApprovalEntry {
-    Put(Box<ApprovalRequest>),
+    Put(Arc<ApprovalRequest>),
     Gone(String),
 }
 
@@ -38,29 +44,29 @@ impl State for Approvals {
 
     fn apply(&mut self, entry: ApprovalEntry) {
         match entry {
-            ApprovalEntry::Put(request) => self.0.insert(request.view.id.clone(), *request),
-            ApprovalEntry::Gone(id) => self.0.remove(&id),
+            ApprovalEntry::Put(request) => self.requests.insert(request.view.id.clone(), request),
+            ApprovalEntry::Gone(id) => self.requests.remove(&id),
         };
     }
 
+    fn removes_secret(entry: &ApprovalEntry) -> bool {
+        matches!(entry, ApprovalEntry::Gone(_))
+    }
+
     /// The lost line may be the one that used an approval up, or withdrew it.
-    fn distrust(&mut self) {
-        self.0
+    fn after_damage(&mut self) {
+        self.requests
             .retain(|_, request| request.view.state != ApprovalStage::Approved);
     }
 
     fn snapshot(&self) -> impl Iterator<Item = ApprovalEntry> {
-        self.0
-            .values()
-            .cloned()
-            .map(Box::new)
-            .map(ApprovalEntry::Put)
+        self.requests.values().cloned().map(ApprovalEntry::Put)
     }
 }
 
 impl Approvals {
     pub(crate) fn pending(&self) -> usize {
-        let views = self.0.values().map(|request| &request.view);
+        let views = self.requests.values().map(|request| &request.view);
         views
             .filter(|view| view.state == ApprovalStage::Pending)
             .count()
@@ -72,28 +78,24 @@ impl Approvals {
         info: &SessionInfo,
         call: &Call<'_>,
         approvers: &[Vec<String>],
-    ) -> Option<Box<ApprovalRequest>> {
+    ) -> Option<Arc<ApprovalRequest>> {
         let uid = info.caller.uid;
         let now = Timestamp::now();
-        let grant = self
-            .0
-            .values()
-            .find(|ApprovalRequest { view, approver, .. }| {
-                let instance = view
-                    .instance
+        let grant = self.requests.values().find(|request| {
+            let ApprovalRequest { view, approver, .. } = request.as_ref();
+            let instance = view.instance.as_ref().map(|it| it.id.as_str());
+            view.any_arguments
+                && now < view.expires
+                && view.uid == uid
+                && instance.unwrap_or(view.server.as_str()) == info.instance_id()
+                && view.kind == call.kind
+                && view.tool == call.name
+                && !self.under_review.contains(&view.id)
+                && approver
                     .as_ref()
-                    .map_or(view.server.as_str(), |it| &it.id);
-                view.any_arguments
-                    && now < view.expires
-                    && view.uid == uid
-                    && instance == info.instance_id()
-                    && view.kind == call.kind
-                    && view.tool == call.name
-                    && approver
-                        .as_ref()
-                        .is_some_and(|it| it.may_approve(uid, approvers))
-            })?;
-        Some(Box::new(grant.clone()))
+                    .is_some_and(|it| it.may_approve(uid, approvers))
+        });
+        grant.cloned()
     }
 
     /// The request with this id, or else the only one shown to the viewer whose id starts so.
@@ -103,11 +105,11 @@ impl Approvals {
         viewer: &Viewer,
         now: Timestamp,
     ) -> Result<&ApprovalRequest, ActionError> {
-        if let Some(request) = self.0.get(id).filter(|it| now < it.view.expires) {
+        if let Some(request) = self.requests.get(id).filter(|it| now < it.view.expires) {
             return Ok(request);
         }
         let fitting: Vec<_> = self
-            .0
+            .requests
             .values()
             .filter(|it| !id.is_empty() && it.view.id.starts_with(id))
             .filter(|it| is_shown(&it.view, viewer, now))

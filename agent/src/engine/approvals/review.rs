@@ -1,6 +1,7 @@
 //! What an approver can see and decide.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcpfence_core::record::ApprovalState;
@@ -16,8 +17,9 @@ const MAX_NOTE_BYTES: usize = 1024;
 impl Engine {
     /// The viewer's own requests and those that they may decide, oldest first.
     pub fn approvals(&self, viewer: &Viewer) -> Vec<ApprovalView> {
-        let (approvals, now) = (self.0.approvals.lock(), Timestamp::now());
-        let views = approvals.0.values().map(|request| &request.view);
+        let now = Timestamp::now();
+        let requests = self.0.approvals.lock().requests.clone();
+        let views = requests.values().map(|request| &request.view);
         let mut views: Vec<_> = views
             .filter(|view| is_shown(view, viewer, now))
             .cloned()
@@ -64,25 +66,32 @@ impl Engine {
         stage: ApprovalStage,
         grant_seconds: Option<u32>,
     ) -> Result<ApprovalView, ActionError> {
-        let (mut approvals, now) = (self.0.approvals.lock(), Timestamp::now());
+        let now = Timestamp::now();
+        let mut approvals = self.0.approvals.lock();
         let mut request = approvals.find(id, by, now)?.clone();
-        let (view, approver) = (&mut request.view, Approver::from(by));
+        let view = &mut request.view;
+        let approver = Approver::from(by);
         if !approver.may_approve(view.uid, &view.approvers) {
-            return Err(ActionError::Forbidden(match view.uid == Some(by.uid) {
-                true => "you cannot decide on your own call; root or another approver must".into(),
-                false => {
-                    "only root, or a member of the policy's `approvers`, may decide on this call"
-                        .into()
-                }
-            }));
+            let why = if view.uid == Some(by.uid) {
+                "you cannot decide on your own call; root or another approver must"
+            } else {
+                "only root, or a member of the policy's `approvers`, may decide on this call"
+            };
+            return Err(ActionError::Forbidden(why.into()));
         }
         if view.state == stage || view.state == ApprovalStage::Rejected {
-            let (state, by) = (view.state.as_str(), view.by.as_deref().unwrap_or_default());
-            return Err(ActionError::Conflict(format!(
-                "request {} was already {state} by {by}",
-                view.id
-            )));
+            let state = view.state.as_str();
+            let by = view.by.as_deref().unwrap_or_default();
+            let why = format!("request {} was already {state} by {by}", view.id);
+            return Err(ActionError::Conflict(why));
         }
+        if !approvals.under_review.insert(view.id.clone()) {
+            let why = format!("request {} is being decided by someone else", view.id);
+            return Err(ActionError::Conflict(why));
+        }
+        // The trail may have to wait for the disk.
+        drop(approvals);
+
         view.state = stage;
         view.any_arguments = grant_seconds.is_some();
         let seconds = grant_seconds.unwrap_or(self.0.settings.approval_valid_seconds);
@@ -99,12 +108,15 @@ impl Engine {
         } else {
             ApprovalState::Rejected
         };
-        match self.0.recorder.record(event(&view, state, Some(by))) {
-            Err(error) if error.denies(is_approval) => {
-                return Err(ActionError::Conflict(error.to_string()));
-            }
-            _ => approvals.commit([ApprovalEntry::Put(Box::new(request))]),
+        let recorded = self.0.recorder.record(event(&view, state, Some(by)));
+        let mut approvals = self.0.approvals.lock();
+        approvals.under_review.remove(&view.id);
+        if let Err(error) = recorded
+            && error.denies(is_approval)
+        {
+            return Err(ActionError::Conflict(error.to_string()));
         }
+        approvals.commit([ApprovalEntry::Put(Arc::new(request))]);
         self.0.notify(stage.as_str(), &view);
         Ok(view)
     }

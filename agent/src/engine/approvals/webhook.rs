@@ -82,16 +82,19 @@ impl Webhook {
     /// The arguments stay on the host: they may hold secrets.
     pub(crate) fn notify(&self, event: &str, view: &ApprovalView) {
         let tool = mask::bounded(&view.tool, MAX_NAME_BYTES);
-        let user = view.user.as_deref().map_or("an unknown user".into(), inert);
+        let user = view
+            .user
+            .as_deref()
+            .map_or("an unknown user".into(), chat_safe);
         let server = match view.server.as_str().split_once(':') {
-            Some((kind, name)) => format!("{}:{}", inert(kind), inert(name)),
-            None => inert(view.server.as_str()),
+            Some((kind, name)) => format!("{}:{}", chat_safe(kind), chat_safe(name)),
+            None => chat_safe(view.server.as_str()),
         };
         let summary = format!(
             "Approval {} {event} on {}: {user} calls {} on {server}",
             view.id,
             self.host,
-            inert(&tool)
+            chat_safe(&tool)
         );
         let body = serde_json::json!({
             "version": 1,
@@ -118,7 +121,7 @@ impl Webhook {
 
 /// A name that no chat system turns into a mention or a link. The model chooses the tool's name,
 /// and even a bare `example.org` becomes a link.
-fn inert(name: &str) -> String {
+fn chat_safe(name: &str) -> String {
     name.replace(
         |it: char| !it.is_alphanumeric() && it != '-' && it != '/',
         "_",
@@ -130,13 +133,12 @@ fn inert(name: &str) -> String {
     reason = "ring lacks post-quantum key exchange, but builds for every target"
 )]
 fn new_agent(uri: &Uri) -> ureq::Agent {
-    let is_tls = uri.scheme_str() == Some("https");
-    let roots = is_tls.then(|| rustls_native_certs::load_native_certs().certs);
-    let roots: Vec<_> = roots
-        .iter()
-        .flatten()
-        .map(|der| Certificate::from_der(der).to_owned())
-        .collect();
+    let mut roots = Vec::new();
+    if uri.scheme_str() == Some("https") {
+        for der in rustls_native_certs::load_native_certs().certs {
+            roots.push(Certificate::from_der(&der).to_owned());
+        }
+    }
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::new_with_certs(&roots))
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));

@@ -88,17 +88,14 @@ impl StateLog<Counters> {
         // Taken under the lock, so that charges are in the order of their times.
         let at = Timestamp::now();
         counters.check(owners, local(charges), at)?;
-        counters.commit(
-            local(charges)
-                .filter(|charge| !charge.repeats)
-                .map(|charge| CounterEntry::Added {
-                    owner: owners.of(charge.counter.scope).clone(),
-                    key: charge.key.to_string(),
-                    windows: charge.counter.windows.clone(),
-                    amount: charge.amount,
-                    at,
-                }),
-        );
+        let counted = local(charges).filter(|charge| !charge.repeats);
+        counters.commit(counted.map(|charge| CounterEntry::Added {
+            owner: owners.of(charge.counter.scope).clone(),
+            key: charge.key.to_string(),
+            windows: charge.counter.windows.clone(),
+            amount: charge.amount,
+            at,
+        }));
         Ok(at)
     }
 
@@ -119,14 +116,13 @@ impl StateLog<Counters> {
         is_shown: impl Fn(&Owner) -> bool,
     ) -> Vec<(Owner, String, u32, Amount)> {
         let mut counters = self.lock();
-        let windows =
-            counters
-                .current(is_shown, Timestamp::now())
-                .flat_map(|(owner, key, windows)| {
-                    let used = windows.iter().filter(|window| window.used > Amount::ZERO);
-                    used.map(move |window| (owner.clone(), key.into(), window.seconds, window.used))
-                });
-        windows.collect()
+        let mut usage = Vec::new();
+        for (owner, key, windows) in counters.current(is_shown, Timestamp::now()) {
+            for window in windows.iter().filter(|it| it.used > Amount::ZERO) {
+                usage.push((owner.clone(), key.into(), window.seconds, window.used));
+            }
+        }
+        usage
     }
 
     pub(crate) fn end_session(&self, owners: &Owners) {

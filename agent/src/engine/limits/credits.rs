@@ -1,4 +1,4 @@
-//! Lets a call that was sent back unrun be repeated on what it has paid.
+//! Lets a call that the server sent back unrun, as with a redirect, be repeated with no new charge.
 //!
 //! Only the server says that the call did not run. So nothing is refunded, only that same call is
 //! free, and only a few times.

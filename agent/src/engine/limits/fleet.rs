@@ -28,11 +28,12 @@ pub(crate) enum Operation {
 pub(crate) struct Fleet {
     store: Arc<FleetStore>,
     workers: Workers,
-    health: Mutex<(FleetStatus, Option<Instant>)>,
+    status: Mutex<FleetStatus>,
+    paused_until: Mutex<Instant>,
 }
 
 /// One window of one counter, with the tightest limit on it among a call's charges.
-struct Window<'c, 'a> {
+struct FleetWindow<'c, 'a> {
     key: String,
     seconds: u32,
     amount: Amount,
@@ -45,12 +46,13 @@ impl Fleet {
         Ok(Self {
             store: Arc::new(FleetStore::new(url, settings)?),
             workers: Workers::default(),
-            health: Mutex::default(),
+            status: Mutex::default(),
+            paused_until: Mutex::new(Instant::now()),
         })
     }
 
     pub(crate) fn status(&self) -> FleetStatus {
-        self.health.lock().0.clone()
+        self.status.lock().clone()
     }
 
     pub(crate) fn stop_idle_threads(&self) {
@@ -70,11 +72,11 @@ impl Fleet {
         let Some(first) = charges.first() else {
             return Ok(0);
         };
-        if let Some(hopeless) = charges
+        if let Some(too_large) = charges
             .iter()
             .find(|charge| charge.amount > charge.limit.max)
         {
-            return Err(hopeless.refusal(None));
+            return Err(too_large.refusal(None));
         }
         let windows = windows(&charges);
         match fleet.and_then(|fleet| fleet.ask(operation, &windows)) {
@@ -90,13 +92,8 @@ impl Fleet {
         }
     }
 
-    fn ask(&self, operation: Operation, windows: &[Window<'_, '_>]) -> Option<(usize, u64)> {
-        if self
-            .health
-            .lock()
-            .1
-            .is_some_and(|until| Instant::now() < until)
-        {
+    fn ask(&self, operation: Operation, windows: &[FleetWindow<'_, '_>]) -> Option<(usize, u64)> {
+        if Instant::now() < *self.paused_until.lock() {
             return None;
         }
         let mut invocation = SCRIPT.prepare_invoke();
@@ -105,7 +102,6 @@ impl Fleet {
             Operation::Charge => invocation.arg("charge").arg(0),
             Operation::Refund(time) => invocation.arg("refund").arg(time),
         };
-        let digits = |amount: Amount| format!("{:036}", amount.billionths());
         for window in windows {
             let max = window.tightest.map(|charge| digits(charge.limit.max));
             invocation
@@ -124,7 +120,7 @@ impl Fleet {
         let reply = reply.map(|reply| reply.map_err(|error| error.to_string()));
         let reply = reply.unwrap_or_else(|| Err("no answer in time".into()));
 
-        let (status, paused) = &mut *self.health.lock();
+        let mut status = self.status.lock();
         match (&reply, &status.error) {
             (Err(error), None) => {
                 tracing::warn!("the fleet store is down, so its limits deny: {error}")
@@ -134,22 +130,30 @@ impl Fleet {
         }
         status.error = reply.clone().err();
         status.failures += u64::from(reply.is_err());
-        *paused = reply.is_err().then(|| Instant::now() + PAUSE);
+        let pause = if reply.is_ok() { Duration::ZERO } else { PAUSE };
+        *self.paused_until.lock() = Instant::now() + pause;
         reply.ok()
     }
 }
 
-fn windows<'c, 'a>(charges: &[&'c Charge<'a>]) -> Vec<Window<'c, 'a>> {
-    let counted = charges.iter().filter(|charge| !charge.repeats);
-    let windows = counted.flat_map(|charge| {
-        charge.counter.windows.iter().map(move |&seconds| Window {
-            key: format!("mcpfence:1:{}:{seconds}", charge.key),
-            seconds,
-            amount: charge.amount,
-            tightest: (charges.iter().copied())
-                .filter(|other| other.key == charge.key && other.limit.window == seconds)
-                .min_by_key(|other| other.limit.max),
-        })
-    });
-    windows.collect()
+/// An amount as the script takes it, since Lua's numbers would round it.
+fn digits(amount: Amount) -> String {
+    format!("{:036}", amount.billionths())
+}
+
+fn windows<'c, 'a>(charges: &[&'c Charge<'a>]) -> Vec<FleetWindow<'c, 'a>> {
+    let mut windows = Vec::new();
+    for charge in charges.iter().filter(|charge| !charge.repeats) {
+        for &seconds in &charge.counter.windows {
+            let limits = charges.iter().copied();
+            let limits = limits.filter(|it| it.key == charge.key && it.limit.window == seconds);
+            windows.push(FleetWindow {
+                key: format!("mcpfence:1:{}:{seconds}", charge.key),
+                seconds,
+                amount: charge.amount,
+                tightest: limits.min_by_key(|it| it.limit.max),
+            });
+        }
+    }
+    windows
 }

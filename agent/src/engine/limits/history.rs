@@ -18,7 +18,7 @@ const MAX_BYTES_PER_USER: usize = 8 << 20;
 const MAX_ID_BYTES: usize = 768;
 const SUSPENDED_FOR: SignedDuration = SignedDuration::from_hours(24);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct History {
     boot: String,
     called: HashMap<ProcessId, Called>,
@@ -26,7 +26,7 @@ pub(crate) struct History {
     suspended: HashMap<String, (Timestamp, Tally)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Called {
     uid: Option<u32>,
     tools: Arc<BTreeSet<String>>,
@@ -93,7 +93,8 @@ impl State for History {
                 uid: called.uid,
                 tool,
             });
-            tools.chain(called.is_unknown.then_some(HistoryEntry::Unknown(client)))
+            let unknown = Some(HistoryEntry::Unknown(client)).filter(|_| called.is_unknown);
+            tools.chain(unknown)
         });
         let suspended = self.suspended.clone().into_iter();
         let suspended =
@@ -111,7 +112,8 @@ impl StateLog<History> {
 
     pub(crate) fn called_by(&self, client: ProcessId) -> Option<Arc<BTreeSet<String>>> {
         match self.lock().called.get(&client) {
-            Some(called) => (!called.is_unknown).then(|| Arc::clone(&called.tools)),
+            Some(called) if called.is_unknown => None,
+            Some(called) => Some(Arc::clone(&called.tools)),
             None => Some(Arc::default()),
         }
     }
@@ -125,18 +127,17 @@ impl StateLog<History> {
         }
         let is_full = called.is_some_and(|called| called.tools.len() >= MAX_TOOLS)
             || history.bytes.get(&uid) >= Some(&MAX_BYTES_PER_USER);
-        history.commit([match is_full {
-            true => HistoryEntry::Unknown(client),
-            false => HistoryEntry::Called {
-                client,
-                uid,
-                tool: tool.into(),
-            },
-        }]);
+        if is_full {
+            history.commit([HistoryEntry::Unknown(client)]);
+        } else {
+            let tool = tool.into();
+            history.commit([HistoryEntry::Called { client, uid, tool }]);
+        }
     }
 
     pub(crate) fn suspend(&self, session: &str, tally: Tally) {
-        let (session, at) = (session.into(), Timestamp::now());
+        let session = session.into();
+        let at = Timestamp::now();
         self.lock()
             .commit([HistoryEntry::Suspended { session, at, tally }]);
     }

@@ -1,7 +1,7 @@
 //! Recognises a call that reaches us again after a hop, such as `docker run -i` or `mcp-remote`.
 //!
 //! Two clients can send the same call, so that is not enough: the first call must still be
-//! unanswered, and its server must be what feeds the second session. Each call vouches once.
+//! unanswered, and its server must be what feeds the second session. A call can be claimed once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use crate::engine::open_session::OpenSession;
 
 /// The programs that hold a container's stdio. /proc keeps 15 bytes of a name.
 const CONTAINER_SHIMS: [&str; 3] = ["containerd-shim", "conmon", "dockerd"];
-/// With more identical calls than this under way, the later ones vouch for nothing.
+/// With more identical calls than this under way, the later ones are paid for at each hop.
 const MAX_ALIKE: usize = 256;
 
-/// What was settled for a call at its earlier hops.
+/// The charges and the approval that a call has from its earlier hops or attempts.
 #[derive(Clone, Default)]
 pub(crate) struct Paid {
     /// The number of its record there.
@@ -28,7 +28,7 @@ pub(crate) struct Paid {
     pub payment: Option<u64>,
     pub counters: Vec<(Scope, String)>,
     pub approval: Option<(String, Approver)>,
-    /// That tie rests on names alone, so a call may use it once.
+    /// It was followed into a container. That rests on names alone, so it is believed only once.
     pub entered_container: bool,
     /// Of its bytes there, which a container's engine does not change.
     pub bytes: Option<blake3::Hash>,
@@ -45,50 +45,57 @@ impl Paid {
 
 /// The forwarded calls that were charged or approved, by the hash of their content.
 #[derive(Default)]
-pub(crate) struct Hops(Mutex<HashMap<blake3::Hash, Vec<Flight>>>);
+pub(crate) struct Hops(Mutex<HashMap<blake3::Hash, Vec<EarlierHop>>>);
 
-type Flight = (Arc<OpenSession>, Paid);
+/// An unanswered call, and the session that forwarded it.
+#[derive(Clone)]
+pub(crate) struct EarlierHop {
+    pub session: Arc<OpenSession>,
+    pub paid: Paid,
+}
 
 impl Hops {
-    pub(crate) fn depart(&self, call: blake3::Hash, from: &Arc<OpenSession>, paid: Paid) {
-        let mut flights = self.0.lock();
-        let alike = flights.entry(call).or_default();
+    /// Lets one later hop claim what the call paid.
+    pub(crate) fn offer(&self, call: blake3::Hash, from: &Arc<OpenSession>, paid: Paid) {
+        let mut calls = self.0.lock();
+        let alike = calls.entry(call).or_default();
         if alike.len() < MAX_ALIKE {
-            alike.push((Arc::clone(from), paid));
+            let session = Arc::clone(from);
+            alike.push(EarlierHop { session, paid });
         }
     }
 
-    /// The session that the call came from, and what it paid there.
-    pub(crate) fn arrive(
+    /// Finds the hop that a call came through, which no other call can then claim.
+    pub(crate) fn claim(
         &self,
         call: blake3::Hash,
         bytes: blake3::Hash,
         at: &OpenSession,
-    ) -> Option<Flight> {
+    ) -> Option<EarlierHop> {
         let mut alike = self.0.lock().get(&call)?.clone();
-        alike.retain(|(from, _)| from.info.caller.process != at.info.caller.process);
-        for (from, paid) in alike {
-            let enters = !paid.entered_container
-                && paid.bytes == Some(bytes)
-                && runs_container(&from.info, &at.info);
-            if (enters || feeds(&from, at))
-                && let Some(mut paid) = self.remove(call, paid.seq)
+        alike.retain(|hop| hop.session.info.caller.process != at.info.caller.process);
+        for mut hop in alike {
+            let enters_container = !hop.paid.entered_container
+                && hop.paid.bytes == Some(bytes)
+                && runs_container(&hop.session.info, &at.info);
+            if (enters_container || feeds(&hop.session, at))
+                && self.remove(call, hop.paid.seq).is_some()
             {
-                paid.entered_container |= enters;
-                return Some((from, paid));
+                hop.paid.entered_container |= enters_container;
+                return Some(hop);
             }
         }
         None
     }
 
-    pub(crate) fn remove(&self, call: blake3::Hash, seq: u64) -> Option<Paid> {
-        let mut flights = self.0.lock();
-        let alike = flights.get_mut(&call)?;
-        let (_, paid) = alike.remove(alike.iter().position(|(_, paid)| paid.seq == seq)?);
+    pub(crate) fn remove(&self, call: blake3::Hash, seq: u64) -> Option<EarlierHop> {
+        let mut calls = self.0.lock();
+        let alike = calls.get_mut(&call)?;
+        let hop = alike.remove(alike.iter().position(|hop| hop.paid.seq == seq)?);
         if alike.is_empty() {
-            flights.remove(&call);
+            calls.remove(&call);
         }
-        Some(paid)
+        Some(hop)
     }
 }
 

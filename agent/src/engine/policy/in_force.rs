@@ -1,6 +1,7 @@
 //! The policy in force: loading it, replacing it, and adding to it for one cgroup.
 
 use std::fs;
+use std::io::Write;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use mcpfence_core::policy::{self, Diagnostic, Policy, Selection, Source};
 use mcpfence_core::record::PolicyRecord;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 use super::files::{OnDisk, SavedFiles};
 use crate::engine::store::{lines, state_log};
@@ -53,7 +55,8 @@ impl InForce {
                 hashes.extend(overlay.policy.hash());
             }
         }
-        (selection, (!hashes.is_empty()).then(|| hashes.join("+")))
+        let hash = Some(hashes.join("+")).filter(|hash| !hash.is_empty());
+        (selection, hash)
     }
 
     /// One command's policy says nothing about the programs outside it.
@@ -183,9 +186,11 @@ impl CurrentPolicy {
     pub(crate) fn sweep(&self) {
         let mut selections = self.selections.lock();
         let generation = self.generation();
-        let is_unused =
-            |it: &mut Arc<Selected>| it.generation != generation || Arc::weak_count(it) == 0;
-        let unused: Vec<_> = selections.extract_if(.., is_unused).collect();
+        let unused: Vec<_> = selections
+            .extract_if(.., |it| {
+                it.generation != generation || Arc::weak_count(it) == 0
+            })
+            .collect();
         selections.shrink_to_fit();
         // A large policy takes a while to free, and no session should wait for that.
         drop(selections);
@@ -203,15 +208,17 @@ impl CurrentPolicy {
             .unwrap_or_default();
         match self.load(&on_disk, "") {
             Ok((policy, warnings)) => {
-                warnings
-                    .iter()
-                    .for_each(|warning| tracing::warn!("{warning}"));
+                for warning in &warnings {
+                    tracing::warn!("{warning}");
+                }
                 if let Err(error) = self.write_last_good(&on_disk.sources) {
                     tracing::warn!("cannot write {}: {error}", self.last_good.display());
                 }
                 self.change(|now| {
-                    (now.policy, now.warnings) = (policy, warnings);
-                    (now.loaded, now.error) = (Timestamp::now(), None);
+                    now.policy = policy;
+                    now.warnings = warnings;
+                    now.loaded = Timestamp::now();
+                    now.error = None;
                 });
             }
             Err(error) => self.change(|now| now.error = Some(error)),
@@ -257,21 +264,15 @@ impl CurrentPolicy {
             .diagnostics
             .into_iter()
             .partition(Diagnostic::is_error);
-        errors.extend(
-            loaded
-                .policy
-                .iter()
-                .filter(|_| !self.has_fleet)
-                .flat_map(Policy::needs_fleet_store),
-        );
-        match loaded.policy.filter(|_| errors.is_empty()) {
-            Some(policy) => Ok((policy, warnings)),
-            None => Err(errors
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join("\n")),
+        if let Some(policy) = loaded.policy {
+            if !self.has_fleet {
+                errors.extend(policy.needs_fleet_store());
+            }
+            if errors.is_empty() {
+                return Ok((policy, warnings));
+            }
         }
+        Err(Vec::from_iter(errors.iter().map(ToString::to_string)).join("\n"))
     }
 
     fn change(&self, change: impl FnOnce(&mut InForce)) {
@@ -299,9 +300,11 @@ impl CurrentPolicy {
         if fs::read(&self.last_good).is_ok_and(|saved| saved == bytes) {
             return Ok(());
         }
-        let draft = self.last_good.with_extension("new");
-        state_log::write_synced(&draft, &bytes)?;
-        fs::rename(draft, &self.last_good)
+        let mut draft = NamedTempFile::new_in(self.last_good.with_file_name(""))?;
+        draft.write_all(&bytes)?;
+        draft.as_file().sync_data()?;
+        draft.persist(&self.last_good)?;
+        Ok(())
     }
 }
 

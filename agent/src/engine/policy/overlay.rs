@@ -25,7 +25,7 @@ pub struct Overlay {
 
 /// Each overlay's files, by cgroup, for as long as that exists. Without them, the next daemon
 /// would judge the command's first calls before the command had asked again.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct SavedOverlays(BTreeMap<String, SavedFiles>);
 
 #[derive(Serialize, Deserialize)]

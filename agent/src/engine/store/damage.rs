@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 const MARK: &str = ".damaged-";
 
+#[derive(Clone)]
 pub(crate) struct Damage {
     pub lines: usize,
     pub copy: PathBuf,

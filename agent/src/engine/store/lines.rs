@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 const CHECKSUM_MARK: char = '#';
 const CHECKSUM_DIGITS: usize = 8;
 
-pub(crate) enum Line<'a> {
+pub(crate) enum StoredLine<'a> {
     Checked(&'a [u8]),
     /// Valid JSON with no checksum.
     Unchecked(&'a [u8]),
@@ -29,7 +29,7 @@ pub(crate) fn encode(value: &impl Serialize, out: &mut Vec<u8>) -> io::Result<()
     Ok(result?)
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> impl Iterator<Item = Line<'_>> {
+pub(crate) fn decode(bytes: &[u8]) -> impl Iterator<Item = StoredLine<'_>> {
     let lines = bytes.split(|&byte| byte == b'\n');
     let mut lines = lines.filter(|line| !line.is_empty()).peekable();
     std::iter::from_fn(move || {
@@ -37,12 +37,14 @@ pub(crate) fn decode(bytes: &[u8]) -> impl Iterator<Item = Line<'_>> {
         let written = lines.next_if(|next| next.starts_with(&[CHECKSUM_MARK as u8]));
         Some(match written {
             // The checksum itself may be torn.
-            Some(written) if checksum(line).as_bytes().starts_with(written) => Line::Checked(line),
-            Some(_) => Line::Damaged,
+            Some(written) if checksum(line).as_bytes().starts_with(written) => {
+                StoredLine::Checked(line)
+            }
+            Some(_) => StoredLine::Damaged,
             None => match serde_json::from_slice::<IgnoredAny>(line) {
-                Ok(_) => Line::Unchecked(line),
-                Err(_) if is_start_of_json(line) => Line::Torn,
-                Err(_) => Line::Damaged,
+                Ok(_) => StoredLine::Unchecked(line),
+                Err(_) if is_start_of_json(line) => StoredLine::Torn,
+                Err(_) => StoredLine::Damaged,
             },
         })
     })

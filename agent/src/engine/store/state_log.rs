@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::damage::Damage;
-use super::lines::{self, Line, encode};
+use super::lines::{self, StoredLine, encode};
 
 /// The folder of the engine's files, within the state directory.
 pub(crate) const DIRECTORY: &str = "judge";
@@ -26,7 +26,8 @@ const KEPT_BUFFER: usize = 16 << 10;
 /// The sticky bit marks a file that lacks a change, since that needs no room on a full disk.
 const INCOMPLETE: u32 = 0o1000;
 
-pub(crate) trait State: Default {
+/// A rewrite clones the state under its lock, so a large one must share its parts with the clone.
+pub(crate) trait State: Clone + Default {
     const FILE: &str;
     /// What the loss of a line means, for the log and the audit trail.
     const IF_DAMAGED: &str;
@@ -34,8 +35,13 @@ pub(crate) trait State: Default {
 
     fn apply(&mut self, entry: Self::Entry);
 
+    /// Whether the lines that this entry overrides must leave the disk at the next chance.
+    fn removes_secret(_entry: &Self::Entry) -> bool {
+        false
+    }
+
     /// Drops what is unsafe to keep once some line is lost.
-    fn distrust(&mut self) {}
+    fn after_damage(&mut self) {}
 
     /// The entries that rebuild this state.
     fn snapshot(&self) -> impl Iterator<Item = Self::Entry>;
@@ -51,7 +57,7 @@ pub(crate) struct StateLog<S> {
     open: Mutex<LoggedState<S>>,
 }
 
-/// The state, to read or to tidy. A change that must last goes through [`Self::commit`].
+/// The state and its file. Only a change that goes through [`Self::commit`] survives a restart.
 pub(crate) struct LoggedState<S> {
     state: S,
     file: Option<File>,
@@ -61,8 +67,10 @@ pub(crate) struct LoggedState<S> {
     rewritten_bytes: usize,
     appended_bytes: usize,
     unsynced: bool,
-    /// The file lacks a change, or holds what should be gone.
+    /// A write has failed, so the file may lack a change.
     stale: bool,
+    /// The file holds lines that must go, however small it is.
+    must_rewrite: bool,
     errors: u64,
     /// The file is damaged, and must be copied before it is rewritten.
     damage: Option<Damage>,
@@ -79,6 +87,7 @@ impl<S: State> StateLog<S> {
             state: found.state,
             stale: file.is_err(),
             errors: file.is_err().into(),
+            must_rewrite: found.must_rewrite,
             file: file.ok(),
             buffer: Vec::new(),
             tail: None,
@@ -87,9 +96,6 @@ impl<S: State> StateLog<S> {
             unsynced: false,
             damage: None,
         };
-        if found.lacks_checksums {
-            open.purge();
-        }
         if found.damaged_lines > 0 {
             let damage = Damage::new(&path, found.damaged_lines);
             // The recorder counts and reports its own losses.
@@ -99,8 +105,8 @@ impl<S: State> StateLog<S> {
                 copy: Some(damage.copy.display().to_string()),
             }));
             open.damage = Some(damage);
-            open.state.distrust();
-            open.purge();
+            open.state.after_damage();
+            open.must_rewrite = true;
         }
         let log = Self {
             path,
@@ -120,6 +126,11 @@ impl<S: State> StateLog<S> {
         self.open.lock()
     }
 
+    #[cfg(test)]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, LoggedState<S>>> {
+        self.open.try_lock()
+    }
+
     pub(crate) fn errors(&self) -> u64 {
         self.lock().errors
     }
@@ -127,7 +138,8 @@ impl<S: State> StateLog<S> {
     /// Brings the file to disk, and rewrites it if that is due. One thread at a time may call it.
     pub(crate) fn maintain(&self) {
         let mut open = self.lock();
-        let result = if open.stale || open.appended_bytes > open.rewritten_bytes.max(MIN_GROWTH) {
+        let has_grown = open.appended_bytes > open.rewritten_bytes.max(MIN_GROWTH);
+        let result = if open.stale || open.must_rewrite || has_grown {
             self.rewrite(open)
         } else if std::mem::take(&mut open.unsynced) {
             let file = open.file.as_ref().map(File::try_clone);
@@ -145,29 +157,44 @@ impl<S: State> StateLog<S> {
         }
     }
 
+    /// The name is fixed, so that a draft which a crash left behind is overwritten.
     fn draft(&self) -> PathBuf {
         self.path.with_extension("new")
     }
 
-    /// Holds the lock to copy the state and to swap the files, but not while the disk works.
+    /// Holds the lock to clone the state and to swap the files, but not to encode or to sync.
     fn rewrite(&self, mut open: MutexGuard<'_, LoggedState<S>>) -> io::Result<()> {
-        if let Some(damage) = &open.damage {
+        let state = open.state.clone();
+        let damage = open.damage.clone();
+        open.tail = Some(Vec::new());
+        // Cleared with the clone, since what is removed after it is still in the new file.
+        open.must_rewrite = false;
+        drop(open);
+
+        if let Some(damage) = damage {
             damage.keep(&self.path)?;
         }
         let mut bytes = header()?;
-        open.state
-            .snapshot()
-            .try_for_each(|entry| encode(&entry, &mut bytes))?;
-        open.tail = Some(Vec::new());
-        let draft = self.draft();
-        let mut file = MutexGuard::unlocked(&mut open, || write_synced(&draft, &bytes))?;
-        let tail = open.tail.take().unwrap_or_default();
+        for entry in state.snapshot() {
+            encode(&entry, &mut bytes)?;
+        }
+        let mut file = private().write(true).truncate(true).open(self.draft())?;
+        file.write_all(&bytes)?;
+        file.sync_data()?;
+        // Much can arrive during a sync, and little while that is copied.
+        let tail = self.lock().tail.replace(Vec::new()).unwrap_or_default();
         file.write_all(&tail)?;
-        fs::rename(&draft, &self.path)?;
+
+        let mut open = self.lock();
+        let rest = open.tail.take().unwrap_or_default();
+        file.write_all(&rest)?;
+        fs::rename(self.draft(), &self.path)?;
         let old = open.file.replace(file);
-        (open.rewritten_bytes, open.appended_bytes) = (bytes.len(), tail.len());
+        open.rewritten_bytes = bytes.len();
+        open.appended_bytes = tail.len() + rest.len();
         open.stale = false;
         open.damage = None;
+        // Closing the old file frees its blocks, which takes a while.
         drop(open);
         drop(old);
         Ok(())
@@ -179,18 +206,25 @@ impl<S: State> LoggedState<S> {
     pub(crate) fn commit(&mut self, entries: impl IntoIterator<Item = S::Entry>) {
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.clear();
-        // The write that failed may have left half a line.
-        buffer.extend(self.stale.then_some(b'\n'));
         let mut result = Ok(());
         for entry in entries {
+            if self.stale && buffer.is_empty() {
+                // The write that failed may have left half a line.
+                buffer.push(b'\n');
+            }
             result = result.and(encode(&entry, &mut buffer));
+            self.must_rewrite |= S::removes_secret(&entry);
             self.state.apply(entry);
         }
-        if let (Some(file), false) = (&mut self.file, buffer.is_empty()) {
+        if let Some(file) = &mut self.file
+            && !buffer.is_empty()
+        {
             result = result.and(file.write_all(&buffer));
             self.unsynced = true;
         }
-        self.tail.iter_mut().for_each(|tail| tail.extend(&buffer));
+        if let Some(tail) = &mut self.tail {
+            tail.extend(&buffer);
+        }
         self.appended_bytes += buffer.len();
         if let Err(error) = result {
             if let Some(file) = &self.file {
@@ -203,9 +237,9 @@ impl<S: State> LoggedState<S> {
         }
     }
 
-    /// Has the file rewritten soon, so that what was removed leaves the disk too.
-    pub(crate) fn purge(&mut self) {
-        self.appended_bytes = usize::MAX / 2;
+    #[cfg(test)]
+    pub(crate) fn force_rewrite(&mut self) {
+        self.must_rewrite = true;
     }
 
     fn failed(&mut self, error: &io::Error) {
@@ -240,7 +274,7 @@ struct Found<S> {
     /// Without the zeros that a power cut can leave at the end of a file.
     length: usize,
     damaged_lines: usize,
-    lacks_checksums: bool,
+    must_rewrite: bool,
 }
 
 fn read<S: State>(path: &Path) -> anyhow::Result<Found<S>> {
@@ -252,21 +286,22 @@ fn read<S: State>(path: &Path) -> anyhow::Result<Found<S>> {
     let last = bytes.iter().rposition(|&byte| byte != 0);
     found.length = last.map_or(0, |last| last + 1);
     for (index, line) in lines::decode(&bytes[..found.length]).enumerate() {
-        found.lacks_checksums |= matches!(line, Line::Unchecked(_));
+        found.must_rewrite |= matches!(line, StoredLine::Unchecked(_));
         match line {
-            Line::Checked(json) | Line::Unchecked(json) => {
+            StoredLine::Checked(json) | StoredLine::Unchecked(json) => {
                 if index == 0
                     && let Ok(Header { version }) = serde_json::from_slice(json)
                 {
                     check_version(path, version)?;
                 } else if let Ok(entry) = serde_json::from_slice(json) {
+                    found.must_rewrite |= S::removes_secret(&entry);
                     found.state.apply(entry);
                 } else {
                     found.damaged_lines += 1;
                 }
             }
-            Line::Torn => {}
-            Line::Damaged => found.damaged_lines += 1,
+            StoredLine::Torn => {}
+            StoredLine::Damaged => found.damaged_lines += 1,
         }
     }
     if fs::metadata(path).is_ok_and(|it| it.permissions().mode() & INCOMPLETE != 0) {
@@ -298,13 +333,6 @@ pub(crate) fn check_version(path: &Path, version: u32) -> anyhow::Result<()> {
         );
     }
     Ok(())
-}
-
-pub(crate) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<File> {
-    let mut file = private().write(true).truncate(true).open(path)?;
-    file.write_all(bytes)?;
-    file.sync_data()?;
-    Ok(file)
 }
 
 fn private() -> OpenOptions {

@@ -88,9 +88,8 @@ fn disused_pins_make_room_only_when_tools_run_out_and_that_is_recorded() {
     };
     list(0);
     change(|holdings| {
-        for server in holdings.servers.values_mut() {
-            server.sighting.last_seen = Timestamp::UNIX_EPOCH;
-        }
+        let server = holdings.servers.get_mut(&ServerName::new("exe:/0"));
+        server.unwrap().sighting.last_seen = Timestamp::UNIX_EPOCH;
     });
     (1..300).for_each(list);
     assert_eq!(engine.servers(&Viewer::root()).len(), 300);

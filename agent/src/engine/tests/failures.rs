@@ -78,7 +78,7 @@ fn rewriting_the_file_under_load_loses_no_charge() {
     std::thread::scope(|scope| {
         let charging = scope.spawn(|| room(&mut Judges::open(&engine, info("a")), "t"));
         while !charging.is_finished() {
-            engine.0.counters.lock().purge();
+            engine.0.counters.lock().force_rewrite();
             engine.0.counters.maintain();
         }
         assert_eq!(charging.join().unwrap(), 3000);
@@ -91,7 +91,7 @@ fn counts_are_kept_while_their_file_cannot_be_written() {
     let host = Host::new(THREE);
     let engine = host.open().unwrap();
     fs::create_dir(host.file("counters.new")).unwrap();
-    engine.0.counters.lock().purge();
+    engine.0.counters.lock().force_rewrite();
     engine.shutdown();
     assert!(engine.status().state_errors > 0);
     assert_eq!(room(&mut Judges::open(&engine, info("a")), "t"), 3);

@@ -3,9 +3,11 @@
 mod containers;
 mod damage;
 mod failures;
+mod locks;
 mod stored;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,11 +19,21 @@ use mcpfence_core::record::{Event, KeepValues, OnFailure, RecordError, Recorder}
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::store::state_log::{self, DIRECTORY, StateLog};
+use super::store::state_log::{DIRECTORY, StateLog};
 use super::*;
+
+type Hook = Box<dyn FnOnce() + Send>;
+
+fn run_hook(hook: &Mutex<Option<Hook>>) {
+    let hook = hook.lock().take();
+    if let Some(hook) = hook {
+        hook();
+    }
+}
 
 #[derive(Default)]
 struct MemoryRecorder {
+    during_record: Mutex<Option<Hook>>,
     events: Mutex<Vec<Event>>,
     is_full: AtomicBool,
     on_failure: OnFailure,
@@ -29,6 +41,7 @@ struct MemoryRecorder {
 
 impl Recorder for MemoryRecorder {
     fn record(&self, event: Event) -> Result<u64, RecordError> {
+        run_hook(&self.during_record);
         if self.is_full.load(Ordering::Relaxed) {
             return Err(RecordError {
                 cause: "full".into(),
@@ -71,7 +84,8 @@ impl Host {
 
     fn write(&self, name: &str, text: &str) -> std::path::PathBuf {
         let path = self.dir.path().join(name);
-        state_log::write_synced(&path, text.as_bytes()).unwrap();
+        fs::write(&path, text).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
         path
     }
 

@@ -21,7 +21,9 @@ const DISUSED_AFTER: SignedDuration = SignedDuration::from_hours(30 * 24);
 impl Shared {
     /// Forgets servers of this user, other than `newcomer`, while there are too many.
     pub(crate) fn evict_servers(&self, uid: Option<u32>, newcomer: &ServerName) {
-        while let Some((server, pins)) = self.evict_one(uid, newcomer) {
+        // Its tools are counted and freed here, outside the lock.
+        while let Some((server, evicted)) = self.evict_one(uid, newcomer) {
+            let pins = pins(&evicted).count();
             if pins > 0 {
                 let user = uid.map_or("an unknown user".into(), |uid| format!("uid {uid}"));
                 let server = if server.may_hold_secret() {
@@ -40,11 +42,11 @@ impl Shared {
         }
     }
 
-    /// Gives the server that was forgotten, and how many accepted definitions it had.
-    fn evict_one(&self, uid: Option<u32>, newcomer: &ServerName) -> Option<(ServerName, usize)> {
+    /// Gives the server that was forgotten.
+    fn evict_one(&self, uid: Option<u32>, newcomer: &ServerName) -> Option<(ServerName, Server)> {
         let mut inventory = self.inventory.lock();
-        let holdings = inventory.users.get(&uid)?;
-        if holdings.servers.len() <= MAX_SERVERS_PER_USER {
+        let user = inventory.users.get(&uid)?;
+        if user.servers.size() <= MAX_SERVERS_PER_USER {
             return None;
         }
         let mut spared = HashSet::from([newcomer.clone()]);
@@ -55,8 +57,8 @@ impl Shared {
         }
         // Any file counts, since which ones apply to a server can differ between its sessions.
         let keeps_pins = self.policy.current().policies().any(Policy::pins);
-        let (name, server) = least_needed(holdings, &spared, keeps_pins, Timestamp::now())?;
-        let evicted = (name.clone(), pins(server).count());
+        let (name, server) = least_needed(user, &spared, keeps_pins, Timestamp::now())?;
+        let evicted = (name.clone(), server.clone());
         let server = name.clone();
         inventory.commit([InventoryEntry::Dropped { uid, server }]);
         Some(evicted)
@@ -66,17 +68,17 @@ impl Shared {
 /// First those that hold no pin, then disused ones, then the newest, so that a flood of
 /// new servers cannot push out an established one.
 fn least_needed<'a>(
-    holdings: &'a UserInventory,
+    user: &'a UserInventory,
     spared: &HashSet<ServerName>,
     keeps_pins: bool,
     now: Timestamp,
 ) -> Option<(&'a ServerName, &'a Server)> {
     let mut candidates = Vec::new();
-    for (name, server) in &holdings.servers {
+    for (name, server) in &user.servers {
         let has_pins = pins(server).next().is_some();
         let is_used = now.duration_since(server.sighting.last_seen) < DISUSED_AFTER;
         // With no room for tools, `pin` would hide every new one for ever.
-        let must_make_room = !is_used && holdings.tools >= NEARLY_FULL_TOOLS;
+        let must_make_room = !is_used && user.tools >= NEARLY_FULL_TOOLS;
         let is_protected = has_pins && keeps_pins && !must_make_room;
         if !is_protected && !spared.contains(name) {
             let rank = (has_pins, is_used, Reverse(server.sighting.first_seen));

@@ -11,40 +11,48 @@ use jiff::Timestamp;
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
 use mcpfence_core::policy::Definition;
 use mcpfence_core::risk::Assessment;
+use rpds::RedBlackTreeMapSync as SharedMap;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::store::state_log::{State, StateLog};
 
 const MAX_FORMER_NAMES: usize = 4;
 const MAX_COMMANDS: usize = 16;
-/// A server chooses what is compared, and a relay waits for it.
-pub(crate) const DIFF_PATIENCE: Duration = Duration::from_millis(2);
+/// A server chooses the texts of a diff, and its session waits for the result.
+pub(crate) const MAX_DIFF_TIME: Duration = Duration::from_millis(2);
 
-#[derive(Default)]
+/// A clone shares its maps with the original, so it costs the same however many tools there are.
+/// Work on all of them is done on a clone, outside the lock that every call takes.
+#[derive(Clone, Default)]
 pub(crate) struct Inventory {
     pub users: BTreeMap<Option<u32>, UserInventory>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct UserInventory {
-    pub servers: BTreeMap<ServerName, Server>,
+    pub servers: SharedMap<ServerName, Server>,
     pub tools: usize,
     pub changed: usize,
     /// The size of the definitions that are kept.
     pub bytes: usize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Server {
     pub sighting: Sighting,
-    pub tools: BTreeMap<ToolKey, Arc<Tool>>,
+    pub tools: SharedMap<ToolKey, Arc<Tool>>,
+    /// Its part of the user's sums.
+    changed: usize,
+    bytes: usize,
 }
 
 /// A tool's name, and its [`Tool::code`].
 pub(crate) type ToolKey = (String, Option<String>);
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// What is known of a server, apart from its tools.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sighting {
-    /// The latest, which tells what files apply.
+    /// Its latest caller, which decides what policy files apply.
     pub caller: Caller,
     pub transports: BTreeSet<Transport>,
     pub self_reported: Option<String>,
@@ -76,18 +84,13 @@ impl Sighting {
     }
 
     /// Many short sessions of one server cost one write a minute.
-    fn is_news_after(&self, earlier: Self) -> bool {
-        let minute = |sighting: &Self| sighting.last_seen.as_second() / 60;
-        minute(self) != minute(&earlier)
-            || *self
-                != Self {
-                    last_seen: self.last_seen,
-                    ..earlier
-                }
+    fn is_worth_saving(&self, mut earlier: Self) -> bool {
+        let last_seen = std::mem::replace(&mut earlier.last_seen, self.last_seen);
+        last_seen.as_second() / 60 != self.last_seen.as_second() / 60 || *self != earlier
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Tool {
     /// Whose tool it is, among unrelated code of one name; empty where the name says enough.
     /// Absent if version 0.1.0 stored it, for all code that it gave that name.
@@ -110,13 +113,12 @@ impl Tool {
         code: Option<String>,
         assessment: Assessment,
         accepted: Option<Definition>,
-        changed: Option<Definition>,
     ) -> Self {
         Self {
             code,
             assessment,
             accepted,
-            changed,
+            changed: None,
             is_fresh: true,
             diff: OnceLock::new(),
         }
@@ -125,7 +127,7 @@ impl Tool {
     /// From the accepted definition to the latest, if they differ.
     pub(crate) fn diff(&self) -> Option<&String> {
         let (old, new) = self.accepted.as_ref().zip(self.changed.as_ref())?;
-        Some(self.diff.get_or_init(|| old.diff(new, DIFF_PATIENCE)))
+        Some(self.diff.get_or_init(|| old.diff(new, MAX_DIFF_TIME)))
     }
 
     pub(crate) fn latest(&self) -> Option<&Definition> {
@@ -146,13 +148,13 @@ impl Tool {
 pub(crate) enum InventoryEntry {
     Server {
         server: ServerName,
-        sighting: Sighting,
+        sighting: Box<Sighting>,
     },
     Tool {
         uid: Option<u32>,
         server: ServerName,
         name: String,
-        tool: Tool,
+        tool: Arc<Tool>,
         /// The name under which version 0.1.0 kept this tool, which is removed there.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         replaces: Option<ServerName>,
@@ -172,11 +174,10 @@ impl State for Inventory {
         match entry {
             InventoryEntry::Server { server, sighting } => {
                 let servers = &mut self.users.entry(sighting.caller.uid).or_default().servers;
-                let tools = servers
-                    .remove(&server)
-                    .map(|known| known.tools)
-                    .unwrap_or_default();
-                servers.insert(server, Server { sighting, tools });
+                match servers.get_mut(&server) {
+                    Some(known) => known.sighting = *sighting,
+                    None => servers.insert_mut(server, Server::new(*sighting)),
+                }
             }
             InventoryEntry::Tool {
                 uid,
@@ -185,75 +186,93 @@ impl State for Inventory {
                 tool,
                 replaces,
             } => {
-                let holdings = self.users.entry(uid).or_default();
-                if let Some(former_name) = &replaces {
-                    holdings.remove_former(former_name, &name);
+                let user = self.users.entry(uid).or_default();
+                if let Some(former_name) = replaces
+                    && let Some(mut former) = user.take(&former_name)
+                {
+                    former.remove(&(name.clone(), None));
+                    // A name that only version 0.1.0 gave goes with its last tool.
+                    if !former.tools.is_empty() || former.sighting.named_since.is_some() {
+                        user.put(former_name, former);
+                    }
                 }
-                if let Some(server) = holdings.servers.get_mut(&server) {
-                    holdings.tools += 1;
-                    holdings.changed += usize::from(tool.changed.is_some());
-                    holdings.bytes += tool.bytes();
-                    let replaced = server
-                        .tools
-                        .insert((name, tool.code.clone()), Arc::new(tool));
-                    holdings.release(replaced);
+                if let Some(mut known) = user.take(&server) {
+                    known.insert(name, tool);
+                    user.put(server, known);
                 }
             }
             InventoryEntry::Dropped { uid, server } => {
-                let holdings = self.users.entry(uid).or_default();
-                let dropped = holdings.servers.remove(&server).into_iter();
-                holdings.release(dropped.flat_map(|server| server.tools.into_values()));
+                self.users.entry(uid).or_default().take(&server);
             }
         }
     }
 
     fn snapshot(&self) -> impl Iterator<Item = InventoryEntry> {
         self.servers().flat_map(|(name, server)| {
-            let tools = server
-                .tools
-                .iter()
-                .map(|((tool_name, _), tool)| InventoryEntry::Tool {
-                    uid: server.sighting.caller.uid,
-                    server: name.clone(),
-                    name: tool_name.clone(),
-                    tool: Tool::clone(tool),
-                    replaces: None,
-                });
-            let (name, sighting) = (name.clone(), server.sighting.clone());
-            std::iter::once(InventoryEntry::Server {
-                server: name,
-                sighting,
-            })
-            .chain(tools)
+            let first = InventoryEntry::Server {
+                server: name.clone(),
+                sighting: Box::new(server.sighting.clone()),
+            };
+            let tools = server.tools.iter().map(|(key, tool)| InventoryEntry::Tool {
+                uid: server.sighting.caller.uid,
+                server: name.clone(),
+                name: key.0.clone(),
+                tool: Arc::clone(tool),
+                replaces: None,
+            });
+            std::iter::once(first).chain(tools)
         })
     }
 }
 
 impl UserInventory {
-    /// A name that only version 0.1.0 gave goes with its last tool.
-    fn remove_former(&mut self, server_name: &ServerName, tool: &str) {
-        let Some(server) = self.servers.get_mut(server_name) else {
-            return;
-        };
-        let removed = server.tools.remove(&(tool.to_owned(), None));
-        if server.tools.is_empty() && server.sighting.named_since.is_none() {
-            self.servers.remove(server_name);
-        }
-        self.release(removed);
+    fn take(&mut self, name: &ServerName) -> Option<Server> {
+        let server = self.servers.get(name)?.clone();
+        self.servers.remove_mut(name);
+        self.tools -= server.tools.size();
+        self.changed -= server.changed;
+        self.bytes -= server.bytes;
+        Some(server)
     }
 
-    fn release(&mut self, tools: impl IntoIterator<Item = Arc<Tool>>) {
-        for tool in tools {
-            self.tools -= 1;
+    fn put(&mut self, name: ServerName, server: Server) {
+        self.tools += server.tools.size();
+        self.changed += server.changed;
+        self.bytes += server.bytes;
+        self.servers.insert_mut(name, server);
+    }
+}
+
+impl Server {
+    fn new(sighting: Sighting) -> Self {
+        Self {
+            sighting,
+            tools: SharedMap::default(),
+            changed: 0,
+            bytes: 0,
+        }
+    }
+
+    fn insert(&mut self, name: String, tool: Arc<Tool>) {
+        let key = (name, tool.code.clone());
+        self.remove(&key);
+        self.changed += usize::from(tool.changed.is_some());
+        self.bytes += tool.bytes();
+        self.tools.insert_mut(key, tool);
+    }
+
+    fn remove(&mut self, key: &ToolKey) {
+        if let Some(tool) = self.tools.get(key) {
             self.changed -= usize::from(tool.changed.is_some());
             self.bytes -= tool.bytes();
+            self.tools.remove_mut(key);
         }
     }
 }
 
 impl Inventory {
     pub(crate) fn servers(&self) -> impl Iterator<Item = (&ServerName, &Server)> {
-        self.users.values().flat_map(|holdings| &holdings.servers)
+        self.users.values().flat_map(|user| &user.servers)
     }
 
     pub(crate) fn server(&self, uid: Option<u32>, name: &ServerName) -> Option<&Server> {
@@ -262,8 +281,12 @@ impl Inventory {
 }
 
 impl StateLog<Inventory> {
+    pub(crate) fn copy(&self) -> Inventory {
+        self.lock().clone()
+    }
+
     pub(crate) fn governed(&self, info: &SessionInfo) {
-        self.sight(&info.server, &info.caller, info.transport, |sighting| {
+        self.update_sighting(&info.server, &info.caller, info.transport, |sighting| {
             sighting.was_governed = true;
             sighting.uncovered = None;
             if let Some(former) = &info.former_name
@@ -276,9 +299,9 @@ impl StateLog<Inventory> {
         });
     }
 
-    /// A session is still there: it says what it is called, or it ends.
+    /// Notes that the server was running just now, and what it calls itself.
     pub(crate) fn seen(&self, info: &SessionInfo, self_reported: Option<&str>) {
-        self.sight(&info.server, &info.caller, info.transport, |sighting| {
+        self.update_sighting(&info.server, &info.caller, info.transport, |sighting| {
             sighting.was_governed = true;
             sighting.self_reported = self_reported
                 .map(Into::into)
@@ -290,7 +313,7 @@ impl StateLog<Inventory> {
         let Some(instance) = &info.instance else {
             return;
         };
-        self.sight(&info.server, &info.caller, info.transport, |sighting| {
+        self.update_sighting(&info.server, &info.caller, info.transport, |sighting| {
             if !sighting.commands.contains(&instance.command) {
                 sighting.commands.insert(0, instance.command.clone());
                 sighting.commands.truncate(MAX_COMMANDS);
@@ -309,7 +332,7 @@ impl StateLog<Inventory> {
     }
 
     pub(crate) fn missed(&self, server: &ServerName, miss: &Miss) {
-        self.sight(server, &miss.caller, miss.transport, |sighting| {
+        self.update_sighting(server, &miss.caller, miss.transport, |sighting| {
             sighting.misses += 1;
             // After an escape, the same server's later requests are judged.
             if miss.reason != MissReason::Escaped || !sighting.was_governed {
@@ -319,30 +342,21 @@ impl StateLog<Inventory> {
         });
     }
 
-    fn sight(
+    fn update_sighting(
         &self,
         name: &ServerName,
         caller: &Caller,
         transport: Transport,
         change: impl FnOnce(&mut Sighting),
     ) {
-        let (uid, now) = (caller.uid, Timestamp::now());
+        let now = Timestamp::now();
         let mut inventory = self.lock();
         let known = inventory
-            .server(uid, name)
+            .server(caller.uid, name)
             .map(|server| server.sighting.clone());
         let mut sighting = known.clone().unwrap_or_else(|| Sighting {
-            caller: Caller::default(),
-            transports: BTreeSet::new(),
-            self_reported: None,
             first_seen: now,
-            last_seen: now,
-            was_governed: false,
-            misses: 0,
-            uncovered: None,
-            former_names: Vec::new(),
-            commands: Vec::new(),
-            named_since: None,
+            ..Sighting::default()
         });
         sighting.caller = Caller {
             process: None,
@@ -353,10 +367,12 @@ impl StateLog<Inventory> {
         sighting.named_since.get_or_insert(now);
         sighting.transports.insert(transport);
         change(&mut sighting);
-        let server = name.clone();
-        let is_news = known.is_none_or(|known| sighting.is_news_after(known));
-        let entry = InventoryEntry::Server { server, sighting };
-        if is_news {
+        let must_save = known.is_none_or(|known| sighting.is_worth_saving(known));
+        let entry = InventoryEntry::Server {
+            server: name.clone(),
+            sighting: Box::new(sighting),
+        };
+        if must_save {
             inventory.commit([entry]);
         } else {
             inventory.apply(entry);

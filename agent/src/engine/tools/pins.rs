@@ -9,7 +9,7 @@ use mcpfence_core::policy::Definition;
 use mcpfence_core::record::ToolChange;
 use mcpfence_core::risk::{self, Class};
 
-use super::inventory::{DIFF_PATIENCE, Inventory, InventoryEntry, Tool};
+use super::inventory::{Inventory, InventoryEntry, MAX_DIFF_TIME, Tool};
 use crate::engine::store::state_log::StateLog;
 
 pub(crate) const MAX_TOOLS_PER_USER: usize = 20_000;
@@ -20,7 +20,7 @@ const MAX_NAME_BYTES: usize = 512;
 const MAX_TOOLS_FOR_UNLISTED: usize = 256;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Known {
+pub(crate) struct KnownTool {
     pub class: Class,
     /// Its definition is not the accepted one, or there was no room to keep one.
     pub changed: bool,
@@ -42,26 +42,26 @@ impl Pins {
         inventory: &StateLog<Inventory>,
         info: &SessionInfo,
         name: &str,
-    ) -> Known {
+    ) -> KnownTool {
         let inventory = inventory.lock();
         let server = inventory.server(info.caller.uid, &info.server);
-        let inherited = || Some(former_tool(&inventory, info, name)?.1);
-        if let Some(tool) = own_tool(&inventory, info, name).or_else(inherited) {
+        let own = own_tool(&inventory, info, name);
+        if let Some(tool) = own.or_else(|| Some(former_tool(&inventory, info, name)?.1)) {
             let accepted = tool.accepted.as_ref().map(|accepted| &accepted.hash);
             let saw_another = self
                 .differing
                 .get(name)
                 .is_some_and(|seen| Some(seen) != accepted);
-            return Known {
+            return KnownTool {
                 class: tool.assessment.class,
                 changed: tool.changed.is_some() || saw_another,
                 is_new: false,
             };
         }
         let has_room = has_room(&inventory, info, name);
-        let is_small = server.is_some_and(|server| server.tools.len() < MAX_TOOLS_FOR_UNLISTED);
+        let is_small = server.is_some_and(|server| server.tools.size() < MAX_TOOLS_FOR_UNLISTED);
         drop(inventory);
-        Known {
+        KnownTool {
             class: risk::classify_name(mcpfence_core::text::clipped(name, MAX_NAME_BYTES)).class,
             changed: !has_room,
             is_new: has_room && is_small,
@@ -78,69 +78,83 @@ impl Pins {
         written: Json<'_>,
     ) -> (bool, Option<ToolChange>) {
         let mut definition = Definition::of(written);
-        let hash = definition.hash.clone();
-        let is_same = |other: &Definition| other.hash == hash;
-        let known = own_tool(&log.lock(), info, name)
-            .filter(|tool| tool.is_fresh && tool.latest().is_some_and(is_same));
-        let (changed, previous) = match known {
-            Some(tool) => (tool.changed.is_some(), None),
-            None => {
-                let assessment = risk::classify(written);
-                let mut inventory = log.lock();
-                let mut before = own_tool(&inventory, info, name);
-                let mut replaces = None;
-                if let Some((former_name, tool)) = former_tool(&inventory, info, name)
-                    && before.as_ref().is_none_or(|own| own.accepted.is_none())
-                {
-                    // Unrelated code may have had that name too, and needs the pin if it is theirs.
-                    let had_name_alone =
-                        former_name == info.server && code(info).as_deref() == Some("");
-                    if had_name_alone || tool.accepted.as_ref().is_none_or(is_same) {
-                        replaces = Some(former_name);
-                    }
-                    before = Some(tool);
-                }
-                if before.is_none() && !has_room(&inventory, info, name) {
-                    return (true, None);
-                }
-                let holdings = inventory.users.get(&info.caller.uid);
-                if holdings.is_some_and(|holdings| holdings.bytes >= MAX_BYTES_PER_USER) {
-                    definition.text = None;
-                }
-                let previous = before.as_ref().and_then(|tool| tool.latest()).cloned();
-                let accepted = before
-                    .and_then(|tool| tool.accepted.clone())
-                    .unwrap_or_else(|| definition.clone());
-                let changed = !is_same(&accepted);
-                let tool = Tool::new(
-                    code(info),
-                    assessment,
-                    Some(accepted),
-                    changed.then(|| definition.clone()),
-                );
-                inventory.commit([entry(info, name, tool, replaces)]);
-                (changed, previous.filter(|previous| !is_same(previous)))
-            }
-        };
-        match changed {
-            true => self.differing.insert(name.into(), hash.clone()),
-            false => self.differing.remove(name),
-        };
+        let known = own_tool(&log.lock(), info, name);
+        if let Some(tool) = known
+            && tool.is_fresh
+            && tool.latest().is_some_and(|it| it.hash == definition.hash)
+        {
+            let changed = tool.changed.is_some();
+            self.note_shown(name, &definition, changed);
+            return (changed, None);
+        }
+        let assessment = risk::classify(written);
+
+        let mut inventory = log.lock();
+        let (before, replaces) = predecessor(&inventory, info, name, &definition);
+        if before.is_none() && !has_room(&inventory, info, name) {
+            return (true, None);
+        }
+        let user = inventory.users.get(&info.caller.uid);
+        if user.is_some_and(|user| user.bytes >= MAX_BYTES_PER_USER) {
+            definition.text = None;
+        }
+        let accepted = before.as_ref().and_then(|tool| tool.accepted.as_ref());
+        let accepted = accepted.unwrap_or(&definition).clone();
+        let changed = accepted.hash != definition.hash;
+        let mut tool = Tool::new(code(info), assessment, Some(accepted));
+        if changed {
+            tool.changed = Some(definition.clone());
+        }
+        inventory.commit([entry(info, name, tool, replaces)]);
+        drop(inventory);
+
+        self.note_shown(name, &definition, changed);
+        let previous = before.as_ref().and_then(|tool| tool.latest());
+        let previous = previous.filter(|it| it.hash != definition.hash);
         let record = previous.map(|previous| ToolChange {
             party: info.into(),
             tool: name.into(),
-            diff: previous.diff(&definition, DIFF_PATIENCE),
-            old: previous.hash,
-            new: hash,
+            diff: previous.diff(&definition, MAX_DIFF_TIME),
+            old: previous.hash.clone(),
+            new: definition.hash,
             pinned: false,
         });
         (changed, record)
+    }
+
+    fn note_shown(&mut self, name: &str, definition: &Definition, changed: bool) {
+        if changed {
+            self.differing.insert(name.into(), definition.hash.clone());
+        } else {
+            self.differing.remove(name);
+        }
+    }
+}
+
+/// The stored tool that a listed one follows. If version 0.1.0 stored it and no other code can
+/// need it, also the name of the server from which to remove it.
+fn predecessor(
+    inventory: &Inventory,
+    info: &SessionInfo,
+    name: &str,
+    definition: &Definition,
+) -> (Option<Arc<Tool>>, Option<ServerName>) {
+    let own = own_tool(inventory, info, name);
+    let has_own_pin = own.as_ref().is_some_and(|own| own.accepted.is_some());
+    match former_tool(inventory, info, name) {
+        Some((former_name, tool)) if !has_own_pin => {
+            // Unrelated code may have had that name too, and needs the pin if it is theirs.
+            let is_ours = (former_name == info.server && code(info).as_deref() == Some(""))
+                || tool.accepted.iter().all(|it| it.hash == definition.hash);
+            (Some(tool), Some(former_name).filter(|_| is_ours))
+        }
+        _ => (own, None),
     }
 }
 
 /// Notes a tool that was called and never listed, as in a session that we joined late.
 pub(crate) fn note_unlisted(log: &StateLog<Inventory>, info: &SessionInfo, name: &str) {
-    let tool = Tool::new(code(info), risk::classify_name(name), None, None);
+    let tool = Tool::new(code(info), risk::classify_name(name), None);
     let mut inventory = log.lock();
     if own_tool(&inventory, info, name).is_none() {
         inventory.commit([entry(info, name, tool, None)]);
@@ -172,9 +186,8 @@ fn former_tool(
 }
 
 fn has_room(inventory: &Inventory, info: &SessionInfo, name: &str) -> bool {
-    let holdings = inventory.users.get(&info.caller.uid);
-    name.len() <= MAX_NAME_BYTES
-        && holdings.is_none_or(|holdings| holdings.tools < MAX_TOOLS_PER_USER)
+    let user = inventory.users.get(&info.caller.uid);
+    name.len() <= MAX_NAME_BYTES && user.is_none_or(|user| user.tools < MAX_TOOLS_PER_USER)
 }
 
 fn entry(
@@ -187,7 +200,7 @@ fn entry(
         uid: info.caller.uid,
         server: info.server.clone(),
         name: name.into(),
-        tool,
+        tool: Arc::new(tool),
         replaces,
     }
 }

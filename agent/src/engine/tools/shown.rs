@@ -9,14 +9,14 @@ const MAX_BYTES: usize = 64 << 10;
 const BYTES_PER_ENTRY: usize = 40;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Shown {
+pub(crate) struct ShownTools {
     /// The server has told the client to expect word of changes.
     pub list_changed_capability: bool,
     tools: BTreeMap<String, bool>,
     bytes: usize,
 }
 
-impl Shown {
+impl ShownTools {
     pub(crate) fn is_empty(&self) -> bool {
         self.tools.is_empty() && !self.list_changed_capability
     }
