@@ -289,7 +289,7 @@ fn a_continuation_needs_approval_only_if_its_first_round_had_none() {
     daemon.cli(&["policy", "reload"]).success();
     pending(send("ship", true));
     let replayed = ["pay", "ship"].map(|tool| {
-        sandbox.write("tried.yaml", &POLICY.replace("pay", tool));
+        sandbox.write("tried.yaml", POLICY.replace("pay", tool));
         let rows = daemon
             .cli(&["policy", "replay", "tried.yaml", "--json"])
             .exits(1)
