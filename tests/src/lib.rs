@@ -18,6 +18,7 @@ mod sdk;
 mod server;
 mod session;
 mod trail;
+mod usage;
 mod users;
 mod wait;
 
@@ -26,7 +27,7 @@ pub use cgroup::Cgroup;
 pub use client::{Channel, Client};
 pub use daemon::{Daemon, DaemonBuilder};
 pub use lines::Lines;
-pub use message::{Reply, call, initialize, json_lines, line, modern, request};
+pub use message::{Reply, call, initialize, json_lines, line, modern, new_tools, request};
 pub use network::Network;
 pub use sandbox::{Sandbox, cache_dir, repository};
 pub use sdk::{Sdk, SdkClient};

@@ -32,6 +32,14 @@ pub fn line(message: &Value) -> String {
     format!("{message}\n")
 }
 
+/// Definitions with long descriptions. Each `series` has names of its own, so none is known yet.
+pub fn new_tools(series: impl std::fmt::Display, count: usize) -> Vec<Value> {
+    let description = "Gets the record with this id, and says who last changed it. ".repeat(16);
+    (0..count)
+        .map(|n| json!({"name": format!("get_{series}_{n}"), "description": description}))
+        .collect()
+}
+
 #[track_caller]
 pub fn json_lines(text: &[u8]) -> Vec<Value> {
     let lines = text.split(|&byte| byte == b'\n');

@@ -1,6 +1,8 @@
 //! Carries the traffic of governed sessions.
 
+mod budget;
 pub mod http;
+mod offload;
 pub mod passthrough;
 mod server;
 pub mod stdio;

@@ -7,12 +7,15 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use memmap2::MmapRaw;
 
-/// Each short-lived splice thread would otherwise leave an arena of its own behind.
+/// Each short-lived splice thread would otherwise leave an arena of its own behind. And glibc
+/// would move large messages into the arenas, where they stay resident after they are freed.
 pub fn limit_arenas() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: the call takes only numbers.
+    // SAFETY: the calls take only numbers.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2)
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20)
     };
 }
 

@@ -9,7 +9,7 @@ const ENCODINGS: [&str; 4] = ["gzip", "deflate", "br", "zstd"];
 const HIDDEN: &str = r#"{"name":"hidden"},"#;
 
 /// Bun has all four encoders.
-fn pack(sandbox: &Sandbox, encoding: &str, text: &str) -> Vec<u8> {
+pub fn pack(sandbox: &Sandbox, encoding: &str, text: &str) -> Vec<u8> {
     const SCRIPT: &str = r#"
         const zlib = require("node:zlib");
         const name = { br: "brotliCompress", zstd: "zstdCompress" }[process.env.ENCODING];

@@ -179,7 +179,7 @@ fn unfinished_bodies_and_unread_responses_take_bounded_memory() {
     let config = "[http]\nports = [8080]\n[capture]\nmax_message_size = '4MiB'";
     let daemon = sandbox.daemon().policy(POLICY).config(config).start();
     let site = Site::fixture(&sandbox, "127.0.0.1", PORT).discovered();
-    let before = process::status_number(daemon.pid(), "VmRSS");
+    let before = daemon.usage("VmRSS");
     let flood = site.script(json!({"type": "application/json", "pieces": ["x".repeat(48 << 20)]}));
     let mut deaf = site.connect();
     deaf.send(post_call("allowed", &flood)).head();
@@ -197,7 +197,7 @@ fn unfinished_bodies_and_unread_responses_take_bounded_memory() {
         .iter_mut()
         .filter_map(|it| it.ask("}").reply().0.get("error").cloned());
     assert!(refused.count() >= 20);
-    let growth = process::status_number(daemon.pid(), "VmHWM") - before;
+    let growth = daemon.usage("VmHWM") - before;
     assert!(growth < 40 << 10, "it grew by {growth} KiB");
 }
 

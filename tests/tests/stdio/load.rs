@@ -168,7 +168,7 @@ fn after_5000_short_sessions_everything_is_back_at_baseline() {
     let usage = || {
         [
             process::descriptor_count(pid) as u64,
-            process::status_number(pid, "Threads"),
+            rig.daemon.usage("Threads"),
         ]
     };
     let map_entries = || rig.daemon.status()["capture"]["maps"].clone();
@@ -177,14 +177,14 @@ fn after_5000_short_sessions_everything_is_back_at_baseline() {
     assert!(empty_maps.is_object());
     // The first sessions grow the allocator's arenas and start what is started on demand.
     run_sessions(200);
-    let (baseline, memory) = (usage(), process::status_number(pid, "RssAnon"));
+    let (baseline, memory) = (usage(), rig.daemon.usage("RssAnon"));
     run_sessions(5000);
 
     wait_until("descriptors and threads to return", || {
         usage().iter().zip(baseline).all(|(&now, then)| now <= then)
     });
     wait_until("the maps to empty", || map_entries() == empty_maps);
-    let after = process::status_number(pid, "RssAnon");
+    let after = rig.daemon.usage("RssAnon");
     eprintln!(
         "descriptors, threads: {baseline:?} then {:?}; KiB: {memory} then {after}",
         usage()

@@ -8,6 +8,7 @@ mod evidence;
 mod first_message;
 mod framing;
 mod host;
+mod large;
 mod load;
 mod messages;
 mod names;

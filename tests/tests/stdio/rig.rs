@@ -99,7 +99,7 @@ impl Rig {
     }
 
     pub fn resident_mib(&self) -> u64 {
-        process::status_number(self.daemon.pid(), "RssAnon") / 1024
+        self.daemon.usage("RssAnon") / 1024
     }
 }
 

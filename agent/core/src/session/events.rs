@@ -1,5 +1,6 @@
 //! Relays a stream of server-sent events, and changes only the data of one that lists hidden tools.
 
+use super::replies::move_to;
 use super::{Conversation, ReplyReader};
 use crate::judge::Judge;
 
@@ -28,7 +29,6 @@ pub struct EventReader {
     held: Vec<u8>,
     /// Events of our own that wait for the server's to end.
     queued: Vec<u8>,
-    payload: Vec<u8>,
 }
 
 impl EventReader {
@@ -43,7 +43,6 @@ impl EventReader {
             resumable: false,
             held: Vec::new(),
             queued: Vec::new(),
-            payload: Vec::new(),
         }
     }
 
@@ -109,6 +108,15 @@ impl EventReader {
         &self.replies
     }
 
+    pub fn replies_mut(&mut self) -> &mut ReplyReader {
+        &mut self.replies
+    }
+
+    /// The bytes held here, beside those in [`Self::replies`].
+    pub fn buffered(&self) -> usize {
+        self.held.len() + self.queued.len()
+    }
+
     fn end_name(&mut self, conversation: &mut Conversation, judge: &mut dyn Judge) {
         let name = self
             .name
@@ -127,9 +135,9 @@ impl EventReader {
 
     /// The blank that may follow the colon goes along, since it means nothing to JSON.
     fn data(&mut self, bytes: &[u8], conversation: &mut Conversation, judge: &mut dyn Judge) {
+        // The client gets the event as written, and not the bare payload.
         self.replies
-            .feed(bytes, conversation, judge, &mut self.payload);
-        self.payload.clear();
+            .feed(bytes, conversation, judge, &mut Vec::new());
     }
 
     fn end_line(
@@ -156,10 +164,9 @@ impl EventReader {
         if self.has_data && self.replies.end(judge, &mut payload) {
             replace_data(&held, &payload, out);
         } else {
-            out.extend(held);
+            move_to(out, held);
         }
         (self.in_event, self.has_data) = (false, false);
-        self.payload = Vec::new();
     }
 
     fn pass(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
@@ -171,7 +178,7 @@ impl EventReader {
             return self.held.extend_from_slice(bytes);
         }
         self.replies.stop_withholding();
-        out.extend(std::mem::take(&mut self.held));
+        move_to(out, std::mem::take(&mut self.held));
         out.extend_from_slice(bytes);
     }
 

@@ -1,5 +1,6 @@
 //! Relays a server's payloads as they arrive, and holds back only what may be a list of tools.
 
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::conversation::{Conversation, Origin, Wanted};
@@ -10,6 +11,8 @@ use crate::wire::{self, Summarizer};
 
 /// With no list to filter for certain, a payload that shows no tools in this much is let go.
 const GLANCE_BYTES: usize = 64 << 10;
+/// Each tool of a list is classified and pinned, so a list of more than this takes long.
+const SHORT_LIST_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Handling {
@@ -121,7 +124,7 @@ impl ReplyReader {
 
     /// Ends the payload. Returns whether what it appended to `out` differs from what was fed.
     pub fn end(&mut self, judge: &mut dyn Judge, out: &mut Vec<u8>) -> bool {
-        let filtered = self.inspect(judge).filter(|_| self.is_withholding());
+        let filtered = self.inspect(judge);
         let changed = filtered.is_some();
         if let Some(filtered) = filtered {
             self.kept = filtered.into_bytes();
@@ -151,6 +154,26 @@ impl ReplyReader {
         self.kept.len()
     }
 
+    /// Whether feeding these bytes, and ending their payloads, may take long.
+    pub fn is_slow_on(&self, mut bytes: &[u8]) -> bool {
+        if self.handling == Handling::Stream {
+            // Only a payload that begins after this one could be a list.
+            let end = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
+            bytes = &bytes[end..];
+        }
+        self.kept.len() + bytes.len() > SHORT_LIST_BYTES
+            && (!self.kept.is_empty() || may_name_tools(bytes))
+    }
+
+    /// Frees the copy of the payload under way, which then escapes the inventory. Returns false if
+    /// the payload is withheld, so that there is no other copy.
+    pub fn drop_copy(&mut self) -> bool {
+        if self.handling == Handling::Copy {
+            self.let_go(&mut Vec::new());
+        }
+        !self.is_withholding()
+    }
+
     fn is_worth_keeping(&self, more: usize, conversation: &Conversation) -> bool {
         let size = self.kept.len() + more;
         let may_yet_be_list = size <= GLANCE_BYTES
@@ -167,7 +190,7 @@ impl ReplyReader {
     fn let_go(&mut self, out: &mut Vec<u8>) {
         let kept = std::mem::take(&mut self.kept);
         if self.is_withholding() {
-            out.extend_from_slice(&kept);
+            move_to(out, kept);
         }
         self.wanted = Vec::new();
         self.handling = Handling::Stream;
@@ -204,11 +227,31 @@ impl ReplyReader {
                 judge.set_list_changed_capability(has_it);
             }
             if *what == Wanted::List {
-                let filtered = wire::filter_tools(reply, &mut |tool| judge.listed(tool))
-                    .or_else(|| wire::make_private(reply));
-                edits.extend(filtered.map(|filtered| (reply, filtered)));
+                match wire::edits_to_hide_tools(reply, &mut |tool| judge.listed(tool)) {
+                    Some(hiding) => edits.extend(hiding),
+                    None => edits.extend(wire::edit_to_make_private(reply)),
+                }
             }
         }
-        (!edits.is_empty()).then(|| wire::replace_values(&text, &edits))
+        if edits.is_empty() || !self.is_withholding() {
+            return None;
+        }
+        Some(wire::replace_values(&text, &edits))
+    }
+}
+
+/// Whether the key `tools` may be in this JSON, in plain letters or with some of them escaped.
+fn may_name_tools(bytes: &[u8]) -> bool {
+    [r#""tools""#, r"\u006", r"\u007"]
+        .iter()
+        .any(|sign| memmem::find(bytes, sign.as_bytes()).is_some())
+}
+
+/// Appends with no copy, if there is nothing to append to.
+pub(super) fn move_to(out: &mut Vec<u8>, bytes: Vec<u8>) {
+    if out.is_empty() && !bytes.is_empty() {
+        *out = bytes;
+    } else {
+        out.extend(bytes);
     }
 }

@@ -190,6 +190,19 @@ impl StdioSession {
         self.framer.buffered() + self.lines.replies.buffered() + self.queued()
     }
 
+    /// The part of [`Self::buffered`] that is the client's unfinished line.
+    pub fn buffered_request(&self) -> usize {
+        self.framer.buffered()
+    }
+
+    pub fn replies(&self) -> &ReplyReader {
+        &self.lines.replies
+    }
+
+    pub fn replies_mut(&mut self) -> &mut ReplyReader {
+        &mut self.lines.replies
+    }
+
     /// The part of [`Self::buffered`] that only the server's progress can free. A relay stops
     /// reading from the client while this is large.
     pub fn queued(&self) -> usize {

@@ -142,10 +142,11 @@ impl Trial {
         }
         if has_answered {
             judge.answered(false);
-            let first_call = std::mem::take(&mut self.unrecorded);
+            let mut first_call = std::mem::take(&mut self.unrecorded);
             if !first_call.is_empty() {
-                let ended = [first_call.trim_ascii_end(), b"\n"].concat();
-                session.client_bytes(&ended, judge, &mut Outbox::default());
+                first_call.truncate(first_call.trim_ascii_end().len());
+                first_call.push(b'\n');
+                session.client_bytes(&first_call, judge, &mut Outbox::default());
             }
         }
         if bytes.is_empty() {
@@ -228,6 +229,11 @@ impl Trial {
     /// The bytes that it keeps back from the process.
     pub fn buffered(&self) -> usize {
         self.kept.len()
+    }
+
+    /// The size of its copy of a call that has passed, and is judged once the process answers.
+    pub fn unrecorded_bytes(&self) -> usize {
+        self.unrecorded.len()
     }
 
     fn is_undecided(&self) -> bool {

@@ -8,6 +8,15 @@ const PRIVATE: &str = r#""private""#;
 
 /// The reply without the tools that `keep` rejects, or `None` if it keeps them all.
 pub fn filter_tools(reply: Json<'_>, keep: &mut impl FnMut(Json<'_>) -> bool) -> Option<String> {
+    let edits = edits_to_hide_tools(reply, keep)?;
+    Some(replace_values(reply.raw(), &edits))
+}
+
+/// The edits that take out the tools that `keep` rejects, or `None` if it keeps them all.
+pub(crate) fn edits_to_hide_tools<'a>(
+    reply: Json<'a>,
+    keep: &mut impl FnMut(Json<'_>) -> bool,
+) -> Option<Vec<(Json<'a>, String)>> {
     let mut edits = Vec::new();
     let mut hid_any = false;
     // Clients differ on which of two equal keys counts, so each is treated.
@@ -15,15 +24,16 @@ pub fn filter_tools(reply: Json<'_>, keep: &mut impl FnMut(Json<'_>) -> bool) ->
     for (key, value) in results.flat_map(|(_, result)| result.entries()) {
         match &*key {
             "tools" if value.kind() == Kind::Array => {
-                let mut kept = String::new();
+                let mut kept = String::from("[");
                 for tool in value.items() {
                     if keep(tool) {
-                        kept.extend([if kept.is_empty() { "" } else { "," }, tool.raw()]);
+                        kept.extend([if kept == "[" { "" } else { "," }, tool.raw()]);
                     } else {
                         hid_any = true;
                     }
                 }
-                edits.push((value, format!("[{kept}]")));
+                kept.push(']');
+                edits.push((value, kept));
             }
             "cacheScope" => edits.push((value, PRIVATE.to_owned())),
             "ttlMs"
@@ -37,17 +47,17 @@ pub fn filter_tools(reply: Json<'_>, keep: &mut impl FnMut(Json<'_>) -> bool) ->
             _ => {}
         }
     }
-    hid_any.then(|| replace_values(reply.raw(), &edits))
+    if hid_any { Some(edits) } else { None }
 }
 
-/// The reply with a private `cacheScope`, or `None` if it has no other. All pages of a list must
+/// The edit that makes `cacheScope` private, or `None` if it has no other. All pages of a list must
 /// have one scope, and a page with nothing to hide cannot tell whether the next has something.
-pub(crate) fn make_private(reply: Json<'_>) -> Option<String> {
+pub(crate) fn edit_to_make_private(reply: Json<'_>) -> Option<(Json<'_>, String)> {
     let scope = reply.get("result")?.get("cacheScope")?;
     if scope.raw() == PRIVATE {
         return None;
     }
-    Some(replace_values(reply.raw(), &[(scope, PRIVATE.to_owned())]))
+    Some((scope, PRIVATE.to_owned()))
 }
 
 /// `edits` name values that lie within `text`, in their order there.

@@ -10,18 +10,18 @@ use http_body_util::BodyExt;
 use hyper::HeaderMap;
 use hyper::body::{Body, Frame, Incoming};
 use mcpfence_core::wire::Flaw;
+use tokio::task::JoinError;
 
-use super::limits::{Activity, Allowance, ConnectionPermit};
-
-/// Parsing more than this on the event loop would keep every other connection waiting.
-pub const INLINE_BYTES: usize = 128 << 10;
+use super::limits::{Activity, ConnectionPermit};
+use crate::relay::budget::{FREE_BUFFER_BYTES, MemoryCharge, MemoryUse, REQUEST_PATIENCE};
+use crate::relay::offload;
 
 pub struct RequestBody {
     /// What has been read of it.
     pub bytes: Vec<u8>,
     trailers: Option<HeaderMap>,
     rest: Option<Incoming>,
-    allowance: Allowance,
+    memory: MemoryCharge,
     activity: Arc<Activity>,
 }
 
@@ -38,7 +38,7 @@ impl RequestBody {
             bytes,
             trailers: None,
             rest: None,
-            allowance: permit.allowance(),
+            memory: permit.new_charge(REQUEST_PATIENCE),
             activity: permit.activity.clone(),
         }
     }
@@ -54,7 +54,7 @@ impl RequestBody {
             if self.bytes.len() > max_bytes {
                 return Ok(Some(Flaw::too_long(max_bytes)));
             }
-            if !self.allowance.grow_to(self.bytes.len()) {
+            if !self.make_room(MemoryUse::default()).await {
                 return Ok(Some(Flaw::out_of_memory()));
             }
             if is_enough(&piece) {
@@ -69,10 +69,37 @@ impl RequestBody {
         self.rest.is_none()
     }
 
-    /// Takes what has been read, which then no longer counts against its sender.
-    pub fn discard(&mut self) -> Vec<u8> {
-        drop(self.allowance.split_off());
-        std::mem::take(&mut self.bytes)
+    /// Waits for memory for what has been read and for `more`. Returns false if there is none.
+    pub async fn make_room(&mut self, mut more: MemoryUse) -> bool {
+        more.message += self.bytes.len();
+        self.memory.wait_for(more).await
+    }
+
+    /// Runs `job` on what has been read, on a worker if that is large or if `is_slow`.
+    pub async fn parse<T: Send + 'static>(
+        &mut self,
+        is_slow: bool,
+        job: impl FnOnce(&[u8]) -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        let is_heavy = is_slow || self.bytes.len() > offload::MAX_INLINE_BYTES;
+        // The charge goes along, since the worker keeps the bytes even if the client leaves.
+        let empty = self.memory.split_off(0);
+        let mut lent = ChargedBytes {
+            bytes: std::mem::take(&mut self.bytes),
+            memory: std::mem::replace(&mut self.memory, empty),
+        };
+        lent.memory.mark_busy();
+        let (result, returned) = offload::run(is_heavy, move || (job(&lent.bytes), lent)).await?;
+        self.bytes = returned.bytes;
+        self.memory = returned.memory;
+        self.memory.mark_done();
+        Ok(result)
+    }
+
+    /// Frees what has been read.
+    pub fn discard(&mut self) {
+        self.bytes = Vec::new();
+        self.memory.update(MemoryUse::default());
     }
 
     /// Takes the next piece that has not been read yet.
@@ -92,16 +119,26 @@ impl RequestBody {
     }
 }
 
-/// hyper keeps these bytes for as long as the server does not read, so they still count.
-struct QueuedBody {
+struct ChargedBytes {
     bytes: Vec<u8>,
-    _allowance: Allowance,
+    memory: MemoryCharge,
 }
 
-impl AsRef<[u8]> for QueuedBody {
+impl AsRef<[u8]> for ChargedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
+}
+
+/// hyper keeps bytes for as long as their receiver does not read, so they take their part of
+/// `memory` with them.
+pub fn into_counted(mut bytes: Vec<u8>, memory: &mut MemoryCharge) -> Bytes {
+    if bytes.capacity() <= FREE_BUFFER_BYTES {
+        return bytes.into();
+    }
+    bytes.shrink_to_fit();
+    let memory = memory.split_off(bytes.capacity());
+    Bytes::from_owner(ChargedBytes { bytes, memory })
 }
 
 impl Body for RequestBody {
@@ -113,11 +150,9 @@ impl Body for RequestBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         if !self.bytes.is_empty() {
-            let queued = QueuedBody {
-                bytes: std::mem::take(&mut self.bytes),
-                _allowance: self.allowance.split_off(),
-            };
-            return Poll::Ready(Some(Ok(Frame::data(Bytes::from_owner(queued)))));
+            let bytes = into_counted(std::mem::take(&mut self.bytes), &mut self.memory);
+            self.discard();
+            return Poll::Ready(Some(Ok(Frame::data(bytes))));
         }
         match &mut self.rest {
             Some(rest) => Pin::new(rest).poll_frame(context),

@@ -15,7 +15,7 @@ use mcpfence_core::session::{Admission, Forward, RefusedPayload};
 use mcpfence_core::wire::{self, Flaw, Framing};
 use mcpfence_ebpf::http::route;
 
-use super::body::{INLINE_BYTES, RequestBody};
+use super::body::RequestBody;
 use super::classify::{self, has_mcp_headers};
 use super::connection::HttpConnection;
 use super::headers::{SESSION_HEADER, ask_for_plain, has_token};
@@ -23,6 +23,7 @@ use super::reply::{self, ClientResponse, Responding};
 use super::session::{Exchange, HttpSession, SessionKey};
 use super::stream::SharedSocket;
 use crate::relay::BoxError;
+use crate::relay::offload::MAX_INLINE_BYTES;
 
 /// With these a server sends a request back unrun, for the client to repeat elsewhere, with
 /// credentials, in a new session or later.
@@ -62,7 +63,7 @@ pub async fn handle(
     let origin = head.headers.get(ORIGIN).cloned();
     let admission = match too_large.or_else(|| classify::encoding_flaw(&head.headers)) {
         Some(flaw) => refuse(&exchange, flaw, &mut body).await?,
-        None => admit(&exchange, &mut body.bytes).await?,
+        None => admit(&exchange, &mut body).await?,
     };
     match (admission.forward, &admission.answer) {
         (Forward::Nothing, Some(answer)) => {
@@ -96,7 +97,8 @@ pub async fn handle(
         .send(Request::from_parts(head, body))
         .await?;
 
-    let (status, sessions) = (response.status(), &connection.listener.sessions);
+    let status = response.status();
+    let sessions = &connection.listener.sessions;
     if let Some(origin) = origin.filter(|_| status.is_success()) {
         connection
             .listener
@@ -148,28 +150,15 @@ pub async fn handle(
     reply::to_post(connection, post, response, responding).await
 }
 
-async fn admit(exchange: &Exchange, bytes: &mut Vec<u8>) -> Result<Admission, BoxError> {
-    let (origin, mut state) = (
-        exchange.origin,
-        exchange.session.state.clone().lock_owned().await,
-    );
+async fn admit(exchange: &Exchange, body: &mut RequestBody) -> Result<Admission, BoxError> {
+    let origin = exchange.origin;
+    let mut state = exchange.session.state.clone().lock_owned().await;
     let may_block = state.parts()?.1.may_block();
-    let payload = std::mem::take(bytes);
-    let is_slow = may_block || payload.len() > INLINE_BYTES;
-    let judge = move || {
+    body.parse(may_block, move |payload| {
         let (conversation, judge) = state.parts()?;
-        Ok::<_, BoxError>((
-            conversation.admit(&payload, Framing::Body, origin, judge),
-            payload,
-        ))
-    };
-    let admission;
-    (admission, *bytes) = if is_slow {
-        tokio::task::spawn_blocking(judge).await?
-    } else {
-        judge()
-    }?;
-    Ok(admission)
+        Ok(conversation.admit(payload, Framing::Body, origin, judge))
+    })
+    .await?
 }
 
 /// The body is read to its end, for its ids and so that the client can finish sending it.
@@ -185,7 +174,13 @@ async fn refuse(
             answer: None,
         });
     };
-    refused.feed(&body.discard());
+    refused = body
+        .parse(false, move |start| {
+            refused.feed(start);
+            refused
+        })
+        .await?;
+    body.discard();
     while let Some(piece) = body.next_piece().await? {
         refused.feed(&piece);
     }
@@ -210,7 +205,7 @@ async fn check_origin(
     let is_mcp = has_mcp_headers(&head.headers) || connection.listener.speaks_mcp();
     if !is_mcp
         || connection.listener.origins.cors(route, origin).is_some()
-        || body.len() <= INLINE_BYTES && wire::is_harmless(body)
+        || body.len() <= MAX_INLINE_BYTES && wire::is_harmless(body)
         || !session.state.lock().await.parts()?.1.enforcing()
     {
         return Ok(None);
@@ -242,7 +237,7 @@ async fn check_origin(
         _ => {}
     }
     // If it cannot be read to its end, the call goes over a new connection.
-    let rest = Limited::new(response.into_body(), INLINE_BYTES).collect();
+    let rest = Limited::new(response.into_body(), MAX_INLINE_BYTES).collect();
     let _ = tokio::time::timeout(std::time::Duration::from_secs(1), rest).await;
     Ok(None)
 }

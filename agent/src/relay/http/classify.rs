@@ -12,7 +12,7 @@ use super::coding::Coding;
 use super::headers::{EVENT_STREAM, SESSION_HEADER, has_token, tokens};
 
 /// How far a compressed body is unpacked to show that it is not MCP.
-const MAX_UNPACKED_BYTES: usize = 8 << 20;
+pub const MAX_UNPACKED_BYTES: usize = 8 << 20;
 const MAX_INITIALIZE_BYTES: usize = 64 << 10;
 
 /// `MCP-Protocol-Version` does not count, since clients also send it to OAuth routes.

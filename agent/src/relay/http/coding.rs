@@ -11,15 +11,16 @@ use zstd::stream::raw::{DParameter, Decoder as ZstdDecoder, Operation};
 
 use super::headers::tokens;
 
-/// Deflate expands at most about a thousandfold, so a step that reads this much yields at most 8 MiB.
-const DEFLATE_STEP_BYTES: usize = 8 << 10;
-/// Brotli and zstd can expand a millionfold, so their steps are bounded by what they yield.
+/// A step yields about this much. Brotli and zstd can expand a millionfold.
 const OUTPUT_STEP_BYTES: usize = 64 << 10;
+/// Deflate expands at most about a thousandfold, so this much overshoots a step by 256 KiB.
+const DEFLATE_SLICE_BYTES: usize = 256;
 /// Past `FREE_BYTES`, no body may expand further than deflate can.
 const MAX_EXPANSION: usize = 1032;
 const FREE_BYTES: usize = 64 << 20;
 /// 8 MiB, the most that HTTP allows (RFC 9659).
 const MAX_ZSTD_WINDOW_LOG: u32 = 23;
+const MAX_BROTLI_WINDOW_BYTES: usize = 16 << 20;
 
 type BrotliDecoder = BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>;
 
@@ -79,6 +80,22 @@ impl Coding {
         matches!(self.decoder, Decoder::Identity)
     }
 
+    /// How much of what it has decoded the decoder may keep. Deflate's 32 KiB do not count.
+    pub fn window_bytes(&self) -> usize {
+        match self.decoder {
+            Decoder::Brotli(_) => MAX_BROTLI_WINDOW_BYTES,
+            Decoder::Zstd(_) => 1 << MAX_ZSTD_WINDOW_LOG,
+            _ => 0,
+        }
+    }
+
+    /// Frees the window, if there is one. Every later step then fails.
+    pub fn drop_window(&mut self) {
+        if self.window_bytes() > 0 {
+            self.decoder = Decoder::Unreadable;
+        }
+    }
+
     /// Decodes the start of the next piece of the body. After one error, every step fails.
     pub fn step<'a>(&mut self, piece: &'a [u8]) -> io::Result<DecodedStep<'a>> {
         let step = self.decoder.step(piece).and_then(|step| {
@@ -122,8 +139,8 @@ impl Decoder {
                     resume_at: None,
                 });
             }
-            Self::Gzip(decoder) => (inflate(decoder, piece)?, std::mem::take(decoder.get_mut())),
-            Self::Deflate(decoder) => (inflate(decoder, piece)?, std::mem::take(decoder.get_mut())),
+            Self::Gzip(decoder) => inflate(&mut **decoder, MultiGzDecoder::get_mut, piece)?,
+            Self::Deflate(decoder) => inflate(&mut **decoder, ZlibDecoder::get_mut, piece)?,
             Self::Brotli(decoder) => brotli_step(decoder, piece)?,
             Self::Zstd(decoder) => {
                 let mut text = vec![0; OUTPUT_STEP_BYTES];
@@ -145,12 +162,22 @@ impl Decoder {
     }
 }
 
-/// Returns how much it read.
-fn inflate(decoder: &mut dyn Write, piece: &[u8]) -> io::Result<usize> {
-    let start = piece.get(..DEFLATE_STEP_BYTES).unwrap_or(piece);
-    decoder.write_all(start)?;
+/// Returns how much it read, and what that held. `output` finds what the decoder has written.
+fn inflate<D: Write>(
+    decoder: &mut D,
+    output: fn(&mut D) -> &mut Vec<u8>,
+    piece: &[u8],
+) -> io::Result<(usize, Vec<u8>)> {
+    let mut read = 0;
+    for slice in piece.chunks(DEFLATE_SLICE_BYTES) {
+        decoder.write_all(slice)?;
+        read += slice.len();
+        if output(decoder).len() > OUTPUT_STEP_BYTES {
+            break;
+        }
+    }
     decoder.flush()?;
-    Ok(start.len())
+    Ok((read, std::mem::take(output(decoder))))
 }
 
 /// A strict decoder keeps to the standard's window of 16 MiB.

@@ -1,4 +1,4 @@
-//! Bounds connections and buffered bodies, so that slow or silent clients cannot crowd out others.
+//! Bounds connections and their memory, so that slow or silent clients cannot crowd out others.
 //!
 //! A full table makes room by closing a connection that waits on its client. A timeout alone
 //! would let a flood fill the table for as long as it lasts.
@@ -16,11 +16,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::settings::HttpSettings;
+use crate::relay::budget::{MemoryBudget, MemoryCharge, WORKING_COPIES};
 
 /// How long a client may take over a request that the server does not know of yet.
 const STALL_PATIENCE: Duration = Duration::from_secs(120);
-/// A body this small is always taken, so that large ones cannot starve ordinary calls.
-const FREE_BYTES: usize = 64 << 10;
+/// The budgets of memory, as multiples of the largest message.
+const MESSAGES_PER_PEER: usize = 4;
+const MESSAGES_IN_ALL: usize = 8;
 
 /// Whom caps apply to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,17 +52,15 @@ impl Activity {
     }
 }
 
-#[derive(Default)]
 struct PeerShare {
     connections: HashMap<u64, Arc<Activity>>,
-    buffered: usize,
+    memory: Arc<MemoryBudget>,
 }
 
 #[derive(Default)]
 struct PeerTable {
     shares: HashMap<HttpPeer, PeerShare>,
     connections: usize,
-    buffered: usize,
 }
 
 pub struct ConnectionLimits {
@@ -69,6 +69,7 @@ pub struct ConnectionLimits {
     max_connections: usize,
     max_per_peer: usize,
     max_message_bytes: usize,
+    memory: Arc<MemoryBudget>,
 }
 
 impl ConnectionLimits {
@@ -79,6 +80,7 @@ impl ConnectionLimits {
             max_connections: settings.max_connections,
             max_per_peer: settings.max_connections_per_peer,
             max_message_bytes: limits.max_message_bytes,
+            memory: budget(MESSAGES_IN_ALL, limits.max_message_bytes),
         }
     }
 
@@ -108,15 +110,16 @@ impl ConnectionLimits {
             dismissed: Notify::new(),
         });
         let id = self.next_id.fetch_add(1, Relaxed);
-        table
-            .shares
-            .entry(peer)
-            .or_default()
-            .connections
-            .insert(id, activity.clone());
+        let share = table.shares.entry(peer).or_insert_with(|| PeerShare {
+            connections: HashMap::new(),
+            memory: budget(MESSAGES_PER_PEER, self.max_message_bytes),
+        });
+        share.connections.insert(id, activity.clone());
+        let memory = share.memory.clone();
         table.connections += 1;
         Some(ConnectionPermit {
             limits: self.clone(),
+            memory,
             peer,
             id,
             activity,
@@ -125,6 +128,12 @@ impl ConnectionLimits {
 
     pub fn len(&self) -> usize {
         self.table.lock().connections
+    }
+
+    /// Forgets the peers that have no connection left, and no memory that a worker still holds.
+    pub fn forget_idle_peers(&self) {
+        let shares = &mut self.table.lock().shares;
+        shares.retain(|_, share| Arc::strong_count(&share.memory) > 1);
     }
 
     pub fn close_stalled(&self) {
@@ -173,30 +182,28 @@ impl PeerTable {
         self.connections -= 1;
         Some(())
     }
+}
 
-    fn tidy(&mut self, peer: HttpPeer) {
-        let is_unused = |share: &PeerShare| share.connections.is_empty() && share.buffered == 0;
-        if self.shares.get(&peer).is_some_and(is_unused) {
-            self.shares.remove(&peer);
-        }
-    }
+fn budget(messages: usize, max_message_bytes: usize) -> Arc<MemoryBudget> {
+    MemoryBudget::new(
+        max_message_bytes.saturating_mul(messages),
+        max_message_bytes.saturating_mul(WORKING_COPIES),
+    )
 }
 
 /// Counts one connection against the limits for as long as it lives.
 pub struct ConnectionPermit {
     limits: Arc<ConnectionLimits>,
     id: u64,
+    memory: Arc<MemoryBudget>,
     pub peer: HttpPeer,
     pub activity: Arc<Activity>,
 }
 
 impl ConnectionPermit {
-    pub fn allowance(&self) -> Allowance {
-        Allowance {
-            limits: self.limits.clone(),
-            peer: self.peer,
-            charged: 0,
-        }
+    /// For one body, against the budgets of its peer and of all peers.
+    pub fn new_charge(&self, patience: Duration) -> MemoryCharge {
+        MemoryCharge::new(&self.memory, Some(&self.limits.memory), patience)
     }
 }
 
@@ -210,61 +217,13 @@ impl Drop for ConnectionPermit {
         {
             table.connections -= 1;
         }
-        table.tidy(self.peer);
-    }
-}
-
-/// The memory that one request's body takes.
-pub struct Allowance {
-    limits: Arc<ConnectionLimits>,
-    peer: HttpPeer,
-    charged: usize,
-}
-
-impl Allowance {
-    /// A peer may have two messages of the largest size buffered, and all peers together eight.
-    pub fn grow_to(&mut self, size: usize) -> bool {
-        let more = size.saturating_sub(FREE_BYTES + self.charged);
-        if more == 0 {
-            return true;
-        }
-        let largest = self.limits.max_message_bytes;
-        let table = &mut *self.limits.table.lock();
-        let share = table.shares.entry(self.peer).or_default();
-        let fits = share.buffered + more <= largest.saturating_mul(2)
-            && table.buffered + more <= largest.saturating_mul(8);
-        if fits {
-            share.buffered += more;
-            table.buffered += more;
-            self.charged += more;
-        }
-        fits
-    }
-
-    /// Moves the charge to an allowance of its own.
-    pub fn split_off(&mut self) -> Self {
-        Self {
-            limits: self.limits.clone(),
-            peer: self.peer,
-            charged: std::mem::take(&mut self.charged),
-        }
-    }
-}
-
-impl Drop for Allowance {
-    fn drop(&mut self) {
-        if self.charged > 0 {
-            let mut table = self.limits.table.lock();
-            table.buffered -= self.charged;
-            table.shares.entry(self.peer).or_default().buffered -= self.charged;
-            table.tidy(self.peer);
-        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::relay::budget::{FREE_MESSAGE_BYTES, MemoryGrant, MemoryUse};
 
     const MEBIBYTE: usize = 1 << 20;
 
@@ -309,24 +268,28 @@ mod tests {
         let kept = [1, 1, 1, 2, 3, 4].map(|uid| busy(&limits, uid).unwrap());
         assert!(busy(&limits, 4).is_none());
         drop(kept);
+        limits.forget_idle_peers();
         assert!(limits.table.lock().shares.is_empty() && limits.len() == 0);
     }
 
     #[test]
     fn large_bodies_share_a_budget_from_which_small_ones_are_free() {
         let limits = limits();
-        let permit = limits.admit(HttpPeer::User(1)).unwrap();
-        let [mut first, mut second, mut third] = [(); 3].map(|()| permit.allowance());
-        assert!(first.grow_to(MEBIBYTE) && second.grow_to(MEBIBYTE));
-        assert!(third.grow_to(FREE_BYTES) && !third.grow_to(MEBIBYTE));
-        assert!(
-            limits
-                .admit(HttpPeer::User(2))
-                .unwrap()
-                .allowance()
-                .grow_to(MEBIBYTE)
-        );
+        let permits = [1, 1, 2].map(|uid| limits.admit(HttpPeer::User(uid)).unwrap());
+        let [mut first, mut second, mut of_other_peer] = permits
+            .each_ref()
+            .map(|permit| permit.new_charge(Duration::MAX));
+        assert!(grows_to(&mut first, MEBIBYTE));
+        assert!(grows_to(&mut second, FREE_MESSAGE_BYTES) && !grows_to(&mut second, MEBIBYTE));
+        assert!(grows_to(&mut of_other_peer, MEBIBYTE));
         drop(first);
-        assert!(third.grow_to(MEBIBYTE));
+        assert!(grows_to(&mut second, MEBIBYTE));
+    }
+
+    fn grows_to(charge: &mut MemoryCharge, message: usize) -> bool {
+        charge.update(MemoryUse {
+            message,
+            buffers: 0,
+        }) == MemoryGrant::Granted
     }
 }

@@ -191,6 +191,7 @@ impl HttpRelay {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             self.connections.close_stalled();
+            self.connections.forget_idle_peers();
             self.listeners().sweep();
         }
     }

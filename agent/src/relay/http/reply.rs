@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, Full, Limited};
+use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{
     CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING,
@@ -17,11 +17,11 @@ use hyper::http::{request, response};
 use hyper::{Response, StatusCode};
 use mcpfence_core::json::Json;
 use mcpfence_core::session::{Outlet, ReplyReader};
-use mcpfence_core::wire::{self, Witness, messages};
+use mcpfence_core::wire::Witness;
 
 use super::classify::is_of_old_transport;
 use super::coding::Coding;
-use super::connection::{HttpConnection, HttpShared};
+use super::connection::HttpConnection;
 use super::headers::{EVENT_STREAM, SESSION_HEADER, has_token};
 use super::limits::Activity;
 use super::response::{Inspection, LateAnswerWatch, ResponseReader, ResponseStage};
@@ -143,20 +143,21 @@ pub fn doubted(
 
 /// For a session's GET stream.
 pub fn to_listener(
-    shared: &HttpShared,
+    connection: &Arc<HttpConnection>,
     session: Arc<HttpSession>,
     response: Response<Incoming>,
     responding: Responding,
 ) -> ClientResponse {
     let (mut head, body) = response.into_parts();
     let mut inspection = Inspection::new(
+        connection,
         Exchange::new(session),
         ReplyReader::replaying(),
         true,
         Coding::of(&head.headers),
     );
     inspection.rewrites = true;
-    inspection.carry_list_changes(shared, Outlet::Session);
+    inspection.carry_list_changes(Outlet::Session);
     announce_rewriting(&mut head);
     Response::from_parts(
         head,
@@ -195,13 +196,19 @@ pub async fn to_post(
         replies = replies.watching();
     }
     let outlet = Outlet::Subscriptions(exchange.origin);
-    let mut inspection = Inspection::new(exchange, replies, is_stream, Coding::of(&head.headers));
+    let mut inspection = Inspection::new(
+        &connection,
+        exchange,
+        replies,
+        is_stream,
+        Coding::of(&head.headers),
+    );
     if rewrites {
-        inspection.carry_list_changes(&connection.shared, outlet);
+        inspection.carry_list_changes(outlet);
     }
     let limit = connection.shared.limits.max_message_bytes;
     if !connection.listener.has_endpoint(route) {
-        inspection.confirms = Some((connection, route));
+        inspection.confirms = Some(route);
     }
     if !rewrites {
         return Ok(Response::from_parts(
@@ -219,23 +226,28 @@ pub async fn to_post(
     if let Some(denials) = denials.take_if(|_| is_stream) {
         inspection.inject(&denials);
     }
-    let body = Relayed::new(body, ResponseStage::Reading(inspection), responding);
     if denials.is_none() && !is_short {
+        let body = Relayed::new(body, ResponseStage::Reading(inspection), responding);
         return Ok(Response::from_parts(head, Either::Right(body)));
     }
-    let mut whole = Limited::new(body, limit.saturating_mul(2))
-        .collect()
-        .await?
-        .to_bytes();
-    if let Some(denials) = denials {
-        whole = merged(&whole, &denials).into();
+    if denials.is_some() {
         head.status = StatusCode::OK;
         head.extensions.remove::<hyper::ext::ReasonPhrase>();
         head.headers
             .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
     head.headers.remove(TRANSFER_ENCODING);
-    Ok(Response::from_parts(head, Either::Left(whole.into())))
+    inspection.collects = true;
+    inspection.batch_denials = denials;
+    let mut reader = ResponseReader::new(body, ResponseStage::Reading(inspection));
+    let whole = reader
+        .next()
+        .await?
+        .and_then(|frame| frame.into_data().ok());
+    Ok(Response::from_parts(
+        head,
+        Either::Left(whole.unwrap_or_default().into()),
+    ))
 }
 
 /// Our own answer to a request of which nothing is forwarded.
@@ -282,15 +294,4 @@ fn relayed(
 fn announce_rewriting(head: &mut response::Parts) {
     head.headers.remove(CONTENT_LENGTH);
     head.headers.remove(CONTENT_ENCODING);
-}
-
-fn merged(replies: &[u8], denials: &[u8]) -> Vec<u8> {
-    let payloads = [replies, denials]
-        .into_iter()
-        .filter_map(|bytes| Json::parse_lenient(bytes).ok());
-    let all: Vec<_> = payloads
-        .flat_map(messages)
-        .map(|message| message.raw().as_bytes())
-        .collect();
-    wire::reply::batch(&all)
 }

@@ -14,17 +14,19 @@ use mcpfence_core::json::Json;
 use mcpfence_core::wire::{self, Flaw, Sniff, Witness, sniff_payload};
 use mcpfence_ebpf::http::route;
 
-use super::body::{INLINE_BYTES, RequestBody};
+use super::body::RequestBody;
 use super::call;
 use super::classify::{self, encoding_flaw, has_mcp_headers, opening};
+use super::coding::Coding;
 use super::connection::HttpConnection;
 use super::headers::{EVENT_STREAM, SESSION_HEADER, ask_for_plain, has_token};
 use super::reply::{self, ClientResponse, Responding};
 use super::stream::SharedSocket;
 use crate::relay::BoxError;
+use crate::relay::budget::MemoryUse;
 
-/// A longer body is not parsed a second time just to spare its route further holds.
-const MAX_FALSE_ALARM_BYTES: usize = 128 << 10;
+/// Of a body that is not ours to judge, no more than this is parsed a second time.
+const MAX_REREAD_BYTES: usize = 128 << 10;
 
 enum Sorted {
     /// With the flaw of a body that was too large to read whole.
@@ -109,26 +111,27 @@ async fn sort(
 
     let is_whole = too_large.is_none() && body.is_whole();
     let is_plain = classify::encoding_flaw(&head.headers).is_none();
-    let is_quick = is_plain && body.bytes.len() <= INLINE_BYTES;
+    let coding = Coding::of(&head.headers);
+    if !coding.is_identity() {
+        let unpacking = MemoryUse {
+            message: classify::MAX_UNPACKED_BYTES,
+            buffers: coding.window_bytes(),
+        };
+        if !body.make_room(unpacking).await {
+            return Ok(Sorted::Doubted);
+        }
+    }
     let headers = head.headers.clone();
-    let bytes = std::mem::take(&mut body.bytes);
-    let look = move || {
-        let sorted = if is_whole && is_plain && wire::is_one_request(&bytes, has_mcp_headers) {
+    let sorting = body.parse(!is_plain, move |bytes| {
+        if is_whole && is_plain && wire::is_one_request(bytes, has_mcp_headers) {
             Sorted::Mcp(None)
-        } else if classify::may_be_request(&headers, &bytes, is_whole) {
+        } else if classify::may_be_request(&headers, bytes, is_whole) {
             Sorted::Doubted
         } else {
             Sorted::Other
-        };
-        (sorted, bytes)
-    };
-    let sorted;
-    (sorted, body.bytes) = if is_quick {
-        look()
-    } else {
-        tokio::task::spawn_blocking(look).await?
-    };
-    Ok(sorted)
+        }
+    });
+    Ok(sorting.await?)
 }
 
 /// `is_doubted` has the response watched for an answer in MCP.
@@ -140,32 +143,24 @@ async fn pass(
     responding: Responding,
 ) -> Result<ClientResponse, BoxError> {
     let is_suspect = connection.caused_hold.swap(false, Relaxed) || has_mcp_headers(&head.headers);
-    // An MCP server also answers JSON-RPC that is not a call, which thus proves nothing.
-    let is_foreign = || {
-        body.bytes.len() <= MAX_FALSE_ALARM_BYTES
-            && sniff_payload(&body.bytes) == Sniff::Foreign
-            && Json::parse_lenient(&body.bytes)
-                .ok()
-                .and_then(|json| json.get("jsonrpc"))
-                .is_none()
-    };
     let route = route(b"POST", head.uri.path().as_bytes());
     let mut witness = Witness::default();
     if is_doubted {
-        witness.went_in(&body.bytes[..body.bytes.len().min(INLINE_BYTES)]);
+        witness.went_in(&body.bytes[..body.bytes.len().min(MAX_REREAD_BYTES)]);
     }
     let was_read = body.is_whole()
-        && body.bytes.len() <= INLINE_BYTES
+        && body.bytes.len() <= MAX_REREAD_BYTES
         && encoding_flaw(&head.headers).is_none();
-    let false_alarm = (is_suspect
+    let is_false_alarm = is_suspect
         && !is_doubted
         && head.method == Method::POST
         && !connection.listener.speaks_mcp()
-        && is_foreign())
-    .then_some(route);
-    let ending = (head.method == Method::DELETE)
-        .then(|| connection.issued_session(&head))
-        .flatten();
+        && is_foreign(&body.bytes);
+    let ending = if head.method == Method::DELETE {
+        connection.issued_session(&head)
+    } else {
+        None
+    };
     let client_side = head.extensions.remove::<OnUpgrade>();
 
     let mut response = connection
@@ -176,9 +171,7 @@ async fn pass(
     if let Some((key, _)) = ending.filter(|_| status.is_success()) {
         connection.listener.sessions.remove(key);
     }
-    if let Some(route) =
-        false_alarm.filter(|_| status == StatusCode::OK && !connection.listener.speaks_mcp())
-    {
+    if is_false_alarm && status == StatusCode::OK && !connection.listener.speaks_mcp() {
         connection.shared.host.ignore(connection.listener.id, route);
     }
     if is_doubted && status.is_success() {
@@ -199,6 +192,13 @@ async fn pass(
             client_side.map(|client| (client, hyper::upgrade::on(&mut response)));
     }
     Ok(reply::unread(response, responding))
+}
+
+/// An MCP server also answers JSON-RPC that is not a call, which thus proves nothing.
+fn is_foreign(body: &[u8]) -> bool {
+    body.len() <= MAX_REREAD_BYTES
+        && sniff_payload(body) == Sniff::Foreign
+        && !Json::parse_lenient(body).is_ok_and(|json| json.get("jsonrpc").is_some())
 }
 
 /// A stream of events, which may replay lists or open a session of 2024-11-05.
@@ -235,7 +235,7 @@ async fn listen(
         None => return Ok(reply::probed(connection, route, response, responding)),
     };
     Ok(reply::to_listener(
-        &connection.shared,
+        &connection,
         session,
         response,
         responding,

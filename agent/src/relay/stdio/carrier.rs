@@ -1,6 +1,6 @@
 //! The event loop that carries one user's sessions.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
@@ -15,6 +15,10 @@ use rustix::io::Errno;
 use super::channel::Toward;
 use super::flow::SessionFlow;
 use super::session::{Directions, RelayedSession};
+use crate::relay::budget::{
+    MemoryBudget, MemoryCharge, MemoryGrant, REPLY_PATIENCE, REQUEST_PATIENCE, RETRY_INTERVAL,
+};
+use crate::relay::offload::MAX_INLINE_BYTES;
 use crate::sys::spin::{SPIN, spin_for};
 use crate::sys::{launch, procfs};
 
@@ -89,8 +93,8 @@ impl Token {
 
 struct CarriedSession {
     session: Box<RelayedSession>,
-    /// Its bytes, as last added to the total.
-    counted: usize,
+    request_memory: MemoryCharge,
+    reply_memory: MemoryCharge,
     awaits_silence: bool,
     /// How often a silence did not count, because the process had work to do.
     extensions: u8,
@@ -98,20 +102,57 @@ struct CarriedSession {
 }
 
 impl CarriedSession {
-    fn end_silence(&mut self) {
-        let Some(flow) = &mut self.session.flow else {
-            return;
-        };
-        // On a busy host a server can be slow to answer, while a bystander sleeps on its input.
-        let process = self.session.info.server_process;
-        if flow.kept_by_trial() > 0
-            && self.extensions < MAX_EXTENSIONS
-            && process.is_some_and(procfs::is_busy)
-        {
-            self.extensions += 1;
-        } else {
-            flow.end_silence();
+    fn memory(&mut self, direction: Toward) -> &mut MemoryCharge {
+        match direction {
+            Toward::Server => &mut self.request_memory,
+            Toward::Client => &mut self.reply_memory,
         }
+    }
+
+    fn wants_to_read(&mut self, direction: Toward) -> bool {
+        self.session.wants_to_read(direction) && self.memory(direction).is_granted()
+    }
+
+    /// Counts what the session holds. Returns whether the client's unfinished line must be given up.
+    fn count_memory(&mut self, memory_per_user: usize) -> bool {
+        let Some(flow) = &mut self.session.flow else {
+            return false;
+        };
+        let reply = flow.memory_use(Toward::Client);
+        if self.reply_memory.update(reply) == MemoryGrant::Refused && reply.has_large_message() {
+            let id = &self.session.info.id;
+            if flow.drop_reply_copy() {
+                tracing::warn!("a reply in session {id} passes unread: its user holds too much");
+            } else {
+                tracing::warn!("closing session {id}: its user holds too much");
+                self.session.directions = Directions::default();
+            }
+        }
+        let request = flow.memory_use(Toward::Server);
+        let is_refused = self.request_memory.update(request) == MemoryGrant::Refused;
+        (is_refused && request.has_large_message() || request.message > memory_per_user)
+            && !flow.awaits_answer()
+    }
+
+    /// Sets what the session waits for next.
+    fn watch(&mut self, set: &Arc<OwnedFd>, slot: usize) -> rustix::io::Result<()> {
+        for direction in Toward::BOTH {
+            let reads = self.wants_to_read(direction);
+            let mut writes = EventFlags::empty();
+            writes.set(EventFlags::OUT, self.session.wants_to_write(direction));
+            let Some(pair) = self.session.directions.get_mut(direction) else {
+                continue;
+            };
+            pair.sink
+                .watch(set, Token::encode(slot, direction, true), writes)?;
+            if reads {
+                pair.source
+                    .watch(set, Token::encode(slot, direction, false), EventFlags::IN)?;
+            } else {
+                pair.source.mute();
+            }
+        }
+        Ok(())
     }
 }
 
@@ -124,7 +165,10 @@ pub(super) struct Carrier {
     /// By slot.
     entries: Vec<Option<CarriedSession>>,
     sessions: usize,
-    buffered: usize,
+    budget: Arc<MemoryBudget>,
+    /// The slots of the sessions that wait for memory, and when to try them again.
+    short_of_memory: BTreeSet<usize>,
+    next_retry: Instant,
     buffer: Vec<u8>,
     /// Sessions whose process has been silent, and when to stop waiting for it.
     silences: VecDeque<(Instant, usize)>,
@@ -141,6 +185,8 @@ impl Carrier {
         epoll::add(&set, &*bell, EventData::new_u64(BELL), EventFlags::IN)?;
         let mailbox = Mailbox { commands, bell };
         let carrier = Self {
+            // By default, the reserve is what it takes to judge a message of the largest size.
+            budget: MemoryBudget::new(shared.memory_per_user, shared.memory_per_user / 4 * 3),
             shared,
             user,
             mailbox: mailbox.clone(),
@@ -148,7 +194,8 @@ impl Carrier {
             set: Arc::new(set),
             entries: Vec::new(),
             sessions: 0,
-            buffered: 0,
+            short_of_memory: BTreeSet::new(),
+            next_retry: Instant::now(),
             buffer: Vec::new(),
             silences: VecDeque::new(),
             successor: None,
@@ -162,9 +209,11 @@ impl Carrier {
         let mut is_brisk = false;
         while self.successor.is_none() {
             let may_retire = self.sessions == 0 && self.user.is_some();
-            let until = |&(time, _): &(Instant, _)| time.saturating_duration_since(Instant::now());
-            let patience = self.silences.front().map(until);
-            let patience = patience.or(may_retire.then_some(RETIREMENT));
+            let patience = if may_retire {
+                Some(RETIREMENT)
+            } else {
+                self.time_to_next_timer()
+            };
             // A peer that answered at once is likely to again. Any other costs no spinning.
             let idle_since = Instant::now();
             let is_ready =
@@ -178,8 +227,19 @@ impl Carrier {
             }
             self.serve(&events);
             self.end_silences();
+            self.retry_memory();
         }
         self.hand_back();
+    }
+
+    fn time_to_next_timer(&self) -> Option<Duration> {
+        // A retry is never far off, so the end of a silence can wait for it.
+        let due = if self.short_of_memory.is_empty() {
+            self.silences.front()?.0
+        } else {
+            self.next_retry
+        };
+        Some(due.saturating_duration_since(Instant::now()))
     }
 
     /// `None` if nothing happened.
@@ -233,20 +293,21 @@ impl Carrier {
     }
 
     fn read(&mut self, token: Token) {
-        let Some(Some(CarriedSession { session, .. })) = self.entries.get_mut(token.slot) else {
+        let Some(Some(entry)) = self.entries.get_mut(token.slot) else {
             return;
         };
-        if !session.wants_to_read(token.direction) {
+        if !entry.wants_to_read(token.direction) {
             return;
         }
+        let session = &mut entry.session;
         let (Some(pair), Some(flow)) = (
             session.directions.get_mut(token.direction),
             &mut session.flow,
         ) else {
             return;
         };
-        let is_request = token.direction == Toward::Server;
-        let is_bulk = !is_request || flow.buffered() >= REQUEST_READ;
+        let is_bulk = token.direction == Toward::Client
+            || flow.memory_use(Toward::Server).message >= REQUEST_READ;
         let size = if is_bulk { BULK_READ } else { REQUEST_READ };
         if self.buffer.len() < size {
             self.buffer = vec![0; size];
@@ -257,22 +318,29 @@ impl Carrier {
             result => &buffer[..result.unwrap_or(0)],
         };
         pair.draining = bytes.is_empty();
-        let (is_slow, take): (_, fn(&mut SessionFlow, &[u8])) = if is_request {
-            (flow.is_slow_on(bytes), SessionFlow::client_sent)
-        } else {
-            (flow.is_slow_on_answer(), SessionFlow::server_sent)
-        };
-        if !is_slow {
-            return take(flow, bytes);
-        }
-        if let Some(mut flow) = session.flow.take() {
-            let mailbox = self.mailbox.clone();
+        if flow.is_slow_on(token.direction, bytes) {
             let bytes = bytes.to_vec();
-            (self.shared.workers)(Box::new(move || {
-                launch::abort_on_panic(|| take(&mut flow, &bytes));
-                mailbox.send(CarrierCommand::Return(token.slot, flow));
-            }));
+            self.offload(token.slot, move |flow| flow.feed(token.direction, &bytes));
+        } else {
+            flow.feed(token.direction, bytes);
         }
+    }
+
+    /// Lends a session's flow to a worker. That session alone waits, and its memory stays counted.
+    fn offload(&mut self, slot: usize, job: impl FnOnce(&mut SessionFlow) + Send + 'static) {
+        let Some(Some(entry)) = self.entries.get_mut(slot) else {
+            return;
+        };
+        let Some(mut flow) = entry.session.flow.take() else {
+            return;
+        };
+        entry.request_memory.mark_busy();
+        entry.reply_memory.mark_busy();
+        let mailbox = self.mailbox.clone();
+        (self.shared.workers)(Box::new(move || {
+            launch::abort_on_panic(|| job(&mut flow));
+            mailbox.send(CarrierCommand::Return(slot, flow));
+        }));
     }
 
     /// Writes what there is to write, and sets what the session waits for next.
@@ -291,36 +359,27 @@ impl Carrier {
                 session.slot.mark_busy();
             }
         }
-        let buffered = flow.buffered();
-        let before = std::mem::replace(&mut entry.counted, buffered);
-        self.buffered = self.buffered + buffered - before;
-        let is_growing = buffered > before.max(REQUEST_READ);
-        if is_growing && self.buffered > self.shared.memory_per_user {
-            flow.shed();
-            // Only a request can be refused. A reply that is held back for filtering cannot.
-            if self.buffered / 2 > self.shared.memory_per_user && flow.buffered() >= buffered {
-                tracing::warn!(
-                    "closing session {}: its user holds too much",
-                    session.info.id
-                );
-                session.directions = Directions::default();
-            }
-        }
         let awaits = flow.awaits_silence();
         if !std::mem::replace(&mut entry.awaits_silence, awaits) && awaits {
             let end = Instant::now() + BOUNDARY_PATIENCE;
             self.silences.push_back((end, slot));
         }
+        flow.release_buffers();
         if flow.is_idle() {
-            flow.release_buffers();
             session.slot.mark_idle(flow.standing());
         }
-        if let Err(error) = watch(session, &self.set, slot) {
-            tracing::error!("closing session {}: epoll: {error}", session.info.id);
-            session.directions = Directions::default();
+        if entry.count_memory(self.shared.memory_per_user) && !entry.session.has_ended() {
+            return self.offload(slot, SessionFlow::shed);
+        }
+        if !entry.request_memory.is_granted() || !entry.reply_memory.is_granted() {
+            self.short_of_memory.insert(slot);
+        }
+        if let Err(error) = entry.watch(&self.set, slot) {
+            tracing::error!("closing session {}: epoll: {error}", entry.session.info.id);
+            entry.session.directions = Directions::default();
         }
         if let Some(ended) = self.entries[slot].take_if(|entry| entry.session.has_ended()) {
-            self.buffered -= ended.counted;
+            self.short_of_memory.remove(&slot);
             self.sessions -= 1;
             self.silences.retain(|&(_, waiting)| waiting != slot);
             ended.session.end();
@@ -332,10 +391,37 @@ impl Carrier {
             .silences
             .pop_front_if(|(end, _)| *end <= Instant::now())
         {
-            if let Some(Some(entry)) = self.entries.get_mut(slot) {
-                entry.awaits_silence = false;
-                entry.end_silence();
-            }
+            self.end_silence(slot);
+            self.advance(slot);
+        }
+    }
+
+    fn end_silence(&mut self, slot: usize) {
+        let Some(Some(entry)) = self.entries.get_mut(slot) else {
+            return;
+        };
+        entry.awaits_silence = false;
+        let Some(flow) = &mut entry.session.flow else {
+            return;
+        };
+        let kept = flow.kept_by_trial();
+        // On a busy host a server can be slow to answer, while a bystander sleeps on its input.
+        let process = entry.session.info.server_process;
+        if kept > 0 && entry.extensions < MAX_EXTENSIONS && process.is_some_and(procfs::is_busy) {
+            entry.extensions += 1;
+        } else if kept > MAX_INLINE_BYTES {
+            self.offload(slot, SessionFlow::end_silence);
+        } else {
+            flow.end_silence();
+        }
+    }
+
+    fn retry_memory(&mut self) {
+        if self.short_of_memory.is_empty() || Instant::now() < self.next_retry {
+            return;
+        }
+        self.next_retry = Instant::now() + RETRY_INTERVAL;
+        for slot in std::mem::take(&mut self.short_of_memory) {
             self.advance(slot);
         }
     }
@@ -363,7 +449,8 @@ impl Carrier {
                 }
                 self.entries[slot] = Some(CarriedSession {
                     session,
-                    counted: 0,
+                    request_memory: MemoryCharge::new(&self.budget, None, REQUEST_PATIENCE),
+                    reply_memory: MemoryCharge::new(&self.budget, None, REPLY_PATIENCE),
                     awaits_silence: false,
                     extensions: 0,
                     // The policy may have changed while no daemon had the session.
@@ -404,25 +491,9 @@ impl Carrier {
         }
         let entries = self.entries.into_iter().flatten();
         let sessions = entries.map(|entry| *entry.session).collect();
-        let _ = self.successor.map(|successor| successor.send(sessions));
-    }
-}
-
-fn watch(session: &mut RelayedSession, set: &Arc<OwnedFd>, slot: usize) -> rustix::io::Result<()> {
-    for direction in Toward::BOTH {
-        let reads = session.wants_to_read(direction);
-        let mut writes = EventFlags::empty();
-        writes.set(EventFlags::OUT, session.wants_to_write(direction));
-        let Some(pair) = session.directions.get_mut(direction) else {
-            continue;
-        };
-        let token = |is_sink| Token::encode(slot, direction, is_sink);
-        pair.sink.watch(set, token(true), writes)?;
-        if reads {
-            pair.source.watch(set, token(false), EventFlags::IN)?;
-        } else {
-            pair.source.mute();
+        if let Some(successor) = self.successor {
+            // It fails only if the daemon has stopped waiting for this thread.
+            let _ = successor.send(sessions);
         }
     }
-    Ok(())
 }

@@ -3,8 +3,10 @@
 use mcpfence_core::judge::Judge;
 use mcpfence_core::session::{Outbox, Standing, StdioSession, Trial};
 
-/// Judging a message this large takes long enough to delay other sessions.
-const LARGE_MESSAGE: usize = 256 << 10;
+use super::channel::Toward;
+use crate::relay::budget::{FREE_BUFFER_BYTES, MemoryUse};
+use crate::relay::offload::MAX_INLINE_BYTES;
+
 /// An idle session keeps no larger buffer.
 const KEPT_CAPACITY: usize = 4096;
 
@@ -102,25 +104,46 @@ impl SessionFlow {
         self.trial.as_ref().map_or(0, |trial| trial.buffered())
     }
 
-    /// Whether [`Self::server_sent`] must take its bytes on a worker.
-    pub(super) fn is_slow_on_answer(&mut self) -> bool {
-        match (&self.trial, &mut self.filter) {
-            (Some(trial), FlowFilter::Governed(_, judge)) => {
-                trial.has_calls_to_judge()
-                    && (trial.buffered() > LARGE_MESSAGE || judge.may_block())
-            }
-            _ => false,
+    /// No bytes mean the end of the stream.
+    pub(super) fn feed(&mut self, direction: Toward, bytes: &[u8]) {
+        match direction {
+            Toward::Server => self.client_sent(bytes),
+            Toward::Client => self.server_sent(bytes),
         }
     }
 
-    /// Whether [`Self::client_sent`] must take these bytes on a worker.
-    pub(super) fn is_slow_on(&mut self, bytes: &[u8]) -> bool {
+    /// Whether [`Self::feed`] must take these bytes on a worker.
+    pub(super) fn is_slow_on(&mut self, direction: Toward, bytes: &[u8]) -> bool {
         let kept = self.kept_by_trial();
         let FlowFilter::Governed(session, judge) = &mut self.filter else {
             return false;
         };
-        (session.buffered() + kept > LARGE_MESSAGE || judge.may_block())
-            && (bytes.is_empty() || memchr::memchr(b'\n', bytes).is_some())
+        if direction == Toward::Server {
+            let ends_line = bytes.is_empty() || memchr::memchr(b'\n', bytes).is_some();
+            return session.buffered_request() + kept + bytes.len() > MAX_INLINE_BYTES
+                || ends_line && judge.may_block();
+        }
+        // An answer ends a trial, and what that kept is then judged.
+        let is_slow_to_end_trial = self.trial.as_ref().is_some_and(|trial| {
+            kept + trial.unrecorded_bytes() > MAX_INLINE_BYTES
+                || trial.has_calls_to_judge() && judge.may_block()
+        });
+        is_slow_to_end_trial || session.replies().is_slow_on(bytes)
+    }
+
+    pub(super) fn memory_use(&self, direction: Toward) -> MemoryUse {
+        let session = self.session();
+        match direction {
+            Toward::Server => MemoryUse {
+                message: session.map_or(0, StdioSession::buffered_request) + self.kept_by_trial(),
+                buffers: self.out.to_server.capacity()
+                    + self.trial.as_deref().map_or(0, Trial::unrecorded_bytes),
+            },
+            Toward::Client => MemoryUse {
+                message: session.map_or(0, |session| session.replies().buffered()),
+                buffers: self.out.to_client.capacity() + session.map_or(0, StdioSession::queued),
+            },
+        }
     }
 
     pub(super) fn session(&self) -> Option<&StdioSession> {
@@ -141,8 +164,13 @@ impl SessionFlow {
     }
 
     pub(super) fn release_buffers(&mut self) {
+        let kept = if self.is_idle() {
+            KEPT_CAPACITY
+        } else {
+            FREE_BUFFER_BYTES
+        };
         for buffer in [&mut self.out.to_server, &mut self.out.to_client] {
-            if buffer.capacity() > KEPT_CAPACITY {
+            if buffer.capacity() > kept.max(2 * buffer.len()) {
                 buffer.shrink_to_fit();
             }
         }
@@ -181,6 +209,14 @@ impl SessionFlow {
                 trial.shed(session, &mut **judge, &mut self.out);
             }
             session.shed(&mut **judge, &mut self.out);
+        }
+    }
+
+    /// Frees the copy of the server's unfinished line. Returns false if the client has yet to get it.
+    pub(super) fn drop_reply_copy(&mut self) -> bool {
+        match &mut self.filter {
+            FlowFilter::Governed(session, _) => session.replies_mut().drop_copy(),
+            FlowFilter::Copy { .. } => true,
         }
     }
 
