@@ -32,10 +32,7 @@ pub enum OpenError {
 impl OpenError {
     /// For `map_err`.
     pub(super) fn io(dir: &Path) -> impl Fn(io::Error) -> Self {
-        |error| match error.kind() {
-            io::ErrorKind::WouldBlock => Self::Busy(dir.to_owned()),
-            _ => Self::Io(dir.to_owned(), error),
-        }
+        |error| Self::Io(dir.to_owned(), error)
     }
 }
 
@@ -74,7 +71,10 @@ pub struct RecoveredTrail {
 }
 
 pub fn open(dir: &Path, limits: TrailLimits) -> Result<RecoveredTrail, OpenError> {
-    let lock = lock(dir).map_err(OpenError::io(dir))?;
+    let lock = lock(dir).map_err(|error| match error.kind() {
+        io::ErrorKind::WouldBlock => OpenError::Busy(dir.to_owned()),
+        _ => OpenError::Io(dir.to_owned(), error),
+    })?;
     let mut segments = files::list(dir).map_err(OpenError::io(dir))?;
     segments.retain(|entry| entry.kind == FileKind::Segment);
     let end = TrailEnd::find(dir, &segments).map_err(OpenError::io(dir))?;

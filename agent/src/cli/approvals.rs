@@ -8,7 +8,9 @@ use mcpfence_core::identity::Instance;
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::text::clipped;
 
-use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone, print_line};
+use super::output::{
+    self, Cell, JsonArg, SocketArg, Table, Tone, prefixed, print_line, print_lines,
+};
 use crate::control::Client;
 use crate::judge::{ApprovalStage, ApprovalView};
 
@@ -48,7 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json.json {
         output::print_json_lines(&approvals)?;
     } else if args.id.is_some() {
-        approvals.iter().try_for_each(print_whole)?;
+        print_lines(approvals.iter().flat_map(describe))?;
     } else if approvals.is_empty() {
         print_line("No call is waiting for approval.")?;
     } else {
@@ -108,12 +110,6 @@ fn in_brief(instance: &Instance) -> String {
     }
 }
 
-pub fn print_whole(approval: &ApprovalView) -> std::io::Result<()> {
-    describe(approval)
-        .iter()
-        .try_for_each(|line| print_line(line))
-}
-
 pub fn time_left(approval: &ApprovalView) -> String {
     let seconds = approval.expires.duration_since(Timestamp::now()).as_secs();
     match u64::try_from(seconds) {
@@ -124,11 +120,7 @@ pub fn time_left(approval: &ApprovalView) -> String {
 
 /// All that an approver needs, with nothing cut. The lines are not yet safe to print.
 pub fn describe(approval: &ApprovalView) -> Vec<String> {
-    let by = approval
-        .by
-        .as_ref()
-        .map(|by| format!(" by {by}"))
-        .unwrap_or_default();
+    let by = prefixed(" by ", approval.by.as_ref());
     let scope = if approval.any_arguments {
         " for any arguments"
     } else {
@@ -181,14 +173,13 @@ pub fn describe(approval: &ApprovalView) -> Vec<String> {
 pub fn facts<'a>(
     facts: impl IntoIterator<Item = (&'a str, Option<impl AsRef<str>>)>,
 ) -> Vec<String> {
-    let line = |(name, value): (&str, Option<_>)| {
-        let value = value
-            .as_ref()
-            .map(AsRef::<str>::as_ref)
-            .filter(|value| !value.is_empty())?;
-        Some(format!("{name:11}{value}"))
-    };
-    facts.into_iter().filter_map(line).collect()
+    let mut lines = Vec::new();
+    for (name, value) in facts {
+        if let Some(value) = value.filter(|it| !it.as_ref().is_empty()) {
+            lines.push(format!("{name:11}{}", value.as_ref()));
+        }
+    }
+    lines
 }
 
 /// One line for each value, as it was written: a parsed tree would round large numbers.
@@ -212,7 +203,9 @@ fn indent(value: Json<'_>, label: String, depth: usize, lines: &mut Vec<String>)
     };
     lines.push(format!("{margin}{label}{open}"));
     for (index, (label, member)) in members.into_iter().enumerate() {
-        if let Some(previous) = lines.last_mut().filter(|_| index > 0) {
+        if index > 0
+            && let Some(previous) = lines.last_mut()
+        {
             previous.push(',');
         }
         indent(member, label, depth + 1, lines);

@@ -62,7 +62,7 @@ impl DecisionArgs {
         if self.json.json {
             output::print_json(approval)?;
         } else {
-            approvals::print_whole(approval)?;
+            output::print_lines(approvals::describe(approval))?;
             print_line("")?;
             print_line(outcome)?;
         }

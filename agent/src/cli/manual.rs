@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
 use crate::host::manual;
 
 #[derive(clap::Args)]
@@ -13,7 +11,7 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    manual::write(&manual::pages(super::Cli::command())?, &args.dir)?;
+pub fn run(args: Args, command: clap::Command) -> anyhow::Result<ExitCode> {
+    manual::write(&manual::pages(command)?, &args.dir)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -25,7 +25,7 @@ mod uninstall;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use mcpfence_core::text::printable;
 
 /// Enforce a policy on every MCP tool call on this host, with no change to any client
@@ -103,7 +103,7 @@ pub fn main() -> ExitCode {
         Command::Uninstall(args) => uninstall::run(args),
         Command::Off(args) => off::run(args),
         Command::On(args) => on::run(args),
-        Command::Manual(args) => manual::run(args),
+        Command::Manual(args) => manual::run(args, Cli::command()),
         Command::Guard => guard::run(),
         Command::Passthrough(args) => passthrough::run(args),
     };

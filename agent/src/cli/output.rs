@@ -1,6 +1,7 @@
 //! What the reporting commands share: flags, tables, JSON lines and readable quantities.
 
-use std::io::{self, IsTerminal, Write};
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,9 +10,12 @@ use jiff::tz::TimeZone;
 use mcpfence_core::record::line::terminal_safe;
 use serde::Serialize;
 
+use crate::control::Source;
+
 mod table;
 
-pub use table::{Cell, Table, Tone};
+pub use table::{Cell, Table, Tone, use_color};
+pub(crate) use table::{columns_of, fitting};
 
 pub const DEFAULT_SOCKET: &str = "/run/mcpfence/control.sock";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/mcpfence";
@@ -31,6 +35,20 @@ pub struct SourceArgs {
     /// Read this state directory instead of asking the daemon
     #[arg(long, global = true, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+}
+
+impl SourceArgs {
+    pub(super) fn trail(&self) -> Source {
+        Source::new(&self.socket.socket, self.state_dir.as_deref())
+    }
+
+    /// The flag that makes a command that we propose read what this one read.
+    pub(super) fn as_flag(&self) -> String {
+        prefixed(
+            " --state-dir ",
+            self.state_dir.as_ref().map(|it| it.display()),
+        )
+    }
 }
 
 #[derive(clap::Args, Clone, Copy, Debug)]
@@ -62,10 +80,19 @@ pub fn print_line(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", mcpfence_core::text::printable(text))
 }
 
-pub fn use_color() -> bool {
-    io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+pub(crate) fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
+    for line in lines {
+        print_line(line.as_ref())?;
+    }
+    Ok(())
+}
+
+/// The prefix and the value, or nothing if there is no value.
+pub(crate) fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
+    match value {
+        Some(value) => format!("{prefix}{value}"),
+        None => String::new(),
+    }
 }
 
 /// To the second, in the local time zone.

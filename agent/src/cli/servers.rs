@@ -32,8 +32,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         table(&servers).print()?;
         print_reasons(&servers)?;
     }
-    let missed = |server: &ServerView| server.coverage == Coverage::NotCovered;
-    Ok(output::exit_code(servers.iter().any(missed)))
+    let any_missed = servers.iter().any(|it| it.coverage == Coverage::NotCovered);
+    Ok(output::exit_code(any_missed))
 }
 
 pub fn tone(coverage: Coverage) -> Tone {
@@ -56,13 +56,7 @@ fn table(servers: &[ServerView]) -> Table {
         "CALLS ITSELF",
     ];
     let mut table = Table::new(&header).right(&[4]).whole(&[0]);
-    let list = |items: &[String]| Cell::optional((!items.is_empty()).then(|| items.join(",")));
     for server in servers {
-        let transports: Vec<String> = server
-            .transports
-            .iter()
-            .map(|kind| kind.as_str().into())
-            .collect();
         let seen = match server.sessions {
             0 => format!("{} ago", output::age(server.last_seen)),
             _ => "now".to_owned(),
@@ -70,11 +64,11 @@ fn table(servers: &[ServerView]) -> Table {
         table.row([
             server.name.as_str().into(),
             Cell::new(server.coverage.as_str(), tone(server.coverage)),
-            list(&server.users),
-            list(&transports),
+            Cell::list(&server.users),
+            Cell::list(server.transports.iter().map(|it| it.as_str())),
             server.tools.to_string().into(),
             seen.into(),
-            list(&server.files),
+            Cell::list(&server.files),
             Cell::optional(server.self_reported.as_ref()),
         ]);
     }
@@ -97,9 +91,7 @@ fn print_reasons(servers: &[ServerView]) -> anyhow::Result<()> {
         print_line(&format!("{}: {reason}", coverage.as_str()))?;
         let alike = servers.iter().filter(|server| server.coverage == *coverage);
         if names.len() < alike.count() {
-            names
-                .iter()
-                .try_for_each(|name| print_line(&format!("  {name}")))?;
+            output::print_lines(names.iter().map(|name| format!("  {name}")))?;
         }
     }
     Ok(())

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone};
+use super::output::{self, Cell, JsonArg, SocketArg, Table};
+use super::servers;
 use crate::control::Client;
-use crate::judge::Coverage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,11 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ];
     let mut table = Table::new(&header).right(&[4, 7, 8, 9]);
     for session in &sessions {
-        let tone = match session.coverage {
-            Coverage::Enforced => Tone::Good,
-            Coverage::Observed => Tone::Warning,
-            Coverage::NotCovered => Tone::Bad,
-        };
+        let tone = servers::tone(session.coverage);
         table.row([
             Cell::from(&session.id),
             Cell::optional(session.user.as_ref()),

@@ -1,8 +1,12 @@
 //! `mcpfence status`.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use mcpfence_core::histogram::Histogram;
+use mcpfence_core::identity::MissReason;
+use mcpfence_core::judge::RefusalRule;
+use mcpfence_core::record::Verdict;
 use mcpfence_core::text::clipped;
 
 use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone, counted};
@@ -30,75 +34,45 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn table(status: &Status) -> Table {
     let Status { judge, capture, .. } = status;
-    let mut table = Table::default();
-    let mut row =
-        |name: &str, value: String| table.row([Cell::new(name, Tone::Strong), value.into()]);
-
     let up = output::age(status.started);
-    row(
-        "Daemon",
-        format!("version {}, pid {}, up {up}", status.version, status.pid),
-    );
-    row("Scope", capture.scope.clone());
-    row("Policy", policy(&judge.policy));
-    row(
-        "Sessions",
-        format!(
-            "{} open, {} since the start",
-            judge.sessions, judge.sessions_total
-        ),
-    );
+    let daemon = format!("version {}, pid {}, up {up}", status.version, status.pid);
+    let open = judge.sessions;
+    let sessions = format!("{open} open, {} since the start", judge.sessions_total);
+    let mut rows = vec![
+        ("Daemon", daemon),
+        ("Scope", capture.scope.clone()),
+        ("Policy", policy(&judge.policy)),
+        ("Sessions", sessions),
+    ];
     if !capture.listeners.is_empty() {
-        row("Listeners", capture.listeners.join(", "));
+        rows.push(("Listeners", capture.listeners.join(", ")));
     }
-    let calls = judge
-        .calls
-        .iter()
-        .map(|(verdict, count)| (verdict.as_str(), *count));
-    row("Calls", breakdown(calls) + &timing(&judge.latency));
+    let calls = breakdown(&judge.calls, Verdict::as_str);
+    rows.push(("Calls", calls + &timing(&judge.latency)));
     if judge.would_stop > 0 {
-        row(
-            "Observed",
-            format!(
-                "{} would have been stopped",
-                counted(judge.would_stop, "call")
-            ),
-        );
+        let calls = counted(judge.would_stop, "call");
+        rows.push(("Observed", format!("{calls} would have been stopped")));
     }
     if judge.approvals_pending > 0 {
-        row("Approvals", format!("{} waiting", judge.approvals_pending));
+        rows.push(("Approvals", format!("{} waiting", judge.approvals_pending)));
     }
-    row(
-        "Refusals",
-        breakdown(
-            judge
-                .refusals
-                .iter()
-                .map(|(rule, count)| (rule.as_str(), *count)),
-        ),
-    );
-    row(
-        "Misses",
-        breakdown(
-            judge
-                .misses
-                .iter()
-                .map(|(reason, count)| (reason.as_str(), *count)),
-        ),
-    );
-    row(
-        "Holds",
-        capture.holds.to_string() + &timing(&capture.hold_time),
-    );
-    row("Audit", audit(&status.audit));
+    let holds = capture.holds.to_string() + &timing(&capture.hold_time);
+    rows.extend([
+        ("Refusals", breakdown(&judge.refusals, RefusalRule::as_str)),
+        ("Misses", breakdown(&judge.misses, MissReason::as_str)),
+        ("Holds", holds),
+        ("Audit", audit(&status.audit)),
+    ]);
     if let Some(fleet) = &judge.fleet {
         let state = if fleet.error.is_some() { "down" } else { "up" };
-        row(
-            "Fleet store",
-            format!("{state}, {}", counted(fleet.failures, "failed request")),
-        );
+        let failures = counted(fleet.failures, "failed request");
+        rows.push(("Fleet store", format!("{state}, {failures}")));
     }
 
+    let mut table = Table::default();
+    for (name, value) in rows {
+        table.row([Cell::new(name, Tone::Strong), value.into()]);
+    }
     for problem in &status.problems {
         for (index, line) in problem.lines().enumerate() {
             let name = if index == 0 { "Problem" } else { "" };
@@ -132,21 +106,22 @@ fn policy(policy: &PolicyStatus) -> String {
 }
 
 /// As `12 (9 allow, 3 deny)`.
-fn breakdown<'a>(counts: impl Iterator<Item = (&'a str, u64)>) -> String {
-    let counts: Vec<_> = counts.filter(|(_, count)| *count > 0).collect();
+fn breakdown<K: Copy>(counts: &BTreeMap<K, u64>, name: fn(K) -> &'static str) -> String {
     let parts: Vec<_> = counts
         .iter()
-        .map(|(name, count)| format!("{count} {name}"))
+        .filter(|(_, count)| **count > 0)
+        .map(|(key, count)| format!("{count} {}", name(*key)))
         .collect();
-    match counts.iter().map(|(_, count)| count).sum::<u64>() {
+    match counts.values().sum::<u64>() {
         0 => "0".to_owned(),
         total => format!("{total} ({})", parts.join(", ")),
     }
 }
 
 fn timing(times: &Histogram) -> String {
-    let within = |percent| times.percentile_us(percent).map(output::duration);
-    match (within(50), within(99)) {
+    let half = times.percentile_us(50).map(output::duration);
+    let most = times.percentile_us(99).map(output::duration);
+    match (half, most) {
         (Some(half), Some(most)) if half == most => format!(", 99% within {most}"),
         (Some(half), Some(most)) => format!(", half within {half} and 99% within {most}"),
         (Some(half), None) => format!(", half within {half}"),
@@ -155,12 +130,14 @@ fn timing(times: &Histogram) -> String {
 }
 
 fn audit(health: &Health) -> String {
-    let free = |bytes| format!(", {} free on the disk", output::bytes(bytes));
+    let free = match health.disk_free_bytes {
+        Some(bytes) => format!(", {} free on the disk", output::bytes(bytes)),
+        None => String::new(),
+    };
     format!(
-        "{} written, {} of {} used{}",
+        "{} written, {} of {} used{free}",
         counted(health.head.seq, "record"),
         output::bytes(health.bytes),
         output::bytes(health.max_bytes),
-        health.disk_free_bytes.map(free).unwrap_or_default()
     )
 }

@@ -7,7 +7,7 @@ use mcpfence_core::record::{Event, Kept, Record, Summary};
 use mcpfence_core::text::printable;
 
 use super::describe;
-use super::list::Printer;
+use super::printer::Printer;
 use crate::control::Records;
 
 /// New columns go at the end.
@@ -56,13 +56,12 @@ impl Default for Csv {
 
 impl Printer for Csv {
     fn print(&mut self, batch: &[u8]) -> anyhow::Result<()> {
-        let mut write = |cells: &[String; 23]| self.out.write_record(cells).map_err(as_io_error);
         if !std::mem::replace(&mut self.has_header, true) {
-            write(&HEADER.map(str::to_owned))?;
+            self.out.write_record(HEADER).map_err(as_io_error)?;
         }
-        Records::lines(batch)
-            .filter_map(row)
-            .try_for_each(|cells| write(&cells))?;
+        for cells in Records::lines(batch).filter_map(row) {
+            self.out.write_record(cells).map_err(as_io_error)?;
+        }
         Ok(self.out.flush()?)
     }
 
@@ -80,7 +79,8 @@ fn as_io_error(error: csv::Error) -> io::Error {
 }
 
 fn row(line: &[u8]) -> Option<[String; 23]> {
-    let (summary, record) = (Summary::of(line)?, Record::parse(line));
+    let summary = Summary::of(line)?;
+    let record = Record::parse(line);
     let event = record.as_ref().map(|record| &record.event);
     let (call, outcome, detail) = match event {
         Ok(Event::Call(call)) => (Some(call), None, None),
@@ -92,7 +92,6 @@ fn row(line: &[u8]) -> Option<[String; 23]> {
         .map(|call| &call.values)
         .filter(|values| !values.is_empty());
     let values = values.and_then(|values| serde_json::to_string(values).ok());
-    let number = |number: Option<u64>| number.map(|n| n.to_string()).unwrap_or_default();
     Some([
         summary.seq.to_string(),
         record
@@ -122,16 +121,21 @@ fn row(line: &[u8]) -> Option<[String; 23]> {
     ])
 }
 
+fn number(value: Option<u64>) -> String {
+    value.map(|it| it.to_string()).unwrap_or_default()
+}
+
 /// An apostrophe goes before whatever a spreadsheet would run, or turn into a number or a date.
 fn text(value: Option<impl AsRef<str>>) -> String {
     let shown = value
         .as_ref()
         .map_or(Cow::Borrowed(""), |value| printable(value.as_ref()));
-    let is_safe_start = |first: char| first.is_alphabetic() || "{[/_".contains(first);
+    let first = shown.chars().next();
+    let starts_safely = first.is_none_or(|it| it.is_alphabetic() || "{[/_".contains(it));
     let is_boolean = ["true", "false"]
         .iter()
         .any(|word| word.eq_ignore_ascii_case(&shown));
-    if shown.chars().next().is_none_or(is_safe_start) && !is_boolean {
+    if starts_safely && !is_boolean {
         shown.into_owned()
     } else {
         format!("'{shown}")

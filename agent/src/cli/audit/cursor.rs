@@ -1,7 +1,9 @@
 //! A file that says how far a reader has got.
 
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::{fs, io};
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
@@ -15,25 +17,28 @@ use crate::control::{Records, Source};
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Position {
+struct SavedPosition {
     v: u32,
     seq: u64,
     time: Timestamp,
 }
 
-pub struct Cursor<'a> {
+pub struct CursorFile<'a> {
     path: &'a Path,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> CursorFile<'a> {
     pub fn new(path: &'a Path) -> Self {
         Self { path }
     }
 
     /// Makes `query` start after the saved record, if there is one.
     pub fn resume(&self, source: &Source, query: &mut Query) -> anyhow::Result<()> {
-        let context = || format!("cannot read the cursor file {}", self.path.display());
-        let Some(saved) = self.load().with_context(context)? else {
+        let path = self.path.display();
+        let saved = self
+            .load()
+            .with_context(|| format!("cannot read the cursor file {path}"))?;
+        let Some(saved) = saved else {
             return Ok(());
         };
         query.last = None;
@@ -50,7 +55,7 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    fn load(&self) -> anyhow::Result<Option<Position>> {
+    fn load(&self) -> anyhow::Result<Option<SavedPosition>> {
         let bytes = match fs::read(self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes?,
@@ -58,7 +63,7 @@ impl<'a> Cursor<'a> {
         if bytes.is_empty() {
             return Ok(None);
         }
-        let position: Position = serde_json::from_slice(&bytes)?;
+        let position: SavedPosition = serde_json::from_slice(&bytes)?;
         if position.v > VERSION {
             bail!("it was written by a newer mcpfence");
         }
@@ -66,20 +71,28 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn save(&self, printed: &Summary<'_>) -> anyhow::Result<()> {
-        let position = Position {
+        let position = SavedPosition {
             v: VERSION,
             seq: printed.seq,
             time: printed.time.parse()?,
         };
-        let draft = self.path.with_added_extension("new");
-        fs::write(&draft, serde_json::to_string(&position)? + "\n")
-            .and_then(|()| fs::rename(&draft, self.path))
+        self.replace(&(serde_json::to_string(&position)? + "\n"))
             .with_context(|| format!("cannot write the cursor file {}", self.path.display()))
+    }
+
+    /// The new file gets the mode that `fs::write` would give it.
+    fn replace(&self, text: &str) -> io::Result<()> {
+        let mut draft = tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o666))
+            .tempfile_in(self.path.with_file_name("."))?;
+        draft.write_all(text.as_bytes())?;
+        draft.persist(self.path)?;
+        Ok(())
     }
 }
 
 /// A record that was pruned counts as having been there.
-fn is_in_trail(source: &Source, saved: &Position) -> anyhow::Result<bool> {
+fn is_in_trail(source: &Source, saved: &SavedPosition) -> anyhow::Result<bool> {
     let mut records = source.records(&Query {
         after: Some(saved.seq.saturating_sub(1)),
         ..Query::default()
@@ -96,16 +109,16 @@ fn is_in_trail(source: &Source, saved: &Position) -> anyhow::Result<bool> {
 }
 
 /// Holds back the signals that ask us to stop, so that what is printed is also saved.
-pub struct Uninterrupted(Option<SigSet>);
+pub struct BlockedSignals(Option<SigSet>);
 
-impl Uninterrupted {
+impl BlockedSignals {
     pub fn begin() -> Self {
         let stops = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
         Self(stops.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
     }
 }
 
-impl Drop for Uninterrupted {
+impl Drop for BlockedSignals {
     fn drop(&mut self) {
         if let Some(before) = self.0 {
             let _ = before.thread_set_mask();

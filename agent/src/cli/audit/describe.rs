@@ -1,9 +1,9 @@
 //! A record's fields as the table and the CSV export show them.
 
 use mcpfence_core::identity::ServerName;
-use mcpfence_core::record::{ApprovalState, CallRecord, Event, Verdict};
+use mcpfence_core::record::{CallRecord, Event, Verdict};
 
-use crate::cli::output::{self, counted};
+use crate::cli::output::{self, counted, prefixed};
 
 /// What the record says beyond its user, server, tool and verdict.
 pub fn detail(event: &Event) -> String {
@@ -24,10 +24,8 @@ pub fn detail(event: &Event) -> String {
             format!("{} from {client}{how}", start.transport.as_str())
         }
         Event::SessionEnd(end) => {
-            let (calls, lasted) = (
-                counted(end.calls, "call"),
-                output::duration(end.duration_us),
-            );
+            let calls = counted(end.calls, "call");
+            let lasted = output::duration(end.duration_us);
             format!("{calls}, {} denied, in {lasted}", end.denied)
         }
         Event::Miss(miss) => {
@@ -39,14 +37,11 @@ pub fn detail(event: &Event) -> String {
             format!("{}: {}{killed}", miss.reason.as_str(), miss.detail)
         }
         Event::Approval(approval) => {
-            let state = match approval.state {
-                ApprovalState::Approved => "approved",
-                ApprovalState::Rejected => "rejected",
-                ApprovalState::Expired => "expired",
-            };
-            let (by, note) = (after(" by ", &approval.by), after(": ", &approval.note));
+            let state = approval.state;
+            let by = prefixed(" by ", approval.by.as_ref());
+            let note = prefixed(": ", approval.note.as_ref());
             let until = approval.granted_until.map(output::local_time);
-            let grant = after(" for any arguments until ", &until);
+            let grant = prefixed(" for any arguments until ", until);
             format!("{} {state}{grant}{by}{note}", approval.approval)
         }
         Event::ToolChanged(change) if change.pinned => "denied until it is accepted".to_owned(),
@@ -58,13 +53,13 @@ pub fn detail(event: &Event) -> String {
             None => format!(
                 "loaded {}{}",
                 policy.files.join(", "),
-                after(" by ", &policy.by)
+                prefixed(" by ", policy.by.as_ref())
             ),
         },
         Event::Start(start) => format!("version {}, scope {}", start.version, start.scope),
         Event::Stop(stop) => stop.reason.clone(),
         Event::Gap(gap) => {
-            let since = after(" since ", &gap.since.map(output::local_time));
+            let since = prefixed(" since ", gap.since.map(output::local_time));
             let resumed = counted(gap.sessions_resumed, "session");
             format!(
                 "not governing{since} ({}); {resumed} resumed, {} closed",
@@ -72,7 +67,7 @@ pub fn detail(event: &Event) -> String {
             )
         }
         Event::Off(switch) | Event::On(switch) => {
-            format!("by {}{}", switch.by, after(": ", &switch.reason))
+            format!("by {}{}", switch.by, prefixed(": ", switch.reason.as_ref()))
         }
         Event::Prune(prune) => format!(
             "{} removed for {}",
@@ -80,18 +75,14 @@ pub fn detail(event: &Event) -> String {
             prune.reason
         ),
         Event::Recovery(found) => {
-            let (torn, missing) = (
-                counted(found.torn_bytes, "torn byte"),
-                counted(found.missing, "record"),
-            );
+            let torn = counted(found.torn_bytes, "torn byte");
+            let missing = counted(found.missing, "record");
             format!("{}: {torn} removed, {missing} missing", found.file)
         }
         Event::StateLoss(loss) => format!("{}: {}", loss.file, loss.reason),
         Event::Loss(loss) => {
-            let (records, since) = (
-                counted(loss.records, "record"),
-                output::local_time(loss.since),
-            );
+            let records = counted(loss.records, "record");
+            let since = output::local_time(loss.since);
             format!("{records} not written since {since}: {}", loss.reason)
         }
     }
@@ -112,10 +103,4 @@ fn call_detail(call: &CallRecord) -> String {
             parts.join(" ")
         }
     }
-}
-
-fn after(prefix: &str, text: &Option<String>) -> String {
-    text.as_ref()
-        .map(|text| format!("{prefix}{text}"))
-        .unwrap_or_default()
 }

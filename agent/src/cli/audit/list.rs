@@ -1,18 +1,18 @@
 //! Prints records, and follows them across restarts of the daemon.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
 use clap::builder::PossibleValuesParser;
-use mcpfence_core::record::line::terminal_safe;
 use mcpfence_core::record::{Event, Summary};
 
 use super::csv::Csv;
-use super::cursor::{Cursor, Uninterrupted};
+use super::cursor::{BlockedSignals, CursorFile};
 use super::filters::Filters;
+use super::printer::{JsonLines, Printer};
 use super::rows::{self, Rows};
 use crate::audit::{Extent, Query, ScanError};
 use crate::control::{ClientError, Records, Source};
@@ -55,30 +55,6 @@ pub enum Format {
     Csv,
 }
 
-pub trait Printer {
-    /// Takes whole lines of the trail. An empty batch means that nothing came for a while.
-    fn print(&mut self, batch: &[u8]) -> anyhow::Result<()>;
-
-    /// Prints whatever was held back.
-    fn flush(&mut self) -> anyhow::Result<()> {
-        Ok(())
-    }
-}
-
-struct JsonLines;
-
-impl Printer for JsonLines {
-    fn print(&mut self, batch: &[u8]) -> anyhow::Result<()> {
-        let mut out = io::stdout().lock();
-        // The daemon writes only safe lines, but the files may have been tampered with.
-        if out.is_terminal() {
-            let text = String::from_utf8_lossy(batch).replace(|c| c < ' ' && c != '\n', "\u{fffd}");
-            return Ok(out.write_all(terminal_safe(&text).as_bytes())?);
-        }
-        Ok(out.write_all(batch)?)
-    }
-}
-
 pub fn run(source: &Source, args: &Args, format: Format) -> anyhow::Result<ExitCode> {
     let is_table = format == Format::Table;
     let kind = match args.kind.as_slice() {
@@ -99,7 +75,7 @@ pub fn run(source: &Source, args: &Args, format: Format) -> anyhow::Result<ExitC
     if is_cut {
         query.last = Some(SHOWN_BY_DEFAULT);
     }
-    let cursor = args.cursor_file.as_deref().map(Cursor::new);
+    let cursor = args.cursor_file.as_deref().map(CursorFile::new);
     if let Some(cursor) = &cursor {
         cursor.resume(source, &mut query)?;
     }
@@ -129,7 +105,7 @@ struct Listing<'a> {
     source: &'a Source,
     /// Moves on as records are printed, so that asking again repeats and skips nothing.
     query: Query,
-    cursor: Option<Cursor<'a>>,
+    cursor: Option<CursorFile<'a>>,
 }
 
 impl Listing<'_> {
@@ -140,7 +116,7 @@ impl Listing<'_> {
             let result = opened.and_then(|records| self.drain(records, printer));
             printer.flush()?;
             match result {
-                Err(error) if self.query.follow && is_passing(&error) => {
+                Err(error) if self.query.follow && is_temporary(&error) => {
                     if was_connected {
                         eprintln!(
                             "mcpfence: the stream broke off; resuming when the trail can be read"
@@ -158,19 +134,24 @@ impl Listing<'_> {
         let extent = records.extent();
         self.check_start(extent)?;
         while let Some(batch) = records.next_batch()? {
-            let _whole = self.cursor.as_ref().map(|_| Uninterrupted::begin());
+            let _blocked = self.cursor.as_ref().map(|_| BlockedSignals::begin());
             printer.print(&batch)?;
             if let Some(newest) = Records::lines(&batch).last().and_then(Summary::of) {
-                (self.query.after, self.query.last) = (Some(newest.seq), None);
+                self.continue_after(newest.seq);
                 if let Some(cursor) = &self.cursor {
                     printer.flush()?;
                     cursor.save(&newest)?;
                 }
             } else if self.query.last == Some(0) {
-                (self.query.after, self.query.last) = (Some(extent.last), None);
+                self.continue_after(extent.last);
             }
         }
         Ok(())
+    }
+
+    fn continue_after(&mut self, seq: u64) {
+        self.query.after = Some(seq);
+        self.query.last = None;
     }
 
     fn check_start(&self, extent: Extent) -> anyhow::Result<()> {
@@ -192,7 +173,7 @@ impl Listing<'_> {
     }
 }
 
-fn is_passing(error: &anyhow::Error) -> bool {
+fn is_temporary(error: &anyhow::Error) -> bool {
     use ClientError::{HungUp, NotRunning};
     matches!(error.downcast_ref(), Some(HungUp | NotRunning(_)))
         || matches!(error.downcast_ref(), Some(ScanError::Overtaken(_)))

@@ -5,6 +5,7 @@ mod cursor;
 mod describe;
 mod filters;
 mod list;
+mod printer;
 mod rows;
 mod stats;
 mod verify;
@@ -12,7 +13,6 @@ mod verify;
 use std::process::ExitCode;
 
 use super::output::{JsonArg, SourceArgs};
-use crate::control::Source;
 
 pub(super) use filters::time;
 
@@ -25,7 +25,7 @@ Examples:
   mcpfence audit export --format csv --since 2026-01-01 > calls.csv")]
 pub struct Args {
     #[command(subcommand)]
-    command: Option<Box<Command>>,
+    command: Option<Box<AuditCommand>>,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum AuditCommand {
     /// Check that no record was changed, removed or added
     Verify(verify::Args),
     /// Count calls by user, server, tool, rule or time
@@ -56,7 +56,7 @@ enum ExportFormat {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let source = Source::new(&args.source.socket.socket, args.source.state_dir.as_deref());
+    let source = args.source.trail();
     let json = args.json.json;
     if args.command.is_some() && *args.list != list::Args::default() {
         anyhow::bail!("filters go after `stats` or `export`, and `verify` takes none");
@@ -64,9 +64,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command.as_deref() {
         None if json => list::run(&source, &args.list, list::Format::Json),
         None => list::run(&source, &args.list, list::Format::Table),
-        Some(Command::Verify(args)) => verify::run(&source, args, json),
-        Some(Command::Stats(args)) => stats::run(&source, args, json),
-        Some(Command::Export { format, list }) => match format {
+        Some(AuditCommand::Verify(args)) => verify::run(&source, args, json),
+        Some(AuditCommand::Stats(args)) => stats::run(&source, args, json),
+        Some(AuditCommand::Export { format, list }) => match format {
             ExportFormat::Jsonl => list::run(&source, list, list::Format::Json),
             ExportFormat::Csv => list::run(&source, list, list::Format::Csv),
         },

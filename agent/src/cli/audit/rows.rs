@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use mcpfence_core::record::{Event, OutcomeRecord, Record, Summary, Verdict};
 
 use super::describe;
-use super::list::Printer;
+use super::printer::Printer;
 use crate::cli::output::{self, Cell, Table, Tone};
 use crate::control::Records;
 
@@ -132,7 +132,9 @@ fn outcome_cell(ended: &OutcomeRecord) -> Cell {
 
 impl Printer for Rows {
     fn print(&mut self, batch: &[u8]) -> anyhow::Result<()> {
-        Records::lines(batch).for_each(|line| self.add(line));
+        for line in Records::lines(batch) {
+            self.add(line);
+        }
         if self.held.len() > MAX_HELD {
             // The newer half stays, since its outcomes are still to come.
             self.print_oldest(MAX_HELD / 2)?;

@@ -27,11 +27,11 @@ pub fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode>
         return Ok(ExitCode::SUCCESS);
     }
 
-    let title = |field: &By| {
+    let mut titles = Vec::new();
+    for field in &args.by {
         let zone = if field.is_time() { " (UTC)" } else { "" };
-        field.as_str().to_uppercase() + zone
-    };
-    let titles: Vec<String> = args.by.iter().map(title).collect();
+        titles.push(field.as_str().to_uppercase() + zone);
+    }
     let counts = ["CALLS", "ALLOW", "DENY", "PENDING", "WOULD STOP"];
     let header: Vec<&str> = titles.iter().map(String::as_str).chain(counts).collect();
     let mut table = Table::new(&header).right(&Vec::from_iter(titles.len()..header.len()));

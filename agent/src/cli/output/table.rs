@@ -1,7 +1,7 @@
 //! Aligned tables. Every cell is escaped, so it may hold text from the wire.
 
 use std::fmt::Write as _;
-use std::io::{self, Write as _};
+use std::io::{self, IsTerminal, Write as _};
 
 use mcpfence_core::text::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -10,6 +10,12 @@ const GAP: usize = 2;
 
 /// Wider cells are cut in the middle, except in the last column. `--json` has them whole.
 const MAX_COLUMNS: usize = 64;
+
+pub fn use_color() -> bool {
+    io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tone {
@@ -63,22 +69,35 @@ impl Cell {
         }
     }
 
+    /// Joined by commas, or a dash if there is none.
+    pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> Self {
+        let items = items.into_iter().map(|item| item.to_string());
+        Self::optional(items.reduce(|all, item| all + "," + &item))
+    }
+
     fn shorten(&mut self) {
         if self.text.width() <= MAX_COLUMNS {
             return;
         }
-        let half = |characters: &mut dyn Iterator<Item = char>| -> Vec<char> {
-            let mut used = 0;
-            let fits = |character: &char| {
-                used += character.width().unwrap_or(1).max(1);
-                used < MAX_COLUMNS / 2
-            };
-            characters.take_while(fits).collect()
-        };
-        let start = half(&mut self.text.chars());
-        let end = half(&mut self.text.chars().rev());
+        let start = fitting(self.text.chars(), MAX_COLUMNS / 2 - 1);
+        let end = fitting(self.text.chars().rev(), MAX_COLUMNS / 2 - 1);
         self.text = start.iter().chain(&['…']).chain(end.iter().rev()).collect();
     }
+}
+
+/// The first characters, as many as fit in `width` columns.
+pub(crate) fn fitting(characters: impl Iterator<Item = char>, width: usize) -> Vec<char> {
+    let mut used = 0;
+    let fitting = characters.take_while(|character| {
+        used += columns_of(*character);
+        used <= width
+    });
+    fitting.collect()
+}
+
+/// Never less than the terminal uses, so that no character is pushed out of sight.
+pub(crate) fn columns_of(character: char) -> usize {
+    character.width().unwrap_or(1).max(1)
 }
 
 impl<T: AsRef<str>> From<T> for Cell {
@@ -136,7 +155,7 @@ impl Table {
 
     /// Prints the rows added since the last call. Columns only widen, so a stream stays aligned.
     pub fn print(&mut self) -> io::Result<()> {
-        let text = self.render(super::use_color());
+        let text = self.render(use_color());
         io::stdout().write_all(text.as_bytes())
     }
 

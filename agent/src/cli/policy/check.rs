@@ -47,9 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             continue;
         }
         for found in &loaded.diagnostics {
-            load::render(found)
-                .iter()
-                .try_for_each(|line| print_line(line))?;
+            output::print_lines(load::render(found))?;
             print_line("")?;
         }
         print_line(&summary(&path, &loaded))?;
@@ -76,23 +74,22 @@ fn summary(path: &Path, loaded: &Loaded) -> String {
             format!("ok, {}", modes(enforced))
         }
     }];
-    parts.extend((warnings > 0).then(|| counted(warnings as u64, "warning")));
-    let needs_store = loaded
-        .policy
-        .iter()
-        .any(|policy| !policy.needs_fleet_store().is_empty());
-    parts.extend(needs_store.then(|| "loads only on a daemon with a fleet store".to_owned()));
+    if warnings > 0 {
+        parts.push(counted(warnings as u64, "warning"));
+    }
+    if let Some(policy) = &loaded.policy
+        && !policy.needs_fleet_store().is_empty()
+    {
+        parts.push("loads only on a daemon with a fleet store".to_owned());
+    }
     format!("{}: {}", path.display(), parts.join(", "))
 }
 
 /// As `2 files in enforce mode`, from whether each file is enforced.
 pub fn modes(files: impl Iterator<Item = bool>) -> String {
-    let (enforced, observing) = files.fold((0, 0), |(enforced, observing), is_enforced| {
-        (
-            enforced + u64::from(is_enforced),
-            observing + u64::from(!is_enforced),
-        )
-    });
+    let files: Vec<bool> = files.collect();
+    let enforced = files.iter().filter(|is_enforced| **is_enforced).count() as u64;
+    let observing = files.len() as u64 - enforced;
     match (enforced, observing) {
         (0, 0) => "no policy files, so every call is allowed".to_owned(),
         (_, 0) => format!("{} in enforce mode", counted(enforced, "file")),

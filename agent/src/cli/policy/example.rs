@@ -181,13 +181,11 @@ pub fn account(name: Option<&str>) -> Caller {
 
 fn groups_of(user: &User) -> Option<Vec<String>> {
     let ids = getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?;
-    let name = |id| {
-        Group::from_gid(id)
-            .ok()
-            .flatten()
-            .map_or_else(|| id.to_string(), |group| group.name)
-    };
-    Some(ids.into_iter().map(name).collect())
+    let names = ids.into_iter().map(|id| match Group::from_gid(id) {
+        Ok(Some(group)) => group.name,
+        _ => id.to_string(),
+    });
+    Some(names.collect())
 }
 
 /// The verdict and its rule as if files in observe mode were enforced: that is what they are tried for.

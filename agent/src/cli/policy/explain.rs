@@ -12,7 +12,7 @@ use super::example::{self, CallArgs};
 use super::{load, replay};
 use crate::audit::Query;
 use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, local_time, print_line};
-use crate::control::{Client, Records, Source};
+use crate::control::{Client, Records};
 use crate::judge;
 
 #[derive(clap::Args)]
@@ -75,19 +75,15 @@ fn chosen_policy(args: &Args) -> anyhow::Result<Policy> {
     {
         return Ok(saved);
     }
-    let daemon = args
-        .source
-        .state_dir
-        .is_none()
-        .then(|| Client::new(&args.source.socket.socket));
-    match daemon
-        .and_then(|daemon| daemon.status().ok())
-        .map(|status| status.judge.policy.path)
+    if args.source.state_dir.is_none()
+        && let Ok(status) = Client::new(&args.source.socket.socket).status()
     {
-        Some(Some(path)) => load::valid(Path::new(&path)),
-        Some(None) => Ok(Policy::default()),
-        None => load::valid(Path::new(load::INSTALLED)),
+        return match status.judge.policy.path {
+            Some(path) => load::valid(Path::new(&path)),
+            None => Ok(Policy::default()),
+        };
     }
+    load::valid(Path::new(load::INSTALLED))
 }
 
 fn recorded_call(source: &SourceArgs, seq: u64) -> anyhow::Result<(Example, CallRecord)> {
@@ -95,8 +91,7 @@ fn recorded_call(source: &SourceArgs, seq: u64) -> anyhow::Result<(Example, Call
         after: seq.checked_sub(1),
         ..Query::default()
     };
-    let mut records =
-        Source::new(&source.socket.socket, source.state_dir.as_deref()).records(&query)?;
+    let mut records = source.trail().records(&query)?;
     let record = loop {
         let Some(batch) = records.next_batch()? else {
             break None;
@@ -121,7 +116,8 @@ fn print_call(example: &Example) -> io::Result<()> {
         .as_ref()
         .map_or("an unknown server", |name| name.as_str());
     let user = example.caller.user.as_deref().unwrap_or("an unknown user");
-    let (kind, time) = (example.kind.as_str(), local_time(example.time));
+    let kind = example.kind.as_str();
+    let time = local_time(example.time);
     print_line(&format!(
         "The {kind} {} on {server}, called by {user} at {time}",
         example.name
@@ -232,17 +228,16 @@ fn print_file(file: &FileTrace) -> io::Result<()> {
     steps.print()
 }
 
+fn ruling(verdict: Verdict, rule: Option<&str>) -> Cell {
+    let verdict = verdict.as_str();
+    let by = output::prefixed(", by ", rule);
+    Cell::new(format!("{verdict}{by}"), Tone::of_verdict(verdict))
+}
+
 fn print_verdict(
     explanation: &Explanation,
     recorded: Option<(&CallRecord, &Policy)>,
 ) -> io::Result<()> {
-    let ruling = |verdict: Verdict, rule: Option<&str>| {
-        let by = rule.map(|rule| format!(", by {rule}")).unwrap_or_default();
-        Cell::new(
-            format!("{}{by}", verdict.as_str()),
-            Tone::of_verdict(verdict.as_str()),
-        )
-    };
     let mut table = Table::default();
     if !explanation.lacks.is_empty() {
         let lacks = explanation.lacks.join(", ");

@@ -9,10 +9,9 @@ mod replay;
 mod suggest;
 mod test;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::output::SourceArgs;
+use super::output::print_lines;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -23,11 +22,11 @@ From nothing to an enforced policy:
   sudo install -m 644 draft/* /etc/mcpfence/policy.d/ && sudo mcpfence policy reload")]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: PolicyCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum PolicyCommand {
     /// Write a policy from the tools seen so far
     Suggest(suggest::Args),
     /// Find mistakes in policy files
@@ -46,25 +45,17 @@ enum Command {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
-        Command::Suggest(args) => suggest::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Explain(args) => explain::run(*args),
-        Command::Test(args) => test::run(args),
-        Command::Replay(args) => replay::run(args),
-        Command::Reload(args) => reload::run(args),
-        Command::Schema => print_schema(),
+        PolicyCommand::Suggest(args) => suggest::run(args),
+        PolicyCommand::Check(args) => check::run(args),
+        PolicyCommand::Explain(args) => explain::run(*args),
+        PolicyCommand::Test(args) => test::run(args),
+        PolicyCommand::Replay(args) => replay::run(args),
+        PolicyCommand::Reload(args) => reload::run(args),
+        PolicyCommand::Schema => print_schema(),
     }
-}
-
-/// The flag that makes a command that we propose read what this one read.
-fn same_source(source: &SourceArgs) -> String {
-    let flag = |directory: &PathBuf| format!(" --state-dir {}", directory.display());
-    source.state_dir.as_ref().map(flag).unwrap_or_default()
 }
 
 fn print_schema() -> anyhow::Result<ExitCode> {
-    for line in serde_json::to_string_pretty(&mcpfence_core::policy::schema())?.lines() {
-        super::output::print_line(line)?;
-    }
+    print_lines(serde_json::to_string_pretty(&mcpfence_core::policy::schema())?.lines())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -20,11 +20,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::print_json(&policy)?;
         return Ok(ExitCode::SUCCESS);
     }
-    for line in policy.warnings.iter().flat_map(load::render) {
-        print_line(&line)?;
-    }
+    output::print_lines(policy.warnings.iter().flat_map(load::render))?;
     let modes = check::modes(policy.files.iter().map(|file| file.enforced));
-    let hash = policy.hash.map(|hash| format!(" policy {hash}"));
-    print_line(&format!("Loaded{}: {modes}.", hash.unwrap_or_default()))?;
+    let hash = output::prefixed(" policy ", policy.hash);
+    print_line(&format!("Loaded{hash}: {modes}."))?;
     Ok(ExitCode::SUCCESS)
 }

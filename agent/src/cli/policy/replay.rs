@@ -15,7 +15,6 @@ use crate::audit::Query;
 use crate::cli::audit::time;
 use crate::cli::inventory;
 use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, counted, print_line};
-use crate::control::Source;
 use crate::judge;
 
 pub const KEEP_VALUES: &str = "A record keeps the values that a rule read, and short ones while nothing is enforced. Run the policy in observe mode for a while first.";
@@ -84,14 +83,14 @@ struct Totals {
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-enum Line<'a> {
-    Changed(Row<'a>),
-    Unjudged(Row<'a>),
+enum JsonLine<'a> {
+    Changed(ChangeRow<'a>),
+    Unjudged(ChangeRow<'a>),
     Totals(&'a Totals),
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct ChangeRow<'a> {
     #[serde(flatten)]
     change: &'a Change,
     #[serde(flatten)]
@@ -99,7 +98,7 @@ struct Row<'a> {
 }
 
 #[derive(Default)]
-struct Report {
+struct ReplayReport {
     changes: BTreeMap<Change, Calls>,
     totals: Totals,
 }
@@ -115,9 +114,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..Query::default()
     };
     let mut simulator = Simulator::new(&policy);
-    let mut report = Report::default();
-    let source = Source::new(&args.source.socket.socket, args.source.state_dir.as_deref());
-    source.records(&query)?.for_each(|line| {
+    let mut report = ReplayReport::default();
+    args.source.trail().records(&query)?.for_each(|line| {
         match Record::parse(line) {
             Ok(Record {
                 seq,
@@ -141,31 +139,32 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json.json {
         report.print_json()?;
     } else {
-        report.print(&format!(
-            "{}{}",
-            path.display(),
-            super::same_source(&args.source)
-        ))?;
+        report.print(&format!("{}{}", path.display(), args.source.as_flag()))?;
     }
     Ok(output::exit_code(
         report.totals.unchanged < report.totals.calls,
     ))
 }
 
-impl Report {
+impl ReplayReport {
     fn add(&mut self, seq: u64, call: CallRecord, explanation: &Explanation) {
         let (verdict, rule) = example::as_enforced(explanation);
-        let verdict = explanation.lacks.is_empty().then_some(verdict);
+        let verdict = if explanation.lacks.is_empty() {
+            Some(verdict)
+        } else {
+            None
+        };
         let unchanged = verdict == Some(call.verdict);
         self.totals.calls += 1;
         self.totals.resolved_now += u64::from(explanation.resolved_now);
-        *match verdict {
+        let total = match verdict {
             _ if unchanged => &mut self.totals.unchanged,
             Some(Verdict::Deny) => &mut self.totals.denied,
             Some(Verdict::Pending) => &mut self.totals.pending,
             Some(Verdict::Allow) => &mut self.totals.allowed,
             None => &mut self.totals.unjudged,
-        } += 1;
+        };
+        *total += 1;
         if unchanged {
             return;
         }
@@ -193,11 +192,11 @@ impl Report {
     }
 
     /// The strictest verdicts first, and within each the most frequent.
-    fn rows(&self) -> Vec<Row<'_>> {
-        let mut rows: Vec<Row<'_>> = self
+    fn rows(&self) -> Vec<ChangeRow<'_>> {
+        let mut rows: Vec<ChangeRow<'_>> = self
             .changes
             .iter()
-            .map(|(change, calls)| Row { change, calls })
+            .map(|(change, calls)| ChangeRow { change, calls })
             .collect();
         rows.sort_by_key(|row| Reverse((row.change.verdict, row.calls.calls)));
         rows
@@ -205,10 +204,10 @@ impl Report {
 
     fn print_json(&self) -> anyhow::Result<()> {
         let rows = self.rows().into_iter().map(|row| match row.change.verdict {
-            Some(_) => Line::Changed(row),
-            None => Line::Unjudged(row),
+            Some(_) => JsonLine::Changed(row),
+            None => JsonLine::Unjudged(row),
         });
-        output::print_json_lines(rows.chain([Line::Totals(&self.totals)]))
+        output::print_json_lines(rows.chain([JsonLine::Totals(&self.totals)]))
     }
 
     fn print(&self, policy: &str) -> std::io::Result<()> {
@@ -256,30 +255,30 @@ impl Report {
         if rows.iter().any(|row| row.change.verdict.is_none()) {
             print_line(KEEP_VALUES)?;
         }
-        rows.first().map_or(Ok(()), |row| {
+        if let Some(row) = rows.first() {
             print_line(&format!(
                 "To see why: mcpfence policy explain --policy {policy} --record {}",
                 row.calls.seq
-            ))
-        })
+            ))?;
+        }
+        Ok(())
     }
 }
 
-fn table(rows: &[Row<'_>]) -> Table {
+fn table(rows: &[ChangeRow<'_>]) -> Table {
     let mut table = Table::new(&[
         "CALLS", "WAS", "WOULD BE", "SERVER", "TOOL", "USERS", "SEQ", "RULE",
     ])
     .right(&[0, 6]);
-    for Row { change, calls } in rows {
+    for ChangeRow { change, calls } in rows {
         let verdict = change.verdict.map_or("unknown", Verdict::as_str);
-        let users: Vec<&str> = calls.users.iter().map(String::as_str).collect();
         table.row([
             calls.calls.to_string().into(),
             change.recorded.as_str().into(),
             Cell::new(verdict, Tone::of_verdict(verdict)),
             Cell::optional(change.server.as_ref()),
             change.tool.as_str().into(),
-            Cell::optional((!users.is_empty()).then(|| users.join(","))),
+            Cell::list(&calls.users),
             calls.seq.to_string().into(),
             match change.verdict {
                 Some(_) => Cell::optional(change.rule.as_ref()),

@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
+use mcpfence_core::risk::Class;
 
 use super::changes;
 use crate::cli::inventory::{self, Selector};
-use crate::cli::output::{self, print_line};
+use crate::cli::output::{self, SourceArgs, print_line};
 use crate::control::Client;
 use crate::judge::Acceptance;
 
@@ -24,20 +25,23 @@ pub struct Args {
     only: Selector,
 }
 
-pub fn run(args: &Args, outer: &super::Args) -> anyhow::Result<ExitCode> {
-    ensure!(
-        outer.source.state_dir.is_none() && outer.from.is_none(),
-        "only a running daemon can accept a change; give its --socket"
-    );
+/// The parameters after `args` are the flags that came before the word `accept`.
+pub fn run(
+    args: &Args,
+    outer: &Selector,
+    classes: &[Class],
+    source: &SourceArgs,
+    json: bool,
+) -> anyhow::Result<ExitCode> {
     // A filter counts on either side of `accept`. Ignoring one would accept too much.
     let only = Selector {
-        server: args.only.server.clone().or(outer.only.server.clone()),
-        user: args.only.user.clone().or(outer.only.user.clone()),
+        server: args.only.server.clone().or(outer.server.clone()),
+        user: args.only.user.clone().or(outer.user.clone()),
     };
-    let mut changed = inventory::tools(&outer.source, None, &only)?;
+    let mut changed = inventory::tools(source, None, &only)?;
     changed.retain(|tool| {
         tool.diff.is_some()
-            && outer.wants(tool.class)
+            && (classes.is_empty() || classes.contains(&tool.class))
             && args.tool.iter().all(|name| *name == tool.name)
             && (args.hash.is_none() || args.hash == tool.hash)
     });
@@ -45,11 +49,11 @@ pub fn run(args: &Args, outer: &super::Args) -> anyhow::Result<ExitCode> {
         if args.tool.is_some() || args.hash.is_some() {
             bail!("no such change is waiting; `mcpfence tools --changed` shows those that are");
         }
-        if !outer.json.json {
+        if !json {
             print_line("No definition has changed.")?;
         }
     }
-    let client = Client::new(&outer.source.socket.socket);
+    let client = Client::new(&source.socket.socket);
     for tool in changed {
         let accepted = client.accept(&Acceptance {
             server: Some(tool.server.to_string()),
@@ -57,7 +61,7 @@ pub fn run(args: &Args, outer: &super::Args) -> anyhow::Result<ExitCode> {
             user: tool.user.clone(),
             hash: tool.hash.clone(),
         })?;
-        if outer.json.json {
+        if json {
             output::print_json_lines(&accepted)?;
         } else {
             changes::print("Accepted", &tool)?;

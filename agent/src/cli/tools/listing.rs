@@ -13,7 +13,7 @@ use crate::judge::ToolView;
 
 /// Its JSON fields are those of [`ToolView`] that need no server.
 #[derive(PartialEq, Serialize)]
-pub struct Row<'a> {
+pub struct ToolRow<'a> {
     pub name: &'a str,
     pub class: Class,
     pub risk: &'a str,
@@ -24,7 +24,7 @@ pub struct Row<'a> {
     pub changed: bool,
 }
 
-impl<'a> From<&'a ToolView> for Row<'a> {
+impl<'a> From<&'a ToolView> for ToolRow<'a> {
     fn from(tool: &'a ToolView) -> Self {
         Self {
             name: &tool.name,
@@ -43,7 +43,7 @@ impl<'a> From<&'a ToolView> for Row<'a> {
 
 /// One table for each server, shared by the users to whom it looks the same.
 pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
-    let mut by_user: BTreeMap<(&str, &str), Vec<Row<'_>>> = BTreeMap::new();
+    let mut by_user: BTreeMap<(&str, &str), Vec<ToolRow<'_>>> = BTreeMap::new();
     for tool in tools {
         let key = (
             tool.server.as_str(),
@@ -51,7 +51,7 @@ pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
         );
         by_user.entry(key).or_default().push(tool.into());
     }
-    let mut tables: Vec<(&str, Vec<&str>, Vec<Row<'_>>)> = Vec::new();
+    let mut tables: Vec<(&str, Vec<&str>, Vec<ToolRow<'_>>)> = Vec::new();
     for ((server, user), rows) in by_user {
         match tables
             .iter_mut()
@@ -76,10 +76,12 @@ pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn print(mut rows: Vec<Row<'_>>, with_verdicts: bool) -> io::Result<()> {
+pub fn print(mut rows: Vec<ToolRow<'_>>, with_verdicts: bool) -> io::Result<()> {
     rows.sort_by_key(|row| (Reverse(row.class), row.name));
     let mut header = vec!["TOOL", "CLASS", "RISK"];
-    header.extend(with_verdicts.then_some("VERDICT"));
+    if with_verdicts {
+        header.push("VERDICT");
+    }
     header.push("EVIDENCE");
     let mut table = Table::new(&header);
     for row in &rows {
@@ -89,7 +91,9 @@ pub fn print(mut rows: Vec<Row<'_>>, with_verdicts: bool) -> io::Result<()> {
             Cell::new(row.class.as_str(), tone),
             Cell::new(row.risk, tone),
         ];
-        cells.extend(with_verdicts.then(|| verdict(row)));
+        if with_verdicts {
+            cells.push(verdict(row));
+        }
         cells.push(Cell::new(row.evidence.join("; "), Tone::Faint));
         table.row(cells);
     }
@@ -102,15 +106,15 @@ pub fn print(mut rows: Vec<Row<'_>>, with_verdicts: bool) -> io::Result<()> {
     print_line(format!("{total}: {}", classes.join(", ")).trim_end_matches(": "))
 }
 
-fn verdict(row: &Row<'_>) -> Cell {
+fn verdict(row: &ToolRow<'_>) -> Cell {
     let standing = &row.standing;
     let mut text = standing.verdict.as_str().to_owned();
-    text.extend(
-        standing
-            .would
-            .map(|would| format!(" (if enforced: {})", would.as_str())),
-    );
-    text.extend(row.changed.then_some(", changed"));
+    if let Some(would) = standing.would {
+        text += &format!(" (if enforced: {})", would.as_str());
+    }
+    if row.changed {
+        text += ", changed";
+    }
     let tone = match standing.verdict {
         ToolVerdict::Deny | ToolVerdict::Hidden => Tone::Bad,
         ToolVerdict::Allow | ToolVerdict::Limited if !row.changed => Tone::Good,

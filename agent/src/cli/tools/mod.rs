@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::risk::Class;
 
-use self::listing::Row;
+use self::listing::ToolRow;
 use super::inventory::{self, Selector};
 use super::output::{self, JsonArg, SourceArgs, print_line};
 use super::policy::{example, load};
@@ -21,7 +21,7 @@ use super::policy::{example, load};
 #[command(after_help = "Exits 1 if a tool's definition has changed and was not accepted.")]
 pub struct Args {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<ToolsCommand>,
     #[command(flatten)]
     only: Selector,
     /// Only tools of these classes: read, write, execute, destructive, financial, other
@@ -43,14 +43,26 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum ToolsCommand {
     /// Accept changed definitions, so that pinned tools work again
     Accept(accept::Args),
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match (&args.command, &args.from) {
-        (Some(Command::Accept(accept)), _) => accept::run(accept, &args),
+        (Some(ToolsCommand::Accept(accept)), _) => {
+            anyhow::ensure!(
+                args.source.state_dir.is_none() && args.from.is_none(),
+                "only a running daemon can accept a change; give its --socket"
+            );
+            accept::run(
+                accept,
+                &args.only,
+                &args.class,
+                &args.source,
+                args.json.json,
+            )
+        }
         (None, Some(file)) => list_saved(&args, file),
         (None, None) => list_seen(&args),
     }
@@ -101,13 +113,13 @@ fn list_saved(args: &Args, file: &Path) -> anyhow::Result<ExitCode> {
     let wanted = tools
         .iter()
         .filter(|tool| args.wants(tool.assessment.class));
-    let rows: Vec<Row<'_>> = wanted
+    let rows: Vec<ToolRow<'_>> = wanted
         .map(|tool| {
             let class = tool.assessment.class;
             let standing = selection
                 .as_ref()
                 .map(|files| files.standing(&tool.name, class, false, now));
-            Row {
+            ToolRow {
                 name: &tool.name,
                 class,
                 risk: class.risk(),

@@ -1,11 +1,11 @@
 //! A row in full, as lines that are not yet safe to print.
 
-use super::feed::Call;
+use super::feed::RecordedCall;
 use crate::cli::approvals::facts;
 use crate::cli::output::local_time;
 use crate::judge::{LimitView, SessionView};
 
-pub fn of_call(call: &Call) -> Vec<String> {
+pub fn of_call(call: &RecordedCall) -> Vec<String> {
     let record = &call.record;
     let mut lines = facts([
         ("time", Some(local_time(call.time))),

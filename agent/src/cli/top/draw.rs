@@ -7,11 +7,11 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Padding, Paragraph};
+use ratatui::widgets::{Block, Borders, HighlightSpacing, Padding, Paragraph, TableState};
 
 use super::grid::{self, text};
 use super::panels;
-use super::state::{Decision, Dialog, Panel, State};
+use super::state::{Choice, Dialog, Panel, Screen};
 use crate::cli::output::counted;
 
 const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
@@ -19,7 +19,7 @@ const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"]
 /// A panel's title and its header.
 const PANEL_HEAD: u16 = 2;
 
-pub fn screen(frame: &mut Frame<'_>, state: &mut State, now: Timestamp) {
+pub fn screen(frame: &mut Frame<'_>, state: &mut Screen, now: Timestamp) {
     let [head, rates, body, foot] =
         Layout::vertical([Length(1), Length(1), Fill(1), Length(1)]).areas(frame.area());
     frame.render_widget(headline(state), head);
@@ -47,7 +47,7 @@ pub fn screen(frame: &mut Frame<'_>, state: &mut State, now: Timestamp) {
     }
 }
 
-fn headline(state: &State) -> Line<'static> {
+fn headline(state: &Screen) -> Line<'static> {
     let mut line = Line::from(vec![" mcpfence ".bold().reversed(), " ".into()]);
     if let Some(cause) = &state.unreachable {
         let cause = cause.lines().next().unwrap_or_default();
@@ -70,19 +70,14 @@ fn headline(state: &State) -> Line<'static> {
         (status.misses.values().sum(), "missed"),
         (status.tools_changed, "changed"),
     ];
-    parts.extend(
-        status
-            .policy
-            .error
-            .as_ref()
-            .map(|_| "reload failed".red().bold()),
-    );
-    parts.extend(
-        problems
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| text(format!("{count} {what}")).red().bold()),
-    );
+    if status.policy.error.is_some() {
+        parts.push("reload failed".red().bold());
+    }
+    for (count, what) in problems {
+        if count > 0 {
+            parts.push(text(format!("{count} {what}")).red().bold());
+        }
+    }
     for (verdict, what) in [
         (Verdict::Allow, "allowed"),
         (Verdict::Deny, "denied"),
@@ -101,7 +96,7 @@ fn headline(state: &State) -> Line<'static> {
 }
 
 /// The averages, then a bar for each second: red if a call was stopped in it.
-fn rate_line(state: &State, now: Timestamp, width: u16) -> Line<'static> {
+fn rate_line(state: &Screen, now: Timestamp, width: u16) -> Line<'static> {
     let calls = state.rates.average(now, |second| second.calls);
     let stopped = state.rates.average(now, |second| second.stopped);
     let mut line = Line::from(format!("{calls:7.1} calls/s {stopped:6.1} stopped/s  "));
@@ -131,17 +126,17 @@ fn rate_line(state: &State, now: Timestamp, width: u16) -> Line<'static> {
     line
 }
 
-fn footer(state: &State) -> Line<'static> {
+fn footer(state: &Screen) -> Line<'static> {
     let keys: &[(&str, &str)] = match (&state.notice, &state.dialog) {
         (Some(Ok(done)), _) => return text(done).green().into(),
         (Some(Err(cause)), _) => return text(cause).red().bold().into(),
         (None, Some(dialog)) => match dialog.asking {
-            Some(Decision::Approve) => &[
+            Some(Choice::Approve) => &[
                 ("y", "yes, approve this call"),
                 ("n", "no"),
                 ("↑↓", "scroll"),
             ],
-            Some(Decision::Reject) => &[
+            Some(Choice::Reject) => &[
                 ("y", "yes, reject this call"),
                 ("n", "no"),
                 ("↑↓", "scroll"),
@@ -180,7 +175,7 @@ fn footer(state: &State) -> Line<'static> {
     Line::from_iter(spans)
 }
 
-fn draw_panel(frame: &mut Frame<'_>, state: &State, panel: Panel, area: Rect) {
+fn draw_panel(frame: &mut Frame<'_>, state: &Screen, panel: Panel, area: Rect) {
     let focused = state.focus == panel;
     let title = text(format!(" {} ", panels::title(panel, state)))
         .bold()
@@ -197,30 +192,25 @@ fn draw_panel(frame: &mut Frame<'_>, state: &State, panel: Panel, area: Rect) {
     let selected = state.selected(panel);
     let first = (selected + 1).saturating_sub(room);
     let (columns, rows) = panels::content(panel, state, first..first + room);
-    // `a` and `r` act on the selected approval, whichever panel has the focus.
-    let marked = (focused || panel == Panel::Approvals).then_some(selected + 1 - first);
-    let mut lines = grid::lines(columns, rows, usize::from(area.width).saturating_sub(2));
-    for (index, line) in lines.iter_mut().enumerate() {
-        let is_marked = index > 0 && marked == Some(index);
-        line.spans.insert(
-            0,
-            if is_marked {
-                "▸ ".cyan()
-            } else {
-                "  ".into()
-            },
-        );
-        if is_marked && focused {
-            line.style = Style::new().bold();
-        }
+    let mut table = grid::table(columns, rows, usize::from(area.width).saturating_sub(2))
+        .block(block)
+        .highlight_symbol("▸ ".cyan())
+        .highlight_spacing(HighlightSpacing::Always);
+    if focused {
+        table = table.row_highlight_style(Style::new().bold());
     }
-    frame.render_widget(Paragraph::new(lines).block(block), area);
+    let mut selection = TableState::new();
+    // `a` and `r` act on the selected approval, whichever panel has the focus.
+    if focused || panel == Panel::Approvals {
+        selection.select(selected.checked_sub(first));
+    }
+    frame.render_stateful_widget(table, area, &mut selection);
 }
 
 fn draw_dialog(frame: &mut Frame<'_>, dialog: &mut Dialog, area: Rect) {
     let (title, color) = match dialog.asking {
-        Some(Decision::Approve) => (" Approve this call? ", Color::Yellow),
-        Some(Decision::Reject) => (" Reject this call? ", Color::Red),
+        Some(Choice::Approve) => (" Approve this call? ", Color::Yellow),
+        Some(Choice::Reject) => (" Reject this call? ", Color::Red),
         None => (" Details ", Color::Cyan),
     };
     let mut block = Block::bordered()

@@ -8,7 +8,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use mcpfence_core::record::{CallRecord, Event, Record};
 
-use super::state::MAX_CALLS;
 use crate::audit::Query;
 use crate::control::{Client, Records};
 use crate::judge::{ApprovalStage, ApprovalView, LimitView, SessionView, Status};
@@ -16,11 +15,14 @@ use crate::judge::{ApprovalStage, ApprovalView, LimitView, SessionView, Status};
 /// Updates that may wait for the screen. Past this, the threads wait too.
 pub const QUEUE: usize = 64;
 
+/// The calls that the screen keeps.
+pub const MAX_CALLS: usize = 1000;
+
 const REFRESH: Duration = Duration::from_secs(1);
 
 pub enum Update {
     Snapshot(Box<Snapshot>),
-    Calls(Vec<Call>),
+    Calls(Vec<RecordedCall>),
     Unreachable(String),
 }
 
@@ -35,7 +37,7 @@ pub struct Snapshot {
     pub approvals: Vec<ApprovalView>,
 }
 
-pub struct Call {
+pub struct RecordedCall {
     pub seq: u64,
     pub time: Timestamp,
     pub record: CallRecord,
@@ -67,7 +69,8 @@ impl Snapshot {
 pub fn start(socket: &Path) -> Receiver<Update> {
     let (sender, receiver) = sync_channel(QUEUE);
     for work in [refresh, follow] {
-        let (client, sender) = (Client::new(socket), sender.clone());
+        let client = Client::new(socket);
+        let sender = sender.clone();
         thread::spawn(move || work(&client, &sender));
     }
     receiver
@@ -104,11 +107,14 @@ fn follow_from(
         kind: Some("call".into()),
         follow: true,
         after: *cursor,
-        last: cursor.is_none().then_some(MAX_CALLS as u64),
+        last: match cursor {
+            Some(_) => None,
+            None => Some(MAX_CALLS as u64),
+        },
         ..Query::default()
     })?;
     while let Some(batch) = records.next_batch()? {
-        let calls: Vec<Call> = Records::lines(&batch).filter_map(call).collect();
+        let calls: Vec<RecordedCall> = Records::lines(&batch).filter_map(call).collect();
         if let Some(last) = calls.last() {
             *cursor = Some(last.seq);
             updates.send(Update::Calls(calls))?;
@@ -117,14 +123,14 @@ fn follow_from(
     Ok(())
 }
 
-fn call(line: &[u8]) -> Option<Call> {
+fn call(line: &[u8]) -> Option<RecordedCall> {
     match Record::parse(line).ok()? {
         Record {
             seq,
             time,
             event: Event::Call(record),
             ..
-        } => Some(Call { seq, time, record }),
+        } => Some(RecordedCall { seq, time, record }),
         _ => None,
     }
 }

@@ -3,9 +3,11 @@
 use mcpfence_core::text::{clipped, printable};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use ratatui::widgets::{Row, Table};
 
-const GAP: usize = 2;
+use crate::cli::output::{columns_of, fitting};
+
+const GAP: u16 = 2;
 
 /// More than any terminal shows of one cell.
 const MAX_CELL_BYTES: usize = 1024;
@@ -28,82 +30,70 @@ pub struct Column {
     pub needs: usize,
 }
 
+/// One row, with a cell for each column.
+pub type Cells = Vec<Span<'static>>;
+
 pub fn text(text: impl AsRef<str>) -> Span<'static> {
     Span::raw(printable(clipped(text.as_ref(), MAX_CELL_BYTES)).into_owned())
 }
 
-/// The header and the rows, with the widest columns cut until all fit in `width`.
-pub fn lines(
-    columns: &[Column],
-    mut rows: Vec<Vec<Span<'static>>>,
-    width: usize,
-) -> Vec<Line<'static>> {
+/// The widest columns are narrowed until all fit in `width`. ratatui would cut a cell's end
+/// with no mark, so each cell is shortened here first.
+pub fn table(columns: &[Column], mut rows: Vec<Cells>, width: usize) -> Table<'static> {
     rows.insert(0, columns.iter().map(|column| column.title.dim()).collect());
-    let shown = columns
-        .iter()
-        .enumerate()
-        .filter(|(_, column)| column.needs <= width);
-    let widest = |index: usize| {
-        rows.iter()
-            .filter_map(|row| row.get(index))
-            .map(Span::width)
-            .max()
-    };
-    let mut shown: Vec<(usize, Fit, usize)> = shown
-        .map(|(index, column)| (index, column.fit, widest(index).unwrap_or(0)))
-        .collect();
-    let needed: usize = shown.iter().map(|(_, _, width)| width + GAP).sum();
-    for _ in width + GAP..needed {
+    let mut shown = Vec::new();
+    for (index, column) in columns.iter().enumerate() {
+        if column.needs <= width {
+            let widest = rows.iter().map(|row| row[index].width()).max();
+            shown.push((index, column.fit, widest.unwrap_or(0) as u16));
+        }
+    }
+    let needed = shown.iter().map(|(.., width)| usize::from(width + GAP));
+    for _ in width + usize::from(GAP)..needed.sum() {
         let flexible = shown
             .iter_mut()
             .filter(|(_, fit, _)| matches!(fit, Fit::Start | Fit::End));
-        if let Some(width) = flexible.map(|(_, _, width)| width).max() {
+        if let Some(width) = flexible.map(|(.., width)| width).max() {
             *width = width.saturating_sub(1);
         }
     }
-    let line = |row: &Vec<Span<'static>>| {
-        let cells = shown
-            .iter()
-            .filter_map(|&(index, fit, width)| Some(cell(row.get(index)?, fit, width)));
-        Line::from_iter(cells)
-    };
-    rows.iter().map(line).collect()
+    let mut rows = rows.iter().map(|row| {
+        Row::new(
+            shown
+                .iter()
+                .map(|&(index, fit, width)| cell(&row[index], fit, width.into())),
+        )
+    });
+    Table::default()
+        .header(rows.next().unwrap_or_default())
+        .rows(rows)
+        .widths(shown.iter().map(|(.., width)| *width))
+        .column_spacing(GAP)
 }
 
-fn cell(span: &Span<'_>, fit: Fit, width: usize) -> Span<'static> {
+fn cell(span: &Span<'static>, fit: Fit, width: usize) -> Line<'static> {
     let room = width.saturating_sub(1);
-    let text = match fit {
-        _ if span.width() <= width => span.content.to_string(),
+    let text: String = match fit {
+        Fit::Number => return span.clone().into_right_aligned_line(),
+        _ if span.width() <= width => return span.clone().into(),
         Fit::End => {
-            let end: Vec<char> = within(span.content.chars().rev(), room).collect();
+            let end = fitting(span.content.chars().rev(), room);
             ['…'].iter().chain(end.iter().rev()).collect()
         }
-        _ => within(span.content.chars(), room).chain(['…']).collect(),
+        _ => fitting(span.content.chars(), room)
+            .iter()
+            .chain(&['…'])
+            .collect(),
     };
-    let padding = width.saturating_sub(text.width());
-    let before = if fit == Fit::Number { padding } else { 0 };
-    let after = padding - before + GAP;
-    Span::styled(format!("{:before$}{text}{:after$}", "", ""), span.style)
-}
-
-fn within(characters: impl Iterator<Item = char>, width: usize) -> impl Iterator<Item = char> {
-    let mut used = 0;
-    characters.take_while(move |character| {
-        used += columns_of(*character);
-        used <= width
-    })
-}
-
-/// Never less than the terminal uses, so that no character is pushed out of sight.
-fn columns_of(character: char) -> usize {
-    character.width().unwrap_or(1).max(1)
+    Line::styled(text, span.style)
 }
 
 /// Breaks lines at `width`, keeping every character.
 pub fn wrapped(lines: &[String], width: usize) -> Vec<Line<'static>> {
     let mut rows = Vec::new();
     for line in lines {
-        let (mut row, mut used) = (String::new(), 0);
+        let mut row = String::new();
+        let mut used = 0;
         for character in printable(line).chars() {
             if used + columns_of(character) > width && used > 0 {
                 rows.push(Line::raw(std::mem::take(&mut row)));

@@ -24,7 +24,7 @@ use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::feed::{Snapshot, Update};
-use self::state::{Action, Decision, State};
+use self::state::{Choice, KeyAction, Screen};
 use super::output::SocketArg;
 use crate::control::Client;
 
@@ -46,7 +46,7 @@ const DEFERRED_SIGNALS: [Signal; 8] = [
     Signal::SIGTSTP,
 ];
 
-enum Ending {
+enum WatchEnd {
     Quit,
     Signalled,
 }
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "`top` needs a terminal; for a stream of calls use `mcpfence audit --follow`"
     );
     let client = Client::new(&args.socket.socket);
-    let mut state = State::new(Snapshot::fetch(&client)?);
+    let mut state = Screen::new(Snapshot::fetch(&client)?);
     let deferred = SigSet::from_iter(DEFERRED_SIGNALS);
     // Before the feed's threads start, since they inherit the mask.
     deferred.thread_block()?;
@@ -81,7 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             &signals,
         );
         ratatui::restore();
-        if let Ending::Quit = ending? {
+        if let WatchEnd::Quit = ending? {
             return Ok(ExitCode::SUCCESS);
         }
         // The signal takes effect here. We go on if it is ignored, or once we are continued.
@@ -92,11 +92,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn watch(
     terminal: &mut DefaultTerminal,
-    state: &mut State,
+    state: &mut Screen,
     client: &Client,
     updates: &Receiver<Update>,
     signals: &SignalFd,
-) -> anyhow::Result<Ending> {
+) -> anyhow::Result<WatchEnd> {
     let mut stale = true;
     loop {
         for update in updates.try_iter().take(feed::QUEUE) {
@@ -108,7 +108,7 @@ fn watch(
         }
         let has_event = await_event()?;
         if is_pending(signals) {
-            return Ok(Ending::Signalled);
+            return Ok(WatchEnd::Signalled);
         }
         if !has_event {
             continue;
@@ -119,11 +119,11 @@ fn watch(
             _ => None,
         };
         match action {
-            Some(Action::Quit) => return Ok(Ending::Quit),
-            Some(Action::Decide(decision, id)) => {
+            Some(KeyAction::Quit) => return Ok(WatchEnd::Quit),
+            Some(KeyAction::Decide(decision, id)) => {
                 let result = match decision {
-                    Decision::Approve => client.approve(&id, None),
-                    Decision::Reject => client.reject(&id, None),
+                    Choice::Approve => client.approve(&id, None),
+                    Choice::Reject => client.reject(&id, None),
                 };
                 state.decided(result.map_err(|error| format!("{error:#}")));
             }

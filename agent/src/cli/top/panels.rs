@@ -8,14 +8,12 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::Span;
 
 use super::details;
-use super::feed::Call;
-use super::grid::{Column, Fit, text};
-use super::state::{Panel, State};
+use super::feed::{RecordedCall, Snapshot};
+use super::grid::{Cells, Column, Fit, text};
+use super::state::{Panel, Screen};
 use crate::cli::approvals::time_left;
 use crate::cli::output::age;
 use crate::judge::{ApprovalView, Coverage, LimitView, SessionView};
-
-type Row = Vec<Span<'static>>;
 
 /// The share of its cap at which a limit turns yellow.
 const NEAR: f64 = 0.8;
@@ -68,7 +66,7 @@ const CALLS: [Column; 7] = [
     column("RULE", Fit::End, 0),
 ];
 
-pub fn title(panel: Panel, state: &State) -> String {
+pub fn title(panel: Panel, state: &Screen) -> String {
     let count = state.row_count(panel);
     match panel {
         Panel::Calls => {
@@ -90,44 +88,27 @@ pub fn title(panel: Panel, state: &State) -> String {
 }
 
 /// Only the rows in `range` are built: there may be thousands.
-pub fn content(panel: Panel, state: &State, range: Range<usize>) -> (&'static [Column], Vec<Row>) {
-    let (snapshot, start, count) = (&state.snapshot, range.start, range.len());
+pub fn content(
+    panel: Panel,
+    state: &Screen,
+    range: Range<usize>,
+) -> (&'static [Column], Vec<Cells>) {
+    let Snapshot {
+        sessions,
+        limits,
+        approvals,
+        ..
+    } = &state.snapshot;
     match panel {
-        Panel::Sessions => (
-            &SESSIONS,
-            snapshot
-                .sessions
-                .iter()
-                .skip(start)
-                .take(count)
-                .map(session)
-                .collect(),
-        ),
-        Panel::Limits => (
-            &LIMITS,
-            snapshot
-                .limits
-                .iter()
-                .skip(start)
-                .take(count)
-                .map(limit)
-                .collect(),
-        ),
-        Panel::Approvals => (
-            &APPROVALS,
-            snapshot
-                .approvals
-                .iter()
-                .skip(start)
-                .take(count)
-                .map(approval)
-                .collect(),
-        ),
-        Panel::Calls => (
-            &CALLS,
-            state.calls().skip(start).take(count).map(call).collect(),
-        ),
+        Panel::Sessions => (&SESSIONS, rows(sessions.iter(), range, session)),
+        Panel::Limits => (&LIMITS, rows(limits.iter(), range, limit)),
+        Panel::Approvals => (&APPROVALS, rows(approvals.iter(), range, approval)),
+        Panel::Calls => (&CALLS, rows(state.calls(), range, call)),
     }
+}
+
+fn rows<T>(items: impl Iterator<Item = T>, range: Range<usize>, row: fn(T) -> Cells) -> Vec<Cells> {
+    items.take(range.end).skip(range.start).map(row).collect()
 }
 
 pub fn color(verdict: Verdict) -> Color {
@@ -142,7 +123,7 @@ fn optional(value: Option<impl AsRef<str>>) -> Span<'static> {
     value.map_or("-".dim(), text)
 }
 
-fn session(session: &SessionView) -> Row {
+fn session(session: &SessionView) -> Cells {
     let enforced = session.coverage == Coverage::Enforced;
     vec![
         optional(session.user.as_ref()),
@@ -161,7 +142,7 @@ fn session(session: &SessionView) -> Row {
     ]
 }
 
-fn limit(limit: &LimitView) -> Row {
+fn limit(limit: &LimitView) -> Cells {
     let filled = ((limit.share * BAR_CELLS as f64) as usize).min(BAR_CELLS);
     let bar = "█".repeat(filled) + &"░".repeat(BAR_CELLS - filled);
     let color = match limit.share {
@@ -180,7 +161,7 @@ fn limit(limit: &LimitView) -> Row {
     ]
 }
 
-fn approval(approval: &ApprovalView) -> Row {
+fn approval(approval: &ApprovalView) -> Cells {
     vec![
         text(&approval.id).yellow(),
         text(time_left(approval)),
@@ -191,7 +172,7 @@ fn approval(approval: &ApprovalView) -> Row {
     ]
 }
 
-fn call(call: &Call) -> Row {
+fn call(call: &RecordedCall) -> Cells {
     let record = &call.record;
     let observed = record.observed.iter().max_by_key(|seen| seen.verdict);
     let (verdict, rule) = match observed.filter(|_| record.verdict == Verdict::Allow) {

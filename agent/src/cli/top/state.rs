@@ -6,12 +6,11 @@ use mcpfence_core::record::Verdict;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::details;
-use super::feed::{Call, Snapshot, Update};
+use super::feed::{MAX_CALLS, RecordedCall, Snapshot, Update};
 use super::rates::Rates;
 use crate::cli::approvals;
 use crate::judge::ApprovalView;
 
-pub const MAX_CALLS: usize = 1000;
 const PAGE: isize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,15 +27,15 @@ impl Panel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decision {
+pub enum Choice {
     Approve,
     Reject,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum KeyAction {
     Quit,
-    Decide(Decision, String),
+    Decide(Choice, String),
 }
 
 /// One row in full. It is a copy: whatever happens to the list, a decision is about what was shown.
@@ -45,10 +44,10 @@ pub struct Dialog {
     pub scroll: usize,
     pub approval: Option<String>,
     /// What `y` will confirm.
-    pub asking: Option<Decision>,
+    pub asking: Option<Choice>,
 }
 
-pub struct State {
+pub struct Screen {
     pub snapshot: Snapshot,
     pub unreachable: Option<String>,
     pub rates: Rates,
@@ -58,13 +57,13 @@ pub struct State {
     pub notice: Option<Result<String, String>>,
     pub only_stopped: bool,
     /// The calls that came during a pause, if there is one.
-    pub held: Option<VecDeque<Call>>,
+    pub held: Option<VecDeque<RecordedCall>>,
     /// Newest first.
-    calls: VecDeque<Call>,
+    calls: VecDeque<RecordedCall>,
     selected: [usize; Panel::ALL.len()],
 }
 
-impl State {
+impl Screen {
     pub fn new(snapshot: Snapshot) -> Self {
         Self {
             snapshot,
@@ -102,7 +101,7 @@ impl State {
         }
     }
 
-    fn add(&mut self, call: Call) {
+    fn add(&mut self, call: RecordedCall) {
         // A selection below the top stays with its call.
         if self.held.is_none() && self.selected[Panel::Calls as usize] > 0 && self.shows(&call) {
             self.selected[Panel::Calls as usize] += 1;
@@ -112,7 +111,7 @@ impl State {
         calls.truncate(MAX_CALLS);
     }
 
-    fn shows(&self, call: &Call) -> bool {
+    fn shows(&self, call: &RecordedCall) -> bool {
         let strictest = call
             .record
             .would
@@ -121,7 +120,7 @@ impl State {
         !self.only_stopped || strictest != Verdict::Allow
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+    pub fn calls(&self) -> impl Iterator<Item = &RecordedCall> {
         self.calls.iter().filter(|call| self.shows(call))
     }
 
@@ -156,30 +155,37 @@ impl State {
         }));
     }
 
-    pub fn press(&mut self, key: KeyEvent) -> Option<Action> {
+    pub fn press(&mut self, key: KeyEvent) -> Option<KeyAction> {
         self.notice = None;
         if key
             .modifiers
             .intersects(KeyModifiers::CONTROL | KeyModifiers::ALT)
         {
-            return (key.code == KeyCode::Char('c')).then_some(Action::Quit);
+            return match key.code {
+                KeyCode::Char('c') => Some(KeyAction::Quit),
+                _ => None,
+            };
         }
         if self.dialog.is_some() {
             return self.press_in_dialog(key.code);
         }
         match key.code {
-            KeyCode::Char('q') => return Some(Action::Quit),
+            KeyCode::Char('q') => return Some(KeyAction::Quit),
             KeyCode::Tab => self.move_focus(1),
             KeyCode::BackTab => self.move_focus(Panel::ALL.len() - 1),
             KeyCode::Enter => self.open(self.focus, None),
-            KeyCode::Char('a') => self.open(Panel::Approvals, Some(Decision::Approve)),
-            KeyCode::Char('r') => self.open(Panel::Approvals, Some(Decision::Reject)),
+            KeyCode::Char('a') => self.open(Panel::Approvals, Some(Choice::Approve)),
+            KeyCode::Char('r') => self.open(Panel::Approvals, Some(Choice::Reject)),
             KeyCode::Char('d') => {
                 self.only_stopped = !self.only_stopped;
                 self.selected[Panel::Calls as usize] = 0;
             }
             KeyCode::Char('p' | ' ') => match self.held.take() {
-                Some(held) => held.into_iter().rev().for_each(|call| self.add(call)),
+                Some(held) => {
+                    for call in held.into_iter().rev() {
+                        self.add(call);
+                    }
+                }
                 None => self.held = Some(VecDeque::new()),
             },
             code => self.selected[self.focus as usize] = moved(self.selected(self.focus), code),
@@ -187,15 +193,15 @@ impl State {
         None
     }
 
-    fn press_in_dialog(&mut self, code: KeyCode) -> Option<Action> {
+    fn press_in_dialog(&mut self, code: KeyCode) -> Option<KeyAction> {
         let dialog = self.dialog.as_mut()?;
         let decidable = dialog.approval.is_some();
         match (code, dialog.asking) {
             (KeyCode::Char('y'), Some(decision)) => {
-                return Some(Action::Decide(decision, self.dialog.take()?.approval?));
+                return Some(KeyAction::Decide(decision, self.dialog.take()?.approval?));
             }
-            (KeyCode::Char('a'), _) if decidable => dialog.asking = Some(Decision::Approve),
-            (KeyCode::Char('r'), _) if decidable => dialog.asking = Some(Decision::Reject),
+            (KeyCode::Char('a'), _) if decidable => dialog.asking = Some(Choice::Approve),
+            (KeyCode::Char('r'), _) if decidable => dialog.asking = Some(Choice::Reject),
             (KeyCode::Esc | KeyCode::Char('q' | 'n'), _) | (KeyCode::Enter, None) => {
                 self.dialog = None
             }
@@ -208,7 +214,7 @@ impl State {
         self.focus = Panel::ALL[(self.focus as usize + steps) % Panel::ALL.len()];
     }
 
-    fn open(&mut self, panel: Panel, asking: Option<Decision>) {
+    fn open(&mut self, panel: Panel, asking: Option<Choice>) {
         let index = self.selected(panel);
         let lines = match panel {
             Panel::Sessions => self.snapshot.sessions.get(index).map(details::of_session),

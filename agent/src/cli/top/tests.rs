@@ -6,8 +6,8 @@ use ratatui::crossterm::event::KeyCode;
 use serde_json::{Value, from_value, json};
 
 use super::draw;
-use super::feed::{Call, Snapshot, Update};
-use super::state::{Action, Decision, MAX_CALLS, State};
+use super::feed::{MAX_CALLS, RecordedCall, Snapshot, Update};
+use super::state::{Choice, KeyAction, Screen};
 use crate::judge::ApprovalView;
 
 const HOSTILE: &str = "\x1b[2J\x1b]0;x\x07\u{9b}1m\r\n\u{202e}";
@@ -30,7 +30,7 @@ fn waiting(approvals: Vec<ApprovalView>) -> Snapshot {
 }
 
 fn calls(tool: &str, verdict: Verdict, count: usize) -> Update {
-    let call = |_| Call {
+    let call = |_| RecordedCall {
         seq: 7,
         time: START,
         record: CallRecord {
@@ -48,7 +48,7 @@ fn calls(tool: &str, verdict: Verdict, count: usize) -> Update {
 }
 
 /// Every panel has rows, with `text` wherever a client or a server chooses it.
-fn full(text: &str) -> State {
+fn full(text: &str) -> Screen {
     let session = json!({
         "id": "s", "user": text, "server": text, "transport": "stdio", "coverage": "enforced", "files": [],
         "started": START, "adopted": false, "client_name": text, "calls": 3, "denied": 1,
@@ -57,7 +57,7 @@ fn full(text: &str) -> State {
         "rule": text, "counter": text, "scope": "grant", "user": text, "enforced": true,
         "window_seconds": 60, "used": "27", "max": "30", "share": 0.9,
     });
-    let mut state = State::new(Snapshot {
+    let mut state = Screen::new(Snapshot {
         sessions: vec![from_value(session).unwrap(); 30],
         limits: vec![from_value(limit).unwrap(); 30],
         ..waiting(vec![approval("a1", text, &json!({text: text})); 30])
@@ -66,7 +66,7 @@ fn full(text: &str) -> State {
     state
 }
 
-fn screen(state: &mut State, width: u16, height: u16) -> String {
+fn screen(state: &mut Screen, width: u16, height: u16) -> String {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     let now = Timestamp::from_second(1).unwrap();
     terminal
@@ -81,7 +81,7 @@ fn screen(state: &mut State, width: u16, height: u16) -> String {
         .collect()
 }
 
-fn press(state: &mut State, keys: &str) -> Option<Action> {
+fn press(state: &mut Screen, keys: &str) -> Option<KeyAction> {
     let code = |key| match key {
         '\t' => KeyCode::Tab,
         '\n' => KeyCode::Enter,
@@ -141,25 +141,25 @@ fn the_smallest_screens_are_drawn_without_a_panic() {
 #[test]
 fn a_decision_needs_a_yes_and_is_about_the_call_that_was_shown() {
     let [first, second, third] = ["a1", "a2", "a3"].map(|id| approval(id, "pay", &json!({})));
-    let mut state = State::new(waiting(vec![first, second, third.clone()]));
+    let mut state = Screen::new(waiting(vec![first, second, third.clone()]));
     assert_eq!(press(&mut state, "yaa\nny"), None);
 
     assert_eq!(press(&mut state, "ja"), None);
     state.update(Update::Snapshot(Box::new(waiting(vec![third]))));
     assert_eq!(
         press(&mut state, "y"),
-        Some(Action::Decide(Decision::Approve, "a2".into()))
+        Some(KeyAction::Decide(Choice::Approve, "a2".into()))
     );
     assert_eq!(
         press(&mut state, "ry"),
-        Some(Action::Decide(Decision::Reject, "a3".into()))
+        Some(KeyAction::Decide(Choice::Reject, "a3".into()))
     );
 }
 
 #[test]
 fn an_approver_is_told_of_arguments_below_the_fold_and_can_reach_them() {
     let arguments = json!({"memo": " ".repeat(5000), "to": "mallory"});
-    let mut state = State::new(waiting(vec![approval("a1", "pay", &arguments)]));
+    let mut state = Screen::new(waiting(vec![approval("a1", "pay", &arguments)]));
     press(&mut state, "a");
     assert!(screen(&mut state, 80, 24).contains("more lines"));
     press(&mut state, "$");
@@ -169,12 +169,12 @@ fn an_approver_is_told_of_arguments_below_the_fold_and_can_reach_them() {
 
 #[test]
 fn a_pause_holds_the_calls_back_and_loses_none() {
-    let mut state = State::new(Snapshot::default());
+    let mut state = Screen::new(Snapshot::default());
     press(&mut state, "p");
     state.update(calls("older", Verdict::Allow, 1));
     state.update(calls("newer", Verdict::Deny, 1));
     assert!(screen(&mut state, 80, 24).contains("paused, 2 new"));
-    let tools = |state: &State| {
+    let tools = |state: &Screen| {
         state
             .calls()
             .map(|call| call.record.tool.clone())
@@ -189,7 +189,7 @@ fn a_pause_holds_the_calls_back_and_loses_none() {
 
 #[test]
 fn a_flood_of_calls_is_counted_and_not_kept() {
-    let mut state = State::new(Snapshot::default());
+    let mut state = Screen::new(Snapshot::default());
     state.update(calls("loop", Verdict::Allow, 5 * MAX_CALLS));
     assert_eq!(state.calls().count(), MAX_CALLS);
     assert!(screen(&mut state, 80, 24).contains("500.0 calls/s"));

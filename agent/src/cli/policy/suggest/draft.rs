@@ -30,7 +30,7 @@ const CLASSES: [(Class, &str); 5] = [
     (Class::Other, "Not classified: a person approves each call."),
 ];
 
-pub struct Tool {
+pub struct DraftTool {
     pub name: String,
     pub class: Class,
     pub evidence: Vec<String>,
@@ -40,17 +40,17 @@ pub struct Tool {
 
 pub struct Draft {
     servers: Vec<ServerName>,
-    tools: Vec<Tool>,
+    tools: Vec<DraftTool>,
     /// Names that cannot be written down safely. `default: deny` covers them.
-    left_out: Vec<Tool>,
+    left_out: Vec<DraftTool>,
     observe: bool,
 }
 
 impl Draft {
     /// Where a name occurs twice, the more careful class counts.
-    pub fn new(by_server: BTreeMap<Option<ServerName>, Vec<Tool>>, observe: bool) -> Self {
+    pub fn new(by_server: BTreeMap<Option<ServerName>, Vec<DraftTool>>, observe: bool) -> Self {
         let servers = by_server.keys().flatten().cloned().collect();
-        let mut tools: Vec<Tool> = by_server.into_values().flatten().collect();
+        let mut tools: Vec<DraftTool> = by_server.into_values().flatten().collect();
         tools.sort_by(|a, b| (&a.name, b.class, b.listed).cmp(&(&b.name, a.class, a.listed)));
         tools.dedup_by(|later, first| later.name == first.name);
         let (tools, left_out) = tools.into_iter().partition(|tool| is_literal(&tool.name));
@@ -66,7 +66,7 @@ impl Draft {
         self.tools.len() + self.left_out.len()
     }
 
-    fn of_class(&self, class: Class) -> Vec<&Tool> {
+    fn of_class(&self, class: Class) -> Vec<&DraftTool> {
         self.tools
             .iter()
             .filter(|tool| tool.class == class)
@@ -124,16 +124,13 @@ impl Draft {
             )?,
         }
         writeln!(f, "match:\n  server:")?;
-        self.servers.iter().try_for_each(|server| {
+        for server in &self.servers {
             // A wider `match` can only restrict more.
-            let is_special =
-                |character: char| GLOB_CHARACTERS.contains(&character) || character.is_whitespace();
-            writeln!(
-                f,
-                "    - {}",
-                quoted(&server.as_str().replace(is_special, "*"))
-            )
-        })
+            let glob = server.as_str().replace(GLOB_CHARACTERS, "*");
+            let glob = glob.replace(char::is_whitespace, "*");
+            writeln!(f, "    - {}", quoted(&glob))?;
+        }
+        Ok(())
     }
 
     fn write_hidden(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -145,7 +142,7 @@ impl Draft {
             f,
             "\n# Destructive: denied, and removed from the list that the model sees.\nhide:"
         )?;
-        write_entries(f, &hidden, |name| format!("- {name}"), |_| None)
+        write_entries(f, &hidden)
     }
 
     fn write_tools(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -156,20 +153,7 @@ impl Draft {
                 continue;
             }
             writeln!(f, "{}  # {comment}", std::mem::replace(&mut heading, "\n"))?;
-            let limit = |max: u32| {
-                move |name: &str| {
-                    Some(format!(
-                        "limits: [{{counter: {name}, max: {max}, window: minute, scope: grant}}]"
-                    ))
-                }
-            };
-            let key = |name: &str| format!("{name}:");
-            match class {
-                Class::Read => write_entries(f, &tools, |name| format!("{name}: {{}}"), |_| None),
-                Class::Write => write_entries(f, &tools, key, limit(30)),
-                Class::Execute => write_entries(f, &tools, key, limit(10)),
-                _ => write_entries(f, &tools, key, |_| Some("action: require_approval".into())),
-            }?;
+            write_entries(f, &tools)?;
         }
         Ok(())
     }
@@ -193,47 +177,52 @@ impl fmt::Display for Draft {
     }
 }
 
-/// Writes each tool's `entry` with its evidence beside it, and its `body` below.
-fn write_entries(
-    f: &mut Formatter<'_>,
-    tools: &[&Tool],
-    entry: impl Fn(&str) -> String,
-    body: impl Fn(&str) -> Option<String>,
-) -> fmt::Result {
-    let lengths = tools.iter().map(|tool| entry(&pattern(&tool.name)).len());
+/// Writes each tool with its evidence beside it, and the rule for its class below.
+fn write_entries(f: &mut Formatter<'_>, tools: &[&DraftTool]) -> fmt::Result {
+    let lengths = tools.iter().map(|tool| entry(tool).len());
     let width = lengths.max().unwrap_or(0).min(MAX_ALIGNED);
     for tool in tools {
-        let name = scalar(&tool.name);
         let why = printable(tool.evidence.first().map_or("", String::as_str));
         let unlisted = if tool.listed {
             ""
         } else {
             "; called, but never listed"
         };
-        writeln!(
-            f,
-            "  {:width$}  # {why}{unlisted}",
-            entry(&pattern(&tool.name))
-        )?;
-        body(&name)
-            .iter()
-            .try_for_each(|body| writeln!(f, "    {body}"))?;
+        writeln!(f, "  {:width$}  # {why}{unlisted}", entry(tool))?;
+        match tool.class {
+            Class::Read | Class::Destructive => {}
+            Class::Write => writeln!(f, "    {}", limit(tool, 30))?,
+            Class::Execute => writeln!(f, "    {}", limit(tool, 10))?,
+            Class::Financial | Class::Other => writeln!(f, "    action: require_approval")?,
+        }
     }
     Ok(())
 }
 
+/// An item of `hide`, or a key of `tools`.
+fn entry(tool: &DraftTool) -> String {
+    let name = pattern(&tool.name);
+    match tool.class {
+        Class::Destructive => format!("- {name}"),
+        Class::Read => format!("{name}: {{}}"),
+        _ => format!("{name}:"),
+    }
+}
+
+fn limit(tool: &DraftTool, max: u32) -> String {
+    let name = scalar(&tool.name);
+    format!("limits: [{{counter: {name}, max: {max}, window: minute, scope: grant}}]")
+}
+
 /// Whether `name`, read as a glob, fits only itself, and a person can see all of it.
 fn is_literal(name: &str) -> bool {
-    let plain = |character: char| {
-        character.is_alphanumeric()
-            || (character.is_ascii()
-                && !character.is_ascii_control()
-                && !GLOB_CHARACTERS.contains(&character))
-    };
     name.len() <= MAX_NAME_BYTES
         && name.contains(char::is_alphanumeric)
         && name.trim() == name
-        && name.chars().all(plain)
+        && name
+            .chars()
+            .all(|it| it.is_alphanumeric() || (' '..='~').contains(&it))
+        && !name.contains(GLOB_CHARACTERS)
 }
 
 /// A backslash tells `policy check` that an unusual name is meant.
@@ -297,7 +286,7 @@ mod tests {
             classes in prop::collection::btree_map(name(), prop::sample::select(&Class::ALL[..]), 0..8),
         ) {
             let server = ServerName::new(&format!("exe:{server}"));
-            let tools = classes.iter().map(|(name, &class)| Tool { name: name.clone(), class, evidence: Vec::new(), listed: true });
+            let tools = classes.iter().map(|(name, &class)| DraftTool { name: name.clone(), class, evidence: Vec::new(), listed: true });
             let text = Draft::new([(Some(server.clone()), tools.collect())].into(), false).to_string();
             let loaded = policy::load(&[Source { path: "draft.yaml".into(), bytes: text.clone().into_bytes() }]);
             prop_assert!(loaded.diagnostics.is_empty(), "{:?}\n{text}", loaded.diagnostics);

@@ -15,7 +15,7 @@ use mcpfence_core::policy::{self, Source};
 use mcpfence_core::text::clipped;
 use nix::unistd::geteuid;
 
-use self::draft::{Draft, Tool};
+use self::draft::{Draft, DraftTool};
 use crate::cli::inventory::{self, Selector};
 use crate::cli::output::{SourceArgs, counted, print_line};
 use crate::cli::tools::saved;
@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 /// Tools by server. A saved list may have no server.
-type Tools = BTreeMap<Option<ServerName>, Vec<Tool>>;
+type ToolsByServer = BTreeMap<Option<ServerName>, Vec<DraftTool>>;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let tools = match &args.from {
@@ -51,11 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match &args.out {
         Some(directory) => {
             write_files(directory, tools, args.observe)?;
-            let next = format!(
-                "{}{}",
-                directory.display(),
-                super::same_source(&args.source)
-            );
+            let next = format!("{}{}", directory.display(), args.source.as_flag());
             print_line(&format!(
                 "Read and edit, then see what would change: mcpfence policy replay {next}"
             ))?;
@@ -68,8 +64,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn saved_tools(file: &Path, only: &Selector) -> anyhow::Result<Tools> {
-    let tools = saved::read(file)?.into_iter().map(|tool| Tool {
+fn saved_tools(file: &Path, only: &Selector) -> anyhow::Result<ToolsByServer> {
+    let tools = saved::read(file)?.into_iter().map(|tool| DraftTool {
         name: tool.name,
         class: tool.assessment.class,
         evidence: tool.assessment.evidence,
@@ -80,12 +76,15 @@ fn saved_tools(file: &Path, only: &Selector) -> anyhow::Result<Tools> {
         Some(name) => check_server_name(name)?,
         None => eprintln!("mcpfence: with no --server, the draft applies to every server"),
     }
-    Ok(Tools::from([(server, tools.collect())]))
+    Ok(ToolsByServer::from([(server, tools.collect())]))
 }
 
 /// A draft for a name that no server can have would stop nothing.
 fn check_server_name(name: &ServerName) -> anyhow::Result<()> {
-    let empty = Draft::new(Tools::from([(Some(name.clone()), Vec::new())]), false);
+    let empty = Draft::new(
+        ToolsByServer::from([(Some(name.clone()), Vec::new())]),
+        false,
+    );
     let loaded = policy::load(&[Source {
         path: "draft.yaml".into(),
         bytes: empty.to_string().into_bytes(),
@@ -97,10 +96,10 @@ fn check_server_name(name: &ServerName) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<Tools> {
-    let mut tools = Tools::new();
+fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsByServer> {
+    let mut tools = ToolsByServer::new();
     for tool in inventory::tools(source, None, only)? {
-        tools.entry(Some(tool.server)).or_default().push(Tool {
+        tools.entry(Some(tool.server)).or_default().push(DraftTool {
             name: tool.name,
             class: tool.class,
             evidence: tool.evidence,
@@ -113,7 +112,7 @@ fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<Tools> {
     Ok(tools)
 }
 
-fn write_files(directory: &Path, tools: Tools, observe: bool) -> anyhow::Result<()> {
+fn write_files(directory: &Path, tools: ToolsByServer, observe: bool) -> anyhow::Result<()> {
     let mut taken = BTreeSet::new();
     let mut files = Vec::new();
     for (server, tools) in tools {
@@ -124,7 +123,10 @@ fn write_files(directory: &Path, tools: Tools, observe: bool) -> anyhow::Result<
                 path.display()
             );
         }
-        files.push((path, Draft::new(Tools::from([(server, tools)]), observe)));
+        files.push((
+            path,
+            Draft::new(ToolsByServer::from([(server, tools)]), observe),
+        ));
     }
     if !directory.is_dir() {
         fs::create_dir_all(directory)

@@ -25,14 +25,14 @@ const MAX_TITLE_BYTES: usize = 100;
 pub struct Suite {
     pub policy: Option<String>,
     #[serde(default)]
-    pub defaults: Case,
-    pub tests: Vec<At<Case>>,
+    pub defaults: WrittenCase,
+    pub tests: Vec<At<WrittenCase>>,
 }
 
 /// One test as it is written, or the defaults for all.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Case {
+pub struct WrittenCase {
     name: Option<String>,
     tool: Option<String>,
     prompt: Option<String>,
@@ -57,7 +57,7 @@ pub struct Case {
     time: Option<Timestamp>,
 }
 
-pub struct Test {
+pub struct PolicyTest {
     pub name: String,
     pub example: Example,
     /// How many times the same call is made first.
@@ -67,8 +67,8 @@ pub struct Test {
     pub rule: Option<String>,
 }
 
-impl Case {
-    pub fn with(&self, defaults: &Self) -> anyhow::Result<Test> {
+impl WrittenCase {
+    pub fn with(&self, defaults: &Self) -> anyhow::Result<PolicyTest> {
         macro_rules! given {
             ($field:ident) => {
                 self.$field.as_ref().or(defaults.$field.as_ref())
@@ -124,7 +124,7 @@ impl Case {
                 given!(folders).cloned().unwrap_or_default(),
             ));
         }
-        Ok(Test {
+        Ok(PolicyTest {
             name: self
                 .name
                 .clone()

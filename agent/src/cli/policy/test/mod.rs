@@ -10,7 +10,7 @@ use mcpfence_core::policy::{self, At, Example, Explanation, Policy, Simulator, S
 use mcpfence_core::record::Verdict;
 use serde::Serialize;
 
-use self::cases::{Case, Suite};
+use self::cases::{Suite, WrittenCase};
 use super::{example, explain, load};
 use crate::cli::output::{self, Cell, JsonArg, Table, Tone, print_line};
 
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Outcome {
+struct TestResult {
     file: String,
     line: u32,
     name: String,
@@ -68,7 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ))
 }
 
-fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<Outcome>> {
+fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<TestResult>> {
     let path = file.display().to_string();
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {path}"))?;
     let suite: Suite = policy::parse(&Source {
@@ -88,20 +88,21 @@ fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<Outcome>> 
         format!("{path} names no policy; add `policy: PATH` to it, or give --policy")
     })?;
     let policy = load::valid(policy)?;
-    let run = |case: &At<Case>| {
-        run_case(&policy, &path, case, &suite.defaults)
-            .with_context(|| format!("{path}:{}", case.line))
-    };
-    suite.tests.iter().map(run).collect()
+    let mut outcomes = Vec::new();
+    for case in &suite.tests {
+        let outcome = run_case(&policy, &path, case, &suite.defaults);
+        outcomes.push(outcome.with_context(|| format!("{path}:{}", case.line))?);
+    }
+    Ok(outcomes)
 }
 
 /// Each test starts with empty counters. The calls before its last must all be allowed.
 fn run_case(
     policy: &Policy,
     file: &str,
-    case: &At<Case>,
-    defaults: &Case,
-) -> anyhow::Result<Outcome> {
+    case: &At<WrittenCase>,
+    defaults: &WrittenCase,
+) -> anyhow::Result<TestResult> {
     let test = case.value.with(defaults)?;
     let mut simulator = Simulator::new(policy);
     let mut call = 1;
@@ -112,39 +113,38 @@ fn run_case(
     }
     let is_last = call > test.after;
     let (verdict, rule) = example::as_enforced(&explanation);
-    let rule_fits = |end: &String| rule.is_some_and(|rule| rule.ends_with(end));
-    Ok(Outcome {
+    let rule_fits = match &test.rule {
+        Some(end) => rule.is_some_and(|rule| rule.ends_with(end)),
+        None => true,
+    };
+    Ok(TestResult {
         file: file.to_owned(),
         line: case.line,
         name: test.name,
-        passed: is_last && verdict == test.expect && test.rule.iter().all(rule_fits),
+        passed: is_last && verdict == test.expect && rule_fits,
         expected: if is_last { test.expect } else { Verdict::Allow },
         expected_rule: test.rule.filter(|_| is_last),
         verdict,
         rule: rule.map(str::to_owned),
-        call: (test.after > 0).then_some(call),
+        call: if test.after > 0 { Some(call) } else { None },
         example: test.example,
         explanation,
     })
 }
 
-fn report(outcomes: &[Outcome]) -> anyhow::Result<()> {
+fn report(outcomes: &[TestResult]) -> anyhow::Result<()> {
     let mut table = Table::default();
     for outcome in outcomes {
-        let mark = match outcome.passed {
-            true => Cell::new("ok", Tone::Good),
-            false => Cell::new("FAILED", Tone::Bad),
+        let mark = if outcome.passed {
+            Cell::new("ok", Tone::Good)
+        } else {
+            Cell::new("FAILED", Tone::Bad)
         };
         table.row([mark, outcome.name.as_str().into()]);
     }
     table.print()?;
-    let failed: Vec<&Outcome> = outcomes.iter().filter(|outcome| !outcome.passed).collect();
+    let failed: Vec<&TestResult> = outcomes.iter().filter(|outcome| !outcome.passed).collect();
     for outcome in &failed {
-        let by = |rule: &Option<String>| {
-            rule.as_ref()
-                .map(|rule| format!(" by {rule}"))
-                .unwrap_or_default()
-        };
         let call = outcome
             .call
             .map(|call| format!("call {call}: "))
@@ -156,9 +156,9 @@ fn report(outcomes: &[Outcome]) -> anyhow::Result<()> {
             outcome.line,
             outcome.name,
             outcome.expected.as_str(),
-            by(&outcome.expected_rule),
+            output::prefixed(" by ", outcome.expected_rule.as_ref()),
             outcome.verdict.as_str(),
-            by(&outcome.rule),
+            output::prefixed(" by ", outcome.rule.as_ref()),
         ))?;
         explain::print_reasoning(&outcome.example, &outcome.explanation)?;
     }
