@@ -10,11 +10,11 @@ use std::path::Path;
 use mcpfence_core::record::Head;
 use serde::{Deserialize, Serialize};
 
-pub const HEAD_FILE: &str = "audit.head";
-pub const KEY_FILE: &str = "audit.key";
+pub(crate) const HEAD_FILE: &str = "audit.head";
+pub(crate) const KEY_FILE: &str = "audit.key";
 
 /// A kept file's name ends in this until the record that lists it is on disk.
-pub const DRAFT_SUFFIX: &str = ".new";
+pub(crate) const DRAFT_SUFFIX: &str = ".new";
 
 const HEAD_VERSION: u32 = 1;
 
@@ -23,14 +23,14 @@ const HEAD_FILE_BYTES: usize = 128;
 
 /// In the order in which the files are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FileKind {
+pub(crate) enum FileKind {
     Kept,
     Segment,
     Draft,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TrailFile {
+pub(crate) struct TrailFile {
     /// The `seq` of the first record.
     pub first: u64,
     pub kind: FileKind,
@@ -93,14 +93,14 @@ impl TrailFile {
 }
 
 /// The group may read, so that a log shipper can be let in by the directory alone.
-pub fn options() -> OpenOptions {
+pub(crate) fn options() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.mode(0o640).custom_flags(libc::O_NOFOLLOW);
     options
 }
 
 /// Oldest first.
-pub fn list_with_drafts(dir: &Path) -> io::Result<Vec<TrailFile>> {
+pub(crate) fn list_with_drafts(dir: &Path) -> io::Result<Vec<TrailFile>> {
     let mut entries = Vec::new();
     for found in fs::read_dir(dir)? {
         entries.extend(found?.file_name().to_str().and_then(TrailFile::parse));
@@ -110,13 +110,13 @@ pub fn list_with_drafts(dir: &Path) -> io::Result<Vec<TrailFile>> {
 }
 
 /// The files that hold records, oldest first.
-pub fn list(dir: &Path) -> io::Result<Vec<TrailFile>> {
+pub(crate) fn list(dir: &Path) -> io::Result<Vec<TrailFile>> {
     let mut entries = list_with_drafts(dir)?;
     entries.retain(|entry| entry.kind != FileKind::Draft);
     Ok(entries)
 }
 
-pub fn total_bytes(dir: &Path) -> io::Result<u64> {
+pub(crate) fn total_bytes(dir: &Path) -> io::Result<u64> {
     let entries = list_with_drafts(dir)?;
     let sizes = entries
         .iter()
@@ -124,7 +124,7 @@ pub fn total_bytes(dir: &Path) -> io::Result<u64> {
     Ok(sizes.map(|metadata| metadata.len()).sum())
 }
 
-pub fn sync_dir(dir: &Path) -> io::Result<()> {
+pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 
@@ -135,14 +135,14 @@ struct SyncedHead {
 }
 
 /// Notes how far the trail is known to be on disk, which shows up a cut-off end.
-pub fn write_synced_head(file: &File, head: Head) -> io::Result<()> {
+pub(crate) fn write_synced_head(file: &File, head: Head) -> io::Result<()> {
     let v = HEAD_VERSION;
     let json = serde_json::to_string(&SyncedHead { v, head })?;
     let line = format!("{json:width$}\n", width = HEAD_FILE_BYTES - 1);
     file.write_all_at(line.as_bytes(), 0)
 }
 
-pub fn read_synced_head(dir: &Path) -> Option<Head> {
+pub(crate) fn read_synced_head(dir: &Path) -> Option<Head> {
     let path = dir.join(HEAD_FILE);
     // A read that overlaps the daemon's write can hold parts of two heads.
     let mut bytes = fs::read(&path).ok()?;

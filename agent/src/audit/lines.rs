@@ -11,7 +11,7 @@ const BLOCK_BYTES: usize = 64 << 10;
 /// No record is this long. A longer line is given out in pieces.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-pub struct ForwardLines {
+pub(crate) struct ForwardLines {
     file: File,
     /// Where `buffer[start]` is in the file.
     offset: u64,
@@ -99,7 +99,7 @@ impl ForwardLines {
     }
 }
 
-pub struct BackwardLines {
+pub(crate) struct BackwardLines {
     file: File,
     /// Where `buffer` starts in the file.
     offset: u64,

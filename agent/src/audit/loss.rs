@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 const FILE_BYTES: usize = 1024;
 
 /// Fits in the file even if each byte has to be escaped.
-pub const MAX_REASON_BYTES: usize = 128;
+pub(crate) const MAX_REASON_BYTES: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -28,7 +28,7 @@ struct Stored {
 }
 
 #[derive(Clone)]
-pub struct LossFile(Arc<File>);
+pub(crate) struct LossFile(Arc<File>);
 
 impl LossFile {
     /// Also gives the loss that an earlier run could not record.

@@ -63,14 +63,14 @@ impl LastRun {
     }
 }
 
-pub struct RecoveredTrail {
+pub(crate) struct RecoveredTrail {
     /// The head file. Its lock makes us the only writer.
     pub lock: File,
     pub writer: TrailWriter,
     pub last_run: Option<LastRun>,
 }
 
-pub fn open(dir: &Path, limits: TrailLimits) -> Result<RecoveredTrail, OpenError> {
+pub(crate) fn open(dir: &Path, limits: TrailLimits) -> Result<RecoveredTrail, OpenError> {
     let lock = lock(dir).map_err(|error| match error.kind() {
         io::ErrorKind::WouldBlock => OpenError::Busy(dir.to_owned()),
         _ => OpenError::Io(dir.to_owned(), error),
@@ -217,7 +217,7 @@ fn mend_last_line(mut file: &File) -> io::Result<u64> {
 }
 
 /// The key of argument digests, made on first use.
-pub fn digest_key(dir: &Path) -> io::Result<[u8; 32]> {
+pub(crate) fn digest_key(dir: &Path) -> io::Result<[u8; 32]> {
     let path = dir.join(files::KEY_FILE);
     match fs::read(&path).map(<[u8; 32]>::try_from) {
         Ok(Ok(key)) => return Ok(key),

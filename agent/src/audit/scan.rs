@@ -298,8 +298,8 @@ impl Scan {
             finished = entries.iter().position(|entry| *entry == reading.entry);
         }
         let next = self.floor.saturating_add(1);
-        let holds_next = |entry: &TrailFile| entry.kind == FileKind::Segment && entry.first <= next;
-        if self.follow && self.in_chain && !entries.iter().any(holds_next) {
+        let mut segments = entries.iter().filter(|it| it.kind == FileKind::Segment);
+        if self.follow && self.in_chain && !segments.any(|it| it.first <= next) {
             return Err(ScanError::Overtaken(self.floor));
         }
         let started = entries.partition_point(|entry| entry.first <= next);

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use mcpfence_core::record::Owner;
 
 /// Bytes of one file, by whose records they are.
-pub type Holdings = BTreeMap<Owner, u64>;
+pub(crate) type Holdings = BTreeMap<Owner, u64>;
 
 /// For each file, oldest first, the bytes that are among their owner's newest share.
-pub fn protected(files: &[&Holdings], budget: u64) -> Vec<Holdings> {
+pub(crate) fn protected(files: &[&Holdings], budget: u64) -> Vec<Holdings> {
     let mut totals = Holdings::new();
     for (owner, bytes) in files.iter().copied().flatten() {
         *totals.entry(*owner).or_default() += bytes;

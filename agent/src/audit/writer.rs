@@ -19,7 +19,7 @@ use super::settings::TrailLimits;
 /// goes back by less than this is waited for; a larger step starts a new segment.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(1);
 
-pub struct Segment {
+pub(crate) struct Segment {
     pub entry: TrailFile,
     pub file: Arc<File>,
     pub bytes: u64,
@@ -35,12 +35,12 @@ struct QueuedLine {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Lost {
+pub(crate) struct Lost {
     pub records: u64,
     pub calls: u64,
 }
 
-pub struct TrailWriter {
+pub(crate) struct TrailWriter {
     dir: PathBuf,
     origin: Origin,
     limits: TrailLimits,

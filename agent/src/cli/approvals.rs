@@ -23,7 +23,7 @@ const MAX_INSTANCE_BYTES: usize = 60;
 const MAX_INDENT: usize = 8;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Show in full the request whose id starts with this
     id: Option<String>,
     /// Include requests that were decided and have not expired
@@ -35,7 +35,7 @@ pub struct Args {
     json: JsonArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut approvals = Client::new(&args.socket.socket).approvals()?;
     if let Some(id) = &args.id {
         approvals.retain(|approval| approval.id.starts_with(id));
@@ -110,7 +110,7 @@ fn in_brief(instance: &Instance) -> String {
     }
 }
 
-pub fn time_left(approval: &ApprovalView) -> String {
+pub(crate) fn time_left(approval: &ApprovalView) -> String {
     let seconds = approval.expires.duration_since(Timestamp::now()).as_secs();
     match u64::try_from(seconds) {
         Ok(seconds @ 1..) => output::duration(seconds.saturating_mul(1_000_000)),
@@ -119,7 +119,7 @@ pub fn time_left(approval: &ApprovalView) -> String {
 }
 
 /// All that an approver needs, with nothing cut. The lines are not yet safe to print.
-pub fn describe(approval: &ApprovalView) -> Vec<String> {
+pub(crate) fn describe(approval: &ApprovalView) -> Vec<String> {
     let by = prefixed(" by ", approval.by.as_ref());
     let scope = if approval.any_arguments {
         " for any arguments"
@@ -131,16 +131,15 @@ pub fn describe(approval: &ApprovalView) -> Vec<String> {
         approval.state.as_str(),
         time_left(approval)
     );
-    let groups = approval.approvers.iter().map(|groups| groups.join(" or "));
-    let approvers = if approval.approvers.is_empty() || approval.approvers.iter().any(Vec::is_empty)
-    {
-        "root".to_owned()
-    } else {
-        format!(
-            "root, or another user in {}",
-            groups.collect::<Vec<_>>().join(" and in ")
-        )
-    };
+    let mut approvers = "root".to_owned();
+    if !approval.approvers.is_empty() && !approval.approvers.iter().any(Vec::is_empty) {
+        let groups: Vec<_> = approval
+            .approvers
+            .iter()
+            .map(|it| it.join(" or "))
+            .collect();
+        approvers += &format!(", or another user in {}", groups.join(" and in "));
+    }
     let instance = approval.instance.clone().unwrap_or_default();
     let mut lines = facts([
         ("id", Some(approval.id.as_str())),
@@ -170,7 +169,7 @@ pub fn describe(approval: &ApprovalView) -> Vec<String> {
 }
 
 /// Names beside their values, without those that have none.
-pub fn facts<'a>(
+pub(crate) fn facts<'a>(
     facts: impl IntoIterator<Item = (&'a str, Option<impl AsRef<str>>)>,
 ) -> Vec<String> {
     let mut lines = Vec::new();

@@ -9,7 +9,7 @@ use crate::control::Client;
 use crate::judge::ApprovalView;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     decision: DecisionArgs,
     /// Allow this tool on this instance with any arguments, for a span such as 1h
@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-pub struct DecisionArgs {
+pub(crate) struct DecisionArgs {
     /// The id from the denial or from `mcpfence approvals`, or the start of it
     pub id: String,
     /// Why, for the audit trail
@@ -30,7 +30,7 @@ pub struct DecisionArgs {
     json: JsonArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let decision = &args.decision;
     let client = Client::new(&decision.socket.socket);
     let note = decision.note.as_deref();

@@ -11,7 +11,7 @@ use crate::control::Client;
 use crate::judge::{self, ServerView, ToolView};
 
 #[derive(clap::Args, Clone, Debug, Default)]
-pub struct Selector {
+pub(crate) struct Selector {
     /// Only this server: its name or any part of it; * stands for any text
     #[arg(long, value_name = "NAME")]
     pub server: Option<String>,
@@ -49,7 +49,7 @@ fn has_in_order(name: &str, pattern: &str) -> bool {
 }
 
 /// `policy` gives the verdicts when there is no daemon to ask.
-pub fn servers(
+pub(crate) fn servers(
     source: &SourceArgs,
     policy: Option<&PathBuf>,
     only: &Selector,
@@ -63,7 +63,7 @@ pub fn servers(
     Ok(servers)
 }
 
-pub fn tools(
+pub(crate) fn tools(
     source: &SourceArgs,
     policy: Option<&PathBuf>,
     only: &Selector,
@@ -89,7 +89,7 @@ fn saved(
 }
 
 /// Warnings about the names in a policy that fit nothing seen.
-pub fn compare(source: &SourceArgs, policy: &Policy) -> anyhow::Result<Vec<Diagnostic>> {
+pub(crate) fn compare(source: &SourceArgs, policy: &Policy) -> anyhow::Result<Vec<Diagnostic>> {
     let (servers, tools) = match &source.state_dir {
         Some(directory) => judge::saved_inventory(directory, policy)?,
         None => {

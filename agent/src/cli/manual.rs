@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use crate::host::manual;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to write, laid out like /usr/share
     dir: PathBuf,
 }
 
-pub fn run(args: Args, command: clap::Command) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args, command: clap::Command) -> anyhow::Result<ExitCode> {
     manual::write(&manual::pages(command)?, &args.dir)?;
     Ok(ExitCode::SUCCESS)
 }

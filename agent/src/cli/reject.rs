@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-pub use super::approve::DecisionArgs as Args;
+pub(crate) use super::approve::DecisionArgs as Args;
 use crate::control::Client;
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let approval = Client::new(&args.socket.socket).reject(&args.id, args.note.as_deref())?;
     args.report(&approval, "Rejected.")
 }

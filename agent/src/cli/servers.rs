@@ -10,7 +10,7 @@ use crate::judge::{Coverage, ServerView};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if a server is not covered.")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     only: Selector,
     /// With --state-dir: the policy to show coverage under [default: the one last in force there]
@@ -22,7 +22,7 @@ pub struct Args {
     json: JsonArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let servers = inventory::servers(&args.source, args.policy.as_ref(), &args.only)?;
     if args.json.json {
         output::print_json_lines(&servers)?;
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(output::exit_code(any_missed))
 }
 
-pub fn tone(coverage: Coverage) -> Tone {
+pub(crate) fn tone(coverage: Coverage) -> Tone {
     match coverage {
         Coverage::Enforced => Tone::Good,
         Coverage::Observed => Tone::Warning,

@@ -7,14 +7,14 @@ use super::servers;
 use crate::control::Client;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     socket: SocketArg,
     #[command(flatten)]
     json: JsonArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut sessions = Client::new(&args.socket.socket).sessions()?;
     sessions.sort_by_key(|session| session.started);
     if args.json.json {

@@ -15,14 +15,14 @@ use crate::control::{Client, Status};
 use crate::judge::PolicyStatus;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     socket: SocketArg,
     #[command(flatten)]
     json: JsonArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let status = Client::new(&args.socket.socket).status()?;
     if args.json.json {
         output::print_json(&status)?;

@@ -19,19 +19,19 @@ use super::{Parts, Status, metrics};
 use crate::judge::{Engine, Viewer};
 
 /// For a request's head to arrive, again for its body, and again for the answer to be read.
-pub const DEADLINE: Duration = Duration::from_secs(10);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 
 const MAX_BODY_BYTES: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct DecisionBody {
+pub(crate) struct DecisionBody {
     pub note: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ApprovalBody {
+pub(crate) struct ApprovalBody {
     pub note: Option<String>,
     /// Makes it a grant that lasts this long.
     pub for_seconds: Option<NonZeroU32>,
@@ -39,7 +39,7 @@ pub struct ApprovalBody {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct OverlayRequest {
+pub(crate) struct OverlayRequest {
     pub cgroup: String,
     pub policy: PathBuf,
 }
@@ -59,7 +59,7 @@ impl Lanes {
     }
 }
 
-pub struct Api {
+pub(crate) struct Api {
     parts: Parts,
     group: String,
     started: Timestamp,
@@ -84,7 +84,8 @@ impl Api {
     pub async fn answer(&self, peer: Arc<Peer>, request: Request<Incoming>) -> Reply {
         let viewer = self.identify(peer).await?;
         let (head, body) = request.into_parts();
-        let (path, query) = (head.uri.path(), head.uri.query().unwrap_or(""));
+        let path = head.uri.path();
+        let query = head.uri.query().unwrap_or("");
         let route: Vec<&str> = path.strip_prefix("/v1/").unwrap_or("").split('/').collect();
         match (head.method.as_str(), route.as_slice()) {
             ("GET", ["audit"]) => self.audit_routes(&viewer).records(query).await,
@@ -202,7 +203,8 @@ impl Api {
         viewer: Viewer,
         work: impl FnOnce(&Engine, &Viewer) -> Reply + Send + 'static,
     ) -> Reply {
-        let (engine, lane) = (Arc::clone(&self.parts.engine), &self.lanes(&viewer).quick);
+        let engine = Arc::clone(&self.parts.engine);
+        let lane = &self.lanes(&viewer).quick;
         lane.run(move || work(&engine, &viewer)).await?
     }
 

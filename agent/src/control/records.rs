@@ -14,16 +14,16 @@ use super::reply::{self, ChunkSender, Failure, Reply};
 use crate::audit::stats::{By, Tally};
 use crate::audit::{Progress, Query, Scan, Trail};
 
-pub const COMPLETE_FROM: &str = "mcpfence-complete-from";
-pub const LAST: &str = "mcpfence-last";
+pub(crate) const COMPLETE_FROM: &str = "mcpfence-complete-from";
+pub(crate) const LAST: &str = "mcpfence-last";
 
 /// How often a follower looks for news. Waking it would put work on the path of every call.
-pub const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+pub(crate) const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 
 /// After this, a client that is not reading no longer keeps a file open.
 const STALL: Duration = Duration::from_secs(1);
 
-pub struct AuditRoutes {
+pub(crate) struct AuditRoutes {
     pub trail: Arc<Trail>,
     pub lane: Lane,
     pub only_uid: Option<u32>,

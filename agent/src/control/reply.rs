@@ -18,13 +18,13 @@ use crate::judge::ActionError;
 const JSON: &str = "application/json";
 const JSON_LINES: &str = "application/x-ndjson";
 
-pub type Response = hyper::Response<Either<Full<Bytes>, StreamBody>>;
-pub type Reply = Result<Response, Failure>;
+pub(crate) type Response = hyper::Response<Either<Full<Bytes>, StreamBody>>;
+pub(crate) type Reply = Result<Response, Failure>;
 
 /// Sending an error cuts the response short, so that the client cannot take it for complete.
-pub type ChunkSender = mpsc::Sender<io::Result<Bytes>>;
+pub(crate) type ChunkSender = mpsc::Sender<io::Result<Bytes>>;
 
-pub struct StreamBody(mpsc::Receiver<io::Result<Bytes>>);
+pub(crate) struct StreamBody(mpsc::Receiver<io::Result<Bytes>>);
 
 impl hyper::body::Body for StreamBody {
     type Data = Bytes;
@@ -45,24 +45,24 @@ fn typed(content_type: &'static str, body: Either<Full<Bytes>, StreamBody>) -> R
     response
 }
 
-pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
     typed(content_type, Either::Left(Full::new(body.into())))
 }
 
-pub fn object(value: &impl Serialize) -> Reply {
+pub(crate) fn object(value: &impl Serialize) -> Reply {
     Ok(whole(JSON, to_lines([value])?))
 }
 
-pub fn lines(rows: impl IntoIterator<Item = impl Serialize>) -> Reply {
+pub(crate) fn lines(rows: impl IntoIterator<Item = impl Serialize>) -> Reply {
     Ok(whole(JSON_LINES, to_lines(rows)?))
 }
 
-pub fn stream() -> (ChunkSender, Response) {
+pub(crate) fn stream() -> (ChunkSender, Response) {
     let (sender, chunks) = mpsc::channel(1);
     (sender, typed(JSON_LINES, Either::Right(StreamBody(chunks))))
 }
 
-pub fn is_stream(response: &Response) -> bool {
+pub(crate) fn is_stream(response: &Response) -> bool {
     matches!(response.body(), Either::Right(_))
 }
 
@@ -76,7 +76,7 @@ fn to_lines(rows: impl IntoIterator<Item = impl Serialize>) -> io::Result<Vec<u8
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub(crate) struct Failure {
     #[serde(skip)]
     pub status: StatusCode,
     pub error: String,

@@ -176,11 +176,8 @@ impl Comparison<'_> {
         if !groups.contains(name) && !(self.seen.is_group)(name) {
             let meant = self.near_miss(name, groups.iter().map(String::as_str));
             let message = format!("this host has no group `{}`", name.value);
-            self.warn(
-                name.place().problem(message),
-                meant,
-                "create it, or remove it here",
-            );
+            let problem = name.place().problem(message);
+            self.warn(problem, meant, "create it, or remove it here");
         }
     }
 
@@ -213,11 +210,8 @@ impl Comparison<'_> {
             // A glob such as `delete_*` may be there for tools to come.
             if meant.is_some() || (is_complete && !glob::is_wild(pattern)) {
                 let message = format!("`{}` fits no {what}", pattern.value);
-                self.warn(
-                    pattern.place().problem(message),
-                    meant,
-                    "`mcpfence tools` lists them",
-                );
+                let problem = pattern.place().problem(message);
+                self.warn(problem, meant, "`mcpfence tools` lists them");
             }
         }
     }
@@ -324,7 +318,8 @@ fn lacking(path: &Path, names: &BTreeSet<&str>) -> Option<String> {
 
 /// How many slips of the hand turn `name` into `word`, if they are few.
 fn distance(word: &str, name: &str) -> Option<usize> {
-    let (plain_word, plain_name) = (letters(word), letters(name));
+    let plain_word = letters(word);
+    let plain_name = letters(name);
     // A client puts the server before a tool's name, and people leave out a package's scope.
     let has_prefix = ["__", "/", "."]
         .iter()

@@ -12,7 +12,7 @@ const PREPOSITIONS: &str = "in on to from for with by at into using that which w
 
 const NEGATIONS: &str = "not never no without cannot doesn don won";
 
-pub fn read(description: &str, name: &[String]) -> Option<Reading> {
+pub(crate) fn read(description: &str, name: &[String]) -> Option<Reading> {
     let sentences = words::of_prose(description);
     // The first sentence may be a heading or a tag, such as "GitHub:".
     let (at, opening) = sentences

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::{Class, words};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Verb {
+pub(crate) struct Verb {
     pub word: &'static str,
     pub class: Class,
     /// Also a common noun, like `run` in `get_run`.
@@ -69,40 +69,40 @@ const VERBS: [(Class, &str, &str); 6] = [
 ];
 
 /// Nouns that, with no verb beside them, name something to look at.
-pub const FACTS: &str = "status stats statistics info information detail schema spec metadata log history \
+pub(crate) const FACTS: &str = "status stats statistics info information detail schema spec metadata log history \
     summary overview version health metric usage doc documentation help pricing balance tree news weather time \
     output result";
 
 /// Nouns that make any change a matter of money.
-pub const MONEY: &str = "payment refund invoice charge payout fund money purchase billing bill checkout \
+pub(crate) const MONEY: &str = "payment refund invoice charge payout fund money purchase billing bill checkout \
     dispute withdrawal deposit payroll loan trade subscription order usdc usdt eth btc sol crypto coupon \
     settlement portfolio credit debit cart bank transaction transfer swap bet collateral";
 
 /// Nouns and verbs of money that have an everyday sense too.
-pub const TWO_SENSES: &str =
+pub(crate) const TWO_SENSES: &str =
     "order subscription checkout crypto portfolio credit transfer swap charge mint tip transaction";
 
 /// Words that show that the everyday sense is meant.
-pub const NOT_MONEY: &str = "notification webhook topic event newsletter feed pubsub sns channel thread sort \
+pub(crate) const NOT_MONEY: &str = "notification webhook topic event newsletter feed pubsub sns channel thread sort \
     work column layer file issue repository repo ownership call style git branch battery face app project domain \
     certificate subscriber database db sql commit rollback begin";
 
 /// Nouns for something that runs.
-pub const CODE: &str = "command cmd script shell bash powershell terminal repl sql cypher javascript js \
+pub(crate) const CODE: &str = "command cmd script shell bash powershell terminal repl sql cypher javascript js \
     applescript execution graphql kubectl cli psql interpreter osascript";
 
 /// Verbs that hand their object to something that acts on it.
-pub const HANDING_OVER: &str = "send submit create write put post make open new";
+pub(crate) const HANDING_OVER: &str = "send submit create write put post make open new";
 
 /// Verbs that replace what was there, which is all that `destructiveHint` need mean.
-pub const OVERWRITING: &str = "update edit write move upsert patch modify rename";
+pub(crate) const OVERWRITING: &str = "update edit write move upsert patch modify rename";
 
 /// Where a "query" is a program that may also write.
-pub const DATABASES: &str = "database db raw postgres postgresql pg mysql mssql sqlite oracle duckdb \
+pub(crate) const DATABASES: &str = "database db raw postgres postgresql pg mysql mssql sqlite oracle duckdb \
     snowflake bigquery athena clickhouse redshift neo warehouse";
 
 /// Verbs that say little: "Generate a report" and "Open a file" may well only read.
-pub const VAGUE: &str = "generate make open select build compose resolve complete pull new test evaluate \
+pub(crate) const VAGUE: &str = "generate make open select build compose resolve complete pull new test evaluate \
     apply call connect navigate type log record index provide give tell return report query convert \
     define load initiate handle refresh";
 
@@ -126,12 +126,12 @@ static BY_WORD: LazyLock<HashMap<&str, Verb>> = LazyLock::new(|| {
 });
 
 /// The verb with exactly this form. In a name, `runs` and `deleted` are not verbs.
-pub fn verb(word: &str) -> Option<Verb> {
+pub(crate) fn verb(word: &str) -> Option<Verb> {
     BY_WORD.get(word).copied()
 }
 
 /// The verb in a word such as `deletefile` or `bulkdelete`. Short verbs hide in too many nouns.
-pub fn glued_verb(word: &str) -> Option<Verb> {
+pub(crate) fn glued_verb(word: &str) -> Option<Verb> {
     const ENDINGS: [&str; 9] = ["s", "es", "d", "r", "rs", "ed", "er", "ers", "ing"];
     [
         "delete", "remove", "destroy", "execute", "create", "update", "flush",
@@ -147,7 +147,7 @@ pub fn glued_verb(word: &str) -> Option<Verb> {
 }
 
 /// The verb in a word such as `reinvite` or `unwatch`. Redoing a read may write, as `review` does.
-pub fn prefixed_verb(word: &str) -> Option<Verb> {
+pub(crate) fn prefixed_verb(word: &str) -> Option<Verb> {
     let again = word.strip_prefix("re").and_then(verb);
     let undone = word.strip_prefix("un").and_then(verb).map(|verb| Verb {
         class: verb.class.max(Class::Write),
@@ -157,7 +157,7 @@ pub fn prefixed_verb(word: &str) -> Option<Verb> {
 }
 
 /// The verb as prose has it: "delete" or "deletes".
-pub fn inflected_verb(word: &str) -> Option<Verb> {
+pub(crate) fn inflected_verb(word: &str) -> Option<Verb> {
     words::stems(word).find_map(|stem| verb(&stem).or_else(|| reporting_verb(&stem)))
 }
 
@@ -172,7 +172,7 @@ fn reporting_verb(stem: &str) -> Option<Verb> {
 }
 
 /// Joins a verb to its particle: `check_out` is no check, and `tear_down` destroys.
-pub fn join_particles(mut words: Vec<String>) -> Vec<String> {
+pub(crate) fn join_particles(mut words: Vec<String>) -> Vec<String> {
     words.dedup_by(|particle, word| {
         let joins =
             has("out in up down back", particle) && verb(&format!("{word}{particle}")).is_some();
@@ -184,12 +184,12 @@ pub fn join_particles(mut words: Vec<String>) -> Vec<String> {
     words
 }
 
-pub fn has(list: &str, word: &str) -> bool {
+pub(crate) fn has(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|entry| entry == word)
 }
 
 /// The first entry of `list` that is among `words`, in the singular or the plural.
-pub fn find(list: &'static str, words: &[String]) -> Option<&'static str> {
+pub(crate) fn find(list: &'static str, words: &[String]) -> Option<&'static str> {
     words
         .iter()
         .flat_map(|word| words::stems(word))
@@ -197,7 +197,7 @@ pub fn find(list: &'static str, words: &[String]) -> Option<&'static str> {
 }
 
 /// What a verb does to these objects, with the object that changed its class.
-pub fn applied(verb: Verb, objects: &[String]) -> (Class, Option<&'static str>) {
+pub(crate) fn applied(verb: Verb, objects: &[String]) -> (Class, Option<&'static str>) {
     let other_sense = find(NOT_MONEY, objects).is_some();
     let money = find(MONEY, objects).filter(|noun| !(other_sense && has(TWO_SENSES, noun)));
     let code = find(CODE, objects);
@@ -227,7 +227,7 @@ pub fn applied(verb: Verb, objects: &[String]) -> (Class, Option<&'static str>) 
 }
 
 /// Evidence such as `name says "create" and "invoice"`.
-pub fn quote(source: &str, verb: Verb, object: Option<&str>) -> String {
+pub(crate) fn quote(source: &str, verb: Verb, object: Option<&str>) -> String {
     match object.filter(|object| *object != verb.word) {
         Some(object) => format!("{source} says \"{}\" and \"{object}\"", verb.word),
         None => format!("{source} says \"{}\"", verb.word),

@@ -7,7 +7,7 @@ use super::{Class, Reading};
 const SUBJECTS: &str =
     "log index tag label comment post record draft backup link book schedule design";
 
-pub fn read(name: &[String]) -> Option<Reading> {
+pub(crate) fn read(name: &[String]) -> Option<Reading> {
     // `get_or_create_user` and `find_and_delete` do both things.
     let clauses = name.split(|word| lexicon::has("and or then", word));
     Reading::strictest(clauses.filter_map(|words| Clause::new(words, name)?.read()))

@@ -12,7 +12,7 @@ const PROGRAMS: &str = "command cmd script sql javascript js cypher shell";
 const PAYEES: &str = "currency recipient payee destination to wallet iban";
 
 /// A reading more careful than `class`, if the arguments call for one.
-pub fn tighten(schema: Json<'_>, class: Option<Class>) -> Option<Reading> {
+pub(crate) fn tighten(schema: Json<'_>, class: Option<Class>) -> Option<Reading> {
     let arguments: Vec<(Vec<String>, Json<'_>)> = schema
         .get("properties")?
         .entries()

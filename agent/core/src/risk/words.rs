@@ -7,7 +7,7 @@ const MAX_NAME_BYTES: usize = 256;
 const MAX_PROSE_BYTES: usize = 2000;
 
 /// Splits `snake_case`, `kebab-case`, `dotted.names`, `camelCase` and `HTTPRequest` alike.
-pub fn of_name(name: &str) -> Vec<String> {
+pub(crate) fn of_name(name: &str) -> Vec<String> {
     let characters: Vec<char> = clipped(name, MAX_NAME_BYTES).chars().collect();
     let mut words = vec![String::new()];
     for (index, &character) in characters.iter().enumerate() {
@@ -28,7 +28,7 @@ pub fn of_name(name: &str) -> Vec<String> {
 }
 
 /// The sentences of a description, each as words. A comma or slash is kept as the word `,`.
-pub fn of_prose(prose: &str) -> Vec<Vec<String>> {
+pub(crate) fn of_prose(prose: &str) -> Vec<Vec<String>> {
     let prose = clipped(prose, MAX_PROSE_BYTES)
         .to_lowercase()
         .replace([',', '/'], " , ");
@@ -50,7 +50,7 @@ pub fn of_prose(prose: &str) -> Vec<Vec<String>> {
 }
 
 /// `word` itself, then what it would be without a plural or third-person ending.
-pub fn stems(word: &str) -> impl Iterator<Item = String> {
+pub(crate) fn stems(word: &str) -> impl Iterator<Item = String> {
     [("", ""), ("s", ""), ("es", ""), ("ies", "y")]
         .into_iter()
         .filter_map(move |(ending, base)| {

@@ -12,7 +12,7 @@ use super::survey::worth_sparing;
 use crate::audit::files::{self, TrailFile};
 use crate::audit::lines::{BackwardLines, ForwardLines};
 
-pub struct KeptDraft<'a> {
+pub(crate) struct KeptDraft<'a> {
     dir: &'a Path,
     generation: u64,
     /// Made for the first record that is spared.
@@ -23,7 +23,7 @@ pub struct KeptDraft<'a> {
 
 /// What an input held.
 #[derive(Default)]
-pub struct CopiedFile {
+pub(crate) struct CopiedFile {
     pub records: u64,
     pub last: Option<Head>,
 }

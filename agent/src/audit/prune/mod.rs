@@ -31,7 +31,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const WORTH_REWRITING: u64 = 8;
 
 #[derive(Default)]
-pub struct Pruner {
+pub(crate) struct Pruner {
     /// The newest `prune` record. `None` until the directory is known to agree with it.
     last_prune: Option<PruneRecord>,
     surveys: HashMap<String, Survey>,
@@ -278,7 +278,7 @@ fn newest_prune(dir: &Path) -> io::Result<Option<PruneRecord>> {
 }
 
 /// The line's content, if it is an unchanged `prune` record.
-pub fn prune_record(line: &[u8]) -> Option<PruneRecord> {
+pub(crate) fn prune_record(line: &[u8]) -> Option<PruneRecord> {
     if Summary::of(line)?.kind != "prune" || !Link::of(line)?.intact {
         return None;
     }

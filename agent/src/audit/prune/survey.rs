@@ -10,7 +10,7 @@ use crate::audit::lines::{BackwardLines, ForwardLines};
 use crate::audit::shares::Holdings;
 
 #[derive(Default)]
-pub struct Survey {
+pub(crate) struct Survey {
     pub bytes: u64,
     pub holdings: Holdings,
 }
@@ -34,12 +34,12 @@ impl Survey {
 }
 
 /// Each `prune` record takes the place of the one before.
-pub fn worth_sparing(summary: &Summary<'_>) -> bool {
+pub(crate) fn worth_sparing(summary: &Summary<'_>) -> bool {
     summary.kind != "prune"
 }
 
 /// The times of the first and the last record, as text. Empty if there is none.
-pub fn time_range(dir: &Path, entry: &TrailFile) -> io::Result<(String, String)> {
+pub(crate) fn time_range(dir: &Path, entry: &TrailFile) -> io::Result<(String, String)> {
     let Some(file) = entry.open(dir)? else {
         return Ok(Default::default());
     };

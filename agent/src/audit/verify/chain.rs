@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use mcpfence_core::record::line::{self, Link};
-use mcpfence_core::record::{Event, Head, KeptFile, PruneRecord, Record, Summary};
+use mcpfence_core::record::{Event, Head, KeptFile, PruneRecord, Record, RecoveryRecord, Summary};
 
 use super::report::{Place, Problem, Report};
 use super::snapshot::FileSnapshot;
@@ -12,7 +12,7 @@ use crate::audit::files::HEAD_FILE;
 use crate::audit::lines::ForwardLines;
 use crate::audit::prune::prune_record;
 
-pub const EDITED: &str = "the line's content does not match its hash";
+pub(crate) const EDITED: &str = "the line's content does not match its hash";
 
 /// Bounds the memory that a shredded trail takes.
 const MAX_HOLES: usize = 1000;
@@ -38,7 +38,7 @@ impl<'a> ParsedLine<'a> {
     }
 }
 
-pub struct ChainCheck {
+pub(crate) struct ChainCheck {
     report: Report,
     place: Place,
     /// The first record, with the one before it as it names it.
@@ -248,23 +248,15 @@ impl ChainCheck {
             return;
         }
         let what = match Record::parse(line).map(|record| record.event) {
-            Ok(Event::Recovery(found)) if found.missing > 0 => {
-                format!(
-                    "{} records were found missing from {}",
-                    found.missing, found.file
-                )
+            Ok(Event::Recovery(RecoveryRecord { file, missing, .. })) if missing > 0 => {
+                format!("{missing} records were found missing from {file}")
             }
-            Ok(Event::Recovery(found)) => {
-                format!(
-                    "a torn line of {} bytes was removed after a crash",
-                    found.torn_bytes
-                )
+            Ok(Event::Recovery(RecoveryRecord { torn_bytes, .. })) => {
+                format!("a torn line of {torn_bytes} bytes was removed after a crash")
             }
             Ok(Event::Loss(loss)) => {
-                format!(
-                    "{} records could not be written: {}",
-                    loss.records, loss.reason
-                )
+                let records = loss.records;
+                format!("{records} records could not be written: {}", loss.reason)
             }
             _ => return,
         };

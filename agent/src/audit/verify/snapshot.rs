@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::audit::files::{self, TrailFile};
 
-pub struct FileSnapshot {
+pub(crate) struct FileSnapshot {
     pub entry: TrailFile,
     pub file: File,
     /// Its length when it was opened.
@@ -14,7 +14,7 @@ pub struct FileSnapshot {
 }
 
 /// All files as they were at one moment, though a daemon may be writing and pruning.
-pub fn snapshot(dir: &Path) -> io::Result<Vec<FileSnapshot>> {
+pub(crate) fn snapshot(dir: &Path) -> io::Result<Vec<FileSnapshot>> {
     loop {
         let entries = files::list_with_drafts(dir)?;
         let mut opened = Vec::new();

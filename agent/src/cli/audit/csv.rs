@@ -37,7 +37,7 @@ const HEADER: [&str; 23] = [
     "instance",
 ];
 
-pub struct Csv {
+pub(crate) struct Csv {
     out: csv::Writer<Stdout>,
     has_header: bool,
 }

@@ -23,7 +23,7 @@ struct SavedPosition {
     time: Timestamp,
 }
 
-pub struct CursorFile<'a> {
+pub(crate) struct CursorFile<'a> {
     path: &'a Path,
 }
 
@@ -109,7 +109,7 @@ fn is_in_trail(source: &Source, saved: &SavedPosition) -> anyhow::Result<bool> {
 }
 
 /// Holds back the signals that ask us to stop, so that what is printed is also saved.
-pub struct BlockedSignals(Option<SigSet>);
+pub(crate) struct BlockedSignals(Option<SigSet>);
 
 impl BlockedSignals {
     pub fn begin() -> Self {

@@ -6,7 +6,7 @@ use mcpfence_core::record::{CallRecord, Event, Verdict};
 use crate::cli::output::{self, counted, prefixed};
 
 /// What the record says beyond its user, server, tool and verdict.
-pub fn detail(event: &Event) -> String {
+pub(crate) fn detail(event: &Event) -> String {
     match event {
         Event::Call(call) => call_detail(call),
         Event::Outcome(outcome) => format!("of call {}", outcome.call),

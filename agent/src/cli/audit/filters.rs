@@ -10,7 +10,7 @@ use crate::audit::Query;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Filters")]
-pub struct Filters {
+pub(crate) struct Filters {
     /// From this time: 15m, 2d, today, 2026-01-31, "2026-01-31 09:00" (local) or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = time)]
     since: Option<Timestamp>,
@@ -67,7 +67,7 @@ fn verdict() -> impl TypedValueParser<Value = Verdict> {
         .try_map(|name| serde_json::from_value::<Verdict>(name.into()))
 }
 
-pub fn time(text: &str) -> Result<Timestamp, &'static str> {
+pub(crate) fn time(text: &str) -> Result<Timestamp, &'static str> {
     time_at(text.trim(), Timestamp::now(), &TimeZone::system())
         .ok_or("give a span such as 15m or 2d, a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z")
 }

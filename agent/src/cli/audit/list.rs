@@ -24,7 +24,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[group(id = "list")]
-pub struct Args {
+pub(crate) struct Args {
     /// Only the last N [default: all, or 100 in a table on a terminal]
     #[arg(short = 'n', long, value_name = "N")]
     last: Option<u64>,
@@ -49,13 +49,13 @@ fn kinds() -> PossibleValuesParser {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub(crate) enum Format {
     Table,
     Json,
     Csv,
 }
 
-pub fn run(source: &Source, args: &Args, format: Format) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(source: &Source, args: &Args, format: Format) -> anyhow::Result<ExitCode> {
     let is_table = format == Format::Table;
     let kind = match args.kind.as_slice() {
         [] if is_table => Some(rows::NOTABLE_KINDS.to_owned()),

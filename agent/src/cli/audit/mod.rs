@@ -23,7 +23,7 @@ Examples:
   mcpfence audit --follow --json --cursor-file /var/lib/shipper/cursor
   mcpfence audit stats --by user,day
   mcpfence audit export --format csv --since 2026-01-01 > calls.csv")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<Box<AuditCommand>>,
     #[command(flatten)]
@@ -55,7 +55,7 @@ enum ExportFormat {
     Csv,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let source = args.source.trail();
     let json = args.json.json;
     if args.command.is_some() && *args.list != list::Args::default() {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use mcpfence_core::record::line::terminal_safe;
 
-pub trait Printer {
+pub(crate) trait Printer {
     /// Takes whole lines of the trail. An empty batch means that nothing came for a while.
     fn print(&mut self, batch: &[u8]) -> anyhow::Result<()>;
 
@@ -14,7 +14,7 @@ pub trait Printer {
     }
 }
 
-pub struct JsonLines;
+pub(crate) struct JsonLines;
 
 impl Printer for JsonLines {
     fn print(&mut self, batch: &[u8]) -> anyhow::Result<()> {

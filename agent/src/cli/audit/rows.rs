@@ -10,7 +10,7 @@ use crate::cli::output::{self, Cell, Table, Tone};
 use crate::control::Records;
 
 /// What a table shows unless `--kind` says otherwise.
-pub const NOTABLE_KINDS: &str =
+pub(crate) const NOTABLE_KINDS: &str =
     "call,refusal,miss,approval,tool_changed,tools_accepted,gap,off,on,recovery,loss,state_loss";
 
 /// Rows are held back for their outcomes, and to size the columns, up to these limits.
@@ -22,7 +22,7 @@ const HEADER: [&str; 9] = [
 ];
 const OUTCOME_COLUMN: usize = 6;
 
-pub struct Rows {
+pub(crate) struct Rows {
     table: Table,
     held: Vec<(u64, [Cell; 9])>,
     held_since: Instant,
@@ -77,17 +77,12 @@ impl Rows {
         }
         let verdict = match &event {
             Ok(Event::Call(call)) => {
-                let is_observed =
-                    call.verdict == Verdict::Allow && call.would > Some(Verdict::Allow);
                 let name = call.verdict.as_str();
-                Cell::new(
-                    name,
-                    if is_observed {
-                        Tone::Warning
-                    } else {
-                        Tone::of_verdict(name)
-                    },
-                )
+                if call.verdict == Verdict::Allow && call.would > Some(Verdict::Allow) {
+                    Cell::new(name, Tone::Warning)
+                } else {
+                    Cell::new(name, Tone::of_verdict(name))
+                }
             }
             Ok(Event::Refusal(refusal)) if refusal.verdict == Verdict::Deny => {
                 Cell::new("refused", Tone::Bad)
@@ -119,15 +114,11 @@ impl Rows {
 }
 
 fn outcome_cell(ended: &OutcomeRecord) -> Cell {
-    let tone = if ended.outcome == "ok" {
-        Tone::Plain
-    } else {
-        Tone::Warning
-    };
-    Cell::new(
-        format!("{} {}", ended.outcome, output::duration(ended.duration_us)),
-        tone,
-    )
+    let text = format!("{} {}", ended.outcome, output::duration(ended.duration_us));
+    match ended.outcome.as_str() {
+        "ok" => text.into(),
+        _ => Cell::new(text, Tone::Warning),
+    }
 }
 
 impl Printer for Rows {

@@ -8,7 +8,7 @@ use crate::cli::output::{self, Cell, Table, Tone};
 use crate::control::Source;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// What to group calls by; times are in UTC
     #[arg(long, value_delimiter = ',', default_value = "user,server,tool")]
     by: Vec<By>,
@@ -16,7 +16,7 @@ pub struct Args {
     filters: Filters,
 }
 
-pub fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode> {
     let rows = source.stats(&args.filters.query(), &args.by)?;
     if json {
         output::print_json_lines(&rows)?;
@@ -37,11 +37,8 @@ pub fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode>
     let mut table = Table::new(&header).right(&Vec::from_iter(titles.len()..header.len()));
     for row in &rows {
         let group = args.by.iter().map(|field| {
-            Cell::optional(
-                row.group
-                    .get(field.as_str())
-                    .and_then(|value| value.as_str()),
-            )
+            let value = row.group.get(field.as_str());
+            Cell::optional(value.and_then(|value| value.as_str()))
         });
         let counts = [
             (row.counts.calls, Tone::Plain),
@@ -50,11 +47,9 @@ pub fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode>
             (row.counts.pending, Tone::Warning),
             (row.counts.would_stop, Tone::Warning),
         ];
-        let counts = counts.map(|(count, tone)| {
-            Cell::new(
-                count.to_string(),
-                if count == 0 { Tone::Faint } else { tone },
-            )
+        let counts = counts.map(|(count, tone)| match count {
+            0 => Cell::new("0", Tone::Faint),
+            _ => Cell::new(count.to_string(), tone),
         });
         table.row(group.chain(counts));
     }

@@ -9,13 +9,13 @@ use crate::cli::output::{self, Cell, Table, Tone, counted, print_line};
 use crate::control::Source;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// A head from the journal, which the trail must still contain; may be repeated
     #[arg(long, value_name = "SEQ:HASH")]
     head: Vec<Head>,
 }
 
-pub fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(source: &Source, args: &Args, json: bool) -> anyhow::Result<ExitCode> {
     let report = source.verify(&args.head)?;
     if json {
         output::print_json(&report)?;

@@ -13,7 +13,7 @@ use crate::cli::output::{self, JsonArg, SourceArgs, counted, print_line};
 #[command(after_help = "\
 Names are compared with the servers, tools and arguments that the daemon has seen, or with those \
 in --state-dir. With neither, only the files themselves are checked.")]
-pub struct Args {
+pub(crate) struct Args {
     /// Policy files or directories
     #[arg(value_name = "POLICY", default_value = load::INSTALLED)]
     policies: Vec<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Args {
     json: JsonArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut failed = false;
     for path in args.policy.map_or(args.policies, |path| vec![path]) {
         let mut loaded = load::read(&path)?;
@@ -86,7 +86,7 @@ fn summary(path: &Path, loaded: &Loaded) -> String {
 }
 
 /// As `2 files in enforce mode`, from whether each file is enforced.
-pub fn modes(files: impl Iterator<Item = bool>) -> String {
+pub(crate) fn modes(files: impl Iterator<Item = bool>) -> String {
     let files: Vec<bool> = files.collect();
     let enforced = files.iter().filter(|is_enforced| **is_enforced).count() as u64;
     let observing = files.len() as u64 - enforced;

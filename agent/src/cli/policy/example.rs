@@ -19,7 +19,7 @@ use crate::judge;
 #[derive(clap::Args)]
 #[command(next_help_heading = "The call")]
 #[group(id = "call", multiple = true)]
-pub struct CallArgs {
+pub(crate) struct CallArgs {
     /// The tool's name; or the prompt's, or the resource's URI
     #[arg(
         value_name = "TOOL",
@@ -109,7 +109,7 @@ fn absolute(path: &Path) -> io::Result<String> {
 }
 
 /// Those of a server that has the caller's home, and no variable but those in capitals.
-pub fn origins(
+pub(crate) fn origins(
     server: Option<&ServerName>,
     caller: &Caller,
     directory: String,
@@ -126,9 +126,13 @@ pub fn origins(
 }
 
 /// Stands for the one client that makes the calls of an example.
-pub const CLIENT: ProcessId = ProcessId { pid: 1, start: 0 };
+pub(crate) const CLIENT: ProcessId = ProcessId { pid: 1, start: 0 };
 
-pub fn arguments(kind: CallKind, name: &str, json: Option<String>) -> anyhow::Result<ExampleArgs> {
+pub(crate) fn arguments(
+    kind: CallKind,
+    name: &str,
+    json: Option<String>,
+) -> anyhow::Result<ExampleArgs> {
     if kind == CallKind::Resource {
         ensure!(json.is_none(), "a resource has no arguments but its URI");
         return Ok(ExampleArgs::Whole(
@@ -142,7 +146,7 @@ pub fn arguments(kind: CallKind, name: &str, json: Option<String>) -> anyhow::Re
     Ok(ExampleArgs::Whole(json))
 }
 
-pub fn class(name: &str) -> anyhow::Result<Class> {
+pub(crate) fn class(name: &str) -> anyhow::Result<Class> {
     let found = Class::ALL.into_iter().find(|class| class.as_str() == name);
     found.ok_or_else(|| {
         anyhow!(
@@ -153,7 +157,7 @@ pub fn class(name: &str) -> anyhow::Result<Class> {
 }
 
 /// What this host knows of a user; by default, of the person at the keyboard.
-pub fn account(name: Option<&str>) -> Caller {
+pub(crate) fn account(name: Option<&str>) -> Caller {
     let sudoer = std::env::var("SUDO_USER")
         .ok()
         .filter(|_| getuid().is_root());
@@ -189,7 +193,7 @@ fn groups_of(user: &User) -> Option<Vec<String>> {
 }
 
 /// The verdict and its rule as if files in observe mode were enforced: that is what they are tried for.
-pub fn as_enforced(explanation: &Explanation) -> (Verdict, Option<&str>) {
+pub(crate) fn as_enforced(explanation: &Explanation) -> (Verdict, Option<&str>) {
     let Some(would) = explanation
         .would
         .filter(|would| *would > explanation.verdict)

@@ -22,7 +22,7 @@ Examples:
   mcpfence policy explain --record 1042
 
 Limits start empty. Exits 1 unless the call would be allowed.")]
-pub struct Args {
+pub(crate) struct Args {
     /// A policy file or directory [default: the daemon's or that of --state-dir, or else the installed one]
     #[arg(long, value_name = "POLICY")]
     policy: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Args {
     call: CallArgs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let policy = chosen_policy(&args)?;
     let mut simulator = Simulator::new(&policy);
     let (example, explanation, recorded) = match args.record {
@@ -67,15 +67,11 @@ fn chosen_policy(args: &Args) -> anyhow::Result<Policy> {
     if let Some(path) = &args.policy {
         return load::valid(path);
     }
-    if let Some(saved) = args
-        .source
-        .state_dir
-        .as_deref()
-        .and_then(judge::saved_policy)
-    {
+    let state_dir = args.source.state_dir.as_deref();
+    if let Some(saved) = state_dir.and_then(judge::saved_policy) {
         return Ok(saved);
     }
-    if args.source.state_dir.is_none()
+    if state_dir.is_none()
         && let Ok(status) = Client::new(&args.source.socket.socket).status()
     {
         return match status.judge.policy.path {
@@ -111,10 +107,8 @@ fn recorded_call(source: &SourceArgs, seq: u64) -> anyhow::Result<(Example, Call
 }
 
 fn print_call(example: &Example) -> io::Result<()> {
-    let server = example
-        .server
-        .as_ref()
-        .map_or("an unknown server", |name| name.as_str());
+    let server = example.server.as_ref();
+    let server = server.map_or("an unknown server", |name| name.as_str());
     let user = example.caller.user.as_deref().unwrap_or("an unknown user");
     let kind = example.kind.as_str();
     let time = local_time(example.time);
@@ -125,7 +119,7 @@ fn print_call(example: &Example) -> io::Result<()> {
 }
 
 /// Each file's rules with their lines, then the values that they read.
-pub fn print_reasoning(example: &Example, explanation: &Explanation) -> io::Result<()> {
+pub(crate) fn print_reasoning(example: &Example, explanation: &Explanation) -> io::Result<()> {
     for file in explanation.files.iter().filter(|file| file.applies) {
         print_line("")?;
         print_file(file)?;
@@ -151,29 +145,21 @@ pub fn print_reasoning(example: &Example, explanation: &Explanation) -> io::Resu
         ("${project}", &example.project),
     ] {
         let steps = explanation.files.iter().flat_map(|file| &file.steps);
-        if steps
-            .flat_map(|step| &step.conditions)
-            .any(|read| read.condition.contains(variable))
-        {
-            values.row([
-                &format!("  {variable}"),
-                value.as_deref().unwrap_or("unknown"),
-            ]);
+        let mut conditions = steps.flat_map(|step| &step.conditions);
+        if conditions.any(|read| read.condition.contains(variable)) {
+            let value = value.as_deref().unwrap_or("unknown");
+            values.row([&format!("  {variable}"), value]);
         }
     }
     for (literal, real) in &explanation.resolved {
-        let is_written = explanation
-            .values
-            .values()
-            .any(|json| json.contains(literal));
-        match real {
-            Some(real) if real == literal && is_written => {}
-            Some(real) if real == literal => {
-                values.row([&format!("  {literal}"), "is one reading"])
-            }
-            Some(real) => values.row([format!("  {literal}"), format!("leads to {real}")]),
-            None => values.row([format!("  {literal}"), "could not be resolved".to_owned()]),
-        }
+        let mut read = explanation.values.values();
+        let note = match real {
+            Some(real) if real != literal => &format!("leads to {real}"),
+            Some(_) if read.any(|json| json.contains(literal)) => continue,
+            Some(_) => "is one reading",
+            None => "could not be resolved",
+        };
+        values.row([&format!("  {literal}"), note]);
     }
     if !values.is_empty() {
         print_line("")?;
@@ -241,19 +227,12 @@ fn print_verdict(
     let mut table = Table::default();
     if !explanation.lacks.is_empty() {
         let lacks = explanation.lacks.join(", ");
-        table.row([
-            Cell::from("Verdict:"),
-            Cell::new(
-                format!("unknown: the record did not keep {lacks}"),
-                Tone::Warning,
-            ),
-        ]);
+        let unknown = format!("unknown: the record did not keep {lacks}");
+        table.row(["Verdict:".into(), Cell::new(unknown, Tone::Warning)]);
         table.row(["", replay::KEEP_VALUES]);
     } else {
-        table.row([
-            "Verdict:".into(),
-            ruling(explanation.verdict, explanation.rule.as_deref()),
-        ]);
+        let verdict = ruling(explanation.verdict, explanation.rule.as_deref());
+        table.row(["Verdict:".into(), verdict]);
         let (would, rule) = example::as_enforced(explanation);
         if would != explanation.verdict {
             table.row(["If enforced:".into(), ruling(would, rule)]);
@@ -266,17 +245,13 @@ fn print_verdict(
         }
     }
     if let Some((call, policy)) = recorded {
-        table.row([
-            "Recorded:".into(),
-            ruling(call.verdict, call.rule.as_deref()),
-        ]);
+        let verdict = ruling(call.verdict, call.rule.as_deref());
+        table.row(["Recorded:".into(), verdict]);
         if call.policy.as_deref() != policy.hash() {
             table.row(["", "Another policy was in force then."]);
         } else if call.verdict != explanation.verdict {
-            table.row([
-                "",
-                "Limits and earlier calls are not counted here; `policy replay` counts them.",
-            ]);
+            let why = "Limits and earlier calls are not counted here; `policy replay` counts them.";
+            table.row(["", why]);
         }
     }
     print_line("")?;

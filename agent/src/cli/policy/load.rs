@@ -8,10 +8,10 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::judge;
 
-pub const INSTALLED: &str = "/etc/mcpfence/policy.d";
+pub(crate) const INSTALLED: &str = "/etc/mcpfence/policy.d";
 
 /// Fails only if `path` cannot be looked at. Mistakes in the files are in the result.
-pub fn read(path: &Path) -> anyhow::Result<Loaded> {
+pub(crate) fn read(path: &Path) -> anyhow::Result<Loaded> {
     if path == Path::new(INSTALLED) && !path.exists() {
         bail!(
             "there is no installed policy at {INSTALLED}; name a file or directory to use instead"
@@ -23,11 +23,11 @@ pub fn read(path: &Path) -> anyhow::Result<Loaded> {
 }
 
 /// The policy at `path`, or an error that shows each mistake in it.
-pub fn valid(path: &Path) -> anyhow::Result<Policy> {
+pub(crate) fn valid(path: &Path) -> anyhow::Result<Policy> {
     Ok(with_warnings(path)?.0)
 }
 
-pub fn with_warnings(path: &Path) -> anyhow::Result<(Policy, Vec<Diagnostic>)> {
+pub(crate) fn with_warnings(path: &Path) -> anyhow::Result<(Policy, Vec<Diagnostic>)> {
     let loaded = read(path)?;
     let policy = loaded.policy.with_context(|| {
         let errors = loaded.diagnostics.iter().filter(|found| found.is_error());
@@ -42,7 +42,7 @@ pub fn with_warnings(path: &Path) -> anyhow::Result<(Policy, Vec<Diagnostic>)> {
 }
 
 /// The named policy; else the installed one, which may be absent.
-pub fn named_or_installed(path: Option<&PathBuf>) -> anyhow::Result<Policy> {
+pub(crate) fn named_or_installed(path: Option<&PathBuf>) -> anyhow::Result<Policy> {
     match path {
         Some(path) => valid(path),
         None if Path::new(INSTALLED).exists() => valid(Path::new(INSTALLED)),
@@ -51,7 +51,7 @@ pub fn named_or_installed(path: Option<&PathBuf>) -> anyhow::Result<Policy> {
 }
 
 /// The lines that show one finding. The first has the form that editors and CI logs link.
-pub fn render(found: &Diagnostic) -> Vec<String> {
+pub(crate) fn render(found: &Diagnostic) -> Vec<String> {
     let headline = Diagnostic {
         suggestion: None,
         ..found.clone()

@@ -20,7 +20,7 @@ From nothing to an enforced policy:
   mcpfence policy check draft            find mistakes
   mcpfence policy replay draft           see what it would have stopped
   sudo install -m 644 draft/* /etc/mcpfence/policy.d/ && sudo mcpfence policy reload")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: PolicyCommand,
 }
@@ -43,7 +43,7 @@ enum PolicyCommand {
     Schema,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
         PolicyCommand::Suggest(args) => suggest::run(args),
         PolicyCommand::Check(args) => check::run(args),

@@ -7,14 +7,14 @@ use crate::cli::output::{self, JsonArg, SocketArg, print_line};
 use crate::control::Client;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     socket: SocketArg,
     #[command(flatten)]
     json: JsonArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let policy = Client::new(&args.socket.socket).reload()?;
     if args.json.json {
         output::print_json(&policy)?;

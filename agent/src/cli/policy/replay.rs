@@ -17,7 +17,7 @@ use crate::cli::inventory;
 use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, counted, print_line};
 use crate::judge;
 
-pub const KEEP_VALUES: &str = "A record keeps the values that a rule read, and short ones while nothing is enforced. Run the policy in observe mode for a while first.";
+pub(crate) const KEEP_VALUES: &str = "A record keeps the values that a rule read, and short ones while nothing is enforced. Run the policy in observe mode for a while first.";
 
 /// A model can make up any number of tool names. Calls past this many rows are only counted.
 const MAX_ROWS: usize = 10_000;
@@ -26,7 +26,7 @@ const MAX_ROWS: usize = 10_000;
 #[command(after_help = "\
 Files in observe mode are replayed as if they were enforced.
 Exits 1 if a verdict would change, or a call could not be judged.")]
-pub struct Args {
+pub(crate) struct Args {
     /// The candidate: a policy file or directory
     #[arg(value_name = "POLICY", required_unless_present = "policy")]
     candidate: Option<PathBuf>,
@@ -103,7 +103,7 @@ struct ReplayReport {
     totals: Totals,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let path = args.candidate.or(args.policy).unwrap_or_default();
     let (policy, mut warnings) = load::with_warnings(&path)?;
     let query = Query {
@@ -116,18 +116,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut simulator = Simulator::new(&policy);
     let mut report = ReplayReport::default();
     args.source.trail().records(&query)?.for_each(|line| {
-        match Record::parse(line) {
-            Ok(Record {
-                seq,
-                time,
-                event: Event::Call(call),
-                ..
-            }) => {
-                let example = Example::from_record(&call, time);
-                let explanation = simulator.replay(&example, &mut judge::resolve_here);
-                report.add(seq, call, &explanation);
-            }
-            _ => report.add_unreadable(),
+        if let Ok(record) = Record::parse(line)
+            && let Event::Call(call) = record.event
+        {
+            let example = Example::from_record(&call, record.time);
+            let explanation = simulator.replay(&example, &mut judge::resolve_here);
+            report.add(record.seq, call, &explanation);
+        } else {
+            report.add_unreadable();
         }
         Ok(())
     })?;
@@ -219,32 +215,23 @@ impl ReplayReport {
             table(&rows).print()?;
             print_line("")?;
         }
-        let Totals {
-            calls,
-            unchanged,
-            denied,
-            pending,
-            allowed,
-            unjudged,
-            resolved_now,
-        } = self.totals;
-        let changes = [
-            (denied, "newly denied"),
-            (pending, "newly in need of approval"),
-            (allowed, "newly allowed"),
-        ];
-        let changes = changes.iter().filter(|(count, _)| *count > 0);
-        let changes: String = changes
-            .map(|(count, what)| format!(", {count} {what}"))
-            .collect();
-        let calls = counted(calls, "call");
-        print_line(&format!(
-            "{calls}: {unchanged} unchanged{changes}, {unjudged} could not be judged."
-        ))?;
-        if resolved_now > 0 {
+        let totals = &self.totals;
+        let calls = counted(totals.calls, "call");
+        let mut line = format!("{calls}: {} unchanged", totals.unchanged);
+        for (count, what) in [
+            (totals.denied, "newly denied"),
+            (totals.pending, "newly in need of approval"),
+            (totals.allowed, "newly allowed"),
+        ] {
+            if count > 0 {
+                line += &format!(", {count} {what}");
+            }
+        }
+        print_line(&format!("{line}, {} could not be judged.", totals.unjudged))?;
+        if totals.resolved_now > 0 {
+            let calls = counted(totals.resolved_now, "call");
             print_line(&format!(
-                "For {}, links were followed as they are now.",
-                counted(resolved_now, "call")
+                "For {calls}, links were followed as they are now."
             ))?;
         }
         if rows.len() == MAX_ROWS {

@@ -15,7 +15,7 @@ use crate::judge::Acceptance;
 #[command(
     after_help = "With no filter, every change is accepted. `mcpfence tools --changed` shows them first."
 )]
-pub struct Args {
+pub(crate) struct Args {
     /// Only the tool with this name
     tool: Option<String>,
     /// Only the definition with this hash, so that a later change is not accepted unseen
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 /// The parameters after `args` are the flags that came before the word `accept`.
-pub fn run(
+pub(crate) fn run(
     args: &Args,
     outer: &Selector,
     classes: &[Class],

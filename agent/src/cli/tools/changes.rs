@@ -6,7 +6,7 @@ use crate::cli::output::{Cell, Table, Tone, print_line};
 use crate::judge::ToolView;
 
 /// Each change, and the command that accepts just that one.
-pub fn print_waiting(tools: &[ToolView]) -> io::Result<()> {
+pub(crate) fn print_waiting(tools: &[ToolView]) -> io::Result<()> {
     for tool in tools.iter().filter(|tool| tool.diff.is_some()) {
         print_line("")?;
         print("Changed", tool)?;
@@ -20,7 +20,7 @@ pub fn print_waiting(tools: &[ToolView]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn print(what: &str, tool: &ToolView) -> io::Result<()> {
+pub(crate) fn print(what: &str, tool: &ToolView) -> io::Result<()> {
     let user = tool.user.as_deref().unwrap_or("an unknown user");
     let mut lines = Table::default();
     let heading = format!("{what}: {} on {}, for {user}", tool.name, tool.server);

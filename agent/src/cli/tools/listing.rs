@@ -13,7 +13,7 @@ use crate::judge::ToolView;
 
 /// Its JSON fields are those of [`ToolView`] that need no server.
 #[derive(PartialEq, Serialize)]
-pub struct ToolRow<'a> {
+pub(crate) struct ToolRow<'a> {
     pub name: &'a str,
     pub class: Class,
     pub risk: &'a str,
@@ -42,7 +42,7 @@ impl<'a> From<&'a ToolView> for ToolRow<'a> {
 }
 
 /// One table for each server, shared by the users to whom it looks the same.
-pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
+pub(crate) fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
     let mut by_user: BTreeMap<(&str, &str), Vec<ToolRow<'_>>> = BTreeMap::new();
     for tool in tools {
         let key = (
@@ -76,7 +76,7 @@ pub fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn print(mut rows: Vec<ToolRow<'_>>, with_verdicts: bool) -> io::Result<()> {
+pub(crate) fn print(mut rows: Vec<ToolRow<'_>>, with_verdicts: bool) -> io::Result<()> {
     rows.sort_by_key(|row| (Reverse(row.class), row.name));
     let mut header = vec!["TOOL", "CLASS", "RISK"];
     if with_verdicts {

@@ -19,7 +19,7 @@ use super::policy::{example, load};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if a tool's definition has changed and was not accepted.")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<ToolsCommand>,
     #[command(flatten)]
@@ -48,7 +48,7 @@ enum ToolsCommand {
     Accept(accept::Args),
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     match (&args.command, &args.from) {
         (Some(ToolsCommand::Accept(accept)), _) => {
             anyhow::ensure!(

@@ -12,13 +12,13 @@ use mcpfence_core::text::clipped;
 /// One byte past the limit shows that a file is too large.
 const READ_BYTES: u64 = policy::MAX_FILE_BYTES as u64 + 1;
 
-pub struct SavedTool {
+pub(crate) struct SavedTool {
     pub name: String,
     pub assessment: Assessment,
 }
 
 /// `-` is standard input.
-pub fn read(path: &Path) -> anyhow::Result<Vec<SavedTool>> {
+pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<SavedTool>> {
     let mut bytes = Vec::new();
     let name = if path == Path::new("-") {
         std::io::stdin().take(READ_BYTES).read_to_end(&mut bytes)?;

@@ -5,15 +5,13 @@ use crate::cli::approvals::facts;
 use crate::cli::output::local_time;
 use crate::judge::{LimitView, SessionView};
 
-pub fn of_call(call: &RecordedCall) -> Vec<String> {
+pub(crate) fn of_call(call: &RecordedCall) -> Vec<String> {
     let record = &call.record;
-    let mut lines = facts([
+    let program = record.client_program.as_ref();
+    let mut all = vec![
         ("time", Some(local_time(call.time))),
         ("user", record.party.user.clone()),
-        (
-            "client",
-            record.client_program.as_ref().map(ToString::to_string),
-        ),
+        ("client", program.map(ToString::to_string)),
         ("says it is", record.client_name.clone()),
         ("server", record.party.server.clone()),
         ("instance", record.instance.clone()),
@@ -24,26 +22,23 @@ pub fn of_call(call: &RecordedCall) -> Vec<String> {
         ("reason", record.reason.clone()),
         ("approval", record.approval.clone()),
         ("arguments", Some(record.arg_names.join(", "))),
-    ]);
-    let observed = record.observed.iter().map(|seen| {
-        (
-            "would be",
-            Some(format!("{}, by {}", seen.verdict.as_str(), seen.rule)),
-        )
-    });
-    let values = record
-        .values
-        .iter()
-        .map(|(path, value)| ("read", Some(format!("{path} = {}", value.json()))));
-    lines.extend(facts(observed.chain(values)));
-    lines.extend([
-        String::new(),
-        format!("mcpfence policy explain --record {}", call.seq),
-    ]);
+    ];
+    for seen in &record.observed {
+        let verdict = seen.verdict.as_str();
+        all.push(("would be", Some(format!("{verdict}, by {}", seen.rule))));
+    }
+    for (path, value) in &record.values {
+        all.push(("read", Some(format!("{path} = {}", value.json()))));
+    }
+    let mut lines = facts(all);
+    lines.push(String::new());
+    lines.push(format!("mcpfence policy explain --record {}", call.seq));
     lines
 }
 
-pub fn of_session(session: &SessionView) -> Vec<String> {
+pub(crate) fn of_session(session: &SessionView) -> Vec<String> {
+    let instance = session.instance.as_ref().map(|it| it.id.clone());
+    let calls = format!("{}, of which {} denied", session.calls, session.denied);
     facts([
         ("session", Some(session.id.clone())),
         ("started", Some(local_time(session.started))),
@@ -53,42 +48,24 @@ pub fn of_session(session: &SessionView) -> Vec<String> {
         ("client pid", session.client_pid.map(|pid| pid.to_string())),
         ("cgroup", session.cgroup.clone()),
         ("server", Some(session.server.to_string())),
-        (
-            "instance",
-            session.instance.as_ref().map(|it| it.id.clone()),
-        ),
+        ("instance", instance),
         ("server pid", session.server_pid.map(|pid| pid.to_string())),
         ("transport", Some(session.transport.as_str().to_owned())),
         ("protocol", session.protocol.clone()),
         ("coverage", Some(session.coverage.as_str().to_owned())),
         ("policy", Some(session.files.join(", "))),
-        (
-            "calls",
-            Some(format!(
-                "{}, of which {} denied",
-                session.calls, session.denied
-            )),
-        ),
+        ("calls", Some(calls)),
     ])
 }
 
-pub fn of_limit(limit: &LimitView) -> Vec<String> {
+pub(crate) fn of_limit(limit: &LimitView) -> Vec<String> {
+    let used = format!("{} of {} per {}", limit.used, limit.max, window(limit));
+    let mode = if limit.enforced { "enforce" } else { "observe" };
     facts([
         ("counter", Some(limit.counter.clone())),
-        (
-            "used",
-            Some(format!(
-                "{} of {} per {}",
-                limit.used,
-                limit.max,
-                window(limit)
-            )),
-        ),
+        ("used", Some(used)),
         ("rule", Some(limit.rule.clone())),
-        (
-            "mode",
-            Some(if limit.enforced { "enforce" } else { "observe" }.to_owned()),
-        ),
+        ("mode", Some(mode.to_owned())),
         ("scope", Some(limit.scope.clone())),
         ("user", limit.user.clone()),
         ("server", limit.server.as_ref().map(ToString::to_string)),
@@ -96,7 +73,7 @@ pub fn of_limit(limit: &LimitView) -> Vec<String> {
     ])
 }
 
-pub fn window(limit: &LimitView) -> String {
+pub(crate) fn window(limit: &LimitView) -> String {
     match limit.window_seconds {
         60 => "minute".to_owned(),
         3_600 => "hour".to_owned(),

@@ -6,7 +6,7 @@ use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, HighlightSpacing, Padding, Paragraph, TableState};
 
 use super::grid::{self, text};
@@ -19,7 +19,7 @@ const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"]
 /// A panel's title and its header.
 const PANEL_HEAD: u16 = 2;
 
-pub fn screen(frame: &mut Frame<'_>, state: &mut Screen, now: Timestamp) {
+pub(crate) fn screen(frame: &mut Frame<'_>, state: &mut Screen, now: Timestamp) {
     let [head, rates, body, foot] =
         Layout::vertical([Length(1), Length(1), Fill(1), Length(1)]).areas(frame.area());
     frame.render_widget(headline(state), head);
@@ -39,10 +39,8 @@ pub fn screen(frame: &mut Frame<'_>, state: &mut Screen, now: Timestamp) {
             rows => Length(PANEL_HEAD + rows.min(most.max(1))),
         }
     });
-    for (panel, area) in Panel::ALL
-        .into_iter()
-        .zip(Layout::vertical(heights).areas::<4>(body))
-    {
+    let areas = Layout::vertical(heights).areas::<4>(body);
+    for (panel, area) in Panel::ALL.into_iter().zip(areas) {
         draw_panel(frame, state, panel, area);
     }
 }
@@ -55,12 +53,8 @@ fn headline(state: &Screen) -> Line<'static> {
         return line;
     }
     let status = &state.snapshot.status;
-    let enforced = status
-        .policy
-        .files
-        .iter()
-        .filter(|file| file.enforced)
-        .count();
+    let files = &status.policy.files;
+    let enforced = files.iter().filter(|file| file.enforced).count();
     let mut parts = vec![match enforced {
         0 => "observing only".yellow(),
         files => text(format!("enforcing {}", counted(files as u64, "file"))),
@@ -86,12 +80,8 @@ fn headline(state: &Screen) -> Line<'static> {
         let count = status.calls.get(&verdict).unwrap_or(&0);
         parts.push(text(format!("{count} {what}")).fg(panels::color(verdict)));
     }
-    line.extend(
-        parts
-            .into_iter()
-            .flat_map(|part| [" · ".dim(), part])
-            .skip(1),
-    );
+    let separated = parts.into_iter().flat_map(|part| [" · ".dim(), part]);
+    line.extend(separated.skip(1));
     line
 }
 
@@ -101,78 +91,45 @@ fn rate_line(state: &Screen, now: Timestamp, width: u16) -> Line<'static> {
     let stopped = state.rates.average(now, |second| second.stopped);
     let mut line = Line::from(format!("{calls:7.1} calls/s {stopped:6.1} stopped/s  "));
     let room = u32::from(width).saturating_sub(line.width() as u32);
-    let peak = state
-        .rates
-        .history(now, room)
-        .map(|second| second.calls)
-        .max()
-        .unwrap_or(0);
-    line.extend(
-        state
-            .rates
-            .history(now, room)
-            .map(|second| match second.calls as usize {
-                0 => Span::raw(" "),
-                calls => {
-                    let bar = BARS[(calls * BARS.len()).div_ceil(peak as usize) - 1];
-                    bar.fg(if second.stopped > 0 {
-                        Color::Red
-                    } else {
-                        Color::Cyan
-                    })
-                }
-            }),
-    );
+    let seconds: Vec<_> = state.rates.history(now, room).collect();
+    let peak = seconds.iter().map(|it| it.calls).max().unwrap_or(0) as usize;
+    for second in seconds {
+        let bar = match second.calls as usize {
+            0 => " ",
+            calls => BARS[(calls * BARS.len()).div_ceil(peak) - 1],
+        };
+        line.push_span(if second.stopped > 0 {
+            bar.red()
+        } else {
+            bar.cyan()
+        });
+    }
     line
 }
 
+/// The result of the last decision, or else each key with what it does.
 fn footer(state: &Screen) -> Line<'static> {
-    let keys: &[(&str, &str)] = match (&state.notice, &state.dialog) {
+    let keys = match (&state.notice, &state.dialog) {
         (Some(Ok(done)), _) => return text(done).green().into(),
         (Some(Err(cause)), _) => return text(cause).red().bold().into(),
         (None, Some(dialog)) => match dialog.asking {
-            Some(Choice::Approve) => &[
-                ("y", "yes, approve this call"),
-                ("n", "no"),
-                ("↑↓", "scroll"),
-            ],
-            Some(Choice::Reject) => &[
-                ("y", "yes, reject this call"),
-                ("n", "no"),
-                ("↑↓", "scroll"),
-            ],
-            None if dialog.approval.is_some() => &[
-                ("a", "approve"),
-                ("r", "reject"),
-                ("↑↓", "scroll"),
-                ("esc", "back"),
-            ],
-            None => &[("↑↓", "scroll"), ("esc", "back")],
+            Some(Choice::Approve) => "y yes, approve this call|n no|↑↓ scroll",
+            Some(Choice::Reject) => "y yes, reject this call|n no|↑↓ scroll",
+            None if dialog.approval.is_some() => "a approve|r reject|↑↓ scroll|esc back",
+            None => "↑↓ scroll|esc back",
         },
-        (None, None) => &[
-            ("tab", "panel"),
-            ("enter", "open"),
-            ("a", "approve"),
-            ("r", "reject"),
-            ("d", if state.only_stopped { "all" } else { "stopped" }),
-            (
-                "p",
-                if state.held.is_some() {
-                    "resume"
-                } else {
-                    "pause"
-                },
-            ),
-            ("q", "quit"),
-        ],
+        (None, None) => {
+            let filter = if state.only_stopped { "all" } else { "stopped" };
+            let pause = state.held.as_ref().map_or("pause", |_| "resume");
+            &format!("tab panel|enter open|a approve|r reject|d {filter}|p {pause}|q quit")
+        }
     };
-    let spans = keys.iter().flat_map(|(key, does)| {
-        [
-            text(format!(" {key}")).bold().cyan(),
-            text(format!(" {does} ")),
-        ]
-    });
-    Line::from_iter(spans)
+    let mut line = Line::default();
+    for (key, does) in keys.split('|').filter_map(|hint| hint.split_once(' ')) {
+        line.push_span(text(format!(" {key}")).bold().cyan());
+        line.push_span(text(format!(" {does} ")));
+    }
+    line
 }
 
 fn draw_panel(frame: &mut Frame<'_>, state: &Screen, panel: Panel, area: Rect) {

@@ -13,21 +13,21 @@ use crate::control::{Client, Records};
 use crate::judge::{ApprovalStage, ApprovalView, LimitView, SessionView, Status};
 
 /// Updates that may wait for the screen. Past this, the threads wait too.
-pub const QUEUE: usize = 64;
+pub(crate) const QUEUE: usize = 64;
 
 /// The calls that the screen keeps.
-pub const MAX_CALLS: usize = 1000;
+pub(crate) const MAX_CALLS: usize = 1000;
 
 const REFRESH: Duration = Duration::from_secs(1);
 
-pub enum Update {
+pub(crate) enum Update {
     Snapshot(Box<Snapshot>),
     Calls(Vec<RecordedCall>),
     Unreachable(String),
 }
 
 #[derive(Default)]
-pub struct Snapshot {
+pub(crate) struct Snapshot {
     pub status: Status,
     /// The most recently active first, by whole minutes so that busy ones keep their places.
     pub sessions: Vec<SessionView>,
@@ -37,7 +37,7 @@ pub struct Snapshot {
     pub approvals: Vec<ApprovalView>,
 }
 
-pub struct RecordedCall {
+pub(crate) struct RecordedCall {
     pub seq: u64,
     pub time: Timestamp,
     pub record: CallRecord,
@@ -66,7 +66,7 @@ impl Snapshot {
 }
 
 /// The threads end when the receiver is dropped, or with the process.
-pub fn start(socket: &Path) -> Receiver<Update> {
+pub(crate) fn start(socket: &Path) -> Receiver<Update> {
     let (sender, receiver) = sync_channel(QUEUE);
     for work in [refresh, follow] {
         let client = Client::new(socket);
@@ -124,13 +124,11 @@ fn follow_from(
 }
 
 fn call(line: &[u8]) -> Option<RecordedCall> {
-    match Record::parse(line).ok()? {
-        Record {
-            seq,
-            time,
-            event: Event::Call(record),
-            ..
-        } => Some(RecordedCall { seq, time, record }),
+    let Record {
+        seq, time, event, ..
+    } = Record::parse(line).ok()?;
+    match event {
+        Event::Call(record) => Some(RecordedCall { seq, time, record }),
         _ => None,
     }
 }

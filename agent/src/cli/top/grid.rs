@@ -13,7 +13,7 @@ const GAP: u16 = 2;
 const MAX_CELL_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fit {
+pub(crate) enum Fit {
     Whole,
     /// Whole, and aligned to the right.
     Number,
@@ -23,7 +23,7 @@ pub enum Fit {
     End,
 }
 
-pub struct Column {
+pub(crate) struct Column {
     pub title: &'static str,
     pub fit: Fit,
     /// The column is left out on a screen narrower than this.
@@ -31,15 +31,15 @@ pub struct Column {
 }
 
 /// One row, with a cell for each column.
-pub type Cells = Vec<Span<'static>>;
+pub(crate) type Cells = Vec<Span<'static>>;
 
-pub fn text(text: impl AsRef<str>) -> Span<'static> {
+pub(crate) fn text(text: impl AsRef<str>) -> Span<'static> {
     Span::raw(printable(clipped(text.as_ref(), MAX_CELL_BYTES)).into_owned())
 }
 
 /// The widest columns are narrowed until all fit in `width`. ratatui would cut a cell's end
 /// with no mark, so each cell is shortened here first.
-pub fn table(columns: &[Column], mut rows: Vec<Cells>, width: usize) -> Table<'static> {
+pub(crate) fn table(columns: &[Column], mut rows: Vec<Cells>, width: usize) -> Table<'static> {
     rows.insert(0, columns.iter().map(|column| column.title.dim()).collect());
     let mut shown = Vec::new();
     for (index, column) in columns.iter().enumerate() {
@@ -89,7 +89,7 @@ fn cell(span: &Span<'static>, fit: Fit, width: usize) -> Line<'static> {
 }
 
 /// Breaks lines at `width`, keeping every character.
-pub fn wrapped(lines: &[String], width: usize) -> Vec<Line<'static>> {
+pub(crate) fn wrapped(lines: &[String], width: usize) -> Vec<Line<'static>> {
     let mut rows = Vec::new();
     for line in lines {
         let mut row = String::new();

@@ -55,12 +55,12 @@ enum WatchEnd {
 #[command(after_help = "\
 Keys: tab changes the panel, the arrows select, enter shows details, a approves, r rejects,
 d shows only stopped calls, p pauses the calls, q quits.")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     socket: SocketArg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "`top` needs a terminal; for a stream of calls use `mcpfence audit --follow`"

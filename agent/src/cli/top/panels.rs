@@ -66,7 +66,7 @@ const CALLS: [Column; 7] = [
     column("RULE", Fit::End, 0),
 ];
 
-pub fn title(panel: Panel, state: &Screen) -> String {
+pub(crate) fn title(panel: Panel, state: &Screen) -> String {
     let count = state.row_count(panel);
     match panel {
         Panel::Calls => {
@@ -88,7 +88,7 @@ pub fn title(panel: Panel, state: &Screen) -> String {
 }
 
 /// Only the rows in `range` are built: there may be thousands.
-pub fn content(
+pub(crate) fn content(
     panel: Panel,
     state: &Screen,
     range: Range<usize>,
@@ -111,7 +111,7 @@ fn rows<T>(items: impl Iterator<Item = T>, range: Range<usize>, row: fn(T) -> Ce
     items.take(range.end).skip(range.start).map(row).collect()
 }
 
-pub fn color(verdict: Verdict) -> Color {
+pub(crate) fn color(verdict: Verdict) -> Color {
     match verdict {
         Verdict::Allow => Color::Green,
         Verdict::Pending => Color::Yellow,

@@ -9,13 +9,13 @@ const KEPT_SECONDS: usize = 600;
 const AVERAGED_SECONDS: u32 = 10;
 
 #[derive(Clone, Copy, Default)]
-pub struct Second {
+pub(crate) struct Second {
     pub calls: u32,
     pub stopped: u32,
 }
 
 #[derive(Default)]
-pub struct Rates(BTreeMap<i64, Second>);
+pub(crate) struct Rates(BTreeMap<i64, Second>);
 
 impl Rates {
     pub fn count(&mut self, time: Timestamp, stopped: bool) {

@@ -14,7 +14,7 @@ use crate::judge::ApprovalView;
 const PAGE: isize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Panel {
+pub(crate) enum Panel {
     Sessions,
     Limits,
     Approvals,
@@ -27,19 +27,19 @@ impl Panel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Choice {
+pub(crate) enum Choice {
     Approve,
     Reject,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum KeyAction {
+pub(crate) enum KeyAction {
     Quit,
     Decide(Choice, String),
 }
 
 /// One row in full. It is a copy: whatever happens to the list, a decision is about what was shown.
-pub struct Dialog {
+pub(crate) struct Dialog {
     pub lines: Vec<String>,
     pub scroll: usize,
     pub approval: Option<String>,
@@ -47,7 +47,7 @@ pub struct Dialog {
     pub asking: Option<Choice>,
 }
 
-pub struct Screen {
+pub(crate) struct Screen {
     pub snapshot: Snapshot,
     pub unreachable: Option<String>,
     pub rates: Rates,

@@ -38,6 +38,15 @@ impl Compiler {
         self.problems.push((Severity::Error, problem));
     }
 
+    /// An error at a place, with the advice on how to mend it.
+    pub fn error_at(&mut self, at: LineColumn, message: impl Into<String>, fix: &str) {
+        self.error(at.problem(message).fix(fix));
+    }
+
+    pub fn warn_at(&mut self, at: LineColumn, message: impl Into<String>, fix: &str) {
+        self.warn(at.problem(message).fix(fix));
+    }
+
     pub fn warn(&mut self, problem: Mistake) {
         self.problems.push((Severity::Warning, problem));
     }

@@ -20,10 +20,8 @@ impl Compiler {
             };
             self.file.intercept.get_or_insert(rules.place());
             if !is_empty(block) {
-                let problem = name
-                    .place()
-                    .problem("`rules` cannot stand beside other keys");
-                self.error(problem.fix("write this block in one form"));
+                let message = "`rules` cannot stand beside other keys";
+                self.error_at(name.place(), message, "write this block in one form");
             }
             let owner = if name.value == "*" {
                 "_global"
@@ -69,19 +67,19 @@ fn convert(
 ) -> Result<(), Mistake> {
     let here = written.with(());
     let rule = written.value;
-    let (counted, mut conditions): (Vec<_>, Vec<_>) = (rule.conditions.into_iter().flatten())
-        .partition(|condition| {
-            condition
-                .path
-                .0
-                .iter()
-                .any(|path| path.starts_with("state."))
-        });
+    let conditions = rule.conditions.into_iter().flatten();
+    let (counted, mut conditions): (Vec<_>, Vec<_>) =
+        conditions.partition(|it| it.path.0.iter().any(|path| path.starts_with("state.")));
     let has_conditions = !counted.is_empty() || !conditions.is_empty();
     for condition in &mut conditions {
         condition.value.is_intercept = true;
     }
     let is_bare = !has_conditions && rule.rate_limit.is_none();
+    let converted = here.with(WrittenRule {
+        name: rule.name,
+        conditions,
+        on_deny: rule.on_deny.clone(),
+    });
     match rule.action {
         Some(InterceptAction::Deny) if is_bare => {
             if block.action.is_none() {
@@ -100,15 +98,7 @@ fn convert(
                 return Err(Mistake::new("a `require_approval` rule takes no counter")
                     .fix("give the limit a rule of its own"));
             }
-            let converted = WrittenRule {
-                name: rule.name,
-                conditions,
-                on_deny: rule.on_deny,
-            };
-            add(
-                block.approval_if.get_or_insert_default(),
-                here.with(converted),
-            );
+            add(block.approval_if.get_or_insert_default(), converted);
             return Ok(());
         }
         Some(InterceptAction::Allow) if is_bare && rule.state.is_none() => return Ok(()),
@@ -128,17 +118,12 @@ fn convert(
             .get_or_insert_default()
             .push(here.with(WrittenLimit {
                 scope: Some(Scope::Host),
-                on_deny: rule.on_deny.clone(),
+                on_deny: rule.on_deny,
                 ..limit
             }));
     }
-    if !conditions.is_empty() {
-        let converted = WrittenRule {
-            name: rule.name,
-            conditions,
-            on_deny: rule.on_deny,
-        };
-        add(block.require.get_or_insert_default(), here.with(converted));
+    if !converted.conditions.is_empty() {
+        add(block.require.get_or_insert_default(), converted);
     }
     Ok(())
 }

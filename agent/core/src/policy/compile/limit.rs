@@ -24,15 +24,12 @@ impl Compiler {
         let mut limits = Vec::new();
         let mut uses = HashMap::new();
         for limit in written {
-            let name = escape(&limit.counter);
-            let name = match uses
-                .entry(name.clone())
-                .and_modify(|uses| *uses += 1)
-                .or_insert(1)
-            {
-                1 => name,
-                nth => format!("{name}/{nth}"),
-            };
+            let mut name = escape(&limit.counter);
+            let nth = uses.entry(name.clone()).or_insert(0);
+            *nth += 1;
+            if *nth > 1 {
+                name = format!("{name}/{nth}");
+            }
             let id = self.id(&format!("{pointer}/limits/{name}"), limit.place());
             let limit = self.limit(id, limit.value, false);
             limits.extend(self.ok(limit));

@@ -27,102 +27,77 @@ impl Compiler {
     pub(super) fn lint_tool(&mut self, pattern: &At<String>, block: &Block) {
         self.lint_tool_name(pattern);
         let at = pattern.place();
-        if BLOCK_KEYS.contains(&pattern.as_str()) {
-            let problem = at.problem(format!(
-                "under `tools`, `{}` is the name of one tool",
-                pattern.value
-            ));
-            self.warn(problem.fix("indent it as far as `tools` itself"));
+        let name = pattern.as_str();
+        if BLOCK_KEYS.contains(&name) {
+            let message = format!("under `tools`, `{name}` is the name of one tool");
+            self.warn_at(at, message, "indent it as far as `tools` itself");
         }
         let is_bare = block.rules.is_empty() && block.limits.is_empty();
         if !block.lists && is_bare && self.file.default_deny.is_some() {
-            let problem = at.problem("`*` lists no tool, so `default: deny` still denies each one");
-            self.warn(problem.fix("name the tools, or use `default: allow`"));
+            let message = "`*` lists no tool, so `default: deny` still denies each one";
+            self.warn_at(at, message, "name the tools, or use `default: allow`");
         }
-        if !glob::is_wild(pattern) && self.file.hide.fits(pattern) && !is_bare {
-            let message = format!("these rules can never match: `{}` is hidden", pattern.value);
-            self.warn(
-                at.problem(message)
-                    .fix("remove them, or take the tool out of `hide`"),
-            );
+        if !glob::is_wild(name) && self.file.hide.fits(name) && !is_bare {
+            let message = format!("these rules can never match: `{name}` is hidden");
+            self.warn_at(at, message, "remove them, or take the tool out of `hide`");
         }
     }
 
     pub(super) fn lint_who(&mut self, who: &WrittenWho) {
-        for list in [&who.server, &who.client, &who.user, &who.group, &who.cgroup]
-            .into_iter()
-            .flatten()
-        {
-            if list.is_empty() {
-                let problem = list.place().problem("an empty list can never match");
-                self.warn(problem.fix("remove the key to match all"));
-            }
+        let lists = [&who.server, &who.client, &who.user, &who.group, &who.cgroup];
+        for list in lists.into_iter().flatten().filter(|list| list.is_empty()) {
+            let message = "an empty list can never match";
+            self.warn_at(list.place(), message, "remove the key to match all");
         }
-        for name in who.client.iter().flat_map(|list| list.iter()) {
+        for name in items(&who.client) {
             if !may_start_with(name, &SERVER_KINDS) || has_version(name) {
-                let message = format!("`{}` can never match a client", name.value);
                 let fix =
                     "write its name as `mcpfence sessions` shows it, such as npm:@openai/codex";
-                self.warn(name.place().problem(message).fix(fix));
+                self.never_matches(name, "client", fix);
             }
         }
-        let servers = who.server.iter().flat_map(|list| list.iter());
-        for name in servers.filter(|name| !may_start_with(name, &SERVER_KINDS)) {
-            let message = format!("`{}` can never match a server", name.value);
+        for name in items(&who.server).filter(|name| !may_start_with(name, &SERVER_KINDS)) {
             let fix = "names start with npm:, py:, oci:, url:, exe: or the like, as `mcpfence servers` shows";
-            self.warn(name.place().problem(message).fix(fix));
+            self.never_matches(name, "server", fix);
         }
-        let servers = who.server.iter().flat_map(|list| list.iter());
-        for name in servers.filter(|name| has_version(name)) {
-            let problem = name
-                .place()
-                .problem(format!("`{}` can never match a server", name.value));
-            self.warn(problem.fix("names have no version, tag or digest"));
+        for name in items(&who.server).filter(|name| has_version(name)) {
+            self.never_matches(name, "server", "names have no version, tag or digest");
         }
-        for name in who.server.iter().flat_map(|list| list.iter()) {
+        for name in items(&who.server) {
             if let Some(meant) = bridge_name(name).filter(|meant| *meant != name.value) {
-                let message = format!("`{}` can never match a server", name.value);
                 let fix = format!("a bridge is named by its host alone; write `{meant}`");
-                self.warn(name.place().problem(message).fix(fix));
+                self.never_matches(name, "server", &fix);
             }
         }
-        let groups = who.group.iter().flat_map(|list| list.iter());
-        for gid in groups.filter(|name| name.parse::<u32>().is_ok()) {
-            let problem = gid
-                .place()
-                .problem("a number matches only a group that has no name");
-            self.warn(problem.fix("write the group's name"));
+        for gid in items(&who.group).filter(|name| name.parse::<u32>().is_ok()) {
+            let message = "a number matches only a group that has no name";
+            self.warn_at(gid.place(), message, "write the group's name");
         }
-        let cgroups = who.cgroup.iter().flat_map(|list| list.iter());
-        for path in cgroups
-            .filter(|path| !may_start_with(path, &["/"]) || path.starts_with("/sys/fs/cgroup"))
-        {
-            let message = format!("`{}` can never match a cgroup", path.value);
-            self.warn(
-                path.place()
-                    .problem(message)
-                    .fix("write it as in /proc/self/cgroup, such as /user.slice/*"),
-            );
+        for path in items(&who.cgroup) {
+            if !may_start_with(path, &["/"]) || path.starts_with("/sys/fs/cgroup") {
+                let fix = "write it as in /proc/self/cgroup, such as /user.slice/*";
+                self.never_matches(path, "cgroup", fix);
+            }
         }
+    }
+
+    fn never_matches(&mut self, pattern: &At<String>, what: &str, fix: &str) {
+        let message = format!("`{}` can never match a {what}", pattern.value);
+        self.warn_at(pattern.place(), message, fix);
     }
 
     pub(super) fn lint_rule(&mut self, pointer: &str, rule: &Rule) {
         if rule.conditions.is_empty() && rule.effect == Effect::Require {
-            let problem = rule
-                .id
-                .at
-                .problem("this rule has no conditions, so it can never deny");
-            self.warn(problem.fix("add one, or remove the rule"));
+            let message = "this rule has no conditions, so it can never deny";
+            self.warn_at(rule.id.at, message, "add one, or remove the rule");
         }
         for (index, condition) in rule.conditions.iter().enumerate() {
             let wants_one = matches!(&condition.test, Test::Contains(_))
                 || matches!(&condition.test, Test::Among { values, negated: false } if values.len() == 1);
             if wants_one && rule.effect == Effect::Require && condition.reads(Root::Called) {
-                let problem = condition.at.problem("this holds for an agent that has called nothing, and fails after any other call");
-                self.warn(
-                    problem
-                        .fix("`require` tests every earlier call; it cannot ask that one was made"),
-                );
+                let message = "this holds for an agent that has called nothing, and fails after any other call";
+                let fix = "`require` tests every earlier call; it cannot ask that one was made";
+                self.warn_at(condition.at, message, fix);
             }
             let earlier = &rule.conditions[..index];
             let cause = never_true(pointer, condition).or_else(|| {
@@ -149,15 +124,12 @@ impl Compiler {
             let Literal::Text(word) = value else { continue };
             let classes = Class::ALL.map(Class::as_str);
             if only_reads(condition, Root::Risk) && !classes.contains(&word.as_str()) {
-                let problem = condition
-                    .at
-                    .problem(format!("`{word}` is not a risk class, and can never match"));
-                self.warn(problem.fix(suggest(word, classes)));
+                let message = format!("`{word}` is not a risk class, and can never match");
+                self.warn_at(condition.at, message, &suggest(word, classes));
             } else if only_reads(condition, Root::Id) && !word.contains('/') {
-                let problem = condition
-                    .at
-                    .problem(format!("`{word}` can never match `tool.id`"));
-                self.warn(problem.fix("write <server>/<tool>, or use `tool.name`"));
+                let message = format!("`{word}` can never match `tool.id`");
+                let fix = "write <server>/<tool>, or use `tool.name`";
+                self.warn_at(condition.at, message, fix);
             }
         }
     }
@@ -166,6 +138,10 @@ impl Compiler {
 /// Whether a tool's name gets a warning, unless a backslash before it shows that it is meant.
 pub fn looks_like_mistake(tool: &str) -> bool {
     odd_tool_name(tool).is_some() || BLOCK_KEYS.contains(&tool)
+}
+
+fn items(list: &Option<At<Vec<At<String>>>>) -> impl Iterator<Item = &At<String>> {
+    list.iter().flat_map(|list| list.iter())
 }
 
 fn odd_tool_name(pattern: &str) -> Option<Mistake> {

@@ -48,13 +48,7 @@ impl Compiler {
     fn document(&mut self, mut document: Document) {
         if document.version.value != "1" {
             let message = format!("unknown version `{}`", document.version.value);
-            self.error(
-                document
-                    .version
-                    .place()
-                    .problem(message)
-                    .fix("write version: \"1\""),
-            );
+            self.error_at(document.version.place(), message, "write version: \"1\"");
         }
         self.convert_intercept(&mut document);
         match &document.default {
@@ -78,11 +72,8 @@ impl Compiler {
         }
         let pin = document.pin.filter(|pin| pin.value);
         self.file.pin = pin.map(|pin| self.id("/pin", pin.place()));
-        self.file.approvers = document
-            .approvers
-            .iter()
-            .map(|it| it.value.clone())
-            .collect();
+        let approvers = document.approvers.iter().map(|it| it.value.clone());
+        self.file.approvers = approvers.collect();
         self.file.written_approvers = document.approvers;
         self.hide(&document.hide.unwrap_or_default());
         self.tools(document.tools.unwrap_or_default().0);
@@ -120,10 +111,9 @@ impl Compiler {
 
     fn block(&mut self, pointer: &str, written: WrittenBlock) -> Block {
         if let Some(rules) = &written.rules {
-            let problem = rules
-                .place()
-                .problem("Intercept's `rules` belong under a key of `tools`");
-            self.error(problem.fix("use `require`, `deny_if` and `limits` here"));
+            let message = "Intercept's `rules` belong under a key of `tools`";
+            let fix = "use `require`, `deny_if` and `limits` here";
+            self.error_at(rules.place(), message, fix);
         }
         // A denial is judged before every other rule, and an approval after those that can deny.
         let mut action = self.action(pointer, written.action, written.reason);
@@ -132,20 +122,13 @@ impl Compiler {
         rules.extend(self.rules(pointer, "require", Effect::Require, written.require));
         rules.extend(self.rules(pointer, "deny_if", Effect::DenyIf, written.deny_if));
         rules.extend(action);
-        rules.extend(self.rules(
-            pointer,
-            "approval_if",
-            Effect::ApprovalIf,
-            written.approval_if,
-        ));
+        let asking = written.approval_if;
+        rules.extend(self.rules(pointer, "approval_if", Effect::ApprovalIf, asking));
+        let limits = written.limits.unwrap_or_default();
         Block {
             lists: false,
             rules,
-            limits: self.limits(
-                pointer,
-                written.limits.unwrap_or_default(),
-                written.rate_limit,
-            ),
+            limits: self.limits(pointer, limits, written.rate_limit),
         }
     }
 

@@ -26,48 +26,36 @@ impl Compiler {
         if let Some(unless) = unless {
             self.file.unless = self.who(&unless);
             if self.file.unless.is_none() {
-                let problem = unless
-                    .place()
-                    .problem("an empty `unless` would turn the file off");
-                self.error(
-                    problem.fix("remove it, or name a server, client, user, group or cgroup"),
-                );
+                let message = "an empty `unless` would turn the file off";
+                let fix = "remove it, or name a server, client, user, group or cgroup";
+                self.error_at(unless.place(), message, fix);
             }
         }
     }
 
     pub(super) fn exception(&mut self, written: At<WrittenException>) {
         let who = self.who(&written.matches).unwrap_or_else(|| {
-            let problem = written
-                .place()
-                .problem("an empty `match` would waive the rules for everyone");
-            self.error(
-                problem.fix("remove the exception, or write `user: [\"*\"]` if that is meant"),
-            );
+            let message = "an empty `match` would waive the rules for everyone";
+            let fix = "remove the exception, or write `user: [\"*\"]` if that is meant";
+            self.error_at(written.place(), message, fix);
             Who::default()
         });
-        let waive = written
-            .waive
-            .iter()
-            .flat_map(|rule| self.waived(rule))
-            .collect();
-        let expires = expiry(&written.expires).map_err(|_| {
-            let message = format!(
-                "`{}` is not a date, or a time with a zone",
-                written.expires.value
-            );
-            let problem = written.expires.place().problem(message);
-            problem.fix("write it as 2030-01-15 or 2030-01-15T17:00:00Z")
+        let waived = written.waive.iter().flat_map(|rule| self.waived(rule));
+        let waive = waived.collect();
+        let at = written.expires.place();
+        let text = &written.expires.value;
+        let Ok(expires) = expiry(text) else {
+            let message = format!("`{text}` is not a date, or a time with a zone");
+            let fix = "write it as 2030-01-15 or 2030-01-15T17:00:00Z";
+            return self.error_at(at, message, fix);
+        };
+        self.file.exceptions.push(Exception {
+            who,
+            waive,
+            expires,
+            at,
+            reason: written.value.reason,
         });
-        if let Some(expires) = self.ok(expires) {
-            self.file.exceptions.push(Exception {
-                who,
-                waive,
-                expires,
-                at: written.expires.place(),
-                reason: written.value.reason,
-            });
-        }
     }
 
     /// The ids that a waiver stands for: one, or with `/hide` all of that list.
@@ -81,19 +69,12 @@ impl Compiler {
         if self.ids.contains(&id) {
             return vec![id];
         }
-        if pointer == "/hide" && !self.file.hide_rules.is_empty() {
-            return self
-                .file
-                .hide_rules
-                .iter()
-                .map(|rule| rule.text.clone())
-                .collect();
+        let hiding = &self.file.hide_rules;
+        if pointer == "/hide" && !hiding.is_empty() {
+            return hiding.iter().map(|rule| rule.text.clone()).collect();
         }
-        let mut pointers: Vec<_> = self
-            .ids
-            .iter()
-            .filter_map(|id| id.strip_prefix(&stem))
-            .collect();
+        let pointers = self.ids.iter().filter_map(|id| id.strip_prefix(&stem));
+        let mut pointers: Vec<_> = pointers.collect();
         pointers.sort_unstable();
         let fix = match pointer.split_once("#/") {
             Some(_) => "an exception can waive only the rules of its own file".into(),

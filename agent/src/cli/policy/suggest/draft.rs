@@ -16,6 +16,25 @@ const MAX_NAME_BYTES: usize = 200;
 /// Comments line up after entries of up to this width.
 const MAX_ALIGNED: usize = 40;
 
+const OPENING: &str = "\
+# Written by `mcpfence policy suggest`. Each tool's class is a guess from what its server says
+# about it, so read the lists before you enforce them.
+version: \"1\"";
+const OBSERVE: &str =
+    "mode: observe  # records what it would stop; change to `enforce` when that looks right";
+const ENFORCE: &str = "mode: enforce  # `observe` only records what it would stop";
+const DEFAULTS: &str = "\
+default: deny  # a tool that is not named below, such as a new one
+# pin: true    # hide a tool whose definition changes, until `mcpfence tools accept`";
+const APPROVERS: &str = "# approvers: [security]  # groups that may approve; root always may";
+const NO_SERVER: &str = "\
+# This denies the tools of every other server. Put the name from `mcpfence servers` here.
+match: {server: [\"*\"]}";
+const SEVERAL_SERVERS: &str =
+    "# These servers share the lists below; `policy suggest --out DIR` writes a file for each.";
+const HIDDEN: &str = "# Destructive: denied, and removed from the list that the model sees.";
+const LEFT_OUT: &str = "# Left out, and so denied, because of their unusual names:";
+
 const CLASSES: [(Class, &str); 5] = [
     (
         Class::Read,
@@ -30,7 +49,7 @@ const CLASSES: [(Class, &str); 5] = [
     (Class::Other, "Not classified: a person approves each call."),
 ];
 
-pub struct DraftTool {
+pub(crate) struct DraftTool {
     pub name: String,
     pub class: Class,
     pub evidence: Vec<String>,
@@ -38,7 +57,7 @@ pub struct DraftTool {
     pub listed: bool,
 }
 
-pub struct Draft {
+pub(crate) struct Draft {
     servers: Vec<ServerName>,
     tools: Vec<DraftTool>,
     /// Names that cannot be written down safely. `default: deny` covers them.
@@ -74,54 +93,16 @@ impl Draft {
     }
 
     fn write_head(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "# Written by `mcpfence policy suggest`. Each tool's class is a guess from what its server says"
-        )?;
-        writeln!(f, "# about it, so read the lists before you enforce them.")?;
-        writeln!(f, "version: \"1\"")?;
-        if self.observe {
-            writeln!(
-                f,
-                "mode: observe  # records what it would stop; change to `enforce` when that looks right"
-            )?;
-        } else {
-            writeln!(
-                f,
-                "mode: enforce  # `observe` only records what it would stop"
-            )?;
+        let mode = if self.observe { OBSERVE } else { ENFORCE };
+        writeln!(f, "{OPENING}\n{mode}\n{DEFAULTS}")?;
+        let mut classes = self.tools.iter().map(|tool| tool.class);
+        if classes.any(|class| matches!(class, Class::Financial | Class::Other)) {
+            writeln!(f, "{APPROVERS}")?;
         }
-        writeln!(
-            f,
-            "default: deny  # a tool that is not named below, such as a new one"
-        )?;
-        writeln!(
-            f,
-            "# pin: true    # hide a tool whose definition changes, until `mcpfence tools accept`"
-        )?;
-        if self
-            .tools
-            .iter()
-            .any(|tool| matches!(tool.class, Class::Financial | Class::Other))
-        {
-            writeln!(
-                f,
-                "# approvers: [security]  # groups that may approve; root always may"
-            )?;
-        }
-        writeln!(f)?;
         match self.servers.len() {
-            0 => {
-                return writeln!(
-                    f,
-                    "# This denies the tools of every other server. Put the name from `mcpfence servers` here.\nmatch: {{server: [\"*\"]}}"
-                );
-            }
-            1 => writeln!(f, "# Other servers are not affected.")?,
-            _ => writeln!(
-                f,
-                "# These servers share the lists below; `policy suggest --out DIR` writes a file for each."
-            )?,
+            0 => return writeln!(f, "\n{NO_SERVER}"),
+            1 => writeln!(f, "\n# Other servers are not affected.")?,
+            _ => writeln!(f, "\n{SEVERAL_SERVERS}")?,
         }
         writeln!(f, "match:\n  server:")?;
         for server in &self.servers {
@@ -138,10 +119,7 @@ impl Draft {
         if hidden.is_empty() {
             return Ok(());
         }
-        writeln!(
-            f,
-            "\n# Destructive: denied, and removed from the list that the model sees.\nhide:"
-        )?;
+        writeln!(f, "\n{HIDDEN}\nhide:")?;
         write_entries(f, &hidden)
     }
 
@@ -165,10 +143,7 @@ impl fmt::Display for Draft {
         self.write_hidden(f)?;
         self.write_tools(f)?;
         if !self.left_out.is_empty() {
-            writeln!(
-                f,
-                "\n# Left out, and so denied, because of their unusual names:"
-            )?;
+            writeln!(f, "\n{LEFT_OUT}")?;
         }
         for tool in &self.left_out {
             writeln!(f, "#   {}", quoted(clipped(&tool.name, MAX_NAME_BYTES)))?;

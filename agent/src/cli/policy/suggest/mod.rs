@@ -24,7 +24,7 @@ use crate::cli::tools::saved;
 const MAX_STEM_BYTES: usize = 64;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Write one file for each server into this directory, instead of one for all to stdout
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -43,7 +43,7 @@ pub struct Args {
 /// Tools by server. A saved list may have no server.
 type ToolsByServer = BTreeMap<Option<ServerName>, Vec<DraftTool>>;
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let tools = match &args.from {
         Some(file) => saved_tools(file, &args.only)?,
         None => seen_tools(&args.source, &args.only)?,

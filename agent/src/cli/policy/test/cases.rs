@@ -22,7 +22,7 @@ const MAX_TITLE_BYTES: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Suite {
+pub(crate) struct Suite {
     pub policy: Option<String>,
     #[serde(default)]
     pub defaults: WrittenCase,
@@ -32,7 +32,7 @@ pub struct Suite {
 /// One test as it is written, or the defaults for all.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct WrittenCase {
+pub(crate) struct WrittenCase {
     name: Option<String>,
     tool: Option<String>,
     prompt: Option<String>,
@@ -57,7 +57,7 @@ pub struct WrittenCase {
     time: Option<Timestamp>,
 }
 
-pub struct PolicyTest {
+pub(crate) struct PolicyTest {
     pub name: String,
     pub example: Example,
     /// How many times the same call is made first.

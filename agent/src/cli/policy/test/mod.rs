@@ -24,7 +24,7 @@ A test file is YAML or JSON:
     - {tool: git_reset, expect: deny, rule: \"#/default\"}
 
 Exits 1 if a test fails.")]
-pub struct Args {
+pub(crate) struct Args {
     /// Files of example calls with their expected verdicts
     #[arg(value_name = "TESTS", required = true)]
     files: Vec<PathBuf>,
@@ -53,7 +53,7 @@ struct TestResult {
     explanation: Explanation,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut outcomes = Vec::new();
     for file in &args.files {
         outcomes.extend(run_file(file, args.policy.as_deref())?);
