@@ -302,7 +302,7 @@ mod tests {
     fn a_cycle_is_named_however_its_imports_are_written() {
         for import in [
             "use crate::a::A;",
-            "use super::{Renamed as _};",
+            "use super::super::{Renamed as _};",
             "use crate::a::{self}; fn f(_: a::A) {}",
             "use crate::*; fn f(_: Vec<Renamed>) {}",
             "fn f() { println!(\"{:?}\", [crate::a::A::new()]); }",
