@@ -11,7 +11,7 @@ mod tests;
 mod validate;
 mod value;
 
-pub(crate) use scan::is_blank;
+pub(crate) use scan::{is_blank, string_len};
 pub(crate) use string::folded;
 pub use string::{is_case_variant, quote};
 pub use validate::{JsonError, MAX_DEPTH};

@@ -16,6 +16,12 @@ pub(super) fn value_len(text: &[u8]) -> Option<usize> {
     }
 }
 
+/// The length, with its quotes, of the string that `text` starts with. Any bytes may be given.
+pub(crate) fn string_len(text: &[u8]) -> Option<usize> {
+    text.strip_prefix(b"\"")?;
+    string_end(text, 0)
+}
+
 /// The offset just past the string that opens at `start`.
 pub(super) fn string_end(text: &[u8], start: usize) -> Option<usize> {
     let mut at = start + 1;

@@ -95,12 +95,8 @@ impl Window {
             self.used = self.used.minus(amount);
         }
         // After the clock is set back, counts from its future must not outlast their window.
-        for (at, _) in self
-            .entries
-            .iter_mut()
-            .rev()
-            .take_while(|(at, _)| *at > now)
-        {
+        let newest_first = self.entries.iter_mut().rev();
+        for (at, _) in newest_first.take_while(|(at, _)| *at > now) {
             *at = now;
         }
     }
@@ -136,11 +132,8 @@ impl Window {
             left = left.minus(*expiring);
             left.plus(amount) <= max
         })?;
-        Some(
-            (at + self.span() - now)
-                .unsigned_abs()
-                .div_ceil(MICROS as u64),
-        )
+        let micros = (at + self.span() - now).unsigned_abs();
+        Some(micros.div_ceil(MICROS as u64))
     }
 }
 
@@ -237,10 +230,7 @@ impl Counters {
     ) -> Vec<(String, Vec<Window>)> {
         let mut changed = Vec::new();
         for (key, old_windows) in self.owners.get(former).into_iter().flatten() {
-            let own = self
-                .owners
-                .get(owner)
-                .and_then(|counters| counters.get(key));
+            let own = self.owners.get(owner).and_then(|it| it.get(key));
             let mut windows = own.cloned().unwrap_or_default();
             let mut has_gained = false;
             for old in old_windows {
@@ -299,10 +289,8 @@ impl Counters {
         is_wanted: impl Fn(&Owner) -> bool,
         now: Timestamp,
     ) -> impl Iterator<Item = (&Owner, &str, &[Window])> {
-        let wanted = self
-            .owners
-            .iter_mut()
-            .filter(move |(owner, _)| is_wanted(owner));
+        let owners = self.owners.iter_mut();
+        let wanted = owners.filter(move |(owner, _)| is_wanted(owner));
         wanted.flat_map(move |(owner, counters)| {
             counters.iter_mut().map(move |(key, windows)| {
                 slide_all(windows, now.as_microsecond());

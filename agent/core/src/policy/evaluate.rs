@@ -117,17 +117,11 @@ impl<'a> Evaluator<'a, '_> {
         applied: &'a AppliedFile,
         ruling: &mut Ruling<'a>,
     ) -> Result<(), Finding<'a>> {
-        let Request {
-            kind,
-            name,
-            changed,
-            now,
-            ..
-        } = self.request;
+        let Request { kind, name, .. } = self.request;
         let file = &*applied.file;
         let blocks = file.blocks(kind, name);
         if kind == CallKind::Tool {
-            if let Some(rule) = applied.hiding(name, changed, now) {
+            if let Some(rule) = applied.hiding(name, self.request.changed, self.request.now) {
                 self.trace(rule, "fired", Vec::new());
                 return Err(if file.pin.as_ref() == Some(rule) {
                     let reason = "This tool's definition has changed, and waits for review.";
@@ -141,11 +135,8 @@ impl<'a> Evaluator<'a, '_> {
                 && self.is_in_force(applied, rule)
             {
                 self.trace(rule, "fired", Vec::new());
-                return Err(Finding::new(
-                    rule,
-                    "This tool is not among the allowed ones.",
-                    Retry::Never,
-                ));
+                let reason = "This tool is not among the allowed ones.";
+                return Err(Finding::new(rule, reason, Retry::Never));
             }
         }
         for rule in blocks.iter().flat_map(|block| &block.rules) {
@@ -251,17 +242,13 @@ impl<'a> Evaluator<'a, '_> {
         // A record names the arguments, so that one is absent needs no note.
         let is_absent = matches!(found, [Found::Missing])
             && !matches!(self.request.args, Arguments::Whole(Some(args)) if args.get(path.first_key()).is_some());
+        let values = &mut self.result.values;
+        let is_new = values.iter().all(|(seen, _)| *seen != path.text);
         if !is_absent
-            && !self
-                .result
-                .values
-                .iter()
-                .any(|(seen, _)| *seen == path.text)
+            && is_new
+            && let Some(json) = path.to_json(found)
         {
-            let json = path.to_json(found);
-            self.result
-                .values
-                .extend(json.map(|json| (path.text.as_str(), json)));
+            values.push((&path.text, json));
         }
     }
 
@@ -305,14 +292,12 @@ fn fact(text: Option<&str>) -> Found<'_> {
 
 /// One call adds to a counter once, by the largest amount that any of its limits asks.
 fn add_charge<'a>(charges: &mut Vec<Charge<'a>>, mut charge: Charge<'a>) {
-    let counter = charge.counter;
-    for earlier in charges
-        .iter_mut()
-        .filter(|earlier| std::ptr::eq(earlier.counter, counter))
-    {
-        charge.repeats = true;
-        charge.amount = charge.amount.max(earlier.amount);
-        earlier.amount = charge.amount;
+    for earlier in charges.iter_mut() {
+        if std::ptr::eq(earlier.counter, charge.counter) {
+            charge.repeats = true;
+            charge.amount = charge.amount.max(earlier.amount);
+            earlier.amount = charge.amount;
+        }
     }
     charges.push(charge);
 }
@@ -335,11 +320,7 @@ fn finding<'a>(rule: &'a Rule, weakest: Option<Tested<'_>>) -> Finding<'a> {
     } else {
         default_reason(rule, weakest).into()
     };
-    let reads_arguments = rule
-        .conditions
-        .iter()
-        .any(|condition| condition.reads(Root::Args));
-    let retry = if reads_arguments {
+    let retry = if rule.conditions.iter().any(|it| it.reads(Root::Args)) {
         Retry::WithOtherArguments
     } else {
         Retry::Never

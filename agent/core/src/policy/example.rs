@@ -88,11 +88,9 @@ impl Example {
         };
         let is_intact = !record.altered.iter().any(|field| field == "args");
         let whole = record.args.as_ref().filter(|_| is_intact);
-        let class = record.class.as_deref();
-        let rules = record
-            .rule
-            .iter()
-            .chain(record.observed.iter().map(|seen| &seen.rule));
+
+        let observed = record.observed.iter().map(|seen| &seen.rule);
+        let mut rules = record.rule.iter().chain(observed);
         let continuation = record.continuation || record.hop_of.is_some();
         Self {
             server: record.party.server.as_deref().map(ServerName::new),
@@ -118,9 +116,7 @@ impl Example {
                 whole: whole.map(|args| args.json().into()),
                 kept,
             },
-            class: Class::ALL
-                .into_iter()
-                .find(|known| Some(known.as_str()) == class),
+            class: record.class.as_deref().and_then(|it| it.parse().ok()),
             called: Vec::new(),
             project: record.project.clone(),
             origins: record.origins.clone(),
@@ -130,7 +126,7 @@ impl Example {
             approved: record.verdict == Verdict::Allow
                 && (record.approval.is_some() || continuation),
             continuation,
-            changed: rules.into_iter().any(|rule| rule.ends_with("#/pin")),
+            changed: rules.any(|rule| rule.ends_with("#/pin")),
         }
     }
 }

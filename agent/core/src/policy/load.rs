@@ -1,5 +1,6 @@
 //! From files to a policy: all of them, or none.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -71,12 +72,8 @@ pub fn load_in(realm: &str, sources: &[Source]) -> Loaded {
             Ok(file) => {
                 if let Some(twin) = files.iter().find(|other| other.name == file.name) {
                     let message = format!("its rule ids would be those of {}", twin.path);
-                    diagnostics.push(Diagnostic::about(
-                        Severity::Error,
-                        &file.path,
-                        &message,
-                        Some("rename one"),
-                    ));
+                    let problem = Mistake::new(message).fix("rename one");
+                    diagnostics.push(problem.into_diagnostic(Severity::Error, &file.path));
                 }
                 files.push(Arc::new(file));
             }
@@ -105,9 +102,7 @@ fn load_file(
     let text = SourceText::decode(source)?;
     let tree = text.tree().map_err(|problem| text.error(problem))?;
     let document = tree.read().map_err(|problem| text.error(problem))?;
-    let stem = std::path::Path::new(&source.path)
-        .file_stem()
-        .unwrap_or_default();
+    let stem = Path::new(&source.path).file_stem().unwrap_or_default();
     let name = text::printable(&stem.to_string_lossy()).into_owned();
 
     // The hash is of the content, so comments, layout and encoding do not change it.
@@ -145,17 +140,13 @@ impl Policy {
     pub fn needs_fleet_store(&self) -> Vec<Diagnostic> {
         let mut errors = Vec::new();
         for file in &self.files {
-            for (limit, _) in file
-                .limits()
-                .filter(|(_, counter)| counter.scope == Scope::Fleet)
-            {
-                let problem = limit
-                    .id
-                    .at
-                    .problem("`scope: fleet` needs a fleet store, and none is configured");
-                let problem =
-                    problem.fix("pass --fleet-store URL, or set `fleet_store` under [judge]");
-                errors.push(problem.into_diagnostic(Severity::Error, &file.path));
+            for (limit, counter) in file.limits() {
+                if counter.scope == Scope::Fleet {
+                    let message = "`scope: fleet` needs a fleet store, and none is configured";
+                    let fix = "pass --fleet-store URL, or set `fleet_store` under [judge]";
+                    let problem = limit.id.at.problem(message).fix(fix);
+                    errors.push(problem.into_diagnostic(Severity::Error, &file.path));
+                }
             }
         }
         errors

@@ -55,10 +55,7 @@ pub struct Standing {
 
 impl Selection {
     pub fn standing(&self, tool: &str, class: Class, changed: bool, now: Timestamp) -> Standing {
-        let id = self
-            .server
-            .as_ref()
-            .map(|server| format!("{server}/{tool}"));
+        let id = self.server.as_ref().map(|it| format!("{it}/{tool}"));
         let tool = ToolFacts {
             name: tool,
             id: id.as_deref(),
@@ -119,10 +116,7 @@ impl ToolFacts<'_> {
 
     /// `None` if the rule cannot fire for this tool.
     fn verdict(&self, rule: &Rule) -> Option<ToolVerdict> {
-        let truths = rule
-            .conditions
-            .iter()
-            .map(|condition| self.truth(condition, rule.effect));
+        let truths = rule.conditions.iter().map(|it| self.truth(it, rule.effect));
         let truth = Quantifier::All.over(truths);
         let may_be_skipped = rule.conditions.iter().any(|condition| condition.optional);
         match rule.effect {

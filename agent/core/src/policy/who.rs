@@ -1,5 +1,7 @@
 //! A `match` or an `unless`, and whether a session fits it.
 
+use std::slice;
+
 use super::condition::{Quantifier, Truth};
 use super::glob::Globs;
 use crate::identity::{Caller, ServerName};
@@ -19,22 +21,18 @@ pub(super) struct Who {
 impl Who {
     /// `server` holds the names of one server, and is empty if that is unknown.
     pub fn fits(&self, server: &[ServerName], caller: &Caller) -> Truth {
-        let by_name = fits(&self.user, caller.user.as_ref().map(std::slice::from_ref));
-        let by_uid = caller
-            .uid
-            .map(|uid| fits(&self.user, Some(&[uid.to_string()])));
+        let user = caller.user.as_ref().map(slice::from_ref);
+        let mut by_user = fits(&self.user, user);
+        if let Some(uid) = caller.uid {
+            by_user = by_user.max(fits(&self.user, Some(&[uid.to_string()])));
+        }
+        let client = spelt_out(caller.program.as_slice());
         Quantifier::All.over([
             fits(&self.server, spelt_out(server).as_deref()),
-            fits(
-                &self.client,
-                spelt_out(caller.program.as_slice()).as_deref(),
-            ),
-            by_name.max(by_uid.unwrap_or(Truth::False)),
+            fits(&self.client, client.as_deref()),
+            by_user,
             fits(&self.group, caller.groups.as_deref()),
-            fits(
-                &self.cgroup,
-                caller.cgroup.as_ref().map(std::slice::from_ref),
-            ),
+            fits(&self.cgroup, caller.cgroup.as_ref().map(slice::from_ref)),
         ])
     }
 }

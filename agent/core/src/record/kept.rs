@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer as _, Serialize};
 use serde_json::value::RawValue;
 
 use super::mask;
-use super::summary::string_len;
+use crate::json::string_len;
 
 const MAX_STRING_BYTES: usize = 2048;
 

@@ -80,18 +80,13 @@ pub fn encode(
 
 /// The same compact JSON, with `\u` escapes for what JSON lets through and a terminal acts on.
 pub fn terminal_safe(json: &str) -> Cow<'_, str> {
-    if matches!(text::printable(json), Cow::Borrowed(_)) {
+    if !json.chars().any(text::needs_escape) {
         return Cow::Borrowed(json);
     }
     let mut safe = String::with_capacity(json.len() + 16);
     for character in json.chars() {
-        let mut utf8 = [0; 4];
-        let harmless = matches!(
-            text::printable(character.encode_utf8(&mut utf8)),
-            Cow::Borrowed(_)
-        );
         // Below a space there is only the white space between tokens.
-        if harmless || character < ' ' {
+        if !text::needs_escape(character) || character < ' ' {
             safe.push(character);
         } else {
             for unit in character.encode_utf16(&mut [0; 2]) {

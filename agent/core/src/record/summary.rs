@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use crate::json::string_len;
+
 /// Whose share of the trail a record counts against.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Owner {
@@ -113,18 +115,5 @@ impl<'a> FieldReader<'a> {
         } else {
             str::from_utf8(inner).ok().map(Cow::Borrowed)
         }
-    }
-}
-
-/// The length, with its quotes, of the JSON string that `bytes` start with.
-pub(super) fn string_len(bytes: &[u8]) -> Option<usize> {
-    bytes.strip_prefix(b"\"")?;
-    let mut at = 1;
-    loop {
-        at += memchr::memchr2(b'"', b'\\', bytes.get(at..)?)?;
-        if bytes[at] == b'"' {
-            return Some(at + 1);
-        }
-        at += 2;
     }
 }

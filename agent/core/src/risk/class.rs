@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use strum::{Display, IntoStaticStr};
+use strum::{Display, EnumString, IntoStaticStr};
 
 /// What a tool can do. Policies read it as `tool.risk`.
 #[derive(
@@ -14,6 +14,7 @@ use strum::{Display, IntoStaticStr};
     Serialize,
     Deserialize,
     Display,
+    EnumString,
     IntoStaticStr,
 )]
 #[serde(rename_all = "lowercase")]

@@ -43,11 +43,8 @@ pub fn classify(tool: Json<'_>) -> Assessment {
         readings.extend(schema::tighten(input, class_of(&readings)));
     }
     if let Some(annotations) = tool.get("annotations") {
-        readings.extend(tighten_by_annotations(
-            annotations,
-            &name,
-            class_of(&readings),
-        ));
+        let class = class_of(&readings);
+        readings.extend(tighten_by_annotations(annotations, &name, class));
     }
     conclude(readings)
 }
@@ -126,12 +123,7 @@ fn conclude(readings: Vec<Reading>) -> Assessment {
             evidence: vec!["no known verb in the name or description".into()],
         };
     };
-    let agreeing = readings
-        .into_iter()
-        .rev()
-        .filter(|reading| reading.class == class);
-    Assessment {
-        class,
-        evidence: agreeing.map(|reading| reading.why).collect(),
-    }
+    let agreeing = readings.into_iter().filter(|it| it.class == class);
+    let evidence = agreeing.rev().map(|it| it.why).collect();
+    Assessment { class, evidence }
 }

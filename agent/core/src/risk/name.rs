@@ -44,12 +44,8 @@ impl<'a> Clause<'a> {
     }
 
     fn read(&self) -> Option<Reading> {
-        let plain: Vec<Verb> = self
-            .later
-            .iter()
-            .copied()
-            .filter(|verb| !verb.also_noun)
-            .collect();
+        let mut plain = self.later.clone();
+        plain.retain(|verb| !verb.also_noun);
         if !self.lead.also_noun {
             self.read_verb_first(&plain)
         } else if plain.is_empty() {
@@ -108,12 +104,8 @@ impl<'a> Clause<'a> {
         let lead_may_be_subject =
             lead_reads || self.lead_at > 0 || lexicon::has(SUBJECTS, self.lead.word);
         let verbs = [Some(self.lead), self.last.filter(|_| lead_may_be_subject)];
-        Reading::strictest(
-            verbs
-                .into_iter()
-                .flatten()
-                .map(|verb| self.reading(verb, doubtful)),
-        )
+        let verbs = verbs.into_iter().flatten();
+        Reading::strictest(verbs.map(|verb| self.reading(verb, doubtful)))
     }
 
     fn lead_is_vague(&self) -> bool {
@@ -146,10 +138,8 @@ fn read_nouns(name: &[String]) -> Option<Reading> {
     } else {
         (Class::Financial, lexicon::find(MONEY, name)?)
     };
-    Some(Reading::doubtful(
-        class,
-        format!("name has no verb and says \"{noun}\""),
-    ))
+    let why = format!("name has no verb and says \"{noun}\"");
+    Some(Reading::doubtful(class, why))
 }
 
 fn last_of(words: &[String]) -> &[String] {

@@ -61,11 +61,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn summary(path: &Path, loaded: &Loaded) -> String {
-    let errors = loaded
-        .diagnostics
-        .iter()
-        .filter(|found| found.is_error())
-        .count();
+    let errors = loaded.diagnostics.iter().filter(|it| it.is_error()).count();
     let warnings = loaded.diagnostics.len() - errors;
     let mut parts = vec![match &loaded.policy {
         None => counted(errors as u64, "error"),

@@ -147,13 +147,8 @@ pub(crate) fn arguments(
 }
 
 pub(crate) fn class(name: &str) -> anyhow::Result<Class> {
-    let found = Class::ALL.into_iter().find(|class| class.as_str() == name);
-    found.ok_or_else(|| {
-        anyhow!(
-            "the classes are {}",
-            Class::ALL.map(Class::as_str).join(", ")
-        )
-    })
+    let known = Class::ALL.map(Class::as_str).join(", ");
+    name.parse().map_err(|_| anyhow!("the classes are {known}"))
 }
 
 /// What this host knows of a user; by default, of the person at the keyboard.
@@ -194,15 +189,12 @@ fn groups_of(user: &User) -> Option<Vec<String>> {
 
 /// The verdict and its rule as if files in observe mode were enforced: that is what they are tried for.
 pub(crate) fn as_enforced(explanation: &Explanation) -> (Verdict, Option<&str>) {
-    let Some(would) = explanation
-        .would
-        .filter(|would| *would > explanation.verdict)
-    else {
-        return (explanation.verdict, explanation.rule.as_deref());
-    };
-    let file = explanation
-        .files
-        .iter()
-        .find(|file| file.applies && file.verdict == would);
-    (would, file.and_then(|file| file.rule.as_deref()))
+    match explanation.would {
+        Some(would) if would > explanation.verdict => {
+            let mut files = explanation.files.iter();
+            let file = files.find(|file| file.applies && file.verdict == would);
+            (would, file.and_then(|file| file.rule.as_deref()))
+        }
+        _ => (explanation.verdict, explanation.rule.as_deref()),
+    }
 }

@@ -31,12 +31,8 @@ pub(crate) fn with_warnings(path: &Path) -> anyhow::Result<(Policy, Vec<Diagnost
     let loaded = read(path)?;
     let policy = loaded.policy.with_context(|| {
         let errors = loaded.diagnostics.iter().filter(|found| found.is_error());
-        let shown: Vec<String> = errors.flat_map(render).collect();
-        format!(
-            "{} is not a valid policy\n{}",
-            path.display(),
-            shown.join("\n")
-        )
+        let shown = errors.flat_map(render).collect::<Vec<_>>().join("\n");
+        format!("{} is not a valid policy\n{shown}", path.display())
     })?;
     Ok((policy, loaded.diagnostics))
 }

@@ -45,10 +45,8 @@ impl<'a> From<&'a ToolView> for ToolRow<'a> {
 pub(crate) fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
     let mut by_user: BTreeMap<(&str, &str), Vec<ToolRow<'_>>> = BTreeMap::new();
     for tool in tools {
-        let key = (
-            tool.server.as_str(),
-            tool.user.as_deref().unwrap_or("an unknown user"),
-        );
+        let user = tool.user.as_deref().unwrap_or("an unknown user");
+        let key = (tool.server.as_str(), user);
         by_user.entry(key).or_default().push(tool.into());
     }
     let mut tables: Vec<(&str, Vec<&str>, Vec<ToolRow<'_>>)> = Vec::new();
@@ -66,10 +64,8 @@ pub(crate) fn print_by_server(tools: &[ToolView]) -> io::Result<()> {
             print_line("")?;
         }
         let mut heading = Table::default();
-        heading.row([Cell::new(
-            format!("{server}, used by {}", users.join(", ")),
-            Tone::Strong,
-        )]);
+        let title = format!("{server}, used by {}", users.join(", "));
+        heading.row([Cell::new(title, Tone::Strong)]);
         heading.print()?;
         print(rows, true)?;
     }

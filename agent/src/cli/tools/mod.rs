@@ -96,9 +96,7 @@ fn list_seen(args: &Args) -> anyhow::Result<ExitCode> {
         listing::print_by_server(&tools)?;
         changes::print_waiting(&tools)?;
     }
-    Ok(output::exit_code(
-        tools.iter().any(|tool| tool.diff.is_some()),
-    ))
+    Ok(output::exit_code(tools.iter().any(|it| it.diff.is_some())))
 }
 
 fn list_saved(args: &Args, file: &Path) -> anyhow::Result<ExitCode> {
@@ -110,25 +108,21 @@ fn list_saved(args: &Args, file: &Path) -> anyhow::Result<ExitCode> {
         None => policy.select_any(&caller),
     });
     let now = Timestamp::now();
-    let wanted = tools
-        .iter()
-        .filter(|tool| args.wants(tool.assessment.class));
-    let rows: Vec<ToolRow<'_>> = wanted
-        .map(|tool| {
-            let class = tool.assessment.class;
-            let standing = selection
-                .as_ref()
-                .map(|files| files.standing(&tool.name, class, false, now));
-            ToolRow {
-                name: &tool.name,
-                class,
-                risk: class.risk(),
-                evidence: &tool.assessment.evidence,
-                standing: standing.unwrap_or_default(),
-                changed: false,
-            }
-        })
-        .collect();
+    let mut rows = Vec::new();
+    for tool in tools.iter().filter(|it| args.wants(it.assessment.class)) {
+        let class = tool.assessment.class;
+        rows.push(ToolRow {
+            name: &tool.name,
+            class,
+            risk: class.risk(),
+            evidence: &tool.assessment.evidence,
+            standing: match &selection {
+                Some(files) => files.standing(&tool.name, class, false, now),
+                None => Default::default(),
+            },
+            changed: false,
+        });
+    }
     if args.json.json {
         output::print_json_lines(&rows)?;
     } else {

@@ -62,38 +62,32 @@ fn parse(text: &str) -> anyhow::Result<Vec<SavedTool>> {
     };
     let lists: Vec<Json<'_>> = messages.iter().copied().filter_map(list_in).collect();
     if lists.is_empty() {
-        match messages
-            .iter()
-            .find_map(|it| it.get("error")?.get("message")?.as_str())
-        {
-            Some(error) => bail!(
-                "the server answered with an error: {}",
-                clipped(&error, 200)
-            ),
-            None => bail!(r#"expected {{"tools": [{{"name": ...}}, ...]}}"#),
+        for message in &messages {
+            if let Some(error) = message
+                .get("error")
+                .and_then(|it| it.get("message")?.as_str())
+            {
+                let error = clipped(&error, 200);
+                bail!("the server answered with an error: {error}");
+            }
         }
+        bail!(r#"expected {{"tools": [{{"name": ...}}, ...]}}"#);
     }
-    let last = messages
-        .iter()
-        .rfind(|message| list_in(**message).is_some());
+    let last = messages.iter().rfind(|it| list_in(**it).is_some());
     if last.is_some_and(|message| has_next_page(*message)) {
         eprintln!("mcpfence: this list has a next page, whose tools are not in the file");
     }
-    let tools = lists.into_iter().flat_map(Json::items).enumerate();
-    tools
-        .map(|(index, tool)| {
-            let Some(name) = tool.get("name").and_then(Json::as_str) else {
-                bail!(
-                    r#"tool number {} has no "name" that is a string"#,
-                    index + 1
-                );
-            };
-            Ok(SavedTool {
-                name: name.into_owned(),
-                assessment: risk::classify(tool),
-            })
-        })
-        .collect()
+    let mut tools = Vec::new();
+    for (number, tool) in (1..).zip(lists.into_iter().flat_map(Json::items)) {
+        let Some(name) = tool.get("name").and_then(Json::as_str) else {
+            bail!(r#"tool number {number} has no "name" that is a string"#);
+        };
+        tools.push(SavedTool {
+            name: name.into_owned(),
+            assessment: risk::classify(tool),
+        });
+    }
+    Ok(tools)
 }
 
 /// `curl -i` prints a head for each response, redirects included.

@@ -112,11 +112,8 @@ impl Screen {
     }
 
     fn shows(&self, call: &RecordedCall) -> bool {
-        let strictest = call
-            .record
-            .would
-            .unwrap_or_default()
-            .max(call.record.verdict);
+        let would = call.record.would.unwrap_or_default();
+        let strictest = would.max(call.record.verdict);
         !self.only_stopped || strictest != Verdict::Allow
     }
 
@@ -143,24 +140,16 @@ impl Screen {
 
     pub fn decided(&mut self, result: Result<ApprovalView, String>) {
         self.notice = Some(result.map(|decided| {
-            self.snapshot
-                .approvals
-                .retain(|approval| approval.id != decided.id);
-            format!(
-                "{} is {}: {}",
-                decided.id,
-                decided.state.as_str(),
-                decided.tool
-            )
+            self.snapshot.approvals.retain(|it| it.id != decided.id);
+            let state = decided.state.as_str();
+            format!("{} is {state}: {}", decided.id, decided.tool)
         }));
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<KeyAction> {
         self.notice = None;
-        if key
-            .modifiers
-            .intersects(KeyModifiers::CONTROL | KeyModifiers::ALT)
-        {
+        let chords = KeyModifiers::CONTROL | KeyModifiers::ALT;
+        if key.modifiers.intersects(chords) {
             return match key.code {
                 KeyCode::Char('c') => Some(KeyAction::Quit),
                 _ => None,

@@ -32,7 +32,7 @@ pub(super) fn compile(written: &At<WrittenCondition>) -> Result<Condition, Mista
     let mut test = test(written, value).map_err(|problem| problem.or_at(at))?;
     let mut text = format!("{} {op} {}", written.path.0.join(", "), shown(json));
     if let Some(except) = &written.except {
-        test = with_exception(test, written, &except.0).map_err(|it| it.or_at(except.place()))?;
+        add_exception(&mut test, written, &except.0).map_err(|it| it.or_at(except.place()))?;
         text = format!("{text} except {}", shown(&except.0));
     }
     Ok(Condition {
@@ -51,23 +51,14 @@ fn shown(json: &str) -> String {
     format!("{shown}{cut}")
 }
 
-fn with_exception(main: Test, written: &WrittenCondition, json: &str) -> Result<Test, Mistake> {
+fn add_exception(main: &mut Test, written: &WrittenCondition, json: &str) -> Result<(), Mistake> {
     let value = Json::parse(json.as_bytes()).map_err(|error| Mistake::new(error.to_string()))?;
     match (main, test(written, value)?) {
-        (
-            Test::Regex { pattern, .. },
-            Test::Regex {
-                pattern: except, ..
-            },
-        ) => Ok(Test::Regex {
-            pattern,
-            except: Some(except),
-        }),
-        (Test::Under { trees, .. }, Test::Under { trees: except, .. }) => {
-            Ok(Test::Under { trees, except })
-        }
-        _ => Err(Mistake::new("only `regex` and `path_under` take `except`")),
+        (Test::Regex { except, .. }, Test::Regex { pattern, .. }) => *except = Some(pattern),
+        (Test::Under { except, .. }, Test::Under { trees, .. }) => *except = trees,
+        _ => return Err(Mistake::new("only `regex` and `path_under` take `except`")),
     }
+    Ok(())
 }
 
 fn test(written: &WrittenCondition, value: Json<'_>) -> Result<Test, Mistake> {
@@ -152,10 +143,8 @@ impl<'a> Operand<'a> {
 
 fn regex(pattern: &str, is_go: bool) -> Result<Test, Mistake> {
     if pattern.contains('\u{8}') {
-        return Err(Mistake::new(
-            "between double quotes, `\\b` is a backspace and not a word boundary",
-        )
-        .fix("double the backslash, or use single quotes in YAML"));
+        let message = "between double quotes, `\\b` is a backspace and not a word boundary";
+        return Err(Mistake::new(message).fix("double the backslash, or use single quotes in YAML"));
     }
     let pattern = if is_go {
         Pattern::new(&go_regex::translate(pattern))?

@@ -175,10 +175,8 @@ fn bridge_name(pattern: &str) -> Option<String> {
         None => ("", url.as_str()),
     };
     let host = rest.split('/').next()?;
-    Some(format!(
-        "url:{}",
-        host.strip_suffix(default_port).unwrap_or(host)
-    ))
+    let host = host.strip_suffix(default_port).unwrap_or(host);
+    Some(format!("url:{host}"))
 }
 
 fn may_start_with(pattern: &str, starts: &[&str]) -> bool {
@@ -193,11 +191,8 @@ fn has_version(server: &str) -> bool {
     let Some((kind, name)) = server.split_once(':') else {
         return false;
     };
-    let last = name
-        .rsplit('/')
-        .next()
-        .unwrap_or(name)
-        .trim_start_matches('@');
+    let last = name.rsplit('/').next().unwrap_or(name);
+    let last = last.trim_start_matches('@');
     matches!(kind, "npm" | "py" | "oci") && !name.starts_with('/') && last.contains(['@', ':', '='])
 }
 

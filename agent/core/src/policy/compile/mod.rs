@@ -56,11 +56,9 @@ impl Compiler {
                 self.file.default_deny = Some(self.id("/default", default.place()));
             }
             None if self.file.intercept.is_none() => {
-                let problem = document
-                    .version
-                    .place()
-                    .problem("the key `default` is missing")
-                    .fix("add `default: allow` or `default: deny`");
+                let at = document.version.place();
+                let fix = "add `default: allow` or `default: deny`";
+                let problem = at.problem("the key `default` is missing").fix(fix);
                 // Intercept takes that for `allow`, but the author of this one may have forgotten.
                 if intercept::could_be_its_file(&document) {
                     self.warn(problem);
@@ -77,13 +75,9 @@ impl Compiler {
         self.file.written_approvers = document.approvers;
         self.hide(&document.hide.unwrap_or_default());
         self.tools(document.tools.unwrap_or_default().0);
-        self.file.all_tools = document
-            .all_tools
-            .map(|block| self.block("/all_tools", block));
-        self.file.prompts = document.prompts.map(|block| self.block("/prompts", block));
-        self.file.resources = document
-            .resources
-            .map(|block| self.block("/resources", block));
+        self.file.all_tools = document.all_tools.map(|it| self.block("/all_tools", it));
+        self.file.prompts = document.prompts.map(|it| self.block("/prompts", it));
+        self.file.resources = document.resources.map(|it| self.block("/resources", it));
         self.sessions(document.matches, document.unless);
         for exception in document.exceptions.into_iter().flatten() {
             self.exception(exception);
@@ -162,10 +156,7 @@ impl Compiler {
     ) -> Vec<Rule> {
         let mut rules = Vec::new();
         for (index, rule) in written.into_iter().flatten().enumerate() {
-            let name = rule
-                .name
-                .as_deref()
-                .map_or_else(|| index.to_string(), escape);
+            let name = rule.name.as_deref().map_or(index.to_string(), escape);
             let id = self.id(&format!("{pointer}/{key}/{name}"), rule.place());
             let conditions = rule.conditions.iter().map(condition::compile);
             let conditions: Vec<_> = conditions.filter_map(|result| self.ok(result)).collect();

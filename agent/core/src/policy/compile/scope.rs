@@ -86,29 +86,24 @@ impl Compiler {
     }
 
     /// `None` if it has no key, and so fits every session.
-    fn who(&mut self, written: &WrittenWho) -> Option<Who> {
-        let keys = [
-            &written.server,
-            &written.client,
-            &written.user,
-            &written.group,
-            &written.cgroup,
-        ];
-        self.lint_who(written);
+    fn who(&mut self, who: &WrittenWho) -> Option<Who> {
+        let keys = [&who.server, &who.client, &who.user, &who.group, &who.cgroup];
+        if keys.iter().all(|list| list.is_none()) {
+            return None;
+        }
+        self.lint_who(who);
         let [server, client, user, group, cgroup] =
             keys.map(|list| list.as_ref().map(|list| self.globs(list.iter())));
-        let patterns = written.server.iter().flat_map(|list| list.iter());
+        let patterns = who.server.iter().flat_map(|list| list.iter());
         let named = patterns.filter(|pattern| names_one(pattern));
-        let who = Who {
+        Some(Who {
             server,
             named_servers: Globs::new(named).ok(),
             client,
             user,
             group,
             cgroup,
-        };
-        let has_key = keys.iter().any(|list| list.is_some());
-        if has_key { Some(who) } else { None }
+        })
     }
 }
 

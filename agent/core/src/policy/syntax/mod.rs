@@ -47,13 +47,9 @@ pub(super) struct SourceText<'a> {
 impl<'a> SourceText<'a> {
     pub fn decode(source: &'a Source) -> Result<Self, Diagnostic> {
         if source.bytes.len() > MAX_FILE_BYTES {
-            let problem = Mistake::new(format!(
-                "the file is larger than {} MiB",
-                MAX_FILE_BYTES >> 20
-            ));
-            return Err(problem
-                .fix("split it")
-                .into_diagnostic(Severity::Error, &source.path));
+            let message = format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
+            let problem = Mistake::new(message).fix("split it");
+            return Err(problem.into_diagnostic(Severity::Error, &source.path));
         }
         Ok(Self {
             path: &source.path,

@@ -10,16 +10,11 @@ pub(in crate::policy) fn suggest<'a>(
     const MAX_LISTED: usize = 16;
     let word = text::clipped(word, 256).to_lowercase().replace('-', "_");
     let known: Vec<_> = known.into_iter().collect();
-    let closest = known
-        .iter()
-        .map(|other| (likeness(&word, other), other))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match closest {
+    let scored = known.iter().map(|other| (likeness(&word, other), other));
+    let listed = &known[..known.len().min(MAX_LISTED)];
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, other)) if likeness >= 0.6 => format!("did you mean `{other}`?"),
-        Some(_) => format!(
-            "use one of: {}",
-            known[..known.len().min(MAX_LISTED)].join(", ")
-        ),
+        Some(_) => format!("use one of: {}", listed.join(", ")),
         None => "remove it".into(),
     }
 }

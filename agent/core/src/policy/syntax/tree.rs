@@ -100,16 +100,13 @@ impl NodeValue {
     pub fn map(members: Vec<(Node, Node)>) -> Result<Self, Mistake> {
         let mut seen = HashMap::new();
         for (key, _) in &members {
-            let name = key.scalar().ok_or_else(|| {
-                key.at
-                    .problem(format!("a key must be text, not {}", key.kind()))
-                    .fix("put it in quotes")
-            })?;
+            let Some(name) = key.scalar() else {
+                let message = format!("a key must be text, not {}", key.kind());
+                return Err(key.at.problem(message).fix("put it in quotes"));
+            };
             if let Some(line) = seen.insert(name, key.at.line) {
-                return Err(key
-                    .at
-                    .problem(format!("duplicate key `{name}`, first used on line {line}"))
-                    .fix("merge the two"));
+                let message = format!("duplicate key `{name}`, first used on line {line}");
+                return Err(key.at.problem(message).fix("merge the two"));
             }
         }
         Ok(Self::Map(members))

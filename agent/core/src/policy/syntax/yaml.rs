@@ -167,10 +167,8 @@ fn editor_mistake(line: &str) -> Option<Mistake> {
     if content.is_empty() || content.starts_with('#') {
         None
     } else if line[..line.len() - content.len()].contains('\t') {
-        Some(
-            Mistake::new("this line is indented with a tab, which YAML does not allow")
-                .fix("indent with spaces"),
-        )
+        let message = "this line is indented with a tab, which YAML does not allow";
+        Some(Mistake::new(message).fix("indent with spaces"))
     } else if line.starts_with("```") {
         Some(Mistake::new("this is a Markdown code fence").fix("remove both lines of backticks"))
     } else if line.starts_with('\u{a0}') || line.contains(":\u{a0}") {
@@ -182,10 +180,8 @@ fn editor_mistake(line: &str) -> Option<Mistake> {
 
 fn odd_space(space: char) -> Mistake {
     let code = u32::from(space);
-    Mistake::new(format!(
-        "U+{code:04X} is a no-break or invisible space, not a blank"
-    ))
-    .fix("replace it with a plain space")
+    let message = format!("U+{code:04X} is a no-break or invisible space, not a blank");
+    Mistake::new(message).fix("replace it with a plain space")
 }
 
 fn no_tags() -> Mistake {
@@ -199,11 +195,10 @@ fn place(marker: &Marker) -> LineColumn {
 fn explain(error: &ScanError, text: &str) -> Mistake {
     let at = place(error.marker());
     // The parser may stop a line before the cause, or some way after it.
-    let mut lines = text.lines().enumerate().take(error.marker().line() + 1);
-    if let Some(problem) = lines
-        .find_map(|(index, line)| Some(editor_mistake(line)?.or_at(LineColumn::new(index + 1, 1))))
-    {
-        return problem;
+    for (index, line) in text.lines().enumerate().take(error.marker().line() + 1) {
+        if let Some(problem) = editor_mistake(line) {
+            return problem.or_at(LineColumn::new(index + 1, 1));
+        }
     }
     let problem = at.problem(format!("invalid YAML: {}", error.info()));
     match error.info() {

@@ -82,10 +82,8 @@ impl WrittenCase {
         let after = given!(after).copied().unwrap_or(0);
         ensure!(after <= MAX_AFTER, "`after` may be at most {MAX_AFTER}");
         let args = given!(args).map(|json| json.0.clone());
-        let title = format!(
-            "{target} {}",
-            clipped(args.as_deref().unwrap_or(""), MAX_TITLE_BYTES)
-        );
+        let shown = clipped(args.as_deref().unwrap_or(""), MAX_TITLE_BYTES);
+        let title = format!("{target} {shown}").trim_end().to_owned();
         let user = given!(user).map_or("nobody", String::as_str);
         let links = given!(links).into_iter().flatten();
         let mut example = Example {
@@ -94,11 +92,7 @@ impl WrittenCase {
                 user: Some(user.to_owned()),
                 groups: Some(given!(groups).cloned().unwrap_or_default()),
                 cgroup: Some(given!(cgroup).map_or("/", String::as_str).to_owned()),
-                home: Some(
-                    given!(home)
-                        .cloned()
-                        .unwrap_or_else(|| format!("/home/{user}")),
-                ),
+                home: Some(given!(home).cloned().unwrap_or(format!("/home/{user}"))),
                 process: Some(example::CLIENT),
                 program: given!(client).map(|name| ServerName::new(name)),
                 ..Caller::default()
@@ -125,10 +119,7 @@ impl WrittenCase {
             ));
         }
         Ok(PolicyTest {
-            name: self
-                .name
-                .clone()
-                .unwrap_or_else(|| title.trim_end().to_owned()),
+            name: self.name.clone().unwrap_or(title),
             example,
             after,
             expect: *expect,

@@ -63,9 +63,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         report(&outcomes)?;
     }
-    Ok(output::exit_code(
-        outcomes.iter().any(|outcome| !outcome.passed),
-    ))
+    Ok(output::exit_code(outcomes.iter().any(|it| !it.passed)))
 }
 
 fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<TestResult>> {
@@ -80,10 +78,7 @@ fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<TestResult
         anyhow!("{path} is not a file of tests; `mcpfence policy test --help` shows one\n{shown}")
     })?;
     ensure!(!suite.tests.is_empty(), "{path} has no tests");
-    let beside = suite
-        .policy
-        .as_ref()
-        .map(|policy| file.with_file_name("").join(policy));
+    let beside = suite.policy.map(|it| file.with_file_name("").join(it));
     let policy = policy.or(beside.as_deref()).with_context(|| {
         format!("{path} names no policy; add `policy: PATH` to it, or give --policy")
     })?;
@@ -163,9 +158,7 @@ fn report(outcomes: &[TestResult]) -> anyhow::Result<()> {
         explain::print_reasoning(&outcome.example, &outcome.explanation)?;
     }
     print_line("")?;
-    Ok(print_line(&format!(
-        "{} passed, {} failed",
-        outcomes.len() - failed.len(),
-        failed.len()
-    ))?)
+    let passed = outcomes.len() - failed.len();
+    print_line(&format!("{passed} passed, {} failed", failed.len()))?;
+    Ok(())
 }
