@@ -1,17 +1,14 @@
-//! The mcpfence daemon and its command line.
+//! The commands of mcpfence, and what starts its two processes.
 //!
-//! Data flows `probe -> capture -> relay -> engine -> audit -> control`, and `daemon` wires them.
+//! The daemon is a [monitor](mcpfence_monitor), which is root, and a [gate](mcpfence_gate), which
+//! reads the traffic. `daemon` starts them.
 
-pub mod audit;
-pub mod capture;
 pub mod cli;
-pub mod config;
-pub mod control;
 pub mod daemon;
 pub mod engine;
-pub mod host;
-pub mod probe;
-pub mod relay;
-pub mod sys;
+pub mod install;
+mod paths;
+mod released;
 
-pub use engine as judge;
+pub use mcpfence_gate::{audit, config, control};
+pub use released::*;

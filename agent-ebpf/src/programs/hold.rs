@@ -10,7 +10,7 @@ use mcpfence_ebpf::types::{ChannelId, Event, Hold, action, loss};
 
 use crate::exec;
 use crate::kernel::{Task, current_pid, current_tid, current_uid};
-use crate::maps::{EVENTS, HOLDS, LEASE, count_loss, entry, setup};
+use crate::maps::{EVENTS, GATE_PID, HOLDS, LEASE, count_loss, entry, setup};
 use crate::syscall::Syscall;
 
 const SIGSTOP: u32 = 19;
@@ -29,7 +29,9 @@ static RATES: LruHashMap<u32, Rate> = LruHashMap::with_max_entries(1024, 0);
 /// Whether a live daemon stands ready to undo a stop, and this process is neither it nor exempt.
 #[inline(always)]
 pub fn is_allowed() -> bool {
-    current_pid() != setup!(own_pid)
+    let pid = current_pid();
+    pid != setup!(own_pid)
+        && GATE_PID.get(0).is_some_and(|&gate| pid != gate)
         && LEASE.get(0).is_some_and(|&until| now() < until)
         && !exec::is_exempt()
 }

@@ -23,6 +23,10 @@ static SCOPE: CgroupArray = CgroupArray::with_max_entries(1, 0);
 #[map]
 pub static LEASE: Array<u64> = Array::with_max_entries(1, 0);
 
+/// The gate's process id. It reads MCP all day, and must never be held.
+#[map]
+pub static GATE_PID: Array<u32> = Array::with_max_entries(1, 0);
+
 /// By process id.
 #[map]
 pub static WATCHED: HashMap<u32, Watched> = HashMap::with_max_entries(32768, 0);

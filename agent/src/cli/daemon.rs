@@ -1,6 +1,6 @@
 //! `mcpfence daemon`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -9,13 +9,13 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::output::{DEFAULT_SOCKET, DEFAULT_STATE_DIR};
-use crate::config::Config;
-use crate::daemon::place::Place;
-use crate::daemon::{Setup, service};
-use crate::host::POLICY_DIR;
-use crate::probe;
-use crate::sys::cgroup::Scope;
-use crate::sys::systemd;
+use crate::config::ConfigSource;
+use crate::daemon::service;
+use crate::daemon::setup::DaemonSetup;
+use crate::install::POLICY_DIR;
+use mcpfence_monitor::sys::cgroup::Scope;
+use mcpfence_monitor::sys::systemd;
+use mcpfence_monitor::{Dirs, check_requirements};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,16 +54,11 @@ impl Rules {
         self.config.is_some() || self.fleet_store.is_some()
     }
 
-    pub fn into_setup(self, socket: PathBuf, scope: Scope, fails_closed: bool) -> Result<Setup> {
-        let mut config = Config::load(self.config.as_deref())?;
-        config.judge.fleet_store = self.fleet_store.or(config.judge.fleet_store);
-        let default = || Path::new(POLICY_DIR).exists().then(|| POLICY_DIR.into());
-        Ok(Setup {
-            config,
-            policy: self.policy.or_else(default),
-            socket,
-            scope,
-            fails_closed,
+    pub(crate) fn into_setup(self) -> Result<DaemonSetup> {
+        let default = Some(PathBuf::from(POLICY_DIR)).filter(|dir| dir.exists());
+        Ok(DaemonSetup {
+            config: ConfigSource::read(self.config.as_deref(), self.fleet_store)?,
+            policy: self.policy.or(default),
         })
     }
 }
@@ -72,14 +67,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     start_logging(Level::INFO);
     // Without root, the state directory would be the first to fail, and say less.
     if !rustix::process::geteuid().is_root() {
-        probe::check_requirements()?;
+        check_requirements()?;
     }
     let scope = Scope::new(args.cgroup.as_deref())?;
-    let place = Place::claim(&args.state_dir, systemd::runtime_directory(), &scope)?;
+    let dirs = Dirs::claim(&args.state_dir, systemd::runtime_directory(), &scope)?;
     if !args.sweep {
-        service::serve(&place, || {
-            probe::check_requirements()?;
-            args.rules.into_setup(args.socket, scope, false)
+        service::serve(&dirs, || {
+            check_requirements()?;
+            args.rules
+                .into_setup()?
+                .into_settings(args.socket, scope, false)
         })?;
     }
     Ok(ExitCode::SUCCESS)

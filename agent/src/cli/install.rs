@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 
 use crate::daemon::switch;
-use crate::host::{self, BINARY, POLICY_DIR, STATE_DIR};
+use crate::install::{self, BINARY, POLICY_DIR, STATE_DIR};
 
 #[derive(clap::Args)]
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    host::install(&host::manual::pages(super::Cli::command())?)?;
+    install::install(&install::manual::pages(super::Cli::command())?)?;
 
     println!("Installed {BINARY} and mcpfence.service.");
     if switch::is_off(Path::new(STATE_DIR)) {

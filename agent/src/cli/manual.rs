@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::host::manual;
+use crate::install::manual;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -5,14 +5,13 @@ mod approve;
 mod audit;
 mod daemon;
 mod doctor;
-mod guard;
+mod helpers;
 mod install;
 mod inventory;
 mod manual;
 mod off;
 mod on;
 pub mod output;
-mod passthrough;
 mod policy;
 mod reject;
 mod run;
@@ -75,12 +74,8 @@ enum Command {
     /// Write man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Args),
-    /// Undo the stops of a daemon that dies or hangs
-    #[command(hide = true)]
-    Guard,
-    /// Copy the bytes of open sessions until they end
-    #[command(hide = true)]
-    Passthrough(passthrough::Args),
+    #[command(flatten)]
+    Helper(helpers::Helper),
 }
 
 /// Exits 0 when clean, 1 with findings and 2 on error.
@@ -104,8 +99,7 @@ pub fn main() -> ExitCode {
         Command::Off(args) => off::run(args),
         Command::On(args) => on::run(args),
         Command::Manual(args) => manual::run(args, Cli::command()),
-        Command::Guard => guard::run(),
-        Command::Passthrough(args) => passthrough::run(args),
+        Command::Helper(helper) => helpers::run(helper),
     };
     result.unwrap_or_else(|error| {
         // `mcpfence audit | head` is not an error.

@@ -17,8 +17,8 @@ mod table;
 pub use table::{Cell, Table, Tone, use_color};
 pub(crate) use table::{columns_of, fitting};
 
-pub const DEFAULT_SOCKET: &str = "/run/mcpfence/control.sock";
-pub const DEFAULT_STATE_DIR: &str = "/var/lib/mcpfence";
+pub const DEFAULT_SOCKET: &str = crate::paths::SOCKET;
+pub const DEFAULT_STATE_DIR: &str = crate::paths::STATE_DIR;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct SocketArg {

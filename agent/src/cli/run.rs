@@ -12,15 +12,16 @@ use anyhow::{Context, Result};
 use mcpfence_core::text::printable;
 use nix::unistd::{Uid, User};
 use rustix::process::Signal;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::daemon::{Rules, start_logging};
 use super::output::counted;
-use crate::daemon::fence::{Fence, Options};
-use crate::daemon::service::{Signals, lift_descriptor_limit};
+use crate::daemon::command::{CommandOptions, GovernedCgroup};
+use crate::daemon::service::lift_descriptor_limit;
 use crate::daemon::tally::Tally;
-use crate::sys::launch;
-use crate::sys::process::Process;
-use crate::{daemon, probe};
+use mcpfence_monitor::sys::launch;
+use mcpfence_monitor::sys::process::Process;
 
 const SHOWN_FINDINGS: usize = 10;
 
@@ -54,32 +55,30 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     start_logging(tracing::Level::WARN);
-    probe::check_requirements()?;
+    mcpfence_monitor::check_requirements()?;
     let user = sudo_user()?;
     let (program, arguments) = args.command.split_first().context("no command")?;
     let mut command = Command::new(program);
     launch::keep_ignored_signals(&mut command)?;
-    let runtime = daemon::runtime()?;
-    let _inside = runtime.enter();
-    let mut signals = Signals::catch()?;
-    let (overlay, has_settings) = (args.rules.policy.clone(), args.rules.has_settings());
-    let options = Options {
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let overlay = args.rules.policy.clone();
+    let has_settings = args.rules.has_settings();
+    let options = CommandOptions {
         parent: args.cgroup.as_deref(),
         state_dir: args.state_dir.as_deref(),
         socket: args.socket.as_deref(),
         overlay: overlay.as_deref(),
     };
-    let setup = |socket, scope| args.rules.into_setup(socket, scope, true);
-    let fence = Fence::raise(&options, setup)?;
-    if fence.state_dir().is_none() && (has_settings || args.state_dir.is_some()) {
+    let governed = GovernedCgroup::create(&options, || args.rules.into_setup())?;
+    if governed.state_dir().is_none() && (has_settings || args.state_dir.is_some()) {
         tell("a running daemon governs this command, with its own settings and audit trail");
     }
 
-    launch::confine(command.args(arguments), &fence.cgroup, user.as_ref())?;
+    launch::confine(command.args(arguments), &governed.cgroup, user.as_ref())?;
     let mut child = match command.spawn() {
         Ok(child) => child,
         Err(error) => {
-            let _ = runtime.block_on(fence.lower(0));
+            let _ = governed.finish(0);
             tell(&format!("cannot run {}: {error}", program.display()));
             // As shells do.
             let is_missing = error.kind() == io::ErrorKind::NotFound;
@@ -91,12 +90,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     nix::unistd::dup2_stdin(&null).and(nix::unistd::dup2_stdout(&null))?;
 
-    let (state_dir, pid) = (fence.state_dir().map(Path::to_owned), child.id());
-    let (code, tally) = runtime.block_on(async {
-        let code = wait(&mut child, &mut signals).await?;
-        anyhow::Ok((code, fence.lower(pid).await))
-    })?;
-    let is_clean = match tally {
+    let state_dir = governed.state_dir().map(Path::to_owned);
+    let code = wait(&mut child, signals)?;
+    let is_clean = match governed.finish(child.id()) {
         Ok(tally) => {
             summarize(&tally, state_dir.as_deref());
             tally.is_clean()
@@ -124,21 +120,23 @@ fn sudo_user() -> Result<Option<User>> {
 }
 
 /// Passes our signals on, and returns the exit status as a shell would give it.
-async fn wait(child: &mut Child, signals: &mut Signals) -> Result<u8> {
+fn wait(child: &mut Child, mut signals: Signals) -> Result<u8> {
     let process = Process::by_pid(child.id())?;
-    let watched = Process::open(process.id())?;
-    let mut ended = tokio::task::spawn_blocking(move || watched.ends_within(Duration::MAX));
-    loop {
-        tokio::select! {
-            _ = &mut ended => break,
-            signal = signals.next() => {
-                // A terminal sends its Ctrl-C to the command as well.
-                if signal != Signal::INT || !is_in_foreground() {
-                    process.signal(signal);
-                }
+    let stopper = signals.handle();
+    std::thread::scope(|scope| {
+        // `wait` would also take the stops that a splice of this very process waits for.
+        std::thread::Builder::new().spawn_scoped(scope, || {
+            process.ends_within(Duration::MAX);
+            stopper.close();
+        })?;
+        for signal in signals.forever().filter_map(Signal::from_named_raw) {
+            // A terminal sends its Ctrl-C to the command as well.
+            if signal != Signal::INT || !is_in_foreground() {
+                process.signal(signal);
             }
         }
-    }
+        io::Result::Ok(())
+    })?;
     let status = child.wait()?;
     Ok(status
         .code()
@@ -147,9 +145,9 @@ async fn wait(child: &mut Child, signals: &mut Signals) -> Result<u8> {
 }
 
 fn is_in_foreground() -> bool {
-    let foreground =
-        |terminal| rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp());
-    File::open("/dev/tty").is_ok_and(foreground)
+    File::open("/dev/tty").is_ok_and(|terminal| {
+        rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
+    })
 }
 
 fn summarize(tally: &Tally, state_dir: Option<&Path>) {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use crate::host::{self, CONFIG_DIR, STATE_DIR};
+use crate::install::{self, CONFIG_DIR, STATE_DIR};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,10 +16,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.service_only {
-        host::retire_service()?;
+        install::retire_service()?;
         return Ok(ExitCode::SUCCESS);
     }
-    host::uninstall(&host::manual::pages(super::Cli::command())?)?;
+    install::uninstall(&install::manual::pages(super::Cli::command())?)?;
 
     println!("Removed mcpfence. Open sessions keep working, ungoverned, until they end.");
     for (what, dir) in [

@@ -1,99 +1,73 @@
 //! The life of the long-running daemon: start, reload, and a stop that breaks no session.
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use mcpfence_link::message::StopReason;
+use mcpfence_monitor::sys::systemd;
+use mcpfence_monitor::{Dirs, Monitor, MonitorSettings, Store};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+use signal_hook::iterator::Signals;
 
-use super::place::Place;
-use super::{Daemon, Setup, switch};
-use crate::judge::Engine;
-use crate::relay::passthrough;
-use crate::relay::stdio::{self, Recovered};
-use crate::sys::systemd;
+use super::switch;
 
-/// `setup` is called only once the sessions of the last daemon are safe from its errors.
-pub fn serve(place: &Place, setup: impl FnOnce() -> Result<Setup>) -> Result<()> {
-    let runtime = super::runtime()?;
-    let _inside = runtime.enter();
-    let mut signals = Signals::catch()?;
+/// `settings` is called only once the sessions of the last daemon are safe from its errors.
+pub(crate) fn serve(dirs: &Dirs, settings: impl FnOnce() -> Result<MonitorSettings>) -> Result<()> {
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
     lift_descriptor_limit();
-    let (store, mut waiting) = stdio::open_store(&place.runtime_dir)?;
-    let started = (!switch::is_off(&place.state_dir))
-        .then(|| Daemon::start(setup()?, place, store.clone(), &mut waiting))
-        .transpose();
-    let Ok(Some(daemon)) = started else {
-        // Sessions must not wait for a daemon that may never come.
-        let_go(waiting, place)?;
-        store.close();
-        started?;
+    let store = Store::open(dirs)?;
+    let mut reason = StopReason::Off;
+    let result = if switch::is_off(&dirs.named) {
         tracing::info!("mcpfence is off: `mcpfence on` starts it again");
+        Ok(())
+    } else {
+        settings().and_then(|settings| govern(settings, dirs, &store, signals, &mut reason))
+    };
+    // Also after an error: sessions must not wait for a daemon that may never come.
+    let handed_over = store.hand_over(dirs, reason);
+    if result.is_ok() {
         systemd::ready();
-        return Ok(());
-    };
-    systemd::ready();
-    runtime.block_on(signals.until_stopped(&daemon.engine));
+    }
+    result.and(handed_over)
+}
 
-    let reason = match () {
-        () if switch::is_off(&place.state_dir) => "off",
-        () if systemd::is_restarting() => "restart",
-        () => "stop",
-    };
-    runtime.block_on(daemon.http.stop());
-    let result = daemon.stop(reason, |mut sessions| {
-        if reason == "restart" {
-            sessions = sessions.into_iter().filter_map(stdio::park).collect();
+fn govern(
+    settings: MonitorSettings,
+    dirs: &Dirs,
+    store: &Arc<Store>,
+    mut signals: Signals,
+    reason: &mut StopReason,
+) -> Result<()> {
+    let stopper = signals.handle();
+    let monitor = Monitor::start(settings, dirs, store.clone(), move || stopper.close())?;
+    systemd::ready();
+    let mut last_signal = None;
+    for signal in signals.forever() {
+        if signal != SIGHUP {
+            last_signal = Some(signal);
+            break;
         }
-        passthrough::hand_over(sessions, &place.runtime_dir)
-    });
-    drop(_inside);
-    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
-    result
+        monitor.reload();
+    }
+    *reason = if switch::is_off(&dirs.named) {
+        StopReason::Off
+    } else if last_signal == Some(SIGUSR2) || systemd::is_restarting() {
+        StopReason::Restart
+    } else {
+        StopReason::Stop
+    };
+    match monitor.stop(dirs, *reason) {
+        // A failure would make systemd start a daemon that was told to stop.
+        Err(error) if last_signal.is_some() => tracing::error!("{error:#}"),
+        stopped => drop(stopped?),
+    }
+    Ok(())
 }
 
 /// A session takes four descriptors.
-pub fn lift_descriptor_limit() {
+pub(crate) fn lift_descriptor_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
-}
-
-fn let_go(waiting: Recovered, place: &Place) -> Result<()> {
-    let sessions = waiting.sessions.into_iter();
-    let sessions = sessions.map(|(slot, handover)| handover.into_copied(slot));
-    passthrough::hand_over(sessions.collect(), &place.runtime_dir)
-}
-
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-}
-
-impl Signals {
-    pub fn catch() -> Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-
-    pub async fn next(&mut self) -> rustix::process::Signal {
-        tokio::select! {
-            _ = self.terminate.recv() => rustix::process::Signal::TERM,
-            _ = self.interrupt.recv() => rustix::process::Signal::INT,
-            _ = self.hangup.recv() => rustix::process::Signal::HUP,
-        }
-    }
-
-    async fn until_stopped(&mut self, engine: &Engine) {
-        while self.next().await == rustix::process::Signal::HUP {
-            let engine = engine.clone();
-            tokio::task::spawn_blocking(move || {
-                if let Err(error) = engine.reload("SIGHUP") {
-                    tracing::error!("the last good policy stays in force: {error:#}");
-                }
-            });
-        }
-    }
 }

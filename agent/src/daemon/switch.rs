@@ -1,33 +1,39 @@
 //! Off and on. Neither needs a daemon that works.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mcpfence_core::record::{Event, SwitchRecord};
+use mcpfence_monitor::sys::systemd;
+use mcpfence_monitor::{StateDir, running_monitor};
+use nix::unistd::User;
 use rustix::process::Signal;
 
-use super::place;
 use crate::audit;
-use crate::host::{SERVICE, STATE_DIR};
-use crate::sys::{accounts, systemd};
+use crate::paths::{SERVICE, STATE_DIR};
 
-/// Only its presence counts, so it can be made on a full disk, or by hand.
+/// Only its presence and its owner count, so it can be made on a full disk, or by hand.
 pub const MARKER: &str = "off";
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
 
 pub fn is_off(state_dir: &Path) -> bool {
-    state_dir.join(MARKER).exists()
+    // The gate can make files there too.
+    fs::symlink_metadata(state_dir.join(MARKER)).is_ok_and(|marker| marker.uid() == 0)
 }
 
 /// Returns false if it was off already.
 pub fn off(state_dir: &Path, reason: Option<String>) -> Result<bool> {
     ensure_state(state_dir)?;
     let was_on = !is_off(state_dir);
-    fs::write(state_dir.join(MARKER), "").context("cannot write the off marker")?;
-    if let Some(daemon) = place::running(state_dir) {
+    if was_on {
+        let marker = StateDir::open(state_dir)?.root_entry(MARKER, false)?;
+        File::create_new(marker).context("cannot write the off marker")?;
+    }
+    if let Some(daemon) = running_monitor(state_dir) {
         daemon.signal(Signal::TERM);
         daemon.signal(Signal::CONT);
         if !daemon.ends_within(STOP_PATIENCE) {
@@ -37,8 +43,7 @@ pub fn off(state_dir: &Path, reason: Option<String>) -> Result<bool> {
     }
     // After a crash, sessions wait in systemd's store. A daemon that finds the marker hands them
     // to the copier and exits.
-    let stored = || systemd::output(&["show", "--value", "-p", "NFileDescriptorStore", SERVICE]);
-    if is_service(state_dir) && stored() != "0" {
+    if is_service(state_dir) && property("NFileDescriptorStore") != "0" {
         systemctl("start")?;
     }
     if was_on {
@@ -72,8 +77,11 @@ fn ensure_state(state_dir: &Path) -> Result<()> {
 }
 
 fn is_service(state_dir: &Path) -> bool {
-    let load_state = || systemd::output(&["show", "--value", "-p", "LoadState", SERVICE]);
-    state_dir == Path::new(STATE_DIR) && load_state() == "loaded"
+    state_dir == Path::new(STATE_DIR) && property("LoadState") == "loaded"
+}
+
+fn property(name: &str) -> String {
+    systemd::output(&["show", "--value", "-p", name, SERVICE])
 }
 
 fn systemctl(verb: &str) -> Result<()> {
@@ -88,14 +96,18 @@ fn systemctl(verb: &str) -> Result<()> {
 
 fn switch(reason: Option<String>) -> SwitchRecord {
     let sudo_uid = std::env::var("SUDO_UID").ok();
-    let uid = sudo_uid.and_then(|uid| uid.parse().ok()).unwrap_or(0);
-    let by = accounts::user(uid).user.unwrap_or_default();
+    let uid: u32 = sudo_uid.and_then(|uid| uid.parse().ok()).unwrap_or(0);
+    let account = User::from_uid(uid.into()).ok().flatten();
+    let by = account.map_or_else(|| uid.to_string(), |user| user.name);
     SwitchRecord { by, reason }
 }
 
 /// A trail that cannot be written must not keep anyone from switching off.
 fn record(state_dir: &Path, event: Event) {
-    if let Err(error) = audit::append(state_dir, event) {
-        eprintln!("mcpfence: this is not recorded in the audit trail: {error}");
+    // The trail's files are the gate's, so root must not be the one to open them.
+    let appended = StateDir::open(state_dir)
+        .and_then(|dir| Ok(dir.as_gate(|path| audit::append(path, event))??));
+    if let Err(error) = appended {
+        eprintln!("mcpfence: this is not recorded in the audit trail: {error:#}");
     }
 }

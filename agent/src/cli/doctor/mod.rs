@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::output::{self, Cell, JsonArg, Table, Tone};
-use crate::probe::REQUIREMENTS;
+use mcpfence_monitor::REQUIREMENTS;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,23 +2,20 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::event::PollFlags;
 
 use super::Grade;
-use crate::capture;
-use crate::config::Config;
-use crate::daemon::fence::{Fence, Options};
-use crate::daemon::{self, Setup};
-use crate::probe::Probe;
-use crate::sys::cgroup::{Cgroup, Scope};
-use crate::sys::channel::wait_for;
-use crate::sys::launch;
+use crate::config::ConfigSource;
+use crate::daemon::command::{CommandOptions, GovernedCgroup};
+use crate::daemon::setup::DaemonSetup;
+use mcpfence_link::ipc::is_readable_within;
+use mcpfence_monitor::Probe;
+use mcpfence_monitor::sys::cgroup::{Cgroup, Scope};
+use mcpfence_monitor::sys::launch;
 
 type Trial = (&'static str, fn() -> Result<String>, Grade);
 
@@ -38,18 +35,18 @@ const PATIENCE: Duration = Duration::from_secs(20);
 fn ebpf() -> Result<String> {
     let name = format!("mcpfence-doctor-{}", std::process::id());
     let cgroup = Cgroup::own()?.create_child(&name)?;
-    let attached = Probe::attach(&Scope::Cgroup(cgroup.clone()), 1).map(drop);
+    let attached = Probe::try_out(&Scope::Cgroup(cgroup.clone()));
     cgroup.destroy()?;
     attached.map(|()| "the kernel accepts our programs".to_owned())
 }
 
 fn ptrace() -> Result<String> {
-    with_idle_child(capture::rehearse)?;
+    with_idle_child(mcpfence_monitor::rehearse)?;
     Ok("can seize a process and copy its descriptors".to_owned())
 }
 
 fn seccomp() -> Result<String> {
-    with_idle_child(|pid| Ok(capture::rehearse_seccomp(pid)?)).context(
+    with_idle_child(|pid| Ok(mcpfence_monitor::rehearse_seccomp(pid)?)).context(
         "servers under a seccomp filter cannot be governed: run mcpfence with CAP_SYS_ADMIN, \
          under no filter of its own, on a kernel with CONFIG_CHECKPOINT_RESTORE",
     )?;
@@ -73,32 +70,27 @@ fn splice() -> Result<String> {
     });
     fs::write(&policy, rules.to_string())?;
     fs::set_permissions(&policy, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-    let runtime = daemon::runtime()?;
-    let _inside = runtime.enter();
-    let options = Options {
+    let options = CommandOptions {
         parent: None,
         state_dir: Some(&state_dir),
         socket: None,
         overlay: Some(&policy),
     };
-    let fence = Fence::raise(&options, |socket, scope| {
-        Ok(Setup {
-            config: Config::default(),
+    let governed = GovernedCgroup::create(&options, || {
+        Ok(DaemonSetup {
+            config: ConfigSource::default(),
             policy: Some(policy.clone()),
-            socket,
-            scope,
-            fails_closed: true,
         })
     })?;
-    let by = fence
+    let by = governed
         .state_dir()
         .map_or(", through the running daemon", |_: &Path| "");
     let mut command = echo();
-    launch::confine(&mut command, &fence.cgroup, None)?;
+    launch::confine(&mut command, &governed.cgroup, None)?;
     let mut child = command.spawn()?;
     let result = converse(&mut child);
     drop(child.stdin.take());
-    runtime.block_on(fence.lower(child.id()))?;
+    governed.finish(child.id())?;
     child.wait()?;
     result.map(|()| format!("a child's first call was caught and denied{by}"))
 }
@@ -128,8 +120,10 @@ fn exchange(child: &mut Child, line: &str) -> Result<String> {
     let streams = child.stdin.as_mut().zip(child.stdout.as_mut());
     let (input, output) = streams.context("the child has no pipes")?;
     input.write_all(format!("{line}\n").as_bytes())?;
-    let events = wait_for(output.as_fd(), PollFlags::IN, PATIENCE);
-    ensure!(!events.is_empty(), "our child did not answer");
+    ensure!(
+        is_readable_within(output, PATIENCE),
+        "our child did not answer"
+    );
     let mut reply = String::new();
     BufReader::new(output).read_line(&mut reply)?;
     Ok(reply)

@@ -1,0 +1,69 @@
+//! Follows the processes that were fed MCP requests and let go as bystanders, in case one answers.
+
+use std::collections::VecDeque;
+
+use mcpfence_core::identity::{ProcessId, SessionInfo};
+use mcpfence_core::wire::Witness;
+use mcpfence_link::hold::Watch;
+use parking_lot::Mutex;
+
+use super::confirm::SeenInput;
+
+/// As many as the kernel's table holds. Past it the oldest is forgotten.
+const MAX_DOUBTS: usize = 1024;
+/// In more input than this that we have not seen, a response may lie that is put out later.
+const MAX_UNSEEN_BYTES: usize = 4096;
+
+pub(super) const FRAMED: &str = "it speaks MCP in Content-Length frames, which are not read";
+
+#[derive(Default)]
+pub(crate) struct Doubts(Mutex<VecDeque<Doubted>>);
+
+struct Doubted {
+    info: SessionInfo,
+    /// `None` once it has answered.
+    witness: Option<Witness>,
+    is_framed: bool,
+}
+
+impl Doubts {
+    pub(super) fn has_answered(&self, process: ProcessId) -> bool {
+        let doubts = self.0.lock();
+        let mut answered = doubts.iter().filter(|doubt| doubt.witness.is_none());
+        answered.any(|doubt| doubt.info.server_process == Some(process))
+    }
+
+    /// Call this before the process is continued. It had read `consumed` bytes by its hold.
+    pub(super) fn add(&self, info: SessionInfo, seen: &SeenInput, consumed: u32) -> Watch {
+        let mut witness = Witness::default();
+        witness.went_in(&seen.bytes);
+        let unseen = (consumed as usize).saturating_sub(seen.read);
+        // A filter that waits for more input has put out all that it will of the earlier.
+        if witness.is_blind() || unseen > MAX_UNSEEN_BYTES && !seen.is_paused() {
+            return Watch::Stop;
+        }
+        let mut doubts = self.0.lock();
+        doubts.retain(|other| other.info.server_process != info.server_process);
+        doubts.truncate(MAX_DOUBTS - 1);
+        doubts.push_front(Doubted {
+            info,
+            witness: Some(witness),
+            is_framed: seen.is_framed(),
+        });
+        Watch::Start {
+            unread: (seen.bytes.len() - seen.read) as u32,
+        }
+    }
+
+    /// If this write is the process's first answer, returns its session and whether that is framed.
+    pub(super) fn wrote(&self, process: ProcessId, bytes: &[u8]) -> Option<(SessionInfo, bool)> {
+        let mut doubts = self.0.lock();
+        let doubt = doubts
+            .iter_mut()
+            .find(|it| it.info.server_process == Some(process))?;
+        doubt
+            .witness
+            .take_if(|witness| witness.write_began(bytes))?;
+        Some((doubt.info.clone(), doubt.is_framed))
+    }
+}

@@ -1,0 +1,14 @@
+//! Decides what becomes of a process that the monitor holds.
+
+mod confirm;
+mod context;
+mod doubts;
+pub(crate) mod http;
+pub(crate) mod misses;
+mod settings;
+mod socket;
+mod splice;
+pub(crate) mod stdio;
+
+pub(crate) use context::Capture;
+pub use settings::{CaptureSettings, OnFailure};

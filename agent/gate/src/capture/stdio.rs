@@ -1,0 +1,279 @@
+//! What becomes of a process that read something like a request from its standard input.
+
+use std::fmt;
+use std::os::unix::net::UnixStream;
+
+use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
+use mcpfence_core::naming::is_known_filter;
+use mcpfence_core::session::Trial;
+use mcpfence_core::wire::Sniff;
+use mcpfence_link::hold::{
+    FarEnd, FarEnds, HeldInput, HoldAsk, HoldError, HoldErrorCause, HoldKind, Release, Watch,
+};
+
+use super::confirm::{SeenInput, Shape};
+use super::context::Capture;
+use super::doubts::FRAMED;
+use super::settings::OnFailure;
+use super::socket::{HoldSocket, failure, obstacle};
+use super::splice::{self, Spliced};
+use crate::accounts;
+use crate::monitor::id_of;
+
+enum Conclusion {
+    Spliced(Box<Spliced>),
+    /// It has nothing to do with MCP, or has no client.
+    Unrelated,
+    /// It was fed MCP requests and seems to be no server. An answer would show otherwise.
+    Bystander(Watch),
+    /// Its next read may tell.
+    Undecided,
+    /// JSON-RPC that an MCP client, an MCP server or another protocol could have sent.
+    Unclear,
+    Missed(MissReason, String),
+}
+
+impl fmt::Display for Conclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Spliced(_) => "governed",
+            Self::Unrelated | Self::Bystander(_) => "not an MCP session",
+            Self::Undecided | Self::Unclear => "not known yet",
+            Self::Missed(_, detail) => detail,
+        })
+    }
+}
+
+struct Examination<'a> {
+    capture: &'a Capture,
+    held: &'a HeldInput,
+    socket: HoldSocket,
+    server: Option<ServerName>,
+    caller: Option<Caller>,
+    /// The bytes are an MCP client's, so a failure from here on is a miss.
+    is_mcp: bool,
+    /// More than the mere start of a message says so.
+    is_certain: bool,
+}
+
+pub(crate) fn handle(capture: &Capture, held: &HeldInput, socket: UnixStream) {
+    let mut examination = Examination {
+        capture,
+        held,
+        socket: HoldSocket(socket),
+        server: None,
+        caller: None,
+        is_mcp: false,
+        is_certain: false,
+    };
+    let conclusion = examination
+        .run()
+        .unwrap_or_else(|error| examination.failed(error));
+    let server = examination.server.as_ref().map_or("", ServerName::as_str);
+    tracing::debug!(
+        "held process {}, {server}: {conclusion}",
+        held.process.key.pid
+    );
+    examination.close(conclusion);
+}
+
+impl Examination<'_> {
+    fn run(&mut self) -> Result<Conclusion, HoldError> {
+        let capture = self.capture;
+        let held = self.held;
+        let mut seen = SeenInput::new(held);
+        if capture.identifier.is_exempt(&held.process) {
+            return Ok(Conclusion::Unrelated);
+        }
+        let server = capture.identifier.server(&held.process);
+        self.server = Some(server.name.clone());
+        let mut is_known = server.is_known(&*capture.judges, Some(held.uid))
+            || capture.doubts.has_answered(id_of(held.process.key));
+        if let Some(conclusion) = dismissal(seen.verdict, is_known, held.was_bystander) {
+            return Ok(conclusion);
+        }
+        self.is_mcp =
+            is_known || seen.verdict == Sniff::ClientRequest && seen.shape() != Shape::Other;
+        self.is_certain = self.is_mcp;
+
+        let (Some::<FarEnds>(ends), _) = self.socket.ask(&HoldAsk::FindClient)? else {
+            return Ok(Conclusion::Undecided);
+        };
+        let caller = match self.caller(&ends.peer, is_known) {
+            Ok(caller) => caller,
+            Err(conclusion) => return Ok(conclusion),
+        };
+        self.caller = Some(caller.clone());
+        is_known = is_known || server.is_known(&*capture.judges, caller.uid);
+        let is_spared = !is_known && (held.was_bystander || is_known_filter(&server.name));
+        if !is_known || seen.verdict == Sniff::NeedMore || held.fed_other {
+            seen.peek(&self.socket);
+        }
+        if !is_spared {
+            seen.wait_for_verdict(&self.socket);
+        }
+        if let Some(conclusion) = dismissal(seen.verdict, is_known, held.was_bystander) {
+            return Ok(conclusion);
+        }
+        let info = server
+            .new_session(Transport::Stdio, caller)
+            .map_err(failure)?;
+        let mut trial = None;
+        if !is_known {
+            let shape = seen.shape();
+            if is_spared || seen.is_framed() || self.is_bystander(shape, &seen, &info, &ends) {
+                let mut watch = Watch::AsBefore;
+                if seen.verdict == Sniff::ClientRequest || shape == Shape::LongObject {
+                    watch = capture.doubts.add(info, &seen, held.consumed);
+                }
+                return Ok(Conclusion::Bystander(watch));
+            }
+            if shape == Shape::Harmless {
+                return Ok(Conclusion::Undecided);
+            }
+            trial = Some(shape);
+        }
+        self.is_mcp = true;
+        self.is_certain = seen.verdict == Sniff::ClientRequest || is_known;
+        if seen.is_framed() {
+            return Ok(Conclusion::Missed(
+                MissReason::Unreadable,
+                FRAMED.to_owned(),
+            ));
+        }
+        if let Some((reason, detail)) = obstacle(held.kind) {
+            return Ok(Conclusion::Missed(reason, detail.to_owned()));
+        }
+        let spliced = splice::splice(capture, &self.socket, info, trial, self.is_certain)?;
+        Ok(Conclusion::Spliced(Box::new(spliced)))
+    }
+
+    /// Who is at the other end, or what it means that nobody is.
+    fn caller(&mut self, peer: &FarEnd, is_known: bool) -> Result<Caller, Conclusion> {
+        match peer {
+            FarEnd::Client(client) => Ok(self.capture.identifier.caller(client)),
+            FarEnd::Feeder(client) | FarEnd::Onlooker(Some(client)) if is_known => {
+                Ok(self.capture.identifier.caller(client))
+            }
+            FarEnd::Onlooker(None) if is_known => Ok(accounts::caller(&self.held.process)),
+            FarEnd::Feeder(client) if self.is_mcp => {
+                self.caller = Some(accounts::caller(client));
+                let detail = "the process that sends it requests does not read its output";
+                Err(Conclusion::Missed(MissReason::NoClient, detail.to_owned()))
+            }
+            FarEnd::Feeder(_) | FarEnd::Onlooker(_) => Err(Conclusion::Unrelated),
+        }
+    }
+
+    /// For a process that is not known to be a server. Input that a client is unlikely to send
+    /// gets a trial only where that can do no harm.
+    fn is_bystander(
+        &self,
+        shape: Shape,
+        seen: &SeenInput,
+        info: &SessionInfo,
+        ends: &FarEnds,
+    ) -> bool {
+        let shares_output = ends.shares_output_with_shell;
+        match shape {
+            Shape::Other => true,
+            Shape::Conversation => obstacle(self.held.kind).is_some() || shares_output,
+            Shape::LongObject => shares_output,
+            Shape::Calls if shares_output => seen.batch().is_some_and(|lines| {
+                let mut judge = self.capture.judges.open_on_trial(info.clone());
+                Trial::is_all_free(lines, self.capture.settings.limits(), &mut *judge)
+            }),
+            Shape::Calls | Shape::Harmless | Shape::Awaited => false,
+        }
+    }
+
+    fn failed(&self, error: HoldError) -> Conclusion {
+        let reason = match error.cause {
+            HoldErrorCause::UnsafeChannel if !self.is_mcp => return Conclusion::Unrelated,
+            HoldErrorCause::UnsafeChannel => MissReason::UnsafeChannel,
+            _ if !self.is_mcp => return Conclusion::Undecided,
+            HoldErrorCause::Ended => return self.ended_early(),
+            HoldErrorCause::Traced => MissReason::Traced,
+            HoldErrorCause::OverLimit => MissReason::OverLimit,
+            HoldErrorCause::Other => MissReason::SpliceFailed,
+        };
+        Conclusion::Missed(reason, error.detail)
+    }
+
+    /// A process that was killed while stopped did nothing with the bytes. One that ran may have.
+    fn ended_early(&self) -> Conclusion {
+        if self.held.kind == HoldKind::Stopped || self.caller.is_none() {
+            return Conclusion::Undecided;
+        }
+        let detail = "it ended before it could be caught".to_owned();
+        Conclusion::Missed(MissReason::Escaped, detail)
+    }
+
+    fn close(self, conclusion: Conclusion) {
+        let release = match conclusion {
+            Conclusion::Unrelated => Release::Dismiss,
+            Conclusion::Bystander(watch) => Release::Bystander(watch),
+            Conclusion::Undecided => Release::Undecided,
+            Conclusion::Unclear => Release::UntilMcp,
+            Conclusion::Spliced(spliced) => return self.carry(*spliced),
+            Conclusion::Missed(reason, detail) => return self.let_go(reason, detail),
+        };
+        self.release(release);
+    }
+
+    fn carry(self, spliced: Spliced) {
+        self.release(Release::Undecided);
+        self.capture.stdio.carry(spliced.session);
+        if let Some((reason, detail)) = spliced.flaw {
+            self.record_miss(reason, detail, reason == MissReason::SpliceFailed);
+        }
+    }
+
+    fn let_go(self, reason: MissReason, detail: String) {
+        let dismiss = matches!(
+            reason,
+            MissReason::NoClient | MissReason::UnsafeChannel | MissReason::Unreadable
+        );
+        let killed = self.capture.settings.on_failure == OnFailure::Kill
+            && self.is_certain
+            && self.held.kind != HoldKind::Privileged
+            && !matches!(reason, MissReason::NoClient | MissReason::Escaped);
+        let release = if killed {
+            Release::Kill { dismiss }
+        } else if dismiss {
+            Release::Dismiss
+        } else {
+            Release::Undecided
+        };
+        if self.release(release) {
+            self.record_miss(reason, detail, killed);
+        }
+    }
+
+    fn release(&self, release: Release) -> bool {
+        self.socket.release(release, &self.capture.hold_time)
+    }
+
+    fn record_miss(self, reason: MissReason, detail: String, killed: bool) {
+        self.capture.judges.missed(Miss {
+            reason,
+            transport: Transport::Stdio,
+            server: self.server,
+            server_process: Some(id_of(self.held.process.key)),
+            caller: self.caller.unwrap_or_else(|| accounts::user(self.held.uid)),
+            killed,
+            detail,
+        });
+    }
+}
+
+/// A known server gets the benefit of no doubt.
+fn dismissal(verdict: Sniff, is_known: bool, was_bystander: bool) -> Option<Conclusion> {
+    match (verdict, is_known) {
+        (Sniff::Foreign, false) if was_bystander => Some(Conclusion::Bystander(Watch::AsBefore)),
+        (Sniff::Foreign, false) => Some(Conclusion::Unrelated),
+        (Sniff::Foreign, true) => Some(Conclusion::Undecided),
+        (Sniff::Unclear, false) => Some(Conclusion::Unclear),
+        _ => None,
+    }
+}

@@ -1,0 +1,204 @@
+//! The status in Prometheus's text format. Every label's value is one of a fixed set.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write as _};
+
+use mcpfence_core::histogram::{BOUNDS_US, Histogram};
+use mcpfence_core::identity::MissReason;
+use mcpfence_core::judge::RefusalRule;
+use mcpfence_core::record::Verdict;
+
+use super::{DaemonStatus, Status};
+use crate::audit::Health;
+use crate::engine;
+
+pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Each metric's name, without `mcpfence_`, and its help text.
+const HELP: &str = "\
+build_info                  The running version.
+start_time_seconds          When the daemon started.
+calls_total                 Calls judged.
+outcomes_total              How forwarded calls ended.
+refusals_total              Messages that servers would not read alike.
+misses_total                MCP traffic seen and not governed.
+decision_seconds            Time to judge and record a call.
+would_stop_total            Calls that observe mode let through.
+sessions                    Open sessions.
+sessions_opened_total       Sessions opened or resumed.
+approvals_pending           Calls that wait for approval.
+tools_changed               Tools whose definition is not the accepted one.
+resolve_timeouts_total      Paths not resolved in time.
+state_errors_total          Failed writes of counters or approvals.
+state_damaged_files         State files that were found damaged, and not yet cleared.
+webhook_failures_total      Notices that the webhook never took.
+fleet_up                    1 if the fleet store answered last time.
+fleet_failures_total        Failed requests to the fleet store.
+policy_files                Policy files in force.
+policy_info                 The policy in force.
+policy_loaded_time_seconds  When the policy in force was loaded.
+policy_stale                1 if the last load of the policy failed.
+holds_total                 Processes stopped to look at a first request.
+holds_dismissed_total       Holds that found no MCP session.
+holds_open                  Processes held now.
+watched_channels            Channels watched for a first request.
+hold_seconds                Time for which a process was held.
+kernel_losses_total         Events lost in the kernel.
+kernel_map_entries          Entries in each kernel table.
+audit_records_total         Records written since the trail began.
+audit_lost_records_total    Records that could not be written.
+audit_lost_calls_total      Call records that could not be written.
+audit_sync_errors_total     Failed syncs of the trail.
+audit_pruned_records_total  Records removed by size or age.
+audit_failing               1 while the trail cannot be written.
+audit_size_bytes            The size of the trail.
+audit_max_size_bytes        The cap on the size of the trail.
+audit_disk_free_bytes       Free space on the trail's disk.";
+
+pub(crate) fn render(status: &Status) -> String {
+    let mut page = MetricsPage::default();
+    page.labelled("build_info", "version", [(&status.version, 1)]);
+    page.one("start_time_seconds", status.started.as_second());
+    calls(&mut page, &status.judge);
+    policy(&mut page, &status.judge);
+    capture(&mut page, &status.capture);
+    audit(&mut page, &status.audit);
+    page.0
+}
+
+fn calls(page: &mut MetricsPage, judge: &engine::Status) {
+    let verdicts = every(&judge.calls, Verdict::ALL, Verdict::as_str);
+    page.labelled("calls_total", "verdict", verdicts);
+    let outcomes = judge
+        .outcomes
+        .iter()
+        .map(|(outcome, count)| (outcome.as_str(), count));
+    page.labelled("outcomes_total", "outcome", outcomes);
+    let refusals = every(&judge.refusals, RefusalRule::ALL, RefusalRule::as_str);
+    page.labelled("refusals_total", "rule", refusals);
+    let misses = every(&judge.misses, MissReason::ALL, MissReason::as_str);
+    page.labelled("misses_total", "reason", misses);
+    page.histogram("decision_seconds", &judge.latency);
+    page.one("would_stop_total", judge.would_stop);
+    page.one("sessions", judge.sessions);
+    page.one("sessions_opened_total", judge.sessions_total);
+    page.one("approvals_pending", judge.approvals_pending);
+    page.one("tools_changed", judge.tools_changed);
+    page.one("resolve_timeouts_total", judge.resolve_timeouts);
+    page.one("state_errors_total", judge.state_errors);
+    page.one("state_damaged_files", judge.damaged_state.len());
+    page.one("webhook_failures_total", judge.webhook_failures);
+    if let Some(fleet) = &judge.fleet {
+        page.one("fleet_up", u8::from(fleet.error.is_none()));
+        page.one("fleet_failures_total", fleet.failures);
+    }
+}
+
+fn policy(page: &mut MetricsPage, judge: &engine::Status) {
+    let policy = &judge.policy;
+    let enforced = policy.files.iter().filter(|file| file.enforced).count();
+    let modes = [
+        ("enforce", enforced),
+        ("observe", policy.files.len() - enforced),
+    ];
+    page.labelled("policy_files", "mode", modes);
+    let hash = policy.hash.as_deref().unwrap_or("none");
+    page.labelled("policy_info", "hash", [(hash, 1)]);
+    page.one("policy_loaded_time_seconds", policy.loaded.as_second());
+    page.one("policy_stale", u8::from(policy.error.is_some()));
+}
+
+fn capture(page: &mut MetricsPage, capture: &DaemonStatus) {
+    page.one("holds_total", capture.holds);
+    page.one("holds_dismissed_total", capture.dismissed);
+    page.one("holds_open", capture.holds_open);
+    page.one("watched_channels", capture.watched);
+    page.histogram("hold_seconds", &capture.hold_time);
+    let losses = &capture.kernel_losses;
+    page.labelled("kernel_losses_total", "kind", losses);
+    page.labelled("kernel_map_entries", "map", &capture.maps);
+}
+
+fn audit(page: &mut MetricsPage, audit: &Health) {
+    page.one("audit_records_total", audit.head.seq);
+    page.one("audit_lost_records_total", audit.lost_records);
+    page.one("audit_lost_calls_total", audit.lost_calls);
+    page.one("audit_sync_errors_total", audit.sync_errors);
+    page.one("audit_pruned_records_total", audit.pruned_records);
+    page.one("audit_failing", u8::from(audit.failing.is_some()));
+    page.one("audit_size_bytes", audit.bytes);
+    page.one("audit_max_size_bytes", audit.max_bytes);
+    if let Some(free) = audit.disk_free_bytes {
+        page.one("audit_disk_free_bytes", free);
+    }
+}
+
+fn seconds(micros: u64) -> f64 {
+    micros as f64 / 1e6
+}
+
+/// Zeros too, since an alert on an increase needs the series from the start.
+fn every<K: Copy + Ord, const N: usize>(
+    counts: &BTreeMap<K, u64>,
+    keys: [K; N],
+    name: fn(K) -> &'static str,
+) -> [(&'static str, u64); N] {
+    keys.map(|key| (name(key), counts.get(&key).copied().unwrap_or(0)))
+}
+
+#[derive(Default)]
+struct MetricsPage(String);
+
+impl MetricsPage {
+    fn describe(&mut self, name: &str, kind: &str) {
+        let mut lines = HELP.lines().filter_map(|line| line.split_once(' '));
+        if let Some((_, help)) = lines.find(|(listed, _)| *listed == name) {
+            let _ = writeln!(self.0, "# HELP mcpfence_{name} {}", help.trim_start());
+        }
+        let _ = writeln!(self.0, "# TYPE mcpfence_{name} {kind}");
+    }
+
+    fn describe_by_name(&mut self, name: &str) {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        self.describe(name, kind);
+    }
+
+    fn sample(&mut self, name: &str, suffix: impl Display, value: impl Display) {
+        let _ = writeln!(self.0, "mcpfence_{name}{suffix} {value}");
+    }
+
+    fn one(&mut self, name: &str, value: impl Display) {
+        self.describe_by_name(name);
+        self.sample(name, "", value);
+    }
+
+    fn labelled(
+        &mut self,
+        name: &str,
+
+        label: &str,
+        samples: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) {
+        self.describe_by_name(name);
+        for (key, value) in samples {
+            self.sample(name, format_args!("{{{label}=\"{key}\"}}"), value);
+        }
+    }
+
+    fn histogram(&mut self, name: &str, histogram: &Histogram) {
+        self.describe(name, "histogram");
+        let mut within = 0;
+        for (bound, count) in BOUNDS_US.into_iter().zip(histogram.counts) {
+            within += count;
+            let bound = seconds(bound);
+            self.sample(name, format_args!("_bucket{{le=\"{bound}\"}}"), within);
+        }
+        self.sample(name, "_bucket{le=\"+Inf\"}", histogram.count());
+        self.sample(name, "_sum", seconds(histogram.sum_us));
+        self.sample(name, "_count", histogram.count());
+    }
+}

@@ -1,0 +1,105 @@
+//! The daemon's state in one object, for `status` and the metrics.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use mcpfence_core::histogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use crate::audit::Health;
+use crate::engine;
+
+/// What only the kernel side of the daemon knows. It is asked on the event loop.
+pub trait DaemonView: Send + Sync {
+    fn status(&self) -> DaemonStatus;
+
+    /// The process that signals for the daemon go to.
+    fn pid(&self) -> u32 {
+        std::process::id()
+    }
+}
+
+/// Counts are since the daemon started. The maps' keys become metric labels, so they are fixed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DaemonStatus {
+    /// `host`, or a cgroup's directory.
+    pub scope: String,
+    pub holds: u64,
+    pub holds_open: u64,
+    /// Holds of traffic that turned out not to be an MCP session.
+    pub dismissed: u64,
+    pub hold_time: Histogram,
+    /// Channels on which a first request is looked for.
+    pub watched: u64,
+    pub kernel_losses: BTreeMap<String, u64>,
+    /// The entries in each kernel table.
+    pub maps: BTreeMap<String, u64>,
+    /// The HTTP listeners that are steered.
+    pub listeners: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The unprivileged process that carries the sessions.
+    pub gate_pid: u32,
+    /// How often the monitor has had to replace it.
+    pub gate_restarts: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub started: Timestamp,
+    /// What needs an operator's attention.
+    pub problems: Vec<String>,
+    #[serde(flatten)]
+    pub judge: engine::Status,
+    pub capture: DaemonStatus,
+    pub audit: Health,
+}
+
+impl Status {
+    /// Messages can quote a policy file or name a server, which not every user may know of.
+    pub(super) fn withhold_details(&mut self) {
+        let fleet = self.judge.fleet.iter_mut().map(|fleet| &mut fleet.error);
+        for error in fleet.chain([&mut self.judge.policy.error]).flatten() {
+            "root can see why".clone_into(error);
+        }
+        self.judge.policy.warnings.clear();
+        self.capture.listeners.clear();
+    }
+
+    pub(super) fn find_problems(&self) -> Vec<String> {
+        let judge = &self.judge;
+        let mut problems = Vec::new();
+        if let Some(why) = &judge.policy.error {
+            problems.push(format!("the policy on disk is not in force: {why}"));
+        }
+        if let Some(why) = &self.audit.failing {
+            problems.push(format!("the audit trail cannot be written: {why}"));
+        }
+        if let Some(why) = judge.fleet.as_ref().and_then(|fleet| fleet.error.as_ref()) {
+            problems.push(format!("the fleet store does not answer: {why}"));
+        }
+        for copy in &judge.damaged_state {
+            problems.push(format!(
+            "stored state was damaged; `mcpfence audit --kind state_loss` says what may be lost\nto clear this, remove {copy}"
+        ));
+        }
+        let misses = judge.misses.values().sum();
+        let kernel_losses = self.capture.kernel_losses.values().sum();
+        let changed = judge.tools_changed;
+        for (what, count) in [
+            ("misses, which `mcpfence audit --kind miss` lists", misses),
+            ("events lost in the kernel", kernel_losses),
+            ("audit records lost", self.audit.lost_records),
+            ("failed writes of counters or approvals", judge.state_errors),
+            ("changed tools, which `mcpfence tools` shows", changed),
+        ] {
+            if count > 0 {
+                problems.push(format!("{what}: {count}"));
+            }
+        }
+        problems.extend_from_slice(&self.capture.warnings);
+        problems
+    }
+}

@@ -1,0 +1,10 @@
+//! What calls have used up, on this host and in the fleet.
+
+mod counters;
+pub(super) mod credits;
+pub(super) mod fleet;
+mod fleet_connection;
+mod fleet_store;
+pub(super) mod history;
+pub(super) mod hops;
+mod workers;

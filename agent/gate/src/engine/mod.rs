@@ -1,0 +1,35 @@
+//! Applies the policy and keeps its state.
+//!
+//! A relay hands a call to `judge`. `decide` evaluates the rules and writes the audit line, and
+//! `ledger` charges the limits and asks for approval, all on the relay's own thread. What must
+//! outlive the daemon is in a `store::state_log`.
+
+mod approvals;
+mod decide;
+mod host;
+mod judge;
+mod ledger;
+mod lifecycle;
+mod limits;
+mod open_session;
+mod policy;
+mod report;
+mod session;
+mod settings;
+mod shared;
+mod store;
+#[cfg(test)]
+mod tests;
+mod tools;
+mod view;
+
+pub use host::origins::repository;
+pub use host::server_files::Files;
+pub use policy::files::read_policy;
+pub use policy::in_force::saved_policy;
+pub use policy::overlay::Overlay;
+pub use policy::seen::compare_with_seen;
+pub use report::saved_inventory;
+pub use settings::Settings;
+pub use shared::Engine;
+pub use view::*;

@@ -1,0 +1,75 @@
+//! The `[judge]` section of the configuration.
+
+use std::path::PathBuf;
+
+use redis::{ConnectionAddr, IntoConnectionInfo};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// A `redis://`, `rediss://` or `redis+unix://` URL, for limits with `scope: fleet`.
+    pub fleet_store: Option<String>,
+    /// The PEM certificate that is shown to a `rediss://` store.
+    pub fleet_certificate_file: Option<PathBuf>,
+    /// That certificate's private key.
+    pub fleet_key_file: Option<PathBuf>,
+    /// The authorities that may sign the store's certificate, in place of the system's.
+    pub fleet_ca_file: Option<PathBuf>,
+    /// How long a call waits for the fleet store before it is denied.
+    pub fleet_timeout_ms: u64,
+    /// How long a call waits for its paths to be resolved before they count as unknown.
+    pub resolve_timeout_ms: u64,
+    /// How long a request waits for an approver.
+    pub approval_wait_seconds: u32,
+    /// How long an approval or a rejection holds once it is given.
+    pub approval_valid_seconds: u32,
+    /// Where requests for approval and their fates are posted.
+    pub webhook_url: Option<String>,
+    /// The file that holds the key with which those posts are signed.
+    pub webhook_secret_file: Option<PathBuf>,
+}
+
+impl Settings {
+    /// The keys and certificates, which the monitor reads for us.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let named = [
+            &self.fleet_certificate_file,
+            &self.fleet_key_file,
+            &self.fleet_ca_file,
+            &self.webhook_secret_file,
+        ];
+        named.into_iter().flatten().cloned().collect()
+    }
+
+    /// The fleet store's Unix socket, which the monitor opens for us.
+    pub fn fleet_socket(&self) -> Option<PathBuf> {
+        match self
+            .fleet_store
+            .as_deref()?
+            .into_connection_info()
+            .ok()?
+            .addr()
+        {
+            ConnectionAddr::Unix(path) => Some(path.clone()),
+            _ => None,
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            fleet_store: None,
+            fleet_certificate_file: None,
+            fleet_key_file: None,
+            fleet_ca_file: None,
+            fleet_timeout_ms: 500,
+            resolve_timeout_ms: 2000,
+            approval_wait_seconds: 24 * 60 * 60,
+            approval_valid_seconds: 15 * 60,
+            webhook_url: None,
+            webhook_secret_file: None,
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The part of mcpfence that reads the traffic. It runs with no rights, and asks the monitor for
+//! whatever takes root.
+//!
+//! A call goes through [`relay`], [`engine`] and [`audit`], and is queried through [`control`].
+
+#![forbid(unsafe_code)]
+
+mod accounts;
+pub mod audit;
+mod capture;
+pub mod config;
+pub mod control;
+pub mod copier;
+pub mod engine;
+mod gate;
+mod identify;
+mod monitor;
+pub mod relay;
+mod sandbox;
+pub mod tally;
+mod view;
+
+pub use capture::{CaptureSettings, OnFailure};
+pub use gate::serve;

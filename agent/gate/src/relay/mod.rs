@@ -1,0 +1,9 @@
+//! Carries the traffic of governed sessions.
+
+mod budget;
+pub mod http;
+mod offload;
+pub(crate) mod server;
+pub(crate) mod stdio;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

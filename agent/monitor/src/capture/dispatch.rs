@@ -1,0 +1,167 @@
+//! Gives each event a thread, so that a slow process delays no other.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use mcpfence_ebpf::types::{Event, traffic};
+use mcpfence_link::message::Notice;
+use mcpfence_link::thread::spawn_vital;
+use nix::sys::eventfd::EventFd;
+use parking_lot::{Condvar, Mutex};
+
+use super::queue::{Admission, Queue};
+use super::{held, http, stdio};
+use crate::probe::{Events, Scanner};
+use crate::shared::Shared;
+use crate::sys::process::key_from_kernel;
+use crate::sys::systemd;
+
+const TICK: Duration = Duration::from_secs(1);
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+
+struct Jobs {
+    shared: Arc<Shared>,
+    queue: Mutex<Queue>,
+    done: Condvar,
+    is_stopping: AtomicBool,
+}
+
+pub(crate) struct Dispatcher {
+    jobs: Arc<Jobs>,
+    bell: Arc<EventFd>,
+    thread: JoinHandle<Events>,
+}
+
+impl Dispatcher {
+    /// Begins with the events that are `waiting`.
+    pub fn start(
+        shared: Arc<Shared>,
+        waiting: Vec<Event>,
+        events: Events,
+        scanner: Scanner,
+    ) -> io::Result<Self> {
+        let jobs = Arc::new(Jobs {
+            shared,
+            queue: Mutex::default(),
+            done: Condvar::new(),
+            is_stopping: AtomicBool::new(false),
+        });
+        for event in waiting {
+            jobs.dispatch(event);
+        }
+        Ok(Self {
+            jobs: jobs.clone(),
+            bell: events.bell.clone(),
+            thread: spawn_vital("events", move || jobs.take_events(events, scanner))?,
+        })
+    }
+
+    /// Ends the lease, and sees the open holds through. Returns false if one is stuck.
+    pub fn stop_holding(self) -> bool {
+        let jobs = self.jobs.clone();
+        jobs.shared.tables.lease.end();
+        if let Some(mut events) = self.stop() {
+            while let Some(event) = events.next(Duration::ZERO) {
+                jobs.dispatch(event);
+            }
+        }
+        jobs.finish()
+    }
+
+    /// Sees the open holds through, and leaves later ones in the ring that this returns. Also
+    /// returns false if one is stuck.
+    pub fn stop_taking_events(self) -> (bool, io::Result<OwnedFd>) {
+        let jobs = self.jobs.clone();
+        let events = self.stop().ok_or(ErrorKind::BrokenPipe.into());
+        (jobs.finish(), events.and_then(|events| events.to_fd()))
+    }
+
+    fn stop(self) -> Option<Events> {
+        self.jobs.is_stopping.store(true, Ordering::Relaxed);
+        let _ = self.bell.write(1);
+        self.thread.join().ok()
+    }
+}
+
+impl Jobs {
+    fn take_events(self: &Arc<Self>, mut events: Events, mut scanner: Scanner) -> Events {
+        let mut next_tick = Instant::now() + TICK;
+        while !self.is_stopping.load(Ordering::Relaxed) {
+            if let Some(event) = events.next(next_tick.saturating_duration_since(Instant::now())) {
+                self.dispatch(event);
+            }
+            if Instant::now() >= next_tick {
+                systemd::feed_watchdog();
+                // Only a cgroup can gain a process with no `exec`, and listing one cannot fail.
+                if self.shared.settings.scope.cgroup().is_some() {
+                    let _ = scanner.scan();
+                }
+                next_tick = Instant::now() + TICK;
+            }
+        }
+        events
+    }
+
+    fn dispatch(self: &Arc<Self>, event: Event) {
+        // No process waits for these. An answer must reach the gate before the next hold does.
+        match event.hold.traffic {
+            traffic::ANSWER => return self.report_write(&event),
+            traffic::OUTBOUND => return http::report_outbound(&self.shared, &event),
+            _ => {}
+        }
+        let admission = self.queue.lock().admit(&event);
+        match admission {
+            Admission::Start => self.start(event),
+            Admission::Wait => {}
+            Admission::Refuse => {
+                let cause = "too many of its user's processes are held";
+                let error = io::Error::new(ErrorKind::QuotaExceeded, cause);
+                held::abandon(&self.shared, &event.hold, &error);
+            }
+        }
+    }
+
+    fn report_write(&self, event: &Event) {
+        let notice = Notice::Wrote {
+            process: key_from_kernel(event.hold.pid, event.hold.process_start),
+            bytes: event.bytes().to_vec(),
+        };
+        self.shared.notices.send(notice, Vec::new());
+    }
+
+    /// Each event has a thread of its own, whose end lets go of any tracee that never stopped.
+    fn start(self: &Arc<Self>, event: Event) {
+        let jobs = self.clone();
+        let started = spawn_vital("splice", move || {
+            match event.hold.traffic {
+                traffic::HTTP => http::handle(&jobs.shared, &event),
+                _ => stdio::handle(&jobs.shared, &event),
+            }
+            jobs.start_next(event.hold.pid);
+        });
+        if let Err(error) = started {
+            held::abandon(&self.shared, &event.hold, &error);
+            self.start_next(event.hold.pid);
+        }
+    }
+
+    fn start_next(self: &Arc<Self>, pid: u32) {
+        let next = self.queue.lock().finish(pid);
+        self.done.notify_all();
+        for event in next {
+            self.start(event);
+        }
+    }
+
+    fn finish(&self) -> bool {
+        let mut queue = self.queue.lock();
+        self.done
+            .wait_while_for(&mut queue, |queue| !queue.is_empty(), SHUTDOWN_PATIENCE);
+        self.shared.wrappers.finish();
+        queue.is_empty()
+    }
+}

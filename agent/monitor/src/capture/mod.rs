@@ -1,0 +1,22 @@
+//! Turns the kernel's events into sessions and connections for the gate.
+
+pub(crate) mod dispatch;
+mod exchange;
+mod freeze;
+mod held;
+mod http;
+mod inject;
+mod inspect;
+mod plan;
+mod queue;
+pub(crate) mod rehearsal;
+mod rewind;
+mod splice;
+mod stdio;
+mod step;
+mod surgery;
+pub(crate) mod sweep;
+mod take;
+mod topology;
+mod undo_log;
+pub(crate) mod wrappers;

@@ -1,0 +1,89 @@
+//! Loads and attaches the programs for stdio.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use aya::maps::CgroupArray;
+use aya::programs::RawTracePoint;
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use parking_lot::Mutex;
+
+use super::events::Events;
+use super::object::{OBJECT, READ_HOOK, rejection};
+use super::setup;
+use super::tables::Tables;
+use crate::sys::cgroup::Scope;
+use crate::sys::process::Process;
+use crate::sys::{Plain, procfs};
+
+/// Exits first, so that no process is watched whose end would be missed.
+const TRACEPOINTS: [(&str, &str); 4] = [
+    ("on_exit", "sched_process_exit"),
+    ("on_fork", "sched_process_fork"),
+    ("on_exec", "sched_process_exec"),
+    (READ_HOOK, "sys_exit"),
+];
+
+/// The attached programs. They stop nothing until the lease is set, and detach when this drops.
+pub struct Probe {
+    pub(super) ebpf: Arc<Mutex<Ebpf>>,
+    pub(crate) tables: Arc<Tables>,
+}
+
+impl Probe {
+    /// Whether the kernel accepts the programs.
+    pub fn try_out(scope: &Scope) -> Result<()> {
+        Self::attach(scope, 1).map(drop)
+    }
+
+    pub(crate) fn attach(scope: &Scope, holds_per_second: u32) -> Result<(Self, Events)> {
+        let setup = Plain(setup::for_this_kernel(scope, holds_per_second)?);
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("SETUP", &setup, true)
+            .load(OBJECT)
+            .context("cannot create the eBPF maps")?;
+        if let Some(cgroup) = scope.cgroup() {
+            let map = ebpf.map_mut("SCOPE").context("the object has no SCOPE")?;
+            CgroupArray::try_from(map)?.set(0, File::open(&cgroup.dir)?, 0)?;
+        }
+        for (name, tracepoint) in TRACEPOINTS {
+            let program = ebpf.program_mut(name);
+            let program = program.with_context(|| format!("the object has no {name}"))?;
+            let program: &mut RawTracePoint = program.try_into()?;
+            program.load().map_err(|error| rejection(name, &error))?;
+            program.attach(tracepoint).with_context(|| {
+                format!("cannot attach to {tracepoint}: the kernel needs CONFIG_FTRACE_SYSCALLS")
+            })?;
+        }
+        let events = Events::new(&mut ebpf)?;
+        let tables = Arc::new(Tables::new(&mut ebpf)?);
+        Ok((
+            Self {
+                ebpf: Arc::new(ebpf.into()),
+                tables,
+            },
+            events,
+        ))
+    }
+}
+
+/// Copies of the descriptors that keep our programs attached. aya does not give those out.
+pub(crate) fn attachments() -> io::Result<Vec<OwnedFd>> {
+    let ourselves = Process::by_pid(std::process::id())?;
+    let mut copies = Vec::new();
+    for (fd, _) in procfs::descriptors(ourselves.pid())? {
+        let target = procfs::link(ourselves.pid(), &format!("fd/{fd}")).unwrap_or_default();
+        if target.as_os_str() == "anon_inode:bpf_link" {
+            copies.push(fd);
+        }
+    }
+    copies
+        .into_iter()
+        .map(|fd| ourselves.copy_descriptor(fd))
+        .collect()
+}

@@ -1,0 +1,28 @@
+//! What the monitor must know of the configuration and the command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use crate::sys::cgroup::Scope;
+
+pub struct MonitorSettings {
+    pub scope: Scope,
+    /// Nothing in the scope may ever run ungoverned: it is killed instead.
+    pub fails_closed: bool,
+    /// The gate may have a server killed that cannot be spliced.
+    pub kills_on_failure: bool,
+    pub holds_per_second: u32,
+    pub sessions_per_user: usize,
+    pub exempt: Vec<String>,
+    pub discovers_http: bool,
+    pub http_ports: Vec<u16>,
+    pub control_socket: PathBuf,
+    pub metrics_address: Option<SocketAddr>,
+    pub policy: Option<PathBuf>,
+    /// The keys and certificates that the gate may ask for.
+    pub files: Vec<PathBuf>,
+    /// The fleet store's Unix socket, which the gate may have no right to open.
+    pub fleet_socket: Option<PathBuf>,
+    /// Passed to the gate unread.
+    pub gate_settings: Vec<u8>,
+}

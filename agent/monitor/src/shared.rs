@@ -1,0 +1,65 @@
+//! What the monitor's threads share.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use mcpfence_ebpf::types::ChannelId;
+use parking_lot::Mutex;
+
+use crate::capture::wrappers::WrapperWatch;
+use crate::control::RootRequests;
+use crate::heartbeat::Heartbeat;
+use crate::http::Http;
+use crate::notices::Notices;
+use crate::offers::Offers;
+use crate::probe::Tables;
+use crate::settings::MonitorSettings;
+use crate::store::Store;
+use crate::sys::process::Process;
+
+/// How often a channel may be held in vain before it is dismissed.
+const STRIKES: u8 = 64;
+/// Channels come and go with no word to us, so their strikes are forgotten in bulk.
+const MAX_STRUCK_CHANNELS: usize = 4096;
+
+pub(crate) struct Shared {
+    pub settings: MonitorSettings,
+    /// Where the undo logs go.
+    pub runtime_dir: PathBuf,
+    pub tables: Arc<Tables>,
+    pub notices: Arc<Notices>,
+    pub offers: Arc<Offers>,
+    pub store: Arc<Store>,
+    pub http: Arc<Http>,
+    pub heartbeat: Heartbeat,
+    pub wrappers: WrapperWatch,
+    pub root_requests: Arc<RootRequests>,
+    pub guardian: Option<Process>,
+    pub strikes: Mutex<HashMap<ChannelId, u8>>,
+    pub dismissed: AtomicU64,
+    pub gate_restarts: AtomicU64,
+}
+
+impl Shared {
+    /// Holds no read of this process's input again.
+    pub fn dismiss(&self, pid: u32, input: ChannelId) {
+        self.tables.dismiss(input);
+        self.tables.unwatch(pid);
+        self.dismissed.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Counts a hold that led to nothing, and dismisses an input that has had too many.
+    pub fn strike(&self, pid: u32, input: ChannelId) {
+        let mut strikes = self.strikes.lock();
+        if strikes.len() >= MAX_STRUCK_CHANNELS {
+            strikes.clear();
+        }
+        let count = strikes.entry(input).or_default();
+        *count = count.saturating_add(1);
+        if *count >= STRIKES {
+            self.dismiss(pid, input);
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Unix sockets in the runtime directory, on which one daemon finds what the last one left.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+use super::procfs;
+
+/// Takes the place of any socket that was left at `path`.
+pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
+    let _ = fs::remove_file(path);
+    by_short_path(path, |path| UnixListener::bind(path))
+}
+
+/// Fails unless root made the listener.
+pub(crate) fn connect(path: &Path) -> io::Result<UnixStream> {
+    let stream = by_short_path(path, |path| UnixStream::connect(path))?;
+    if !mcpfence_link::ipc::is_root(&stream) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    Ok(stream)
+}
+
+/// A socket's address holds only 107 bytes, and a state directory may lie deeper than that.
+fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let (dir, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let dir = File::open(dir)?;
+    open(&procfs::path_through(&dir).join(name))
+}

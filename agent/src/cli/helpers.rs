@@ -1,0 +1,46 @@
+//! The hidden commands, which only the monitor starts.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use mcpfence_monitor::sys::launch::become_companion;
+use tracing::Level;
+
+use super::daemon::start_logging;
+
+#[derive(clap::Subcommand)]
+pub enum Helper {
+    /// Carry and judge sessions, with no rights
+    #[command(hide = true)]
+    Gate {
+        /// The monitor's log level
+        level: Level,
+    },
+    /// Undo the stops of a daemon that dies or hangs
+    #[command(hide = true)]
+    Guard,
+    /// Hold new servers while the daemon restarts
+    #[command(hide = true)]
+    Standby,
+    /// Copy the bytes of open sessions until they end
+    #[command(hide = true)]
+    Passthrough,
+}
+
+pub fn run(helper: Helper) -> Result<ExitCode> {
+    match helper {
+        Helper::Gate { level } => {
+            start_logging(level);
+            mcpfence_gate::serve(become_companion(c"mcpfence-gate")?)?;
+        }
+        Helper::Guard => {
+            start_logging(Level::WARN);
+            mcpfence_monitor::serve_as_guardian()?;
+        }
+        Helper::Standby => mcpfence_monitor::serve_as_standby()?,
+        Helper::Passthrough => {
+            mcpfence_gate::copier::serve(&become_companion(c"mcpfence-copier")?)?
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

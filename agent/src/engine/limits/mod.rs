@@ -1,8 +1,0 @@
-//! What calls have used up, on this host and in the fleet.
-
-mod counters;
-pub(super) mod credits;
-pub(super) mod fleet;
-mod fleet_store;
-pub(super) mod history;
-pub(super) mod hops;

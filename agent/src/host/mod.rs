@@ -1,9 +1,0 @@
-//! Installing the service on a host, and removing it.
-
-mod files;
-pub mod manual;
-mod setup;
-
-pub use setup::{
-    BINARY, CONFIG_DIR, POLICY_DIR, SERVICE, STATE_DIR, install, retire_service, uninstall,
-};

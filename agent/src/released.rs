@@ -1,0 +1,21 @@
+//! The paths that version 0.1.0 gave to what has moved since.
+
+pub use mcpfence_monitor::sys;
+
+pub use crate::{engine as judge, install as host};
+
+pub mod capture {
+    pub use mcpfence_gate::{CaptureSettings as Settings, OnFailure};
+    pub use mcpfence_monitor::{rehearse, rehearse_seccomp};
+}
+
+pub mod probe {
+    pub use mcpfence_link::message::Losses;
+    pub use mcpfence_monitor::{Probe, REQUIREMENTS, Requirement, check_requirements};
+}
+
+pub mod relay {
+    pub mod http {
+        pub use mcpfence_gate::relay::http::HttpSettings as Settings;
+    }
+}
