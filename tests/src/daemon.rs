@@ -195,6 +195,31 @@ impl Daemon {
         process::shell_code(wait_for("the daemon to end", || child.try_wait().unwrap()))
     }
 
+    /// The process that carries the sessions. Waits for one if the last has died.
+    #[track_caller]
+    pub fn gate_pid(&self) -> u32 {
+        wait_for("a gate", || {
+            process::child_named(self.pid(), "mcpfence-gate")
+        })
+    }
+
+    /// Kills the gate, and waits until the next one answers.
+    #[track_caller]
+    pub fn kill_gate(&self) {
+        let gate = self.gate_pid();
+        process::signal(gate, Signal::SIGKILL);
+        self.wait_for_gate_after(gate);
+    }
+
+    #[track_caller]
+    pub fn wait_for_gate_after(&self, old: u32) {
+        wait_until("the gate to end", || !process::is_alive(old));
+        wait_until("the next gate to answer", || {
+            matches!(self.http("GET", "/v1/status", ""), Ok((200, _)))
+        });
+    }
+
+    /// The monitor.
     pub fn pid(&self) -> u32 {
         let process = self.process.as_ref();
         process.expect("the daemon is not running").id()
@@ -208,8 +233,12 @@ impl Daemon {
     ///
     /// Keep it short: the kernel stops holding servers once the daemon's lease runs out.
     pub fn while_stopped<T>(&self, action: impl FnOnce() -> T) -> T {
+        let gate = self.gate_pid();
         process::stop(self.pid());
+        process::stop(gate);
         let outcome = action();
+        // The action may have killed the monitor, and with it the gate.
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(gate as i32), Signal::SIGCONT);
         self.signal(Signal::SIGCONT);
         outcome
     }

@@ -39,6 +39,16 @@ pub fn is_alive(pid: u32) -> bool {
     status_field(pid, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
 }
 
+/// A live child of any of the parent's threads.
+pub fn child_named(parent: u32, name: &str) -> Option<u32> {
+    let mut children = String::new();
+    for thread in fs::read_dir(format!("/proc/{parent}/task")).ok()?.flatten() {
+        children += &fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+    }
+    let mut pids = children.split_whitespace().flat_map(str::parse);
+    pids.find(|&pid| is_alive(pid) && status_field(pid, "Name").as_deref() == Some(name))
+}
+
 /// Stopped by a signal, or attached to by a tracer.
 pub fn is_held(pid: u32) -> bool {
     status_field(pid, "State").is_some_and(|state| state.starts_with(['T', 't']))

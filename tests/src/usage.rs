@@ -16,7 +16,11 @@ struct Ticks {
 impl Daemon {
     /// The processes whose memory, threads and time count as the daemon's.
     fn counted_pids(&self) -> Vec<u32> {
-        vec![self.pid()]
+        vec![self.pid(), self.gate_pid()]
+    }
+
+    pub fn descriptor_count(&self) -> usize {
+        self.counted_pids().into_iter().map(process::descriptor_count).sum()
     }
 
     /// A field of their status, such as `Threads`, or `VmRSS` in KiB.

@@ -18,7 +18,8 @@ pub(crate) fn serve(dirs: &Dirs, settings: impl FnOnce() -> Result<MonitorSettin
     lift_descriptor_limit();
     let store = Store::open(dirs)?;
     let mut reason = StopReason::Off;
-    let result = if switch::is_off(&dirs.named) {
+    let is_off = switch::is_off(&dirs.named);
+    let result = if is_off {
         tracing::info!("mcpfence is off: `mcpfence on` starts it again");
         Ok(())
     } else {
@@ -26,7 +27,7 @@ pub(crate) fn serve(dirs: &Dirs, settings: impl FnOnce() -> Result<MonitorSettin
     };
     // Also after an error: sessions must not wait for a daemon that may never come.
     let handed_over = store.hand_over(dirs, reason);
-    if result.is_ok() {
+    if is_off {
         systemd::ready();
     }
     result.and(handed_over)

@@ -62,10 +62,15 @@ impl Daemon {
         self.dir.path().join("state")
     }
 
-    /// A number from /proc/PID/status. Sizes are in KiB.
+    /// A number from /proc/PID/status, for the monitor and the gate together. Sizes are in KiB.
     pub fn status(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(self.proc("status"))?;
-        number(&status, field).with_context(|| format!("the daemon has no {field}"))
+        let mut total = 0.0;
+        for process in self.processes()? {
+            let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+            total +=
+                number(&status, field).with_context(|| format!("the daemon has no {field}"))?;
+        }
+        Ok(total)
     }
 
     /// The KiB of the eBPF maps and programs that it has open, which its resident size leaves out.
@@ -81,7 +86,24 @@ impl Daemon {
 
     /// Lets `VmHWM` start again from the present size.
     pub fn forget_peak(&self) -> Result<()> {
-        Ok(fs::write(self.proc("clear_refs"), "5")?)
+        for process in self.processes()? {
+            fs::write(format!("/proc/{process}/clear_refs"), "5")?;
+        }
+        Ok(())
+    }
+
+    /// The monitor and its gate.
+    fn processes(&self) -> Result<Vec<String>> {
+        let mut processes = vec![self.process.0.id().to_string()];
+        for thread in fs::read_dir(self.proc("task"))? {
+            let children = fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
+            for child in children.split_whitespace() {
+                if fs::read_to_string(format!("/proc/{child}/comm"))? == "mcpfence-gate\n" {
+                    processes.push(child.to_owned());
+                }
+            }
+        }
+        Ok(processes)
     }
 
     fn proc(&self, file: &str) -> String {

@@ -171,7 +171,7 @@ fn a_user_with_many_stalled_connections_holds_up_nobody_else() {
     let daemon = sandbox.daemon().policy(POLICY).start();
     let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
     call_all(&mut session, numbered(1000), &json!({}));
-    let descriptors = || process::descriptor_count(daemon.pid());
+    let descriptors = || daemon.descriptor_count();
     let before = descriptors();
 
     let mut python = sandbox.outside(USER_A).command("/usr/bin/python3");

@@ -138,7 +138,7 @@ fn slow_and_half_open_clients_cannot_exhaust_the_daemon() {
     let script =
         site.script(json!({"type": "text/event-stream", "pieces": [": hi\n\n"], "open": true}));
     stream.send(post_call("allowed", &script)).head();
-    let before = process::descriptor_count(daemon.pid());
+    let before = daemon.descriptor_count();
 
     let request = post_call("allowed", "");
     let starts = [&b""[..], &request[..20], &request[..request.len() - 5]];
@@ -160,7 +160,7 @@ fn slow_and_half_open_clients_cannot_exhaust_the_daemon() {
     }
     assert!(relayed_connections(&daemon) <= 96);
     wait_until("the surplus to be closed", || {
-        process::descriptor_count(daemon.pid()) <= before + 100
+        daemon.descriptor_count() <= before + 100
     });
     assert_eq!(
         site.logged("closed").len(),
@@ -169,7 +169,7 @@ fn slow_and_half_open_clients_cannot_exhaust_the_daemon() {
     );
     drop(slow);
     wait_until("descriptors to return to baseline", || {
-        process::descriptor_count(daemon.pid()) <= before
+        daemon.descriptor_count() <= before
     });
 }
 

@@ -35,10 +35,7 @@ fn three_requests_then_a_closed_input_get_three_replies_then_eof() {
 #[test]
 fn a_killed_client_gives_the_server_eof_and_frees_our_descriptors() {
     with_and_without(|case| {
-        let descriptors = || {
-            case.daemon
-                .map(|daemon| process::descriptor_count(daemon.pid()))
-        };
+        let descriptors = || case.daemon.map(|daemon| daemon.descriptor_count());
         let server = case.sandbox.fixture();
         let baseline = descriptors();
         let mut session = case.connect(&server).initialize();

@@ -104,7 +104,8 @@ fn a_splice_call_that_keeps_a_pipe_locked_holds_up_no_other_user() {
     let path = format!("/proc/self/fd/{}", session.input().as_raw_fd());
     let blocking = File::options().write(true).open(path).unwrap();
     // The daemon finds a request in the pipe, and then the pipe locked.
-    process::stop(rig.daemon.pid());
+    let gate = rig.daemon.gate_pid();
+    process::stop(gate);
     session.send(&forbidden(1));
     thread::scope(|scope| {
         let (silent, _peer) = UnixStream::pair().unwrap();
@@ -118,7 +119,7 @@ fn a_splice_call_that_keeps_a_pipe_locked_holds_up_no_other_user() {
             let call = fs::read_to_string(format!("/proc/{tid}/syscall")).unwrap();
             call.starts_with(&format!("{} ", libc::SYS_splice))
         });
-        rig.daemon.signal(Signal::SIGCONT);
+        process::signal(gate, Signal::SIGCONT);
         assert_others_are_served(&rig);
     });
     session.receive().denied();
@@ -164,10 +165,9 @@ fn after_5000_short_sessions_everything_is_back_at_baseline() {
         });
         wait_until("the sessions to end", || rig.count("/sessions") == 0);
     };
-    let pid = rig.daemon.pid();
     let usage = || {
         [
-            process::descriptor_count(pid) as u64,
+            rig.daemon.descriptor_count() as u64,
             rig.daemon.usage("Threads"),
         ]
     };

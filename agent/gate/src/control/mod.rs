@@ -20,9 +20,9 @@ use serde::Deserialize;
 use crate::audit::Trail;
 use crate::engine::Engine;
 
+pub(crate) use access::Peer;
 pub use client::{Client, OverlayGuard};
 pub use client_response::ClientError;
-pub(crate) use access::Peer;
 pub use record_stream::Records;
 pub(crate) use server::serve;
 pub use source::Source;

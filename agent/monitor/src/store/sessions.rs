@@ -234,11 +234,14 @@ impl Store {
         let Some(kept) = table.sessions.get_mut(&id.0) else {
             return;
         };
+        let mut closed = Vec::new();
         for index in SystemdStore::ends_of(way) {
-            if kept.ends[index].take().is_some() && kept.is_in_systemd {
+            if kept.is_in_systemd && kept.ends[index].is_some() {
                 SystemdStore::remove_end(kept.slot, index);
             }
+            closed.extend(kept.ends[index].take());
         }
+        close_elsewhere(closed);
     }
 
     /// A session whose splice is not over is the splice's to remove.
@@ -298,6 +301,15 @@ impl Store {
         table.slots.remove(&kept.slot);
         table.description_bytes -= kept.description.len();
         self.vacated.notify_all();
+        close_elsewhere(kept.ends.into_iter().flatten().collect());
+    }
+}
+
+/// The last close of a pipe waits for its lock, which the user at the other end can keep.
+fn close_elsewhere(channels: Vec<Channel>) {
+    if channels.iter().any(|channel| !channel.is_socket()) {
+        // With no thread to be had, they are closed here.
+        let _ = std::thread::Builder::new().spawn(move || drop(channels));
     }
 }
 

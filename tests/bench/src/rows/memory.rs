@@ -12,8 +12,8 @@ use crate::lab::Lab;
 use crate::stdio::{SMALL, Session};
 
 const SESSIONS: usize = 2000;
-/// For the threads that did the splices to end.
-const SETTLE: Duration = Duration::from_secs(2);
+/// For the threads that did the splices to end, and their memory to be returned.
+const SETTLE: Duration = Duration::from_secs(6);
 
 pub fn idle(lab: &Lab) -> Result<Vec<Figure>> {
     let daemon = Daemon::start(lab)?;
@@ -38,7 +38,7 @@ pub fn idle(lab: &Lab) -> Result<Vec<Figure>> {
             "Resident memory, idle",
             size / 1024.0,
             "MiB",
-            Bound::Under(20.0),
+            Bound::Under(25.0),
         )
         .judge("and", kernel / 1024.0, " MiB of eBPF maps", Bound::None),
         Figure::single(

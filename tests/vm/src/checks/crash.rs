@@ -15,7 +15,7 @@ const KILLS: usize = 6;
 
 /// Read from the daemon's source, so that a new step cannot go untested.
 fn steps() -> Vec<&'static str> {
-    let source = include_str!("../../../../agent/src/capture/step.rs");
+    let source = include_str!("../../../../agent/monitor/src/capture/step.rs");
     let (_, rest) = source.split_once("const NAMES").unwrap();
     let (names, _) = rest.split_once("];").unwrap();
     names.split('"').skip(1).step_by(2).collect()
