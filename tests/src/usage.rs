@@ -20,7 +20,10 @@ impl Daemon {
     }
 
     pub fn descriptor_count(&self) -> usize {
-        self.counted_pids().into_iter().map(process::descriptor_count).sum()
+        self.counted_pids()
+            .into_iter()
+            .map(process::descriptor_count)
+            .sum()
     }
 
     /// A field of their status, such as `Threads`, or `VmRSS` in KiB.

@@ -261,7 +261,8 @@ fn a_gate_that_breaks_off_a_splice_is_replaced_and_the_next_one_governs() {
         session.send(&forbidden(1));
         let (_, socket) = impostor.next_hold();
         if makes_channels {
-            let (ends, _) = exchange::<Result<Option<FarEnds>, HoldError>>(&socket, &HoldAsk::FindClient);
+            let (ends, _) =
+                exchange::<Result<Option<FarEnds>, HoldError>>(&socket, &HoldAsk::FindClient);
             assert!(ends.is_ok());
             let (made, fds) =
                 exchange::<Result<NewChannels, HoldError>>(&socket, &HoldAsk::MakeChannels);

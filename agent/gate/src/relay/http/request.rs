@@ -172,7 +172,10 @@ async fn pass(
         connection.listener.sessions.remove(key);
     }
     if is_false_alarm && status == StatusCode::OK && !connection.listener.speaks_mcp() {
-        connection.shared.listeners.ignore(connection.listener.id, route);
+        connection
+            .shared
+            .listeners
+            .ignore(connection.listener.id, route);
     }
     if is_doubted && status.is_success() {
         let route = Some(route).filter(|_| was_read);

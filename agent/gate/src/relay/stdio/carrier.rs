@@ -407,7 +407,10 @@ impl Carrier {
         let kept = flow.kept_by_trial();
         // On a busy host a server can be slow to answer, while a bystander sleeps on its input.
         let process = entry.session.info.server_process;
-        if kept > 0 && entry.extensions < MAX_EXTENSIONS && process.is_some_and(|server| entry.session.slot.is_working(server)) {
+        if kept > 0
+            && entry.extensions < MAX_EXTENSIONS
+            && process.is_some_and(|server| entry.session.slot.is_working(server))
+        {
             entry.extensions += 1;
         } else if kept > MAX_INLINE_BYTES {
             self.offload(slot, SessionFlow::end_silence);
