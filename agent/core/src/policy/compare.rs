@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::condition::{Condition, Path, Root};
+use super::condition::{Condition, Path, PathRoot};
 use super::file::{Block, File};
 use super::glob::{self, Globs};
 use super::limit::Increment;
@@ -301,7 +301,7 @@ fn dotted(path: &Path) -> String {
 
 /// The path up to its first name that the schemas lack, as far as they go into detail.
 fn lacking(path: &Path, names: &BTreeSet<&str>) -> Option<String> {
-    if path.root != Root::Args {
+    if path.root != PathRoot::Args {
         return None;
     }
     let mut parent = String::new();

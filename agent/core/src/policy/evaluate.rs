@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::condition::{Arguments, Condition, Context, Facts, Found, Path, Root, Truth};
+use super::condition::{Arguments, Condition, Context, Facts, Path, PathRoot, Selected, Truth};
 use super::explain::{ConditionTrace, Step};
 use super::file::{Effect, File, Rule};
 use super::finding::{Finding, Retry};
@@ -94,7 +94,7 @@ struct Evaluator<'a, 'f> {
     request: Request<'a>,
     facts: &'f mut dyn Facts,
     /// What the condition at hand selects.
-    found: Vec<Found<'a>>,
+    found: Vec<Selected<'a>>,
     /// Whether `steps` is filled, for `policy explain`.
     tracing: bool,
     steps: Vec<Step>,
@@ -174,7 +174,7 @@ impl<'a> Evaluator<'a, '_> {
         let lacked = self.result.lacks.len();
         for condition in &rule.conditions {
             self.select(&condition.paths);
-            skipped |= condition.optional && !self.found.iter().any(Found::is_present);
+            skipped |= condition.optional && !self.found.iter().any(Selected::is_present);
             if skipped || weakest.is_some_and(|it| it.truth == Truth::False) {
                 continue;
             }
@@ -220,14 +220,14 @@ impl<'a> Evaluator<'a, '_> {
         let request = self.request;
         for path in paths {
             match (path.root, request.called) {
-                (Root::Args, _) => self.select_arguments(path, paths),
-                (Root::Name, _) => self.found.push(Found::Fact(request.name)),
-                (Root::Id, _) => self.found.push(fact(request.id)),
-                (Root::Risk, _) => self.found.push(fact(request.class.map(Class::as_str))),
-                (Root::Called, Some(ids)) => {
-                    self.found.extend(ids.iter().map(|id| Found::Fact(id)))
+                (PathRoot::Args, _) => self.select_arguments(path, paths),
+                (PathRoot::Name, _) => self.found.push(Selected::Fact(request.name)),
+                (PathRoot::Id, _) => self.found.push(fact(request.id)),
+                (PathRoot::Risk, _) => self.found.push(fact(request.class.map(Class::as_str))),
+                (PathRoot::Called, Some(ids)) => {
+                    self.found.extend(ids.iter().map(|id| Selected::Fact(id)))
                 }
-                (Root::Called, None) => self.found.push(Found::Unclear),
+                (PathRoot::Called, None) => self.found.push(Selected::Unclear),
             }
         }
     }
@@ -240,7 +240,7 @@ impl<'a> Evaluator<'a, '_> {
         let found = &self.found[start..];
         self.result.read_strings |= path.selects_strings();
         // A record names the arguments, so that one is absent needs no note.
-        let is_absent = matches!(found, [Found::Missing])
+        let is_absent = matches!(found, [Selected::Missing])
             && !matches!(self.request.args, Arguments::Whole(Some(args)) if args.get(path.first_key()).is_some());
         let values = &mut self.result.values;
         let is_new = values.iter().all(|(seen, _)| *seen != path.text);
@@ -286,8 +286,8 @@ impl<'a> Evaluator<'a, '_> {
     }
 }
 
-fn fact(text: Option<&str>) -> Found<'_> {
-    text.map_or(Found::Unclear, Found::Fact)
+fn fact(text: Option<&str>) -> Selected<'_> {
+    text.map_or(Selected::Unclear, Selected::Fact)
 }
 
 /// One call adds to a counter once, by the largest amount that any of its limits asks.
@@ -302,9 +302,9 @@ fn add_charge<'a>(charges: &mut Vec<Charge<'a>>, mut charge: Charge<'a>) {
     charges.push(charge);
 }
 
-fn sum(found: &[Found<'_>]) -> Option<Amount> {
+fn sum(found: &[Selected<'_>]) -> Option<Amount> {
     let amounts = found.iter().map(|found| match found {
-        Found::Value(value) | Found::Argument(value) => Number::of(*value)?.amount(),
+        Selected::Value(value) | Selected::Argument(value) => Number::of(*value)?.amount(),
         _ => None,
     });
     amounts.reduce(|sum, amount| Some(sum?.plus(amount?)))?
@@ -320,7 +320,7 @@ fn finding<'a>(rule: &'a Rule, weakest: Option<Tested<'_>>) -> Finding<'a> {
     } else {
         default_reason(rule, weakest).into()
     };
-    let retry = if rule.conditions.iter().any(|it| it.reads(Root::Args)) {
+    let retry = if rule.conditions.iter().any(|it| it.reads(PathRoot::Args)) {
         Retry::WithOtherArguments
     } else {
         Retry::Never

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use super::RuleId;
-use super::condition::{Condition, Context, Found, NoFacts, Quantifier, Root, Truth};
+use super::condition::{Condition, Context, NoFacts, PathRoot, Quantifier, Selected, Truth};
 use super::file::{Effect, Rule};
 use super::selection::{AppliedFile, Selection};
 use crate::judge::CallKind;
@@ -129,10 +129,10 @@ impl ToolFacts<'_> {
 
     fn truth(&self, condition: &Condition, effect: Effect) -> Truth {
         let found = condition.paths.iter().map(|path| match path.root {
-            Root::Name => Some(Found::Fact(self.name)),
-            Root::Id => self.id.map(Found::Fact),
-            Root::Risk => Some(Found::Fact(self.class.as_str())),
-            Root::Args | Root::Called => None,
+            PathRoot::Name => Some(Selected::Fact(self.name)),
+            PathRoot::Id => self.id.map(Selected::Fact),
+            PathRoot::Risk => Some(Selected::Fact(self.class.as_str())),
+            PathRoot::Args | PathRoot::Called => None,
         });
         found
             .collect::<Option<Vec<_>>>()

@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::api::{ApprovalBody, DecisionBody, OverlayRequest};
-use super::client_response::{ClientError, ClientResponse, PATIENCE, Result};
+use super::client_response::{ClientError, DaemonResponse, PATIENCE, Result};
 use super::records::{COMPLETE_FROM, LAST};
 use super::reply::Failure;
 use super::{Records, Status};
@@ -40,7 +40,7 @@ pub struct Client {
 }
 
 /// Keeps an overlay in force until it is dropped, or the daemon stops.
-pub struct OverlayGuard(ClientResponse);
+pub struct OverlayGuard(DaemonResponse);
 
 impl OverlayGuard {
     /// Blocks until the daemon has stopped, and the overlay with it.
@@ -150,11 +150,11 @@ impl Client {
             .object()
     }
 
-    fn get(&self, route: &str, patience: Duration) -> Result<ClientResponse> {
+    fn get(&self, route: &str, patience: Duration) -> Result<DaemonResponse> {
         self.send(Method::GET, route, Vec::new(), patience)
     }
 
-    fn post(&self, route: &str, body: &impl Serialize) -> Result<ClientResponse> {
+    fn post(&self, route: &str, body: &impl Serialize) -> Result<DaemonResponse> {
         let body = serde_json::to_vec(body).map_err(bad_request)?;
         self.send(Method::POST, route, body, PATIENCE)
     }
@@ -165,7 +165,7 @@ impl Client {
         route: &str,
         body: Vec<u8>,
         patience: Duration,
-    ) -> Result<ClientResponse> {
+    ) -> Result<DaemonResponse> {
         let request = Request::builder()
             .method(method)
             .uri(format!("/v1/{route}"))
@@ -182,7 +182,7 @@ impl Client {
             .block_on(async { timeout(patience, self.exchange(request)).await })
             .map_err(|_| ClientError::Silent(patience))??;
         let status = response.status();
-        let answer = ClientResponse { response, runtime };
+        let answer = DaemonResponse { response, runtime };
         if status.is_success() {
             return Ok(answer);
         }

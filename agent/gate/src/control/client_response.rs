@@ -39,12 +39,12 @@ pub enum ClientError {
 pub(super) type Result<T> = std::result::Result<T, ClientError>;
 
 /// A response whose body is yet to be read. Dropping it closes the connection.
-pub(super) struct ClientResponse {
+pub(super) struct DaemonResponse {
     pub response: hyper::Response<Incoming>,
     pub runtime: Runtime,
 }
 
-impl ClientResponse {
+impl DaemonResponse {
     pub fn header_number(&self, name: &str) -> Option<u64> {
         let value = self.response.headers().get(name)?;
         value.to_str().ok()?.parse().ok()

@@ -1,6 +1,6 @@
 //! Audit records as a command reads them, a batch of lines at a time.
 
-use super::client_response::ClientResponse;
+use super::client_response::DaemonResponse;
 use super::records::FOLLOW_INTERVAL;
 use crate::audit::{Extent, Progress, Scan};
 
@@ -12,7 +12,7 @@ pub struct Records {
 
 enum RecordOrigin {
     Daemon {
-        answer: Box<ClientResponse>,
+        answer: Box<DaemonResponse>,
         unfinished: Vec<u8>,
     },
     Dir {
@@ -23,7 +23,7 @@ enum RecordOrigin {
 }
 
 impl Records {
-    pub(super) fn from_daemon(answer: ClientResponse, extent: Extent) -> Self {
+    pub(super) fn from_daemon(answer: DaemonResponse, extent: Extent) -> Self {
         let origin = RecordOrigin::Daemon {
             answer: Box::new(answer),
             unfinished: Vec::new(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::{Span, SpanRelativeTo, Unit};
 
 use super::{Compiler, escape, message};
-use crate::policy::condition::{Path, Root};
+use crate::policy::condition::{Path, PathRoot};
 use crate::policy::document::{RateLimit, Scope, WrittenLimit};
 use crate::policy::limit::{Counter, Increment, Limit};
 use crate::policy::number::{Amount, Number};
@@ -153,7 +153,7 @@ fn amount(text: &At<String>) -> Result<Amount, Mistake> {
 
 fn argument(text: &At<String>) -> Result<Path, Mistake> {
     match Path::parse(text) {
-        Ok(path) if path.root == Root::Args => Ok(path),
+        Ok(path) if path.root == PathRoot::Args => Ok(path),
         Ok(_) => Err(text
             .place()
             .problem("`increment_from` takes a path under `args.`")),

@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 
 use super::Compiler;
 use crate::policy::condition::NoFacts;
-use crate::policy::condition::{Condition, Context, Found, Literal, Quantifier, Root, Test, Truth};
+use crate::policy::condition::{
+    Condition, Context, Literal, PathRoot, Quantifier, Selected, Test, Truth,
+};
 use crate::policy::document::WrittenWho;
 use crate::policy::file::{Block, Effect, Rule};
 use crate::policy::syntax::{Mistake, suggest};
@@ -94,7 +96,7 @@ impl Compiler {
         for (index, condition) in rule.conditions.iter().enumerate() {
             let wants_one = matches!(&condition.test, Test::Contains(_))
                 || matches!(&condition.test, Test::Among { values, negated: false } if values.len() == 1);
-            if wants_one && rule.effect == Effect::Require && condition.reads(Root::Called) {
+            if wants_one && rule.effect == Effect::Require && condition.reads(PathRoot::Called) {
                 let message = "this holds for an agent that has called nothing, and fails after any other call";
                 let fix = "`require` tests every earlier call; it cannot ask that one was made";
                 self.warn_at(condition.at, message, fix);
@@ -123,10 +125,10 @@ impl Compiler {
         for value in values {
             let Literal::Text(word) = value else { continue };
             let classes = Class::ALL.map(Class::as_str);
-            if only_reads(condition, Root::Risk) && !classes.contains(&word.as_str()) {
+            if only_reads(condition, PathRoot::Risk) && !classes.contains(&word.as_str()) {
                 let message = format!("`{word}` is not a risk class, and can never match");
                 self.warn_at(condition.at, message, &suggest(word, classes));
-            } else if only_reads(condition, Root::Id) && !word.contains('/') {
+            } else if only_reads(condition, PathRoot::Id) && !word.contains('/') {
                 let message = format!("`{word}` can never match `tool.id`");
                 let fix = "write <server>/<tool>, or use `tool.name`";
                 self.warn_at(condition.at, message, fix);
@@ -196,12 +198,12 @@ fn has_version(server: &str) -> bool {
     matches!(kind, "npm" | "py" | "oci") && !name.starts_with('/') && last.contains(['@', ':', '='])
 }
 
-fn only_reads(condition: &Condition, root: Root) -> bool {
+fn only_reads(condition: &Condition, root: PathRoot) -> bool {
     condition.paths.iter().all(|path| path.root == root)
 }
 
 fn fails(condition: &Condition, text: &str) -> bool {
-    let found = [Found::Fact(text)];
+    let found = [Selected::Fact(text)];
     condition.truth(&found, &mut Context::new(Quantifier::All, &mut NoFacts)) != Truth::True
 }
 
@@ -217,10 +219,10 @@ fn never_true(pointer: &str, condition: &Condition) -> Option<String> {
         .strip_prefix("/tools/")
         .filter(|name| !glob::is_wild(name) && !name.contains('~'));
     let is_not_uri = condition.paths.iter().all(|path| {
-        path.root == Root::Args && !matches!(path.text.as_str(), "args.uri" | "args.**")
+        path.root == PathRoot::Args && !matches!(path.text.as_str(), "args.uri" | "args.**")
     });
     let is_other_risk =
-        only_reads(condition, Root::Risk) && !matches!(condition.test, Test::Among { .. });
+        only_reads(condition, PathRoot::Risk) && !matches!(condition.test, Test::Among { .. });
     let cause = match condition.test {
         _ if is_empty => "the list is empty",
         Test::Exists(false) if condition.optional => {
@@ -228,7 +230,9 @@ fn never_true(pointer: &str, condition: &Condition) -> Option<String> {
         }
         Test::Exists(false) => return None,
         _ if pointer == "/resources" && is_not_uri => "a resource has only `args.uri`",
-        _ if only_reads(condition, Root::Risk) && matches!(pointer, "/prompts" | "/resources") => {
+        _ if only_reads(condition, PathRoot::Risk)
+            && matches!(pointer, "/prompts" | "/resources") =>
+        {
             "only tools have a risk class"
         }
         _ if is_other_risk
@@ -238,7 +242,9 @@ fn never_true(pointer: &str, condition: &Condition) -> Option<String> {
         {
             "no risk class fits it"
         }
-        _ if only_reads(condition, Root::Name) && tool.is_some_and(|it| fails(condition, it)) => {
+        _ if only_reads(condition, PathRoot::Name)
+            && tool.is_some_and(|it| fails(condition, it)) =>
+        {
             "this block is for another tool"
         }
         _ => return None,

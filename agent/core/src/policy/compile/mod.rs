@@ -13,7 +13,7 @@ pub use lint::looks_like_mistake;
 use std::collections::{HashMap, HashSet};
 
 use self::compiler::{Compiler, escape, message};
-use super::condition::{Root, Test};
+use super::condition::{PathRoot, Test};
 use super::document::{Action, Document, Fallback, Mode, WrittenBlock, WrittenRule};
 use super::file::{Block, Effect, File, Rule};
 use super::syntax::Mistake;
@@ -162,7 +162,7 @@ impl Compiler {
             let conditions: Vec<_> = conditions.filter_map(|result| self.ok(result)).collect();
             for condition in &conditions {
                 self.file.resolves_paths |= matches!(condition.test, Test::Under { .. });
-                self.file.reads_history |= condition.reads(Root::Called);
+                self.file.reads_history |= condition.reads(PathRoot::Called);
             }
             let is_whole = conditions.len() == rule.conditions.len();
             let rule = Rule {

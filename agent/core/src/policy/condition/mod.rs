@@ -19,9 +19,9 @@ pub use facts::{Facts, Origins};
 pub(super) use host::HostPattern;
 pub(super) use literal::Literal;
 pub use path::{Arguments, KeptArguments};
-pub(super) use path::{Found, Path, Root};
+pub(super) use path::{Path, PathRoot, Selected};
 pub(super) use pattern::Pattern;
-pub use spelling::composed;
+use spelling::composed;
 pub(super) use truth::{Quantifier, Truth};
 pub(super) use under::Tree;
 
@@ -77,52 +77,52 @@ pub(super) enum Test {
 }
 
 impl Condition {
-    pub fn reads(&self, root: Root) -> bool {
+    pub fn reads(&self, root: PathRoot) -> bool {
         self.paths.iter().any(|path| path.root == root)
     }
 
-    pub fn truth(&self, found: &[Found<'_>], context: &mut Context<'_>) -> Truth {
+    pub fn truth(&self, found: &[Selected<'_>], context: &mut Context<'_>) -> Truth {
         let over = context.over;
         context.is_intercept = self.is_intercept;
         if let Test::Exists(wanted) = self.test {
             return exists(found, wanted, over);
         }
         // An agent that has called nothing is known to have called nothing.
-        if !found.iter().any(Found::is_present) && !self.reads(Root::Called) {
+        if !found.iter().any(Selected::is_present) && !self.reads(PathRoot::Called) {
             return context.unknown(MISSING);
         }
         over.over(found.iter().map(|found| match *found {
-            Found::Fact(id) if self.reads(Root::Id) || self.reads(Root::Called) => {
+            Selected::Fact(id) if self.reads(PathRoot::Id) || self.reads(PathRoot::Called) => {
                 self.test.on_tool_id(id, context)
             }
-            Found::Fact(text) => self.test.on_text(text, context),
-            Found::Value(value) => self.test.on_value(value, context),
-            Found::Argument(value) => {
+            Selected::Fact(text) => self.test.on_text(text, context),
+            Selected::Value(value) => self.test.on_value(value, context),
+            Selected::Argument(value) => {
                 let text = value.as_str().unwrap_or_default();
                 let written = self.test.on_text(&text, context);
                 let parsed = path::inner(&text).map(|inner| self.test.on_inner(inner, context));
                 over.over(std::iter::once(written).chain(parsed))
             }
-            Found::CaseVariant if !self.optional => context.unknown(CASE_VARIANT),
-            Found::Missing | Found::CaseVariant => over.over([]),
-            Found::WrongType => context.unknown(WRONG_TYPE),
-            Found::Unclear => context.unknown(UNCLEAR),
+            Selected::CaseVariant if !self.optional => context.unknown(CASE_VARIANT),
+            Selected::Missing | Selected::CaseVariant => over.over([]),
+            Selected::WrongType => context.unknown(WRONG_TYPE),
+            Selected::Unclear => context.unknown(UNCLEAR),
         }))
     }
 }
 
 /// Never unknown: where servers would differ, it gives the answer that is stricter for the rule.
-fn exists(found: &[Found<'_>], wanted: bool, over: Quantifier) -> Truth {
-    if found.iter().any(|it| matches!(it, Found::CaseVariant)) {
+fn exists(found: &[Selected<'_>], wanted: bool, over: Quantifier) -> Truth {
+    if found.iter().any(|it| matches!(it, Selected::CaseVariant)) {
         return over.decisive();
     }
     let present = Quantifier::Any.over(found.iter().map(|found| match found {
-        Found::Argument(text) if text.as_str().is_some_and(|text| text.trim() == "null") => {
+        Selected::Argument(text) if text.as_str().is_some_and(|text| text.trim() == "null") => {
             Truth::Unknown
         }
-        Found::Value(_) | Found::Argument(_) | Found::Fact(_) => Truth::True,
-        Found::Missing | Found::WrongType => Truth::False,
-        Found::Unclear | Found::CaseVariant => Truth::Unknown,
+        Selected::Value(_) | Selected::Argument(_) | Selected::Fact(_) => Truth::True,
+        Selected::Missing | Selected::WrongType => Truth::False,
+        Selected::Unclear | Selected::CaseVariant => Truth::Unknown,
     }));
     match present.negated_if(!wanted) {
         Truth::Unknown => over.decisive(),

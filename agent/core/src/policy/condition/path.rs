@@ -15,12 +15,12 @@ const MAX_DEPTH: usize = 64;
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::policy) struct Path {
     pub text: String,
-    pub root: Root,
+    pub root: PathRoot,
     steps: Vec<PathStep>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::policy) enum Root {
+pub(in crate::policy) enum PathRoot {
     Args,
     Name,
     Id,
@@ -52,7 +52,7 @@ pub struct KeptArguments {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::policy) enum Found<'a> {
+pub(in crate::policy) enum Selected<'a> {
     Value(Json<'a>),
     /// A whole argument that is a string. Python servers parse one that looks like JSON.
     Argument(Json<'a>),
@@ -69,18 +69,18 @@ pub(in crate::policy) enum Found<'a> {
 
 impl Path {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
-        const FACTS: [(&str, Root); 4] = [
-            ("tool.name", Root::Name),
-            ("tool.id", Root::Id),
-            ("tool.risk", Root::Risk),
-            ("agent.called[]", Root::Called),
+        const FACTS: [(&str, PathRoot); 4] = [
+            ("tool.name", PathRoot::Name),
+            ("tool.id", PathRoot::Id),
+            ("tool.risk", PathRoot::Risk),
+            ("agent.called[]", PathRoot::Called),
         ];
         let problem = Mistake::new(format!("`{text}` is not a path"));
         let (root, steps) = if let Some((_, root)) = FACTS.iter().find(|(name, _)| *name == text) {
             (*root, Vec::new())
         } else if let Some(rest) = text.strip_prefix("args.") {
             let fix = "write args.a.b, args.a[].b for each element of a list, or args.** for every string";
-            (Root::Args, steps(rest).ok_or_else(|| problem.fix(fix))?)
+            (PathRoot::Args, steps(rest).ok_or_else(|| problem.fix(fix))?)
         } else if text.starts_with("tool") || text.starts_with("agent") {
             return Err(problem.fix(suggest(text, FACTS.map(|(name, _)| name))));
         } else {
@@ -95,7 +95,9 @@ impl Path {
     }
 
     pub fn selects_many(&self) -> bool {
-        self.root == Root::Called || self.steps.contains(&PathStep::Each) || self.selects_strings()
+        self.root == PathRoot::Called
+            || self.steps.contains(&PathStep::Each)
+            || self.selects_strings()
     }
 
     pub fn selects_strings(&self) -> bool {
@@ -123,17 +125,23 @@ impl Path {
         &self,
         args: Arguments<'a>,
         siblings: &[Self],
-        out: &mut Vec<Found<'a>>,
+        out: &mut Vec<Selected<'a>>,
     ) -> bool {
         match args {
-            Arguments::Whole(None) => out.push(Found::Missing),
+            Arguments::Whole(None) => out.push(Selected::Missing),
             Arguments::Whole(Some(args)) => self.walk(args, 0, siblings, out),
             Arguments::Kept(kept) => return self.select_from_record(kept, siblings, out),
         }
         true
     }
 
-    fn walk<'a>(&self, value: Json<'a>, depth: usize, siblings: &[Self], out: &mut Vec<Found<'a>>) {
+    fn walk<'a>(
+        &self,
+        value: Json<'a>,
+        depth: usize,
+        siblings: &[Self],
+        out: &mut Vec<Selected<'a>>,
+    ) {
         match (self.steps.get(depth), value.kind()) {
             (None, _) | (_, Kind::Null) => out.push(self.found(value)),
             (Some(PathStep::Strings), _) => strings(value, depth, out),
@@ -143,15 +151,15 @@ impl Path {
             (Some(PathStep::Each), Kind::Array) => {
                 for item in value.items() {
                     if out.len() >= MAX_VALUES {
-                        return out.push(Found::Unclear);
+                        return out.push(Selected::Unclear);
                     }
                     self.walk(item, depth + 1, siblings, out);
                 }
             }
             _ if value.as_str().is_some_and(|text| inner(&text).is_some()) => {
-                out.push(Found::Unclear);
+                out.push(Selected::Unclear);
             }
-            _ => out.push(Found::WrongType),
+            _ => out.push(Selected::WrongType),
         }
     }
 
@@ -160,7 +168,7 @@ impl Path {
         members: impl Iterator<Item = (Cow<'a, str>, Json<'a>)>,
         depth: usize,
         siblings: &[Self],
-        out: &mut Vec<Found<'a>>,
+        out: &mut Vec<Selected<'a>>,
     ) {
         let mut exact = None;
         let mut variants = Vec::new();
@@ -174,29 +182,29 @@ impl Path {
         let start = out.len();
         match exact {
             Some(value) => self.walk(value, depth + 1, siblings, out),
-            None => out.push(Found::Missing),
+            None => out.push(Selected::Missing),
         }
         if variants.is_empty() {
             return;
         }
-        let was_present = out[start..].iter().any(Found::is_present);
+        let was_present = out[start..].iter().any(Selected::is_present);
         for value in variants {
             let start = out.len();
             if start >= MAX_VALUES {
-                return out.push(Found::Unclear);
+                return out.push(Selected::Unclear);
             }
             self.walk(value, depth + 1, siblings, out);
-            if out[start..].iter().any(Found::is_present) != was_present {
-                out.push(Found::CaseVariant);
+            if out[start..].iter().any(Selected::is_present) != was_present {
+                out.push(Selected::CaseVariant);
             }
         }
     }
 
-    fn found<'a>(&self, value: Json<'a>) -> Found<'a> {
+    fn found<'a>(&self, value: Json<'a>) -> Selected<'a> {
         match value.kind() {
-            Kind::Null => Found::Missing,
-            Kind::String if self.steps.len() == 1 => Found::Argument(value),
-            _ => Found::Value(value),
+            Kind::Null => Selected::Missing,
+            Kind::String if self.steps.len() == 1 => Selected::Argument(value),
+            _ => Selected::Value(value),
         }
     }
 
@@ -216,7 +224,7 @@ impl Path {
         &self,
         kept: &'a KeptArguments,
         siblings: &[Self],
-        out: &mut Vec<Found<'a>>,
+        out: &mut Vec<Selected<'a>>,
     ) -> bool {
         let reads_all = self.steps == [PathStep::Strings];
         let mut names: Vec<&String> = kept.names.iter().flatten().collect();
@@ -237,7 +245,7 @@ impl Path {
             }
             (_, Some(value)) if !has_variant => out.push(self.found(value)),
             _ => {
-                out.push(Found::Unclear);
+                out.push(Selected::Unclear);
                 return false;
             }
         }
@@ -245,10 +253,10 @@ impl Path {
     }
 
     /// What [`Self::select`] found, as JSON text from which it can be found again.
-    pub fn to_json<'a>(&self, found: &[Found<'a>]) -> Option<Cow<'a, str>> {
+    pub fn to_json<'a>(&self, found: &[Selected<'a>]) -> Option<Cow<'a, str>> {
         let mut texts = found.iter().map(|found| match found {
-            Found::Value(value) | Found::Argument(value) => Some(value.raw()),
-            Found::Missing => Some("null"),
+            Selected::Value(value) | Selected::Argument(value) => Some(value.raw()),
+            Selected::Missing => Some("null"),
             _ => None,
         });
         if self.selects_strings() {
@@ -264,7 +272,7 @@ impl Path {
     }
 }
 
-impl Found<'_> {
+impl Selected<'_> {
     pub fn is_present(&self) -> bool {
         !matches!(self, Self::Missing | Self::CaseVariant)
     }
@@ -289,14 +297,14 @@ impl KeptArguments {
 }
 
 /// `depth` is 1 for a whole argument.
-fn strings<'a>(value: Json<'a>, depth: usize, out: &mut Vec<Found<'a>>) {
+fn strings<'a>(value: Json<'a>, depth: usize, out: &mut Vec<Selected<'a>>) {
     match value.kind() {
-        Kind::String if depth == 1 => out.push(Found::Argument(value)),
-        Kind::String => out.push(Found::Value(value)),
+        Kind::String if depth == 1 => out.push(Selected::Argument(value)),
+        Kind::String => out.push(Selected::Value(value)),
         _ => {
             for part in value.items().chain(value.entries().map(|(_, part)| part)) {
                 if depth >= MAX_DEPTH || out.len() >= MAX_VALUES {
-                    return out.push(Found::Unclear);
+                    return out.push(Selected::Unclear);
                 }
                 strings(part, depth + 1, out);
             }

@@ -12,7 +12,7 @@ pub(super) const RESPELT: &str =
     "servers may normalise the value to another, so write it with no `..`, escape or lookalike";
 
 /// Unicode's form C, in which names that mean the same are equal.
-pub fn composed(text: &str) -> Cow<'_, str> {
+pub(super) fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return Cow::Borrowed(text);
     }

@@ -11,7 +11,7 @@ const MAX_MESSAGE_BYTES: usize = 512;
 
 /// Both count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LineColumn {
+pub(crate) struct LineColumn {
     pub line: u32,
     pub column: u32,
 }
@@ -40,7 +40,7 @@ impl LineColumn {
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Mistake {
+pub(crate) struct Mistake {
     pub at: Option<LineColumn>,
     message: String,
     suggestion: Option<String>,
@@ -77,7 +77,7 @@ impl Mistake {
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub(crate) struct Node {
     pub at: LineColumn,
     pub(super) value: NodeValue,
 }
