@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use mcpfence_tests::*;
 
 use crate::encodings::pack;
+use crate::life_cycle::wait_until_read;
 use crate::raw::*;
 use crate::site::*;
 
@@ -62,6 +63,25 @@ fn lists_that_are_read_late_are_all_filtered_within_the_budget() {
         });
     });
     assert!(growth <= BOUND_MIB, "it grew by {growth} MiB");
+}
+
+#[test]
+fn a_list_for_which_no_memory_comes_free_fails_and_does_not_pass_unfiltered() {
+    let sandbox = Sandbox::new();
+    let _daemon = with_small_budget(&sandbox);
+    let site = Site::fixture(&sandbox, "127.0.0.1", PORT).discovered();
+    let text = "x".repeat(MESSAGE_BYTES);
+    let request = post(&call(1, "allowed", json!({"text": text})), "");
+    let (start, end) = request.split_at(request.len() - 1);
+    let mut unfinished = site.connect();
+    wait_until_read(&sandbox, unfinished.send(start));
+
+    let list = list_reply(&[json!({"name": "hidden", "description": text})]);
+    let script = site.script(json!({"type": "application/json", "pieces": [list]}));
+    let mut lister = site.connect();
+    lister.send(ask_for_list(&script)).head();
+    lister.expect_end();
+    unfinished.ask(end).reply().allowed();
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn assert_refused(address: std::net::SocketAddr) {
 }
 
 /// Waits until nothing that was sent is still in either socket's buffer.
-fn wait_until_read(sandbox: &Sandbox, connection: &Connection) {
+pub fn wait_until_read(sandbox: &Sandbox, connection: &Connection) {
     let ours = connection.socket().local_addr().unwrap();
     let list = format!("ss -Htn state established src {ours} or dst {ours}");
     wait_until("the daemon to read", || {

@@ -49,6 +49,19 @@ fn lists_that_exceed_the_budget_together_are_all_filtered_within_it() {
 }
 
 #[test]
+fn a_list_for_which_no_memory_comes_free_ends_its_session_and_does_not_pass_unfiltered() {
+    let rig = with_small_budget();
+    let server = rig.sandbox.fixture();
+    server.set_tools(&[json!({"name": "hidden", "description": "x".repeat(MESSAGE_BYTES)})]);
+    let [mut unfinished, mut lister] = [(); 2].map(|()| rig.connect(&server).initialize());
+    unfinished.write(call_of_size(1, MESSAGE_BYTES));
+    lister.send(&request(1, "tools/list", json!({})));
+    assert!(lister.output.rest().is_empty());
+    unfinished.write("\n");
+    unfinished.receive().allowed();
+}
+
+#[test]
 fn a_long_list_is_not_inspected_on_the_thread_of_the_user_s_other_sessions() {
     let rig = Rig::new();
     let server = rig.sandbox.fixture();

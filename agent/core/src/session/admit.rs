@@ -91,7 +91,8 @@ impl Conversation {
                 .and_then(|only| self.admit_one(only, origin, judge).err());
             return denial.map_or(Admission::UNCHANGED, Admission::answered);
         }
-        let (mut allowed, mut denials) = (Vec::new(), Vec::new());
+        let mut allowed = Vec::new();
+        let mut denials = Vec::new();
         for message in messages {
             match self.admit_one(message, origin, judge) {
                 Ok(()) => allowed.push(message.whole.raw().as_bytes()),

@@ -190,7 +190,8 @@ impl Conversation {
             Some(Awaited::Hello) => Some(Wanted::Hello),
             Some(_) => None,
             // Servers round large ids and turn strings into numbers, and clients undo it.
-            None => reply.has_tools().then_some(Wanted::List),
+            None if reply.has_tools() => Some(Wanted::List),
+            None => None,
         }
     }
 
@@ -259,7 +260,8 @@ impl Conversation {
             .filter(|open| (open.id, open.origin) == (id, origin))
         {
             if let Awaited::Call { fingerprint, .. } = &mut open.awaited {
-                (*fingerprint, is_shared) = ([0; 16], true);
+                *fingerprint = [0; 16];
+                is_shared = true;
             }
         }
         is_shared

@@ -166,7 +166,8 @@ impl EventReader {
         } else {
             move_to(out, held);
         }
-        (self.in_event, self.has_data) = (false, false);
+        self.in_event = false;
+        self.has_data = false;
     }
 
     fn pass(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
@@ -240,7 +241,8 @@ pub enum FirstEvent<'a> {
 }
 
 pub fn first_event(bytes: &[u8]) -> FirstEvent<'_> {
-    let (mut is_endpoint, mut data) = (false, None);
+    let mut is_endpoint = false;
+    let mut data = None;
     let whole_lines = lines(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
         .take_while(|(_, ending)| !ending.is_empty());
     for (line, _) in whole_lines {

@@ -22,7 +22,10 @@ impl RefusedPayload {
             detail: flaw.detail.clone(),
             enforced,
         });
-        enforced.then(|| Self {
+        if !enforced {
+            return None;
+        }
+        Some(Self {
             flaw,
             summarizer: Summarizer::default(),
             ids: Vec::new(),

@@ -97,10 +97,10 @@ impl ReplyReader {
         }
         let was_whole = self.summarizer.is_done();
         self.summarizer.feed(bytes, &mut |message| {
-            let replayed = (self.replaying && message.has_tools()).then_some(Wanted::List);
-            let wanted = conversation
-                .replied(message, self.origin, judge)
-                .or(replayed);
+            let mut wanted = conversation.replied(message, self.origin, judge);
+            if wanted.is_none() && self.replaying && message.has_tools() {
+                wanted = Some(Wanted::List);
+            }
             self.saw_result |= message.outcome().is_some_and(|end| end != Outcome::Error);
             if self.handling != Handling::Stream {
                 self.wanted
@@ -131,7 +131,8 @@ impl ReplyReader {
         }
         self.let_go(out);
         self.summarizer.reset();
-        (self.handling, self.messages_seen) = (Handling::NotBegun, 0);
+        self.handling = Handling::NotBegun;
+        self.messages_seen = 0;
         changed
     }
 

@@ -79,8 +79,10 @@ impl JsonScanner {
 
     /// Readies the scanner for the next payload, keeping its small buffers.
     pub(super) fn reset(&mut self) {
-        (self.state, self.depth, self.batch, self.after_colon) =
-            (ScanState::Start, 0, false, false);
+        self.state = ScanState::Start;
+        self.depth = 0;
+        self.batch = false;
+        self.after_colon = false;
     }
 
     pub(super) fn is_batch(&self) -> bool {
@@ -98,7 +100,9 @@ impl JsonScanner {
     fn start(&mut self, byte: u8) {
         match byte {
             b'{' | b'[' => {
-                (self.state, self.depth, self.batch) = (ScanState::Between, 1, byte == b'[')
+                self.state = ScanState::Between;
+                self.depth = 1;
+                self.batch = byte == b'[';
             }
             _ if is_blank(byte) || "\u{feff}".as_bytes().contains(&byte) => {}
             _ => self.state = ScanState::NotJson,

@@ -225,7 +225,7 @@ impl MemoryCharge {
         self.release_down_to(bytes);
         self.last_grant = self.grow(bytes);
         if self.last_grant == MemoryGrant::Granted && !held.has_large_message() {
-            self.shares().for_each(BudgetShare::stop_leading);
+            self.stop_leading();
         }
         self.last_grant
     }
@@ -245,12 +245,16 @@ impl MemoryCharge {
     /// Until [`Self::mark_done`] or the next update the message is being parsed, and nobody is refused for that wait.
     pub fn mark_busy(&mut self) {
         if self.own.bytes > 0 && self.is_granted() {
-            self.shares().for_each(|share| share.set_busy(true));
+            for share in self.shares() {
+                share.set_busy(true);
+            }
         }
     }
 
     pub fn mark_done(&mut self) {
-        self.shares().for_each(|share| share.set_busy(false));
+        for share in self.shares() {
+            share.set_busy(false);
+        }
     }
 
     /// Moves what it counts for a buffer of this size to a charge of its own.
@@ -288,6 +292,12 @@ impl MemoryCharge {
         }
     }
 
+    fn stop_leading(&mut self) {
+        for share in self.shares() {
+            share.stop_leading();
+        }
+    }
+
     fn shares(&mut self) -> impl Iterator<Item = &mut BudgetShare> {
         std::iter::once(&mut self.own).chain(&mut self.overall)
     }
@@ -296,7 +306,7 @@ impl MemoryCharge {
 impl Drop for MemoryCharge {
     fn drop(&mut self) {
         self.release_down_to(0);
-        self.shares().for_each(BudgetShare::stop_leading);
+        self.stop_leading();
     }
 }
 
@@ -334,7 +344,7 @@ mod tests {
     }
 
     #[test]
-    fn a_message_is_refused_only_while_nobody_s_is_being_parsed() {
+    fn a_message_is_refused_only_while_no_other_is_being_parsed() {
         let budget = budget(4);
         let [mut first, mut second] =
             [(); 2].map(|()| MemoryCharge::new(&budget, None, Duration::ZERO));

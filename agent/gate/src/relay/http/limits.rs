@@ -162,12 +162,13 @@ impl ConnectionLimits {
 
     fn dismiss(&self, is_due: impl Fn(&Activity) -> bool) {
         let table = self.table.lock();
-        let all = table
-            .shares
-            .values()
-            .flat_map(|share| share.connections.values());
-        all.filter(|activity| is_due(activity))
-            .for_each(|due| due.dismissed.notify_one());
+        for share in table.shares.values() {
+            for activity in share.connections.values() {
+                if is_due(activity) {
+                    activity.dismissed.notify_one();
+                }
+            }
+        }
     }
 }
 

@@ -88,11 +88,19 @@ async fn sort(
 ) -> Result<Sorted, BoxError> {
     let limit = connection.shared.limits.max_message_bytes;
     let mut second_line = SecondLine::default();
-    let has_begun = |piece: &[u8]| second_line.starts_in(piece) || opening(piece).is_some();
-    let mut too_large = body.read_until(limit, has_begun).await?;
-    if body.bytes.is_empty()
-        || !is_endpoint && classify::is_surely_not_json(&head.headers, &body.bytes)
-    {
+    // Blanks can go on for megabytes, and are not searched twice.
+    let mut blanks = 0;
+    let mut too_large = body
+        .read_until(limit, |piece| {
+            if second_line.starts_in(piece) || opening(piece).is_some() {
+                return true;
+            }
+            blanks += piece.len();
+            false
+        })
+        .await?;
+    let start = body.bytes.get(blanks..).unwrap_or_default();
+    if body.bytes.is_empty() || !is_endpoint && classify::is_surely_not_json(&head.headers, start) {
         return Ok(Sorted::Other);
     }
     let has_mcp_headers = classify::has_mcp_headers(&head.headers);

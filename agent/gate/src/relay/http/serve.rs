@@ -115,11 +115,12 @@ enum Protocol {
 
 fn foreign_protocol(first_bytes: &[u8]) -> Option<Protocol> {
     const TLS_HANDSHAKE: u8 = 0x16;
-    match first_bytes {
-        [TLS_HANDSHAKE, ..] => Some(Protocol::Tls),
-        _ => first_bytes
-            .starts_with(b"PRI * HTTP/2.0\r\n")
-            .then_some(Protocol::Http2),
+    if first_bytes.starts_with(&[TLS_HANDSHAKE]) {
+        Some(Protocol::Tls)
+    } else if first_bytes.starts_with(b"PRI * HTTP/2.0\r\n") {
+        Some(Protocol::Http2)
+    } else {
+        None
     }
 }
 

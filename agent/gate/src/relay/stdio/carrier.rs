@@ -256,11 +256,11 @@ impl Carrier {
         // Sinks first: once a server has gone, the next request is for whatever follows it.
         for sinks in [true, false] {
             for event in events {
-                let (token, flags) = (Token::decode(event.data.u64()), event.flags);
+                let token = Token::decode(event.data.u64());
                 if event.data.u64() == BELL {
                     rang = true;
                 } else if token.is_sink == sinks {
-                    self.serve_channel(token, flags);
+                    self.serve_channel(token, event.flags);
                 }
             }
         }
