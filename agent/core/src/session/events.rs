@@ -21,6 +21,8 @@ pub struct EventReader {
     part: LinePart,
     name: Vec<u8>,
     after_return: bool,
+    /// Clients skip a byte order mark only here. Later it is part of an unknown field's name.
+    on_first_line: bool,
     /// The event has a field, so that ours cannot go in before its end.
     in_event: bool,
     has_data: bool,
@@ -38,6 +40,7 @@ impl EventReader {
             part: LinePart::Name,
             name: Vec::new(),
             after_return: false,
+            on_first_line: true,
             in_event: false,
             has_data: false,
             resumable: false,
@@ -118,10 +121,10 @@ impl EventReader {
     }
 
     fn end_name(&mut self, conversation: &mut Conversation, judge: &mut dyn Judge) {
-        let name = self
-            .name
-            .strip_prefix(BYTE_ORDER_MARK)
-            .unwrap_or(&self.name);
+        let name = match self.name.strip_prefix(BYTE_ORDER_MARK) {
+            Some(name) if self.on_first_line => name,
+            _ => &self.name,
+        };
         self.in_event |= !name.is_empty();
         self.resumable |= name == b"id";
         self.part = LinePart::OtherValue;
@@ -155,6 +158,7 @@ impl EventReader {
         self.pass(ending, out);
         self.part = LinePart::Name;
         self.name.clear();
+        self.on_first_line = false;
         self.send_queued(out);
     }
 

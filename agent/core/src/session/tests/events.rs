@@ -62,6 +62,19 @@ fn comments_fields_and_every_line_ending_pass_unchanged() {
 }
 
 #[test]
+fn a_byte_order_mark_is_skipped_only_at_the_start_of_the_stream() {
+    for text in [
+        format!("\u{feff}data: {LIST}\n\n"),
+        format!("data: {LIST}\n\u{feff}data: no JSON\n\n"),
+        format!("\n\u{feff}data: no JSON\ndata: {LIST}\n\n"),
+    ] {
+        for piece in 1..text.len() {
+            assert_eq!(Stream::listing().feed(&text, piece), without_hidden(&text));
+        }
+    }
+}
+
+#[test]
 fn a_filtered_event_keeps_its_other_fields_and_its_line_endings() {
     let data = LIST.replace(r#""id""#, "\ndata:  \"id\"");
     for ending in ["\n", "\r\n", "\r"] {
