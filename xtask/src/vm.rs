@@ -33,6 +33,9 @@ pub struct Args {
     /// Run this shell script in the guest instead of the checks; the packages are in /opt/checks
     #[arg(long, value_name = "FILE", conflicts_with = "filter")]
     script: Option<std::path::PathBuf>,
+    /// Also check the upgrade from this package of a release, and the way back
+    #[arg(long, value_name = "DEB")]
+    released: Option<std::path::PathBuf>,
     /// End the guest after this many minutes
     #[arg(long, value_name = "MINUTES", default_value_t = 20)]
     timeout: u64,
@@ -70,6 +73,10 @@ fn fill(payload: &Path, args: &Args) -> Result<()> {
         (contents.tarball(payload)?, "mcpfence.tar.gz"),
     ] {
         fs::rename(package, payload.join(name))?;
+    }
+
+    if let Some(released) = &args.released {
+        dist::copy(released, &payload.join("released.deb"))?;
     }
 
     let main = match &args.script {

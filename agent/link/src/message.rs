@@ -62,7 +62,8 @@ pub enum Notice {
         gids: Vec<u32>,
     },
     Resumed(StoredSession),
-    Missed(Box<MonitorMiss>),
+    /// Each gate is told of it until one has answered its number with [`Report::Recorded`].
+    Missed(u64, Box<MonitorMiss>),
     /// The lease lapsed after this renewal.
     Stalled {
         since: SystemTime,
@@ -123,6 +124,7 @@ pub enum Report {
         is_answered: bool,
     },
     ConnectionEnded(ConnectionId),
+    Recorded(u64),
     /// Answers [`Notice::Stop`]. From here on, a message may be large.
     Stopping,
     Saved {

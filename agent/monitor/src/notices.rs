@@ -1,6 +1,6 @@
 //! What waits to be told to the gate. A gate that hangs or dies holds up no sender.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -24,6 +24,9 @@ pub(crate) struct Notices {
 #[derive(Default)]
 struct State {
     queue: VecDeque<(Notice, Vec<OwnedFd>)>,
+    /// A gate that hangs causes misses, and their notices are lost when it is killed.
+    unrecorded: BTreeMap<u64, Notice>,
+    misses: u64,
     /// The main socket of the gate, once it is ready.
     gate: Option<Arc<UnixStream>>,
     is_accepting: bool,
@@ -45,9 +48,20 @@ impl Notices {
     }
 
     pub fn missed(&self, miss: MonitorMiss) {
-        if !self.send(Notice::Missed(Box::new(miss)), Vec::new()) {
-            tracing::error!("a miss goes unrecorded, because the gate takes no more notices");
+        let mut state = self.state.lock();
+        if state.unrecorded.len() >= MAX_QUEUED {
+            return tracing::error!("a miss goes unrecorded, because the gate takes no more");
         }
+        state.misses += 1;
+        let number = state.misses;
+        let notice = Notice::Missed(number, Box::new(miss));
+        state.unrecorded.insert(number, notice.clone());
+        state.queue.push_back((notice, Vec::new()));
+        self.changed.notify_all();
+    }
+
+    pub fn recorded(&self, miss: u64) {
+        self.state.lock().unrecorded.remove(&miss);
     }
 
     pub fn start_accepting(&self) {
@@ -64,7 +78,12 @@ impl Notices {
     }
 
     pub fn attach(&self, gate: Arc<UnixStream>) {
-        self.state.lock().gate = Some(gate);
+        let state = &mut *self.state.lock();
+        state.gate = Some(gate);
+        state.queue.retain(|(notice, _)| !matches!(notice, Notice::Missed(..)));
+        for notice in state.unrecorded.values() {
+            state.queue.push_back((notice.clone(), Vec::new()));
+        }
         self.changed.notify_all();
     }
 

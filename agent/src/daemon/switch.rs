@@ -30,8 +30,8 @@ pub fn off(state_dir: &Path, reason: Option<String>) -> Result<bool> {
     ensure_state(state_dir)?;
     let was_on = !is_off(state_dir);
     if was_on {
-        let marker = StateDir::open(state_dir)?.root_entry(MARKER, false)?;
-        File::create_new(marker).context("cannot write the off marker")?;
+        let dir = StateDir::open(state_dir)?;
+        File::create_new(dir.root_entry(MARKER, false)?).context("cannot write the off marker")?;
     }
     if let Some(daemon) = running_monitor(state_dir) {
         daemon.signal(Signal::TERM);

@@ -81,6 +81,7 @@ impl Impostor {
             let _ = ipc::send(&self.main, &Report::Beat, &[]);
             !process::is_alive(self.gate)
         });
+        drop((self.main, self.asks));
         daemon.wait_for_gate_after(self.gate);
     }
 

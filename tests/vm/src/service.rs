@@ -46,6 +46,12 @@ pub fn pid() -> u32 {
     pid
 }
 
+pub fn gate_pid() -> u32 {
+    let output = crate::host::root("mcpfence status --json").output().unwrap();
+    let status: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    status["capture"]["gate_pid"].as_u64().unwrap() as u32
+}
+
 pub fn signal(pid: u32, name: &str) {
     let mut shell = crate::host::root("sh -c");
     crate::host::exits(0, shell.arg(format!("kill -{name} {pid}")));

@@ -7,7 +7,7 @@ use std::thread::{Builder, Scope};
 
 use mcpfence_core::record::{Event, GapRecord, Recorder};
 use mcpfence_link::ipc;
-use mcpfence_link::message::{Notice, StopReason};
+use mcpfence_link::message::{Notice, Report, StopReason};
 use mcpfence_link::thread::abort_on_panic;
 
 use super::parts::{Gate, resume};
@@ -56,7 +56,10 @@ fn dispatch<'s>(gate: &'s Gate, scope: &'s Scope<'s, '_>, notice: Notice, mut fd
                 misses::called_outside(capture, client.as_deref(), uid, address)
             });
         }
-        Notice::Missed(miss) => spawn(scope, move || misses::reported_by_monitor(capture, *miss)),
+        Notice::Missed(number, miss) => spawn(scope, move || {
+            misses::reported_by_monitor(capture, *miss);
+            capture.monitor.report(&Report::Recorded(number));
+        }),
         Notice::Connection(facts) => capture.http.adopt(facts, fds.pop(), Start::Steered),
         Notice::ControlConnection { uid, gids } => {
             if let Some(socket) = fds.pop() {

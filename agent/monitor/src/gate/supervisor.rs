@@ -176,6 +176,7 @@ fn take_reports(socket: &UnixStream, shared: &Shared, state: &Supervision) -> io
                     memory::trim();
                 }
             }
+            Report::Recorded(miss) => shared.notices.recorded(miss),
             Report::Closed(id, way) => shared.store.close(id, way),
             Report::Ended(id) => shared.store.end(id),
             Report::HungUp { dial, is_answered } => shared.http.hang_up(dial, is_answered),

@@ -4,9 +4,11 @@ mod boot;
 mod crash;
 mod install;
 mod policy;
+mod released;
 mod restart;
 mod retire;
 mod sandbox;
+mod wall;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -28,6 +30,8 @@ const CHECKS: &[(&str, fn())] = checks![
     sandbox::an_http_server_is_governed_across_a_restart,
     sandbox::run_beside_the_service_only_adds_restrictions,
     policy::a_reload_reaches_open_sessions_and_a_bad_one_changes_nothing,
+    wall::the_gate_has_no_rights_and_is_replaced_without_systemd,
+    wall::a_server_that_starts_during_a_restart_waits,
     restart::twenty_restarts_and_an_upgrade_lose_nothing,
     crash::a_kill_at_each_step_of_a_splice_harms_no_server,
     crash::kills_under_load_let_no_call_through_unjudged,
@@ -38,6 +42,9 @@ const CHECKS: &[(&str, fn())] = checks![
     install::the_tarball_installs_upgrades_and_uninstalls,
     boot::a_session_is_open_and_a_policy_is_bad_at_shutdown,
 ];
+
+/// These need a released package, which `cargo xtask vm --released` provides.
+const RELEASED_CHECKS: &[(&str, fn())] = checks![released::an_upgrade_and_the_way_back_lose_nothing,];
 
 /// The status that asks `cargo xtask vm` to boot the guest again.
 const BOOT_AGAIN: u8 = 75;
@@ -55,8 +62,10 @@ pub fn run(filters: &[&str]) -> ExitCode {
     } else {
         print!("{}", host::run("uname --kernel-release --machine"));
         let named = |name: &str| filters.iter().any(|word| name.contains(word));
-        let wanted = CHECKS
+        let released = if host::exists("released.deb") { RELEASED_CHECKS } else { &[] };
+        let wanted = released
             .iter()
+            .chain(CHECKS)
             .filter(|(name, _)| filters.is_empty() || named(name));
         results = wanted.map(|(name, check)| attempt(name, *check)).collect();
         if boot::is_prepared() {

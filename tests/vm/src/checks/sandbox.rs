@@ -95,13 +95,13 @@ pub fn an_http_server_is_governed_across_a_restart() {
     }
 }
 
-struct HttpServer {
+pub struct HttpServer {
     process: Child,
-    address: String,
+    pub address: String,
 }
 
 impl HttpServer {
-    fn start(address: &str) -> Self {
+    pub fn start(address: &str) -> Self {
         let mut command = alice(&format!("{PEERS} http-server {address}"));
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
@@ -109,7 +109,7 @@ impl HttpServer {
         Self { process, address }
     }
 
-    fn call(&self, tool: &str) -> (u64, Reply) {
+    pub fn call(&self, tool: &str) -> (u64, Reply) {
         let mut client = alice(&format!("timeout 60 {PEERS} http-client {}", self.address));
         Reply::parse(&exits(0, client.arg(Call::new(tool).order()))).unwrap()
     }
