@@ -57,6 +57,7 @@ pub(super) fn violations(metadata: &Metadata) -> Result<Vec<String>> {
     for rule in &RULES {
         let members = metadata.workspace_packages();
         let Some(package) = members.iter().find(|it| it.name == rule.package) else {
+            found.push(format!("{} is not in the workspace", rule.package));
             continue;
         };
         for chain in banned_chains(metadata, &package.id, rule)? {

@@ -41,6 +41,7 @@ policy_stale                1 if the last load of the policy failed.
 holds_total                 Processes stopped to look at a first request.
 holds_dismissed_total       Holds that found no MCP session.
 holds_open                  Processes held now.
+gate_restarts_total         Times that the monitor replaced the gate.
 watched_channels            Channels watched for a first request.
 hold_seconds                Time for which a process was held.
 kernel_losses_total         Events lost in the kernel.
@@ -112,6 +113,7 @@ fn capture(page: &mut MetricsPage, capture: &DaemonStatus) {
     page.one("holds_total", capture.holds);
     page.one("holds_dismissed_total", capture.dismissed);
     page.one("holds_open", capture.holds_open);
+    page.one("gate_restarts_total", capture.gate_restarts);
     page.one("watched_channels", capture.watched);
     page.histogram("hold_seconds", &capture.hold_time);
     let losses = &capture.kernel_losses;
