@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use mcpfence_core::identity::{Caller, ProcessId, ServerName, SessionInfo};
 use mcpfence_core::naming::{self, Launch, Named, Surroundings};
@@ -14,6 +15,9 @@ use mcpfence_link::process::{Invocation, ProcessFacts, ProcessKey};
 use crate::accounts;
 use crate::monitor::{MonitorClient, id_of, key_of};
 use crate::relay::server::Server;
+
+/// A path on a dead mount is then taken as it is written.
+const PATH_PATIENCE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Identifier {
     pub monitor: Arc<MonitorClient>,
@@ -31,7 +35,7 @@ impl Identifier {
 
     pub fn server(&self, process: &ProcessFacts) -> Server {
         let program = process.program.clone().unwrap_or_default();
-        let view = self.view(process.key, &program.at_exec);
+        let view = self.view(process.key, process.uid, &program.at_exec);
         let launch = launch_of(&program.at_exec);
         let named = naming::name(&launch, &view);
         // A long process title takes the environment's place. Such a process is then an instance
@@ -64,8 +68,13 @@ impl Identifier {
         }
     }
 
-    pub fn name(&self, process: ProcessKey, invocation: &Invocation) -> ServerName {
-        naming::name(&launch_of(invocation), &self.view(process, invocation)).name
+    pub fn name(
+        &self,
+        process: ProcessKey,
+        uid: Option<u32>,
+        invocation: &Invocation,
+    ) -> ServerName {
+        naming::name(&launch_of(invocation), &self.view(process, uid, invocation)).name
     }
 
     /// For a session that version 0.1.0 handed over, with no instance.
@@ -101,14 +110,20 @@ impl Identifier {
         let at_exec = &process.program.as_ref()?.at_exec;
         Some(naming::name(
             &launch_of(at_exec),
-            &self.view(process.key, at_exec),
+            &self.view(process.key, process.uid, at_exec),
         ))
     }
 
-    fn view<'a>(&'a self, process: ProcessKey, invocation: &'a Invocation) -> ProcessView<'a> {
+    fn view<'a>(
+        &'a self,
+        process: ProcessKey,
+        uid: Option<u32>,
+        invocation: &'a Invocation,
+    ) -> ProcessView<'a> {
         ProcessView {
             monitor: &self.monitor,
             process,
+            uid,
             directory: Path::new(&invocation.directory),
             known: Default::default(),
         }
@@ -119,6 +134,7 @@ impl Identifier {
 struct ProcessView<'a> {
     monitor: &'a MonitorClient,
     process: ProcessKey,
+    uid: Option<u32>,
     directory: &'a Path,
     /// Both of a server's names ask about the same paths, while it is held.
     known: RefCell<HashMap<String, Option<String>>>,
@@ -129,7 +145,10 @@ impl Surroundings for ProcessView<'_> {
         let path = self.directory.join(path).to_str()?.to_owned();
         let mut known = self.known.borrow_mut();
         let real = known.entry(path).or_insert_with_key(|path| {
-            self.monitor.ask(&Ask::RealPath(self.process, path.clone()))
+            let ask = Ask::RealPath(self.process, path.clone());
+            self.monitor
+                .ask_by(&ask, self.uid, Instant::now() + PATH_PATIENCE)
+                .ok()?
         });
         real.clone()
     }

@@ -80,7 +80,9 @@ impl Notices {
     pub fn attach(&self, gate: Arc<UnixStream>) {
         let state = &mut *self.state.lock();
         state.gate = Some(gate);
-        state.queue.retain(|(notice, _)| !matches!(notice, Notice::Missed(..)));
+        state
+            .queue
+            .retain(|(notice, _)| !matches!(notice, Notice::Missed(..)));
         for notice in state.unrecorded.values() {
             state.queue.push_back((notice.clone(), Vec::new()));
         }

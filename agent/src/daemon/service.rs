@@ -53,7 +53,7 @@ fn govern(
     }
     *reason = if switch::is_off(&dirs.named) {
         StopReason::Off
-    } else if last_signal == Some(SIGUSR2) || systemd::is_restarting() {
+    } else if is_restart(last_signal) {
         StopReason::Restart
     } else {
         StopReason::Stop
@@ -64,6 +64,15 @@ fn govern(
         stopped => drop(stopped?),
     }
     Ok(())
+}
+
+/// systemd closes its store, with the sessions in it, unless it is the one that restarts us.
+fn is_restart(signal: Option<i32>) -> bool {
+    if systemd::is_service() {
+        systemd::is_restarting()
+    } else {
+        signal == Some(SIGUSR2)
+    }
 }
 
 /// A session takes four descriptors.

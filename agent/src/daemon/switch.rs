@@ -18,7 +18,8 @@ use crate::paths::{SERVICE, STATE_DIR};
 
 /// Only its presence and its owner count, so it can be made on a full disk, or by hand.
 pub const MARKER: &str = "off";
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
+/// The monitor can wait 10 s for a stuck hold and 18 s for a hung gate, and then starts the copier.
+const STOP_PATIENCE: Duration = Duration::from_secs(35);
 
 pub fn is_off(state_dir: &Path) -> bool {
     // The gate can make files there too.

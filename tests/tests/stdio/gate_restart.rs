@@ -94,6 +94,24 @@ fn a_session_whose_bytes_died_with_the_gate_is_closed() {
 }
 
 #[test]
+fn hundreds_of_busy_sessions_do_not_keep_the_next_gate_from_the_idle_ones() {
+    let rig = Rig::new();
+    let server = rig.sandbox.fixture();
+    let mut sessions: Vec<_> = (0..700)
+        .map(|_| rig.connect(&server).initialize())
+        .collect();
+    let idle = sessions.split_off(400);
+    for session in &mut sessions {
+        // The reply shows that the gate has read the half line behind its request.
+        session.write(line(&allowed(1)) + r#"{"id":"#);
+        session.receive().allowed();
+    }
+    wait_until_idle(&rig);
+    rig.daemon.kill_gate();
+    idle.into_iter().for_each(assert_governed);
+}
+
+#[test]
 fn the_next_gate_keeps_the_limits_the_paths_and_the_policy_that_was_in_force() {
     let mut rig = Rig::with(|daemon| daemon.policy(LIMITED));
     let mut session = rig.connect(&rig.sandbox.fixture()).initialize();

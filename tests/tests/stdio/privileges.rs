@@ -96,7 +96,9 @@ fn a_policy_and_a_state_directory_that_only_root_can_reach_still_work() {
         fs::set_permissions(path, fs::Permissions::from_mode(0o700)).unwrap();
     }
     daemon.start();
+    daemon.write_policy("more.yaml", "{ version: '1', default: allow }");
     daemon.cli(&["policy", "reload"]).success();
+    assert!(!daemon.log().contains("WARN cannot"), "{}", daemon.log());
     assert_governed(sandbox.user(USER_A).connect(&sandbox.fixture()));
     daemon.cli(&["audit", "verify"]).success();
     assert_eq!(daemon.trail().verdicts().len(), 3);

@@ -47,7 +47,9 @@ pub fn pid() -> u32 {
 }
 
 pub fn gate_pid() -> u32 {
-    let output = crate::host::root("mcpfence status --json").output().unwrap();
+    let output = crate::host::root("mcpfence status --json")
+        .output()
+        .unwrap();
     let status: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     status["capture"]["gate_pid"].as_u64().unwrap() as u32
 }

@@ -83,5 +83,5 @@ fn server_name(capture: &Capture, miss: &MonitorMiss) -> Option<ServerName> {
     let invocation = at_exec
         .filter(|it| !it.program.is_empty())
         .or(miss.invocation.clone())?;
-    Some(capture.identifier.name(process, &invocation))
+    Some(capture.identifier.name(process, miss.uid, &invocation))
 }

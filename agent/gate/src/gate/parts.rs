@@ -200,11 +200,16 @@ fn resume_stored(
     trail: &Trail,
     socket: &UnixStream,
 ) -> Result<()> {
-    let mut sessions = Vec::new();
+    // The monitor reads no report until it has sent them all, and recovering one can send a report.
+    let mut received = Vec::new();
     for _ in 0..start.stored_sessions {
         let (Notice::Resumed(stored), fds) = ipc::receive(socket)? else {
             bail!("a stored session is missing");
         };
+        received.push((stored, fds));
+    }
+    let mut sessions = Vec::new();
+    for (stored, fds) in received {
         sessions.push(stdio::recover(&capture.store, stored, fds));
     }
     let resumed = sessions.iter().flatten().count();

@@ -8,6 +8,7 @@ use seccompiler::{
     SeccompRule,
 };
 
+/// Name services run in our process. systemd's needs the timers, and others the pipes and `select`.
 const ALLOWED: &[libc::c_long] = &[
     libc::SYS_accept4,
     libc::SYS_bind,
@@ -63,7 +64,9 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_newfstatat,
     libc::SYS_openat,
     libc::SYS_pidfd_open,
+    libc::SYS_pipe2,
     libc::SYS_ppoll,
+    libc::SYS_pselect6,
     libc::SYS_pread64,
     libc::SYS_pwrite64,
     libc::SYS_read,
@@ -90,6 +93,8 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_statfs,
     libc::SYS_statx,
     libc::SYS_sysinfo,
+    libc::SYS_timerfd_create,
+    libc::SYS_timerfd_settime,
     libc::SYS_uname,
     libc::SYS_unlinkat,
     libc::SYS_write,
@@ -109,6 +114,7 @@ const ALLOWED_HERE: &[libc::c_long] = &[
     libc::SYS_readlink,
     libc::SYS_rename,
     libc::SYS_renameat,
+    libc::SYS_select,
     libc::SYS_stat,
     libc::SYS_time,
     libc::SYS_unlink,

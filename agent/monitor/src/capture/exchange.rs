@@ -1,9 +1,9 @@
 //! The monitor's side of the exchange with the gate about one hold.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mcpfence_link::hold::HoldAsk;
 use mcpfence_link::ipc::{self, MAX_MESSAGE_BYTES};
@@ -14,7 +14,7 @@ use crate::shared::Shared;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A gate that beats and never answers cannot hold a process for longer than this.
-const MAX_TICKS: u32 = 900;
+const PATIENCE: Duration = Duration::from_secs(90);
 const MAX_ASKS: u32 = 256;
 /// The bytes may be what kills the gate, and each death closes the sessions that are busy.
 const MAX_ATTEMPTS: u32 = 3;
@@ -31,7 +31,7 @@ pub(super) enum NoVerdict {
 pub(super) struct Exchange<'a> {
     shared: &'a Shared,
     socket: UnixStream,
-    ticks: u32,
+    deadline: Instant,
     asks: u32,
 }
 
@@ -54,7 +54,6 @@ impl<'a> Exchange<'a> {
 
     fn open(shared: &'a Shared, notice: &Notice) -> Option<Self> {
         let (socket, theirs) = UnixStream::pair().ok()?;
-        socket.set_read_timeout(Some(LEASE)).ok()?;
         socket.set_write_timeout(Some(LEASE)).ok()?;
         if !shared.notices.send(notice.clone(), vec![theirs.into()]) {
             return None;
@@ -62,7 +61,7 @@ impl<'a> Exchange<'a> {
         Some(Self {
             shared,
             socket,
-            ticks: 0,
+            deadline: Instant::now() + PATIENCE,
             asks: 0,
         })
     }
@@ -71,15 +70,18 @@ impl<'a> Exchange<'a> {
     pub fn next(&mut self) -> Result<HoldAsk, NoVerdict> {
         let mut ticks_after_lapse = 0;
         while !ipc::is_readable_within(&self.socket, TICK) {
-            self.ticks += 1;
             // After a pause of the whole daemon, the gate's next beat is a moment away.
             ticks_after_lapse += u32::from(self.shared.tables.lease.has_lapsed());
-            if ticks_after_lapse > 1 || self.ticks > MAX_TICKS || self.shared.notices.is_closed() {
+            if ticks_after_lapse > 1
+                || Instant::now() > self.deadline
+                || self.shared.notices.is_closed()
+            {
                 return Err(NoVerdict::Silent);
             }
         }
         self.asks += 1;
-        match ipc::receive_bounded(&self.socket, MAX_MESSAGE_BYTES) {
+        let message = UntilDeadline(&self.socket, self.deadline);
+        match ipc::receive_bounded(message, MAX_MESSAGE_BYTES) {
             Ok(_) if self.asks > MAX_ASKS => Err(self.reject("too many asks about one hold")),
             Ok(ask) => Ok(ask),
             Err(error) if error.kind() == ErrorKind::InvalidData => {
@@ -103,7 +105,19 @@ impl<'a> Exchange<'a> {
     }
 }
 
-fn broken(error: &std::io::Error) -> NoVerdict {
+/// A socket's own timeout starts again with each byte.
+struct UntilDeadline<'a>(&'a UnixStream, Instant);
+
+impl Read for UntilDeadline<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !ipc::is_readable_within(self.0, self.1.saturating_duration_since(Instant::now())) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        self.0.read(buffer)
+    }
+}
+
+fn broken(error: &io::Error) -> NoVerdict {
     match error.kind() {
         ErrorKind::WouldBlock => NoVerdict::Silent,
         _ => NoVerdict::Died,

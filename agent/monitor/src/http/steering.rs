@@ -232,7 +232,7 @@ impl Http {
     }
 
     pub fn steer(self: &Arc<Self>, id: ListenerId, is_steered: bool) {
-        if self.listeners.get(id).is_some() && self.open().is_ok() {
+        if self.listeners.get(id).is_some() && (!is_steered || self.open().is_ok()) {
             self.probe.steer(id, is_steered);
             self.listeners.save();
         }

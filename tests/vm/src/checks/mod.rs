@@ -44,7 +44,8 @@ const CHECKS: &[(&str, fn())] = checks![
 ];
 
 /// These need a released package, which `cargo xtask vm --released` provides.
-const RELEASED_CHECKS: &[(&str, fn())] = checks![released::an_upgrade_and_the_way_back_lose_nothing,];
+const RELEASED_CHECKS: &[(&str, fn())] =
+    checks![released::an_upgrade_and_the_way_back_lose_nothing,];
 
 /// The status that asks `cargo xtask vm` to boot the guest again.
 const BOOT_AGAIN: u8 = 75;
@@ -62,7 +63,11 @@ pub fn run(filters: &[&str]) -> ExitCode {
     } else {
         print!("{}", host::run("uname --kernel-release --machine"));
         let named = |name: &str| filters.iter().any(|word| name.contains(word));
-        let released = if host::exists("released.deb") { RELEASED_CHECKS } else { &[] };
+        let released = if host::exists("released.deb") {
+            RELEASED_CHECKS
+        } else {
+            &[]
+        };
         let wanted = released
             .iter()
             .chain(CHECKS)

@@ -33,7 +33,7 @@ pub fn an_upgrade_and_the_way_back_lose_nothing() {
     for tool in ["first", "second"] {
         let call = [Call::new(tool)];
         assert_eq!(sessions[0].exchange(&call), Some(vec![Reply::Denied]));
-        let record = trail.calls().pop().unwrap();
+        let record = trail.records("call").pop().unwrap();
         waiting.push((call, record["approval"].as_str().unwrap().to_owned()));
     }
 

@@ -104,6 +104,11 @@ pub fn assert_only_the_trail_is_left() {
             .unwrap()
             .contains("mcpfence")
     );
+    assert!(
+        !fs::read_to_string("/etc/passwd")
+            .unwrap()
+            .contains("mcpfence")
+    );
     assert_eq!(service::property("LoadState"), "not-found");
     assert!(!Trail::whole().records("call").is_empty());
 }

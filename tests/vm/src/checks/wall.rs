@@ -22,7 +22,9 @@ pub fn the_gate_has_no_rights_and_is_replaced_without_systemd() {
     run("systemctl reload mcpfence");
     assert_eq!(run("stat --format %U /var/lib/mcpfence"), "mcpfence-gate\n");
     service::signal(gate, "KILL");
-    wait_until("the gate has died", || !host::exists(&format!("/proc/{gate}")));
+    wait_until("the gate has died", || {
+        !host::exists(&format!("/proc/{gate}"))
+    });
     session.assert_governed();
     let new = Session::governed("sockets");
 
@@ -42,7 +44,9 @@ pub fn a_server_that_starts_during_a_restart_waits() {
     run(&format!("mkfifo -m 600 {config}"));
     let old = service::pid();
     run("systemctl restart --no-block mcpfence");
-    wait_until("the old daemon has gone", || !host::exists(&format!("/proc/{old}")));
+    wait_until("the old daemon has gone", || {
+        !host::exists(&format!("/proc/{old}"))
+    });
 
     let call = crate::peers::Call::new("forbidden");
     session.send(&call);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,7 +16,6 @@ use mcpfence_core::record::PolicyRecord;
 use mcpfence_link::message::Ask;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use super::files::{OnDisk, SavedFiles};
 use crate::engine::store::{lines, state_log};
@@ -308,11 +308,18 @@ impl CurrentPolicy {
         if fs::read(&self.last_good).is_ok_and(|saved| saved == bytes) {
             return Ok(());
         }
-        let mut draft = NamedTempFile::new_in(self.last_good.with_file_name(""))?;
-        draft.write_all(&bytes)?;
-        draft.as_file().sync_data()?;
-        draft.persist(&self.last_good)?;
-        Ok(())
+        // Not `tempfile`, which makes the path absolute: a folder above may be closed to our user.
+        let draft = self.last_good.with_extension("new");
+        let mut options = fs::File::options();
+        let mut file = options
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft)?;
+        file.write_all(&bytes)?;
+        file.sync_data()?;
+        fs::rename(draft, &self.last_good)
     }
 }
 

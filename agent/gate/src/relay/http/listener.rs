@@ -225,10 +225,21 @@ impl ListenerTable {
     /// Governs again the listeners and sessions that the last daemon left. Returns whether there
     /// are any.
     pub fn restore(&self, limits: Limits) -> bool {
-        let Some(listeners) = saved::read(&self.saved_at) else {
+        let listeners = saved::read(&self.saved_at);
+        let live = self.live().unwrap_or_default();
+        // A listener that the last gate steered on trial has no timer left to end that.
+        for &id in &live {
+            if !listeners
+                .iter()
+                .flatten()
+                .any(|old| old.id == id && !old.endpoints.is_empty())
+            {
+                self.steer(id, false);
+            }
+        }
+        let Some(listeners) = listeners else {
             return false;
         };
-        let live = self.live().unwrap_or_default();
         for mut old in listeners {
             // This also has the monitor offer the process. Version 0.1.0 saved no instance.
             if let Some(server) = server_of(&self.identifier, old.id, old.address)
