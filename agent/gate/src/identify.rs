@@ -14,7 +14,7 @@ use mcpfence_link::process::{Invocation, ProcessFacts, ProcessKey};
 
 use crate::accounts;
 use crate::monitor::{MonitorClient, id_of, key_of};
-use crate::relay::server::Server;
+use crate::relay::server::NamedServer;
 
 /// A path on a dead mount is then taken as it is written.
 const PATH_PATIENCE: Duration = Duration::from_secs(20);
@@ -33,7 +33,7 @@ impl Identifier {
         self.monitor.ask(&Ask::Describe(key_of(process)))
     }
 
-    pub fn server(&self, process: &ProcessFacts) -> Server {
+    pub fn server(&self, process: &ProcessFacts) -> NamedServer {
         let program = process.program.clone().unwrap_or_default();
         let view = self.view(process.key, process.uid, &program.at_exec);
         let launch = launch_of(&program.at_exec);
@@ -52,7 +52,7 @@ impl Identifier {
         let former_name = naming::server_name(&now.program, &now.command_line, |path| {
             view.real_path(Path::new(&now.directory).join(path).to_str()?)
         });
-        Server {
+        NamedServer {
             former_name: Some(former_name).filter(|former| *former != named.name),
             name: named.name,
             instance: Some(Arc::new(instance)),

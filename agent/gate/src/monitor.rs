@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use mcpfence_core::identity::ProcessId;
 use mcpfence_link::ipc::{self, MAX_MESSAGE_BYTES};
-use mcpfence_link::message::{Ask, Report};
+use mcpfence_link::message::{Ask, GateReport};
 use mcpfence_link::process::ProcessKey;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -41,7 +41,7 @@ impl MonitorClient {
     }
 
     /// This fails only if the monitor has died, which ends us too.
-    pub fn report(&self, report: &Report) {
+    pub fn report(&self, report: &GateReport) {
         let _ = ipc::send(&self.main_socket.lock(), report, &[]);
     }
 

@@ -188,7 +188,8 @@ mod tests {
     #[test]
     fn only_anonymous_channels_of_the_right_mode_are_taken() {
         let dir = tempfile::tempdir().unwrap();
-        let (socket, fifo) = (dir.path().join("socket"), dir.path().join("fifo"));
+        let socket = dir.path().join("socket");
+        let fifo = dir.path().join("fifo");
         let listener = UnixListener::bind(&socket).unwrap();
         let client = UnixStream::connect(&socket).unwrap();
         assert!(is_refused(client, Direction::Write));
@@ -211,7 +212,8 @@ mod tests {
 
     #[test]
     fn peeking_takes_nothing_and_changes_no_shared_flag() {
-        let (pipe, sockets) = (io::pipe().unwrap(), UnixStream::pair().unwrap());
+        let pipe = io::pipe().unwrap();
+        let sockets = UnixStream::pair().unwrap();
         let pairs: [(OwnedFd, OwnedFd); 2] = [
             (pipe.0.into(), pipe.1.into()),
             (sockets.0.into(), sockets.1.into()),

@@ -3,7 +3,7 @@
 //! | Messages | From | Go over |
 //! |---|---|---|
 //! | [`message::Notice`] | monitor | the main socket, which is the gate's standard input |
-//! | [`message::Report`] | gate | the main socket |
+//! | [`message::GateReport`] | gate | the main socket |
 //! | [`message::Ask`], each with its answer | gate | any of a pool of sockets |
 //! | [`hold::HoldAsk`], each with its answer | gate | a socket that lasts for one hold |
 //!

@@ -31,7 +31,7 @@ pub struct GateStart {
     pub settings: Vec<u8>,
     /// The scope is one command, which must never run ungoverned.
     pub fails_closed: bool,
-    /// What the first gate of this monitor said in [`Report::Ready`], unless this is the first.
+    /// What the first gate of this monitor said in [`GateReport::Ready`], unless this is the first.
     pub first_seq: Option<u64>,
     pub stored_sessions: usize,
 }
@@ -62,7 +62,7 @@ pub enum Notice {
         gids: Vec<u32>,
     },
     Resumed(StoredSession),
-    /// Each gate is told of it until one has answered its number with [`Report::Recorded`].
+    /// Each gate is told of it until one has answered its number with [`GateReport::Recorded`].
     Missed(u64, Box<MonitorMiss>),
     /// The lease lapsed after this renewal.
     Stalled {
@@ -106,7 +106,7 @@ pub enum MonitorMissCause {
 
 /// From the gate. Nothing answers it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum GateReport {
     /// It has taken up the stored sessions. The trail's last record before it started had this number.
     Ready {
         first_seq: u64,

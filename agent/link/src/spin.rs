@@ -11,7 +11,10 @@ pub const SPIN: Duration = Duration::from_micros(150);
 pub fn spin_for<T>(mut ask: impl FnMut() -> Option<T>) -> Option<T> {
     static HAS_SPARE_CPU: LazyLock<bool> =
         LazyLock::new(|| std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1));
-    let start = HAS_SPARE_CPU.then(Instant::now)?;
+    if !*HAS_SPARE_CPU {
+        return None;
+    }
+    let start = Instant::now();
     loop {
         let answer = ask();
         if answer.is_some() || start.elapsed() > SPIN {

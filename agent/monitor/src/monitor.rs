@@ -21,13 +21,13 @@ use crate::notices::Notices;
 use crate::offers::{Offers, Role};
 use crate::probe::{HttpProbe, Probe, Scanner};
 use crate::settings::MonitorSettings;
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::standby;
 use crate::store::Store;
 use crate::sys::process::Process;
 
 pub struct Monitor {
-    shared: Arc<Shared>,
+    shared: Arc<MonitorShared>,
     control: (Acceptor, ControlSocket),
     dispatcher: Dispatcher,
     supervisor: Supervisor,
@@ -166,7 +166,7 @@ fn share(
     store: Arc<Store>,
     probe: &Probe,
     guardian: &Guardian,
-) -> Result<Shared> {
+) -> Result<MonitorShared> {
     let tables = probe.tables.clone();
     for program in &settings.exempt {
         tables.exempt(program.as_bytes())?;
@@ -174,7 +174,7 @@ fn share(
     let notices = Arc::<Notices>::default();
     let offers = Arc::<Offers>::default();
     let http_probe = HttpProbe::new(probe, &settings.scope)?;
-    Ok(Shared {
+    Ok(MonitorShared {
         http: Http::start(http_probe, &settings, dirs, notices.clone(), offers.clone())?,
         heartbeat: Heartbeat::new(tables.clone(), notices.clone(), settings.fails_closed),
         wrappers: WrapperWatch::start(settings.scope.clone())?,

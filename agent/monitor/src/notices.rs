@@ -17,12 +17,12 @@ const MAX_QUEUED_BEFORE_ACCEPT: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Notices {
-    state: Mutex<State>,
+    state: Mutex<NoticeQueue>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct NoticeQueue {
     queue: VecDeque<(Notice, Vec<OwnedFd>)>,
     /// A gate that hangs causes misses, and their notices are lost when it is killed.
     unrecorded: BTreeMap<u64, Notice>,
@@ -137,7 +137,7 @@ impl Notices {
     }
 }
 
-impl State {
+impl NoticeQueue {
     fn has_room(&self) -> bool {
         self.is_accepting && self.gate.is_some() && self.queue.len() < MAX_QUEUED_BEFORE_ACCEPT
     }

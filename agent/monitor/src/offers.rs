@@ -17,10 +17,10 @@ pub(crate) enum Role {
 }
 
 #[derive(Default)]
-pub(crate) struct Offers(Mutex<Table>);
+pub(crate) struct Offers(Mutex<OfferTable>);
 
 #[derive(Default)]
-struct Table {
+struct OfferTable {
     roles: HashMap<ProcessKey, Role>,
     /// How many were left by the last sweep.
     survivors: usize,

@@ -24,7 +24,7 @@ const STRIKES: u8 = 64;
 /// Channels come and go with no word to us, so their strikes are forgotten in bulk.
 const MAX_STRUCK_CHANNELS: usize = 4096;
 
-pub(crate) struct Shared {
+pub(crate) struct MonitorShared {
     pub settings: MonitorSettings,
     /// Where the undo logs go.
     pub runtime_dir: PathBuf,
@@ -42,7 +42,7 @@ pub(crate) struct Shared {
     pub gate_restarts: AtomicU64,
 }
 
-impl Shared {
+impl MonitorShared {
     /// Holds no read of this process's input again.
     pub fn dismiss(&self, pid: u32, input: ChannelId) {
         self.tables.dismiss(input);

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::capture::sweep;
 use crate::probe::{self, Holds, Lease, OldTables};
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::cgroup::Scope;
 use crate::sys::{launch, local_socket, procfs, systemd};
 
@@ -24,7 +24,7 @@ const SOCKET: &str = "standby.sock";
 /// Comes with the tables, the HTTP listeners, and the attachments of the programs, in that order.
 /// It is JSON, since a monitor of another version reads it.
 #[derive(Serialize, Deserialize)]
-struct Standing {
+struct StandbyOffer {
     /// Tables are taken over only if this is the same.
     layout: String,
     cgroup: Option<PathBuf>,
@@ -32,10 +32,10 @@ struct Standing {
 }
 
 /// Call this once no event is being taken. `events` is the kernel's ring of them.
-pub(crate) fn start(shared: &Shared, events: OwnedFd) -> Result<()> {
+pub(crate) fn start(shared: &MonitorShared, events: OwnedFd) -> Result<()> {
     let mut fds = shared.tables.to_fds(events, shared.http.dialers_fd()?)?;
     let listeners = shared.http.pause()?;
-    let standing = Standing {
+    let standing = StandbyOffer {
         layout: probe::layout(),
         cgroup: shared
             .settings
@@ -101,7 +101,7 @@ pub fn serve() -> Result<()> {
 }
 
 /// Begins our lease. If a standby waits, ends its lease at the same time and returns its events.
-pub(crate) fn take_over(shared: &Shared) -> Vec<Event> {
+pub(crate) fn take_over(shared: &MonitorShared) -> Vec<Event> {
     let events = match connect(&shared.runtime_dir) {
         Some(standby) => take_from(&standby, shared).unwrap_or_else(|error| {
             tracing::error!("servers that started during the restart run on unjudged: {error:#}");
@@ -119,7 +119,7 @@ fn connect(runtime_dir: &Path) -> Option<UnixStream> {
     Some(standby)
 }
 
-fn take_from(standby: &UnixStream, shared: &Shared) -> Result<Vec<Event>> {
+fn take_from(standby: &UnixStream, shared: &MonitorShared) -> Result<Vec<Event>> {
     let (standing, fds) = receive(standby)?;
     ensure!(
         standing.layout == probe::layout(),
@@ -146,12 +146,12 @@ fn take_from(standby: &UnixStream, shared: &Shared) -> Result<Vec<Event>> {
     Ok(events)
 }
 
-fn send(to: &UnixStream, standing: &Standing, fds: &[OwnedFd]) -> Result<()> {
+fn send(to: &UnixStream, standing: &StandbyOffer, fds: &[OwnedFd]) -> Result<()> {
     let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
     Ok(ipc::send_bytes(to, &serde_json::to_vec(standing)?, &fds)?)
 }
 
-fn receive(from: &UnixStream) -> Result<(Standing, Vec<OwnedFd>)> {
+fn receive(from: &UnixStream) -> Result<(StandbyOffer, Vec<OwnedFd>)> {
     let (body, fds) = ipc::receive_bytes(from, ipc::MAX_MESSAGE_BYTES)?;
     Ok((serde_json::from_slice(&body)?, fds))
 }

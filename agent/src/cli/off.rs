@@ -17,9 +17,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    print_line(match switch::off(&args.state_dir, args.reason)? {
-        true => "mcpfence is off until `mcpfence on`. Open sessions go on, ungoverned.",
-        false => "mcpfence was off already.",
-    })?;
+    if switch::off(&args.state_dir, args.reason)? {
+        print_line("mcpfence is off until `mcpfence on`. Open sessions go on, ungoverned.")?;
+    } else {
+        print_line("mcpfence was off already.")?;
+    }
     Ok(ExitCode::SUCCESS)
 }

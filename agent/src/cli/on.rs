@@ -14,9 +14,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    print_line(match switch::on(&args.state_dir)? {
-        true => "mcpfence is on.",
-        false => "mcpfence may run again. No service uses this state, so start it yourself.",
-    })?;
+    if switch::on(&args.state_dir)? {
+        print_line("mcpfence is on.")?;
+    } else {
+        print_line("mcpfence may run again. No service uses this state, so start it yourself.")?;
+    }
     Ok(ExitCode::SUCCESS)
 }

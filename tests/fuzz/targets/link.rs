@@ -4,7 +4,7 @@
 
 use mcpfence_link::hold::HoldAsk;
 use mcpfence_link::ipc::{decode, encode, receive_bounded};
-use mcpfence_link::message::{Ask, Report};
+use mcpfence_link::message::{Ask, GateReport};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -28,6 +28,6 @@ fn read_all<T: Serialize + DeserializeOwned>(mut stream: &[u8]) {
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     read_all::<Ask>(stream);
-    read_all::<Report>(stream);
+    read_all::<GateReport>(stream);
     read_all::<HoldAsk>(stream);
 });

@@ -13,7 +13,7 @@ use std::time::Duration;
 use mcpfence_link::hold::{FarEnd, FarEnds, HeldInput, HoldAsk, HoldError, NewChannels, Release};
 use mcpfence_link::http::ConnectionId;
 use mcpfence_link::ipc;
-use mcpfence_link::message::{Ask, Notice, Report};
+use mcpfence_link::message::{Ask, GateReport, Notice};
 use mcpfence_link::policy_files::PolicyFiles;
 use mcpfence_link::process::{ProcessFacts, ProcessKey};
 use mcpfence_link::session::{SessionId, Toward};
@@ -45,17 +45,17 @@ impl Impostor {
             main: sockets.next().unwrap(),
             asks: sockets.next().unwrap(),
         };
-        impostor.report(&Report::Beat);
+        impostor.report(&GateReport::Beat);
         impostor
     }
 
-    fn report(&self, report: &Report) {
+    fn report(&self, report: &GateReport) {
         ipc::send(&self.main, report, &[]).unwrap();
     }
 
     #[track_caller]
     fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> T {
-        self.report(&Report::Beat);
+        self.report(&GateReport::Beat);
         let (answer, fds) = exchange(&self.asks, ask);
         assert!(fds.is_empty(), "{ask:?} gave a descriptor");
         answer
@@ -63,7 +63,7 @@ impl Impostor {
 
     fn next_hold(&self) -> (HeldInput, UnixStream) {
         wait_for("a hold", || {
-            self.report(&Report::Beat);
+            self.report(&GateReport::Beat);
             if !ipc::is_readable_within(&self.main, Duration::from_millis(100)) {
                 return None;
             }
@@ -78,7 +78,7 @@ impl Impostor {
     fn assert_replaced(self, daemon: &Daemon) {
         // Beats go on, so that silence is not what ends it.
         wait_until("the monitor to end the gate", || {
-            let _ = ipc::send(&self.main, &Report::Beat, &[]);
+            let _ = ipc::send(&self.main, &GateReport::Beat, &[]);
             !process::is_alive(self.gate)
         });
         drop((self.main, self.asks));
@@ -289,10 +289,10 @@ fn a_malformed_oversized_or_untimely_message_gets_the_gate_replaced() {
         (ipc::MAX_MESSAGE_BYTES as u64 + 1).to_le_bytes().to_vec(),
     ];
     let for_main = [
-        report(Report::Stopping),
-        report(Report::Stopped(Vec::new())),
-        report(Report::Ready { first_seq: 0 }),
-        report(Report::Saved {
+        report(GateReport::Stopping),
+        report(GateReport::Stopped(Vec::new())),
+        report(GateReport::Ready { first_seq: 0 }),
+        report(GateReport::Saved {
             id: SessionId(1),
             description: Vec::new(),
         }),
@@ -365,13 +365,13 @@ fn thousands_of_random_messages_leave_the_monitor_as_it_was() {
             ipc::receive_bytes(&impostor.asks, usize::MAX).unwrap();
             sent += 1;
             let id = random.u64(2..);
-            impostor.report(&Report::Closed(SessionId(id), Toward::Client));
-            impostor.report(&Report::Ended(SessionId(id)));
-            impostor.report(&Report::HungUp {
+            impostor.report(&GateReport::Closed(SessionId(id), Toward::Client));
+            impostor.report(&GateReport::Ended(SessionId(id)));
+            impostor.report(&GateReport::HungUp {
                 dial: id,
                 is_answered: false,
             });
-            impostor.report(&Report::Beat);
+            impostor.report(&GateReport::Beat);
         }
     }
     wait_until("the monitor to hold no more than it did", || {

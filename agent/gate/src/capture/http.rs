@@ -13,7 +13,7 @@ use super::settings::OnFailure;
 use super::socket::{HoldSocket, obstacle};
 use crate::accounts;
 use crate::relay::http::Start;
-use crate::relay::server::Server;
+use crate::relay::server::NamedServer;
 
 pub(crate) fn handle(capture: &Capture, held: &HeldRequest, socket: UnixStream) {
     let socket = HoldSocket(socket);
@@ -73,7 +73,7 @@ fn govern(
     capture: &Capture,
     held: &HeldRequest,
     socket: &HoldSocket,
-    server: &Server,
+    server: &NamedServer,
 ) -> Result<Option<(MissReason, String)>, HoldError> {
     let Some(listener) = held.listener else {
         let (reason, detail) =

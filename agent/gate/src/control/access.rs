@@ -75,7 +75,10 @@ impl Seats {
         };
         let new_turns = || Arc::new(Turns(Arc::new(Semaphore::new(answers))));
         let turns = self.0.entry((rank, uid)).or_insert_with(new_turns);
-        (taken(turns) < connections).then(|| Seat(Arc::clone(turns)))
+        if taken(turns) >= connections {
+            return None;
+        }
+        Some(Seat(Arc::clone(turns)))
     }
 }
 

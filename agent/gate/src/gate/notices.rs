@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mcpfence_core::record::{Event, GapRecord, Recorder};
 use mcpfence_link::ipc;
-use mcpfence_link::message::{Notice, Report, StopReason};
+use mcpfence_link::message::{GateReport, Notice, StopReason};
 use mcpfence_link::thread::spawn_vital;
 
 use super::parts::{Gate, resume};
@@ -84,7 +84,7 @@ fn handle(gate: &Gate, notice: Notice, mut fds: Vec<OwnedFd>) {
         }
         Notice::Missed(number, miss) => {
             misses::reported_by_monitor(capture, *miss);
-            capture.monitor.report(&Report::Recorded(number));
+            capture.monitor.report(&GateReport::Recorded(number));
         }
         Notice::Connection(facts) => capture.http.adopt(facts, fds.pop(), Start::Steered),
         Notice::ControlConnection { uid, gids } => {

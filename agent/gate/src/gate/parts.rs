@@ -11,7 +11,7 @@ use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::record::{Event, Recorder, StartRecord, StopRecord};
 use mcpfence_link::cells::Cells;
 use mcpfence_link::ipc;
-use mcpfence_link::message::{GateStart, Notice, Report, StopReason};
+use mcpfence_link::message::{GateReport, GateStart, Notice, StopReason};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
@@ -127,7 +127,7 @@ impl Gate {
     /// Leaves the open sessions with the monitor, and closes the trail.
     pub async fn stop(&self, reason: StopReason) {
         let capture = &self.capture;
-        capture.monitor.report(&Report::Stopping);
+        capture.monitor.report(&GateReport::Stopping);
         capture.http.stop().await;
         for task in &self.tasks {
             task.abort();
@@ -152,9 +152,9 @@ impl Gate {
             reason: reason.to_owned(),
         }));
         self.trail.close();
-        capture
-            .monitor
-            .report(&Report::Stopped(ipc::encode(&tally).unwrap_or_default()));
+        capture.monitor.report(&GateReport::Stopped(
+            ipc::encode(&tally).unwrap_or_default(),
+        ));
     }
 }
 

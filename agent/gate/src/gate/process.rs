@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use mcpfence_link::ipc;
-use mcpfence_link::message::{GateStart, Report};
+use mcpfence_link::message::{GateReport, GateStart};
 use mcpfence_link::thread::spawn_vital;
 use nix::sys::signal::Signal;
 use tokio::runtime::Runtime;
@@ -31,14 +31,14 @@ pub fn serve(socket: UnixStream) -> Result<()> {
         Err(error) => {
             return Ok(ipc::send(
                 &socket,
-                &Report::Failed(format!("{error:#}")),
+                &GateReport::Failed(format!("{error:#}")),
                 &[],
             )?);
         }
     };
     let gate = Arc::new(gate);
     let monitor = gate.capture.monitor.clone();
-    monitor.report(&Report::Ready {
+    monitor.report(&GateReport::Ready {
         first_seq: gate.first_seq,
     });
     let trail = gate.trail.clone();
@@ -95,7 +95,7 @@ fn beat(trail: &Trail, monitor: &MonitorClient) {
         std::thread::sleep(BEAT);
         // If the disk hangs then so do we, and the lease lapses before servers pile up held.
         trail.flush();
-        monitor.report(&Report::Beat);
+        monitor.report(&GateReport::Beat);
         if beats.is_multiple_of(BEATS_PER_TRIM) {
             mcpfence_link::memory::trim();
         }

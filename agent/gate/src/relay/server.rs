@@ -8,7 +8,7 @@ use mcpfence_core::naming::is_known_server;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Server {
+pub struct NamedServer {
     pub name: ServerName,
     pub process: Option<ProcessId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -17,7 +17,7 @@ pub struct Server {
     pub instance: Option<Arc<Instance>>,
 }
 
-impl Server {
+impl NamedServer {
     /// One whose process we may not look at.
     pub fn named(name: &str) -> Self {
         Self {

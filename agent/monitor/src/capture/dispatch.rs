@@ -13,10 +13,10 @@ use mcpfence_link::thread::spawn_vital;
 use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 
-use super::queue::{Admission, Queue};
+use super::queue::{Queue, QueuePlace};
 use super::{held, http, stdio};
 use crate::probe::{Events, Scanner};
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::process::key_from_kernel;
 use crate::sys::systemd;
 
@@ -24,7 +24,7 @@ const TICK: Duration = Duration::from_secs(1);
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
 struct Jobs {
-    shared: Arc<Shared>,
+    shared: Arc<MonitorShared>,
     queue: Mutex<Queue>,
     done: Condvar,
     is_stopping: AtomicBool,
@@ -39,7 +39,7 @@ pub(crate) struct Dispatcher {
 impl Dispatcher {
     /// Begins with the events that are `waiting`.
     pub fn start(
-        shared: Arc<Shared>,
+        shared: Arc<MonitorShared>,
         waiting: Vec<Event>,
         events: Events,
         scanner: Scanner,
@@ -115,9 +115,9 @@ impl Jobs {
         }
         let admission = self.queue.lock().admit(&event);
         match admission {
-            Admission::Start => self.start(event),
-            Admission::Wait => {}
-            Admission::Refuse => {
+            QueuePlace::Start => self.start(event),
+            QueuePlace::Wait => {}
+            QueuePlace::Refuse => {
                 let cause = "too many of its user's processes are held";
                 let error = io::Error::new(ErrorKind::QuotaExceeded, cause);
                 held::abandon(&self.shared, &event.hold, &error);

@@ -10,7 +10,7 @@ use mcpfence_link::ipc::{self, MAX_MESSAGE_BYTES};
 use mcpfence_link::message::{LEASE, Notice};
 use serde::Serialize;
 
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A gate that beats and never answers cannot hold a process for longer than this.
@@ -28,17 +28,17 @@ pub(super) enum NoVerdict {
     Silent,
 }
 
-pub(super) struct Exchange<'a> {
-    shared: &'a Shared,
+pub(super) struct HoldExchange<'a> {
+    shared: &'a MonitorShared,
     socket: UnixStream,
     deadline: Instant,
     asks: u32,
 }
 
-impl<'a> Exchange<'a> {
+impl<'a> HoldExchange<'a> {
     /// Tells the gate of a hold and lets `serve` answer it. If the gate dies, the next is told.
     pub fn run<T>(
-        shared: &'a Shared,
+        shared: &'a MonitorShared,
         notice: &Notice,
         mut serve: impl FnMut(&mut Self) -> Result<T, NoVerdict>,
     ) -> Result<(T, Self), NoVerdict> {
@@ -52,7 +52,7 @@ impl<'a> Exchange<'a> {
         Err(NoVerdict::Died)
     }
 
-    fn open(shared: &'a Shared, notice: &Notice) -> Option<Self> {
+    fn open(shared: &'a MonitorShared, notice: &Notice) -> Option<Self> {
         let (socket, theirs) = UnixStream::pair().ok()?;
         socket.set_write_timeout(Some(LEASE)).ok()?;
         if !shared.notices.send(notice.clone(), vec![theirs.into()]) {

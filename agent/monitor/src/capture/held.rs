@@ -12,9 +12,9 @@ use rustix::process::Signal;
 
 use super::exchange::NoVerdict;
 use super::freeze::Frozen;
-use super::step::Step;
+use super::step::SpliceStep;
 use crate::probe;
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::process::{Process, key_from_kernel};
 use crate::sys::procfs::{self, Status};
 use crate::sys::ptrace::is_gone;
@@ -23,7 +23,7 @@ use crate::sys::ptrace::is_gone;
 const DEATH_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Held<'a> {
-    shared: &'a Shared,
+    shared: &'a MonitorShared,
     pub process: Process,
     pub hold: Hold,
     pub frozen: Option<Frozen>,
@@ -31,7 +31,7 @@ pub(super) struct Held<'a> {
 
 impl<'a> Held<'a> {
     /// After an error there is nothing left to release.
-    pub fn open(shared: &'a Shared, hold: Hold) -> io::Result<Self> {
+    pub fn open(shared: &'a MonitorShared, hold: Hold) -> io::Result<Self> {
         let process = Process::open(key_from_kernel(hold.pid, hold.process_start));
         Ok(Self {
             shared,
@@ -129,7 +129,7 @@ impl<'a> Held<'a> {
             self.process.signal(Signal::STOP);
         }
         self.frozen = Some(frozen);
-        Step::Frozen.reach();
+        SpliceStep::Frozen.reach();
         Ok(())
     }
 
@@ -172,7 +172,7 @@ impl Drop for Held<'_> {
         // a frozen one cannot have a new hold yet.
         if continues {
             self.process.signal(Signal::CONT);
-            Step::Continued.reach();
+            SpliceStep::Continued.reach();
         }
         for hold in &ours {
             self.shared.tables.holds.remove(hold.tid);
@@ -187,7 +187,7 @@ impl Drop for Held<'_> {
 }
 
 /// Lets go of a hold with no descriptor and no thread, for when we can get neither.
-pub(super) fn abandon(shared: &Shared, hold: &Hold, error: &io::Error) {
+pub(super) fn abandon(shared: &MonitorShared, hold: &Hold, error: &io::Error) {
     if is_stop(hold) && !is_gone(error) {
         let _ = nix::sys::signal::kill(Pid::from_raw(hold.pid as i32), nix::sys::signal::SIGCONT);
     }

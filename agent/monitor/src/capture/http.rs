@@ -9,18 +9,18 @@ use mcpfence_link::hold::{HeldRequest, HoldAsk, HoldError, HoldErrorCause, HoldK
 use mcpfence_link::http::ListenerId;
 use mcpfence_link::message::Notice;
 
-use super::exchange::{Exchange, NoVerdict};
+use super::exchange::{HoldExchange, NoVerdict};
 use super::held::Held;
 use super::take;
 use crate::host::facts;
 use crate::offers::Role;
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::Plain;
 use crate::sys::process::key_from_kernel;
 use crate::sys::procfs::Stat;
 
 struct HttpHold<'a> {
-    shared: &'a Shared,
+    shared: &'a MonitorShared,
     held: Held<'a>,
     address: SocketAddr,
     /// `None` unless the kernel programs found that it can be steered.
@@ -30,7 +30,7 @@ struct HttpHold<'a> {
     is_taken: bool,
 }
 
-pub(super) fn handle(shared: &Shared, event: &Event) {
+pub(super) fn handle(shared: &MonitorShared, event: &Event) {
     let Ok(mut held) = Held::open(shared, event.hold) else {
         return;
     };
@@ -60,7 +60,7 @@ pub(super) fn handle(shared: &Shared, event: &Event) {
         is_open: false,
         is_taken: false,
     };
-    match Exchange::run(shared, &notice, |exchange| hold.serve(exchange)) {
+    match HoldExchange::run(shared, &notice, |exchange| hold.serve(exchange)) {
         Ok((release, exchange)) => {
             match release {
                 Release::Exempt => shared
@@ -77,7 +77,7 @@ pub(super) fn handle(shared: &Shared, event: &Event) {
 }
 
 /// A client in the scope has called a server that we may not touch.
-pub(super) fn report_outbound(shared: &Shared, event: &Event) {
+pub(super) fn report_outbound(shared: &MonitorShared, event: &Event) {
     let client = Stat::again(key_from_kernel(event.hold.pid, event.hold.process_start));
     let notice = Notice::CalledOutside {
         client: client.ok().map(|it| Box::new(facts::identity(&it))),
@@ -88,7 +88,7 @@ pub(super) fn report_outbound(shared: &Shared, event: &Event) {
 }
 
 impl HttpHold<'_> {
-    fn serve(&mut self, exchange: &mut Exchange<'_>) -> Result<Release, NoVerdict> {
+    fn serve(&mut self, exchange: &mut HoldExchange<'_>) -> Result<Release, NoVerdict> {
         match self.answer_asks(exchange) {
             // The connection has gone with the gate, and the server has seen none of it.
             Err(_) if self.is_taken => Ok(Release::Undecided),
@@ -96,7 +96,7 @@ impl HttpHold<'_> {
         }
     }
 
-    fn answer_asks(&mut self, exchange: &mut Exchange<'_>) -> Result<Release, NoVerdict> {
+    fn answer_asks(&mut self, exchange: &mut HoldExchange<'_>) -> Result<Release, NoVerdict> {
         loop {
             match (exchange.next()?, self.listener) {
                 (HoldAsk::OpenListener, Some(listener)) => {

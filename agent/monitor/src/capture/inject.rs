@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Call;
+use super::plan::InjectedCall;
 use crate::sys::arch::{self, Registers, SYSCALL_INSTRUCTION};
 use crate::sys::process::Memory;
 use crate::sys::procfs::Status;
@@ -118,17 +118,17 @@ impl<'a> Injector<'a> {
         Ok(self.syscall(libc::SYS_openat, &args)? as RawFd)
     }
 
-    pub fn make(&self, call: Call) -> io::Result<()> {
+    pub fn make(&self, call: InjectedCall) -> io::Result<()> {
         let control = |operation: i32, epoll: RawFd, fd: RawFd| {
             let args = [epoll as u64, operation as u64, fd as u64, self.scratch()];
             self.syscall(libc::SYS_epoll_ctl, &args)
         };
         let result = match call {
-            Call::Unregister { epoll, fd } => control(libc::EPOLL_CTL_DEL, epoll, fd),
-            Call::Duplicate { from, to, flags } => {
+            InjectedCall::Unregister { epoll, fd } => control(libc::EPOLL_CTL_DEL, epoll, fd),
+            InjectedCall::Duplicate { from, to, flags } => {
                 self.syscall(libc::SYS_dup3, &[from as u64, to as u64, flags.into()])
             }
-            Call::Register {
+            InjectedCall::Register {
                 epoll,
                 fd,
                 events,
@@ -138,7 +138,7 @@ impl<'a> Injector<'a> {
                 self.memory.write(self.scratch(), &event)?;
                 control(libc::EPOLL_CTL_ADD, epoll, fd)
             }
-            Call::Close { fd } => self.syscall(libc::SYS_close, &[fd as u64]),
+            InjectedCall::Close { fd } => self.syscall(libc::SYS_close, &[fd as u64]),
         };
         result.map(drop)
     }

@@ -10,7 +10,7 @@ use super::inspect::{Alias, Uses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "call", rename_all = "snake_case")]
-pub enum Call {
+pub enum InjectedCall {
     Unregister {
         epoll: RawFd,
         fd: RawFd,
@@ -31,7 +31,7 @@ pub enum Call {
     },
 }
 
-impl Call {
+impl InjectedCall {
     /// Whether the error only says that the call was made before. That happens when a plan runs
     /// again after a crash, and when two descriptors lead to one epoll instance.
     pub fn was_done(self, error: &io::Error, is_rerun: bool) -> bool {
@@ -49,27 +49,35 @@ impl Call {
 ///
 /// epoll knows a descriptor by its number and its file together. We keep the old file open, so
 /// its registration would outlive the swap and could no longer be removed.
-pub fn swap(uses: &Uses, replacement: impl Fn(&Alias) -> RawFd) -> Vec<Call> {
-    let unregister = uses.registrations.iter().map(|entry| Call::Unregister {
-        epoll: entry.epoll,
-        fd: entry.fd,
-    });
-    let duplicate = uses.aliases.iter().map(|alias| Call::Duplicate {
+pub fn swap(uses: &Uses, replacement: impl Fn(&Alias) -> RawFd) -> Vec<InjectedCall> {
+    let unregister = uses
+        .registrations
+        .iter()
+        .map(|entry| InjectedCall::Unregister {
+            epoll: entry.epoll,
+            fd: entry.fd,
+        });
+    let duplicate = uses.aliases.iter().map(|alias| InjectedCall::Duplicate {
         from: replacement(alias),
         to: alias.fd,
         flags: (alias.flags & OFlags::CLOEXEC).bits(),
     });
-    let register = uses.registrations.iter().map(|entry| Call::Register {
-        epoll: entry.epoll,
-        fd: entry.fd,
-        events: entry.events,
-        data: entry.data,
-    });
+    let register = uses
+        .registrations
+        .iter()
+        .map(|entry| InjectedCall::Register {
+            epoll: entry.epoll,
+            fd: entry.fd,
+            events: entry.events,
+            data: entry.data,
+        });
     unregister.chain(duplicate).chain(register).collect()
 }
 
-pub fn close(fds: impl IntoIterator<Item = RawFd>) -> Vec<Call> {
-    fds.into_iter().map(|fd| Call::Close { fd }).collect()
+pub fn close(fds: impl IntoIterator<Item = RawFd>) -> Vec<InjectedCall> {
+    fds.into_iter()
+        .map(|fd| InjectedCall::Close { fd })
+        .collect()
 }
 
 #[cfg(test)]
@@ -82,7 +90,10 @@ mod tests {
 
     #[test]
     fn a_swap_keeps_close_on_exec_and_registers_again() {
-        let (epoll, fd, events, data) = (3, 9, 0x8000_0001, 77);
+        let epoll = 3;
+        let fd = 9;
+        let events = 0x8000_0001;
+        let data = 77;
         let alias = |fd, flags| Alias { fd, flags };
         let uses = Uses {
             channel: ChannelId::pipe(5),
@@ -99,12 +110,12 @@ mod tests {
                 inode: 5,
             }],
         };
-        let duplicate = |to, flags| Call::Duplicate { from: 4, to, flags };
+        let duplicate = |to, flags| InjectedCall::Duplicate { from: 4, to, flags };
         let expected = [
-            Call::Unregister { epoll, fd },
+            InjectedCall::Unregister { epoll, fd },
             duplicate(9, libc::O_CLOEXEC as u32),
             duplicate(0, 0),
-            Call::Register {
+            InjectedCall::Register {
                 epoll,
                 fd,
                 events,

@@ -9,7 +9,7 @@ const RUNNING_PER_USER: usize = 64;
 const WAITING_PER_USER: usize = 1024;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum QueuePlace {
     Start,
     Wait,
     Refuse,
@@ -23,22 +23,22 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn admit(&mut self, event: &Event) -> Admission {
+    pub fn admit(&mut self, event: &Event) -> QueuePlace {
         let hold = &event.hold;
         if self.try_start(hold) {
-            return Admission::Start;
+            return QueuePlace::Start;
         }
         // An event only rings the bell: the table of holds has the thread's latest read.
         let bell = |it: &Hold| (it.tid, it.channel, it.action);
         if self.waiting.iter().any(|it| bell(&it.hold) == bell(hold)) {
-            return Admission::Wait;
+            return QueuePlace::Wait;
         }
         let same_user = self.waiting.iter().filter(|it| it.hold.uid == hold.uid);
         if same_user.count() >= WAITING_PER_USER {
-            return Admission::Refuse;
+            return QueuePlace::Refuse;
         }
         self.waiting.push_back(*event);
-        Admission::Wait
+        QueuePlace::Wait
     }
 
     /// Returns the events that may start now.
@@ -100,9 +100,9 @@ mod tests {
     #[test]
     fn a_process_has_its_events_in_turn_and_a_repeat_only_once() {
         let mut queue = Queue::default();
-        assert_eq!(queue.admit(&event(1, 7, 7)), Admission::Start);
+        assert_eq!(queue.admit(&event(1, 7, 7)), QueuePlace::Start);
         for tid in [8, 9, 8] {
-            assert_eq!(queue.admit(&event(1, 7, tid)), Admission::Wait);
+            assert_eq!(queue.admit(&event(1, 7, tid)), QueuePlace::Wait);
         }
         assert_eq!(
             [(); 3].map(|()| tids(queue.finish(7))),
@@ -116,10 +116,10 @@ mod tests {
         let mut queue = Queue::default();
         let flood = (RUNNING_PER_USER + WAITING_PER_USER) as u32;
         for pid in 0..flood {
-            assert_ne!(queue.admit(&event(1, pid, pid)), Admission::Refuse);
+            assert_ne!(queue.admit(&event(1, pid, pid)), QueuePlace::Refuse);
         }
-        assert_eq!(queue.admit(&event(1, flood, flood)), Admission::Refuse);
-        assert_eq!(queue.admit(&event(2, flood, flood)), Admission::Start);
+        assert_eq!(queue.admit(&event(1, flood, flood)), QueuePlace::Refuse);
+        assert_eq!(queue.admit(&event(2, flood, flood)), QueuePlace::Start);
         assert_eq!(tids(queue.finish(0)), [RUNNING_PER_USER as u32]);
     }
 }

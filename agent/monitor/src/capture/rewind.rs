@@ -125,7 +125,10 @@ pub fn short_write(thread: Tracee, memory: &Memory, output: &Uses) -> io::Result
         tid: thread.tid(),
         registers: registers.with_result(written + bytes.len() as u64),
     }];
-    Ok((!bytes.is_empty()).then_some(Taken { bytes, fixes }))
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Taken { bytes, fixes }))
 }
 
 pub fn too_much() -> io::Error {
@@ -139,7 +142,8 @@ fn restart(thread: Tracee, memory: &Memory, hold: &Hold) -> io::Result<Option<Ve
     let registers = thread.registers()?;
     let same_args = (0..3).all(|n| registers.arg(n).is_none_or(|arg| arg == hold.args[n]));
     if [registers.pc(), registers.sp(), registers.result()] == held_at && same_args {
-        let (tid, registers) = (thread.tid(), registers.at(call).with_result(before));
+        let tid = thread.tid();
+        let registers = registers.at(call).with_result(before);
         return Ok(Some(vec![Fix::Registers { tid, registers }]));
     }
     // A signal overtook the stop, so the thread stands at a handler's first instruction, and the
@@ -182,7 +186,8 @@ impl Buffer {
 
     /// The pieces that hold up to `count` bytes, after the first `skip`.
     fn range(&self, mut skip: u64, count: u64) -> io::Result<Vec<(u64, u64)>> {
-        let (mut pieces, mut total) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut total = 0;
         for &(address, length) in &self.0 {
             let skipped = skip.min(length);
             let taken = (length - skipped).min(count - total);

@@ -9,13 +9,13 @@ use mcpfence_link::hold::{HoldAsk, HoldError, InputBytes, NewChannels};
 use rustix::fs::OFlags;
 use rustix::process::Signal;
 
-use super::exchange::{Exchange, NoVerdict};
+use super::exchange::{HoldExchange, NoVerdict};
 use super::held::Held;
 use super::inspect::{Descriptors, Uses, channel_id};
 use super::rewind::{self, Fix, Taken};
-use super::step::Step;
+use super::step::SpliceStep;
 use super::surgery::{Patient, Surgery};
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::store::Reservation;
 use crate::sys::process::Memory;
 use crate::sys::ptrace::is_gone;
@@ -62,7 +62,7 @@ impl Reads {
 }
 
 /// The client's side of a session that is about to be governed.
-pub(super) struct Client {
+pub(super) struct ClientSide {
     pub input: Channel,
     pub output: Channel,
     pub user: Option<u32>,
@@ -83,11 +83,11 @@ struct Prepared<'a> {
 /// Answers `MakeChannels` and then `SwapChannels`. Unless this returns a session, the process is as
 /// it was.
 pub(super) fn splice(
-    shared: &Shared,
+    shared: &MonitorShared,
     held: &Held<'_>,
     reads: &Reads,
-    client: Client,
-    exchange: &mut Exchange<'_>,
+    client: ClientSide,
+    exchange: &mut HoldExchange<'_>,
 ) -> Result<Option<Reservation>, NoVerdict> {
     let memory = Memory::of(held.hold.pid);
     let prepared = match &memory {
@@ -123,11 +123,11 @@ pub(super) fn splice(
 }
 
 fn prepare<'a>(
-    shared: &Shared,
+    shared: &MonitorShared,
     held: &'a Held<'_>,
     memory: &'a Memory,
     reads: &Reads,
-    client: Client,
+    client: ClientSide,
 ) -> io::Result<Prepared<'a>> {
     let limit = shared.settings.sessions_per_user;
     let Some(session) = shared.store.reserve(client.user, limit) else {
@@ -164,7 +164,7 @@ fn prepare<'a>(
     let (server_input, to_server, from_server) = new_channels(&mut surgery, &input, &output)?;
     to_server.size_like(&client.input);
     from_server.size_like(&client.output);
-    Step::ChannelsMade.reach();
+    SpliceStep::ChannelsMade.reach();
 
     let watched = shared.tables.watched(hold.pid).unwrap_or_default();
     let has_unheld_reads = usize::from(watched.reads) > reads.count;
@@ -198,7 +198,7 @@ fn prepare<'a>(
 
 /// Also returns why the swap failed halfway, if it did.
 fn swap(
-    shared: &Shared,
+    shared: &MonitorShared,
     held: &Held<'_>,
     mut prepared: Prepared<'_>,
     description: Vec<u8>,
@@ -210,7 +210,7 @@ fn swap(
     prepared
         .session
         .keep(prepared.ends.map(Some), description, is_whole, Some(fed));
-    Step::Stored.reach();
+    SpliceStep::Stored.reach();
     prepared.surgery.commit(prepared.fixes)?;
     let flaw = match prepared.surgery.finish() {
         Ok(()) => None,

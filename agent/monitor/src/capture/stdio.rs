@@ -10,15 +10,15 @@ use mcpfence_link::hold::{
 };
 use mcpfence_link::message::Notice;
 
-use super::exchange::{Exchange, NoVerdict};
+use super::exchange::{HoldExchange, NoVerdict};
 use super::held::Held;
 use super::inspect::{Descriptors, channel_id};
-use super::splice::{self, Client, Reads};
-use super::step::Step;
-use super::topology::{self, Peer};
+use super::splice::{self, ClientSide, Reads};
+use super::step::SpliceStep;
+use super::topology::{self, FarProcess};
 use crate::host::facts;
 use crate::offers::Role;
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::store::Reservation;
 use crate::sys::procfs::Status;
 
@@ -26,20 +26,20 @@ const PEEK_BYTES: usize = 64 << 10;
 /// A server answers within its first few writes, while a filter may write without end.
 const REPORTED_WRITES: u32 = 16;
 
-enum Outcome {
+enum HoldOutcome {
     Spliced(Reservation),
     Released(Release),
 }
 
 struct StdioHold<'a> {
-    shared: &'a Shared,
+    shared: &'a MonitorShared,
     held: Held<'a>,
     watched: Watched,
     reads: Result<Reads, HoldError>,
-    client: Option<Client>,
+    client: Option<ClientSide>,
 }
 
-pub(super) fn handle(shared: &Shared, event: &Event) {
+pub(super) fn handle(shared: &MonitorShared, event: &Event) {
     let Ok(held) = Held::open(shared, event.hold) else {
         return;
     };
@@ -48,7 +48,7 @@ pub(super) fn handle(shared: &Shared, event: &Event) {
     let Some(watched) = watched.filter(|watched| watched.input == event.hold.channel) else {
         return;
     };
-    Step::Held.reach();
+    SpliceStep::Held.reach();
     let mut hold = StdioHold {
         shared,
         held,
@@ -61,7 +61,7 @@ pub(super) fn handle(shared: &Shared, event: &Event) {
         hold.freeze();
     }
     let notice = Notice::HeldInput(Box::new(hold.describe(event)));
-    match Exchange::run(shared, &notice, |exchange| hold.serve(exchange)) {
+    match HoldExchange::run(shared, &notice, |exchange| hold.serve(exchange)) {
         Ok((outcome, exchange)) => hold.close(outcome, &exchange),
         Err(why) => hold.held.give_up(why),
     }
@@ -89,7 +89,7 @@ impl StdioHold<'_> {
         }
     }
 
-    fn serve(&mut self, exchange: &mut Exchange<'_>) -> Result<Outcome, NoVerdict> {
+    fn serve(&mut self, exchange: &mut HoldExchange<'_>) -> Result<HoldOutcome, NoVerdict> {
         loop {
             match (exchange.next()?, &self.client) {
                 (HoldAsk::FindClient, _) => {
@@ -103,10 +103,10 @@ impl StdioHold<'_> {
                     if let Some(session) = self.splice(exchange)? {
                         // The session is there to stay, whatever becomes of this gate.
                         let _ = exchange.next();
-                        return Ok(Outcome::Spliced(session));
+                        return Ok(HoldOutcome::Spliced(session));
                     }
                 }
-                (HoldAsk::Release(release), _) => return Ok(Outcome::Released(release)),
+                (HoldAsk::Release(release), _) => return Ok(HoldOutcome::Released(release)),
                 _ => return Err(exchange.reject_out_of_turn()),
             }
         }
@@ -126,25 +126,25 @@ impl StdioHold<'_> {
         let uid = self.held.hold.uid;
         let is_piped = self.shared.tables.is_output(self.watched.input);
         let peer = match topology::peer(process, &self.watched, [&input, &output], is_piped) {
-            Peer::Client(client) => {
+            FarProcess::Client(client) => {
                 FarEnd::Client(facts::offer(self.shared, &client, Role::Client))
             }
-            Peer::Feeder(client) => {
+            FarProcess::Feeder(client) => {
                 FarEnd::Feeder(facts::offer(self.shared, &client, Role::Client))
             }
             // Anyone can have root's init for a parent, and must not pass for root by it.
-            Peer::Onlooker(Some(it))
+            FarProcess::Onlooker(Some(it))
                 if Status::of(it.id.pid).is_ok_and(|status| status.uid == uid) =>
             {
                 FarEnd::Onlooker(Some(facts::offer(self.shared, &it, Role::Client)))
             }
-            Peer::Onlooker(_) => FarEnd::Onlooker(None),
+            FarProcess::Onlooker(_) => FarEnd::Onlooker(None),
         };
         let user = match &peer {
             FarEnd::Client(it) | FarEnd::Feeder(it) | FarEnd::Onlooker(Some(it)) => it.uid,
             FarEnd::Onlooker(None) => Some(uid),
         };
-        self.client = Some(Client {
+        self.client = Some(ClientSide {
             input,
             output,
             user,
@@ -174,7 +174,10 @@ impl StdioHold<'_> {
     }
 
     /// `None` if the process is as it was. The gate has then been told why.
-    fn splice(&mut self, exchange: &mut Exchange<'_>) -> Result<Option<Reservation>, NoVerdict> {
+    fn splice(
+        &mut self,
+        exchange: &mut HoldExchange<'_>,
+    ) -> Result<Option<Reservation>, NoVerdict> {
         let Some(mut client) = self.client.take() else {
             return Ok(None);
         };
@@ -191,17 +194,17 @@ impl StdioHold<'_> {
         }
     }
 
-    fn close(self, outcome: Outcome, exchange: &Exchange<'_>) {
+    fn close(self, outcome: HoldOutcome, exchange: &HoldExchange<'_>) {
         let length = match outcome {
-            Outcome::Spliced(session) => {
+            HoldOutcome::Spliced(session) => {
                 // The old channel stays armed, for whatever server a wrapper starts on it next.
                 self.shared.tables.unwatch(self.held.hold.pid);
                 let length = self.held.release();
-                Step::Released.reach();
+                SpliceStep::Released.reach();
                 session.finish(&self.shared.notices);
                 length
             }
-            Outcome::Released(release) => {
+            HoldOutcome::Released(release) => {
                 self.obey(release);
                 self.held.release()
             }

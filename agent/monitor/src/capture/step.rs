@@ -16,7 +16,7 @@ pub const NAMES: [&str; 11] = [
 
 /// In the order of [`NAMES`].
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum SpliceStep {
     Held,
     Frozen,
     Journaled,
@@ -30,7 +30,7 @@ pub enum Step {
     Released,
 }
 
-impl Step {
+impl SpliceStep {
     /// Does nothing unless built with the `crash-points` feature.
     pub fn reach(self) {
         let is_chosen = |name: String| name == NAMES[self as usize];

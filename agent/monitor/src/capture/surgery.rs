@@ -14,9 +14,9 @@ use rustix::fs::OFlags;
 use super::freeze::Frozen;
 use super::inject::{Borrowed, Injector};
 use super::inspect::{Alias, Descriptors, Uses, channel_id};
-use super::plan::{self, Call};
+use super::plan::{self, InjectedCall};
 use super::rewind::Fix;
-use super::step::Step;
+use super::step::SpliceStep;
 use super::undo_log::{self, UndoEntry, UndoLog};
 use crate::sys::process::{Memory, Process};
 use crate::sys::procfs::{self, Stat, Status};
@@ -48,7 +48,7 @@ pub struct Surgery<'a> {
     injector: Injector<'a>,
     undo_log: Option<UndoLog>,
     entry: UndoEntry,
-    swaps: Vec<Call>,
+    swaps: Vec<InjectedCall>,
     made: Vec<RawFd>,
     highest_fd: RawFd,
     /// The process's own, while ours are in force.
@@ -87,7 +87,7 @@ impl<'a> Surgery<'a> {
         let mut undo_log = UndoLog::create(runtime_dir, patient.process.pid()).ok();
         note(&mut undo_log, &entry, &injector)?;
         injector.block_signals()?;
-        Step::Journaled.reach();
+        SpliceStep::Journaled.reach();
         Ok(Self {
             patient,
             injector,
@@ -148,7 +148,7 @@ impl<'a> Surgery<'a> {
         };
         note(&mut self.undo_log, &entry, &self.injector)?;
         self.entry = entry;
-        Step::Committed.reach();
+        SpliceStep::Committed.reach();
         Ok(())
     }
 
@@ -270,19 +270,21 @@ fn carry_out(
     for &call in &entry.calls {
         match injector.make(call) {
             Err(error) if !call.was_done(&error, is_rerun) => result = result.and(Err(error)),
-            _ if is_first_swap && matches!(call, Call::Duplicate { .. }) => Step::Swapping.reach(),
+            _ if is_first_swap && matches!(call, InjectedCall::Duplicate { .. }) => {
+                SpliceStep::Swapping.reach()
+            }
             _ => {}
         }
     }
     if is_first_swap {
-        Step::Swapped.reach();
+        SpliceStep::Swapped.reach();
     }
     result = result.and(injector.restore());
     for fix in &entry.fixes {
         result = result.and(fix.apply(patient.frozen, patient.memory));
     }
     if is_first_swap {
-        Step::Rewound.reach();
+        SpliceStep::Rewound.reach();
     }
     result
 }

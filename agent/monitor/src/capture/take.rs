@@ -15,12 +15,12 @@ use super::held::Held;
 use super::inspect::Descriptors;
 use super::rewind;
 use super::surgery::{Patient, Surgery};
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::process::Memory;
 
 /// Also returns the sockets that go with the answer.
 pub(super) fn connection(
-    shared: &Shared,
+    shared: &MonitorShared,
     held: &mut Held<'_>,
 ) -> io::Result<(TakenConnection, Vec<OwnedFd>)> {
     held.freeze()?;

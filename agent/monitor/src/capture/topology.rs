@@ -7,7 +7,7 @@ use super::inspect::{Descriptors, channel_id};
 use crate::sys::procfs::{self, Stat, Target};
 use mcpfence_link::channel::{Channel, Direction};
 
-pub enum Peer {
+pub enum FarProcess {
     /// Writes the input and reads the output.
     Client(Stat),
     /// Writes the input, while the output goes elsewhere.
@@ -57,7 +57,12 @@ impl<'a> OtherEnd<'a> {
 }
 
 /// `is_piped` says that another program's output is this one's input.
-pub fn peer(process: &Stat, watched: &Watched, channels: [&Channel; 2], is_piped: bool) -> Peer {
+pub fn peer(
+    process: &Stat,
+    watched: &Watched,
+    channels: [&Channel; 2],
+    is_piped: bool,
+) -> FarProcess {
     let input = OtherEnd::new(channels[0], Direction::Write, watched.input_maker);
     let output = OtherEnd::new(channels[1], Direction::Read, watched.output_maker);
     let reader = candidates(process, output.maker.pid).find(|it| output.is_with(it.id.pid));
@@ -68,13 +73,13 @@ pub fn peer(process: &Stat, watched: &Watched, channels: [&Channel; 2], is_piped
         let made_both = input.maker.pid == output.maker.pid
             && (input.maker.pid == pid || input.maker.pid == 0 && watched.scanned == 0);
         if input.is_with(pid) || made_both && !is_piped && !is_shell(pid) {
-            return Peer::Client(reader.clone());
+            return FarProcess::Client(reader.clone());
         }
     }
     let feeds = |it: &Stat| !is_piped && !is_shell(it.id.pid) && input.is_with(it.id.pid);
     match candidates(process, input.maker.pid).find(feeds) {
-        Some(feeder) => Peer::Feeder(feeder),
-        None => Peer::Onlooker(reader.or_else(|| process.ancestors().next())),
+        Some(feeder) => FarProcess::Feeder(feeder),
+        None => FarProcess::Onlooker(reader.or_else(|| process.ancestors().next())),
     }
 }
 

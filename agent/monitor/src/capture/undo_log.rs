@@ -11,7 +11,7 @@ use mcpfence_link::process::ProcessKey;
 use serde::{Deserialize, Serialize};
 
 use super::inject::Borrowed;
-use super::plan::Call;
+use super::plan::InjectedCall;
 use super::rewind::Fix;
 
 pub const VERSION: u32 = 1;
@@ -26,7 +26,7 @@ pub struct UndoEntry {
     pub committed: bool,
     /// A stored session that must go if the splice is undone.
     pub session_file: Option<PathBuf>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<InjectedCall>,
     pub fixes: Vec<Fix>,
 }
 
@@ -67,7 +67,8 @@ pub fn left_in(dir: &Path) -> Vec<(UndoLog, Option<UndoEntry>)> {
     let files = fs::read_dir(dir).into_iter().flatten().flatten();
     let logs = files.filter(|file| file.file_name().to_string_lossy().starts_with(PREFIX));
     let open = |path: PathBuf| {
-        let (file, text) = (File::open(&path).ok()?, fs::read(&path).ok()?);
+        let file = File::open(&path).ok()?;
+        let text = fs::read(&path).ok()?;
         Some((UndoLog { path, file }, last_entry(&text)))
     };
     logs.filter_map(|file| open(file.path())).collect()

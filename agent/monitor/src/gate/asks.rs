@@ -22,7 +22,7 @@ use super::reclaim::reclaim;
 use crate::host::paths::{self, Root};
 use crate::host::{facts, relations};
 use crate::offers::Role;
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::{cgroup, procfs};
 
 const MAX_SOCKETS: usize = 2048;
@@ -34,17 +34,17 @@ pub(super) type PolicyCache = Mutex<Option<PolicyFiles>>;
 
 /// Answers one gate. Each of its threads has a reference, which is how they are counted.
 pub(super) struct Answerer {
-    shared: Arc<Shared>,
+    shared: Arc<MonitorShared>,
     policy: Arc<PolicyCache>,
     main_socket: Arc<UnixStream>,
 }
 
 /// An encoded answer, and the descriptor that goes with it.
-type Answer = io::Result<(Vec<u8>, Option<OwnedFd>)>;
+type EncodedAnswer = io::Result<(Vec<u8>, Option<OwnedFd>)>;
 
 impl Answerer {
     pub fn new(
-        shared: Arc<Shared>,
+        shared: Arc<MonitorShared>,
         policy: Arc<PolicyCache>,
         main_socket: Arc<UnixStream>,
     ) -> Arc<Self> {
@@ -80,7 +80,7 @@ impl Answerer {
         }
     }
 
-    fn answer(self: &Arc<Self>, ask: Ask) -> Answer {
+    fn answer(self: &Arc<Self>, ask: Ask) -> EncodedAnswer {
         let shared = &*self.shared;
         let http = &shared.http;
         match ask {
@@ -219,10 +219,10 @@ impl Answerer {
     }
 }
 
-fn plain(answer: impl Serialize) -> Answer {
+fn plain(answer: impl Serialize) -> EncodedAnswer {
     with_descriptor(answer, None)
 }
 
-fn with_descriptor(answer: impl Serialize, fd: Option<OwnedFd>) -> Answer {
+fn with_descriptor(answer: impl Serialize, fd: Option<OwnedFd>) -> EncodedAnswer {
     Ok((ipc::encode(&answer)?, fd))
 }

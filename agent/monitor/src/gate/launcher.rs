@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use mcpfence_link::ipc::{self, MAX_MESSAGE_BYTES};
-use mcpfence_link::message::{GateStart, Notice, Report};
+use mcpfence_link::message::{GateReport, GateStart, Notice};
 use mcpfence_link::process::Account;
 use mcpfence_link::thread::spawn_vital;
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
 use super::asks::{Answerer, PolicyCache};
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::state_dir::StateDir;
 use crate::sys::launch;
 use crate::sys::process::Process;
@@ -43,7 +43,7 @@ const PASSED_VARIABLES: [&str; 11] = [
 ];
 
 pub(crate) struct Launcher {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<MonitorShared>,
     account: Account,
     state_dir: OwnedFd,
     state_path: Option<PathBuf>,
@@ -54,7 +54,7 @@ pub(crate) struct Launcher {
 
 /// A gate, which is killed when this is dropped.
 pub(super) struct GateProcess {
-    shared: Arc<Shared>,
+    shared: Arc<MonitorShared>,
     child: Child,
     pub socket: Arc<UnixStream>,
     answerer: Arc<Answerer>,
@@ -63,7 +63,7 @@ pub(super) struct GateProcess {
 
 impl Launcher {
     pub fn new(
-        shared: Arc<Shared>,
+        shared: Arc<MonitorShared>,
         state: &StateDir,
         metrics: Option<TcpListener>,
     ) -> Result<Self> {
@@ -88,13 +88,13 @@ impl Launcher {
         }
         loop {
             match ipc::receive_bounded(&*gate.socket, MAX_MESSAGE_BYTES) {
-                Ok(Report::Ready { first_seq }) => {
+                Ok(GateReport::Ready { first_seq }) => {
                     self.first_seq.get_or_insert(first_seq);
                     return introduced.map(|()| gate);
                 }
-                Ok(Report::Failed(why)) => return Err(anyhow!(why)),
-                Ok(Report::Closed(id, way)) => self.shared.store.close(id, way),
-                Ok(Report::Ended(id)) => self.shared.store.end(id),
+                Ok(GateReport::Failed(why)) => return Err(anyhow!(why)),
+                Ok(GateReport::Closed(id, way)) => self.shared.store.close(id, way),
+                Ok(GateReport::Ended(id)) => self.shared.store.end(id),
                 Ok(_) => bail!("the gate sent a report before it was ready"),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     bail!("the gate hung as it started")

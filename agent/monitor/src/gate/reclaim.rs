@@ -7,7 +7,7 @@ use mcpfence_link::process::ProcessKey;
 use mcpfence_link::session::SessionId;
 
 use crate::offers::Role;
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::procfs::{self, Stat, Status, Target};
 
 /// One of a session's channels, without its descriptor.
@@ -18,7 +18,7 @@ struct End {
 }
 
 pub(super) fn reclaim(
-    shared: &Shared,
+    shared: &MonitorShared,
     id: SessionId,
     server: Option<ProcessKey>,
     client: Option<ProcessKey>,

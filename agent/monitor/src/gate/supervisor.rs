@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use mcpfence_link::ipc::{self, MAX_MESSAGE_BYTES};
 use mcpfence_link::memory;
-use mcpfence_link::message::{Notice, Report, StopReason};
+use mcpfence_link::message::{GateReport, Notice, StopReason};
 use mcpfence_link::thread::spawn_vital;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
 use super::launcher::{GateProcess, Launcher};
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::store::MAX_DESCRIPTION_BYTES;
 use crate::sys::process::Process;
 
@@ -30,7 +30,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(16);
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Supervisor {
-    shared: Arc<Shared>,
+    shared: Arc<MonitorShared>,
     state: Arc<Supervision>,
     outcome: mpsc::Receiver<Result<Vec<u8>>>,
 }
@@ -134,7 +134,11 @@ fn relaunch(launcher: &mut Launcher) -> Result<GateProcess> {
 }
 
 /// Returns once the gate is gone.
-fn attend(gate: GateProcess, shared: &Arc<Shared>, state: &Supervision) -> io::Result<Vec<u8>> {
+fn attend(
+    gate: GateProcess,
+    shared: &Arc<MonitorShared>,
+    state: &Supervision,
+) -> io::Result<Vec<u8>> {
     let socket = gate.socket.clone();
     socket.set_read_timeout(Some(TICK * MAX_SILENT_TICKS))?;
     shared.heartbeat.beat();
@@ -153,7 +157,11 @@ fn attend(gate: GateProcess, shared: &Arc<Shared>, state: &Supervision) -> io::R
     result
 }
 
-fn take_reports(socket: &UnixStream, shared: &Shared, state: &Supervision) -> io::Result<Vec<u8>> {
+fn take_reports(
+    socket: &UnixStream,
+    shared: &MonitorShared,
+    state: &Supervision,
+) -> io::Result<Vec<u8>> {
     let mut is_saving = false;
     let mut silent_ticks = 0;
     let mut beats = 0;
@@ -168,7 +176,7 @@ fn take_reports(socket: &UnixStream, shared: &Shared, state: &Supervision) -> io
             MAX_MESSAGE_BYTES
         };
         match ipc::receive_bounded(socket, limit)? {
-            Report::Beat => {
+            GateReport::Beat => {
                 silent_ticks = 0;
                 shared.heartbeat.beat();
                 beats += 1;
@@ -176,14 +184,16 @@ fn take_reports(socket: &UnixStream, shared: &Shared, state: &Supervision) -> io
                     memory::trim();
                 }
             }
-            Report::Recorded(miss) => shared.notices.recorded(miss),
-            Report::Closed(id, way) => shared.store.close(id, way),
-            Report::Ended(id) => shared.store.end(id),
-            Report::HungUp { dial, is_answered } => shared.http.hang_up(dial, is_answered),
-            Report::ConnectionEnded(id) => shared.http.end_connection(id),
-            Report::Stopping if state.is_stopping.load(Ordering::Relaxed) => is_saving = true,
-            Report::Saved { id, description } if is_saving => shared.store.save(id, description),
-            Report::Stopped(last_words) if is_saving => return Ok(last_words),
+            GateReport::Recorded(miss) => shared.notices.recorded(miss),
+            GateReport::Closed(id, way) => shared.store.close(id, way),
+            GateReport::Ended(id) => shared.store.end(id),
+            GateReport::HungUp { dial, is_answered } => shared.http.hang_up(dial, is_answered),
+            GateReport::ConnectionEnded(id) => shared.http.end_connection(id),
+            GateReport::Stopping if state.is_stopping.load(Ordering::Relaxed) => is_saving = true,
+            GateReport::Saved { id, description } if is_saving => {
+                shared.store.save(id, description)
+            }
+            GateReport::Stopped(last_words) if is_saving => return Ok(last_words),
             _ => {
                 return Err(io::Error::new(
                     ErrorKind::InvalidData,

@@ -4,16 +4,16 @@ use mcpfence_ebpf::types::Exec;
 use mcpfence_link::process::{Invocation, ProcessFacts, ProcessKey, ProgramFacts};
 
 use crate::offers::Role;
-use crate::shared::Shared;
+use crate::shared::MonitorShared;
 use crate::sys::procfs::{self, Stat, Status};
 
 /// `None` once it has ended.
-pub(crate) fn of(shared: &Shared, key: ProcessKey) -> Option<ProcessFacts> {
+pub(crate) fn of(shared: &MonitorShared, key: ProcessKey) -> Option<ProcessFacts> {
     Some(describe(shared, &Stat::again(key).ok()?))
 }
 
 /// Lets the gate ask about the process from now on.
-pub(crate) fn offer(shared: &Shared, process: &Stat, role: Role) -> ProcessFacts {
+pub(crate) fn offer(shared: &MonitorShared, process: &Stat, role: Role) -> ProcessFacts {
     shared.offers.offer(process.id, role);
     describe(shared, process)
 }
@@ -24,7 +24,7 @@ pub(crate) fn cgroup(key: ProcessKey) -> Option<String> {
 }
 
 /// `None` for a parent outside the scope.
-pub(crate) fn parent(shared: &Shared, key: ProcessKey) -> Option<Invocation> {
+pub(crate) fn parent(shared: &MonitorShared, key: ProcessKey) -> Option<Invocation> {
     let parent = Stat::again(key).ok()?.ancestors().next()?.id;
     if !shared.settings.scope.contains(parent.pid) {
         return None;
@@ -49,7 +49,7 @@ pub(crate) fn identity(process: &Stat) -> ProcessFacts {
     }
 }
 
-fn describe(shared: &Shared, process: &Stat) -> ProcessFacts {
+fn describe(shared: &MonitorShared, process: &Stat) -> ProcessFacts {
     let key = process.id;
     let mut facts = identity(process);
     if shared.settings.scope.has_cgroup(facts.cgroup.as_deref()) {

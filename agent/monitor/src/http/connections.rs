@@ -18,12 +18,12 @@ const MAX_OPEN: usize = 65536;
 pub(super) struct Connections {
     next_id: u64,
     clients: HashMap<ConnectionId, ConnectionFacts>,
-    dials: HashMap<u64, StandIn>,
+    dials: HashMap<u64, ServerConnection>,
 }
 
 /// Our connection to a server. While it is in the kernel's table, it is not steered, and the
 /// server sees the client as its peer.
-pub(super) struct StandIn {
+pub(super) struct ServerConnection {
     /// Our copy keeps the address `from` ours until the entry is gone.
     socket: Socket,
     from: SocketAddr,
@@ -50,23 +50,23 @@ impl Connections {
         self.clients.remove(&id);
     }
 
-    pub fn add_dial(&mut self, stand_in: StandIn) -> u64 {
+    pub fn add_dial(&mut self, stand_in: ServerConnection) -> u64 {
         self.next_id += 1;
         self.dials.insert(self.next_id, stand_in);
         self.next_id
     }
 
-    pub fn remove_dial(&mut self, dial: u64) -> Option<StandIn> {
+    pub fn remove_dial(&mut self, dial: u64) -> Option<ServerConnection> {
         self.dials.remove(&dial)
     }
 
-    pub fn clear(&mut self) -> Vec<StandIn> {
+    pub fn clear(&mut self) -> Vec<ServerConnection> {
         self.clients.clear();
         self.dials.drain().map(|(_, stand_in)| stand_in).collect()
     }
 }
 
-impl StandIn {
+impl ServerConnection {
     /// Also returns the gate's copy of the socket. A refusal shows at its first write.
     pub fn connect(probe: &HttpProbe, client: ConnectionFacts) -> io::Result<(Self, OwnedFd)> {
         let domain = Domain::for_address(client.local);

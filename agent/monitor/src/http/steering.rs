@@ -14,7 +14,7 @@ use mcpfence_link::message::{MonitorMiss, MonitorMissCause, Notice};
 use mcpfence_link::process::ProcessKey;
 use parking_lot::Mutex;
 
-use super::connections::{Connections, StandIn};
+use super::connections::{Connections, ServerConnection};
 use super::listeners::{OfferedListener, OfferedListeners};
 use crate::accept::{self, Acceptor};
 use crate::dirs::Dirs;
@@ -24,7 +24,7 @@ use crate::probe::{HttpProbe, OldTables};
 use crate::settings::MonitorSettings;
 use crate::sys::process::key_from_kernel;
 use crate::sys::procfs::{self, Stat};
-use crate::sys::sock_diag::{State, tcp_sockets};
+use crate::sys::sock_diag::{TcpState, tcp_sockets};
 
 pub(crate) struct Http {
     probe: HttpProbe,
@@ -249,7 +249,7 @@ impl Http {
         // The next program on the port must not get what was judged for this one.
         let client = client.filter(|it| self.listener_at(it.local) == Some(it.listener));
         let client = client.ok_or(io::ErrorKind::ConnectionRefused)?;
-        let (stand_in, socket) = StandIn::connect(&self.probe, client)?;
+        let (stand_in, socket) = ServerConnection::connect(&self.probe, client)?;
         Ok((self.connections.lock().add_dial(stand_in), socket))
     }
 
@@ -275,7 +275,7 @@ impl Http {
     /// Offers the client of a connection that is older than we are.
     pub fn find_dialer(&self, id: ConnectionId) -> Option<ProcessKey> {
         let client = self.connections.lock().client(id)?;
-        let sockets = tcp_sockets(State::Established).ok()?;
+        let sockets = tcp_sockets(TcpState::Established).ok()?;
         let socket = sockets
             .iter()
             .find(|it| it.local == client.peer && it.remote == client.local)?;

@@ -39,12 +39,16 @@ impl Btf {
     }
 
     fn index(bytes: Vec<u8>) -> Option<Self> {
-        bytes.starts_with(&MAGIC.to_ne_bytes()).then_some(())?;
+        if !bytes.starts_with(&MAGIC.to_ne_bytes()) {
+            return None;
+        }
         let field = |at| Some(word(&bytes, at)? as usize);
         let header = field(4)?;
-        let (mut at, strings) = (header + field(8)?, header + field(16)?);
+        let mut at = header + field(8)?;
+        let strings = header + field(16)?;
         let end = at + field(12)?;
-        let (mut starts, mut structs) = (Vec::new(), Vec::new());
+        let mut starts = Vec::new();
+        let mut structs = Vec::new();
         while at < end {
             let (kind, count) = kind_and_count(word(&bytes, at + 4)?);
             starts.push(at);
@@ -73,7 +77,8 @@ impl Btf {
             let member = match member.split_once('.') {
                 _ if self.is_named(at, "") => member,
                 Some((outer, inner)) if self.is_named(at, outer) => inner,
-                _ => return self.is_named(at, member).then_some(offset),
+                _ if self.is_named(at, member) => return Some(offset),
+                _ => return None,
             };
             let inner = (word(&self.bytes, at + 4)? as usize).checked_sub(1)?;
             let inner = *self.starts.get(inner)?;

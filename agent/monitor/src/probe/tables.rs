@@ -79,7 +79,10 @@ impl Tables {
     /// `None` for a process whose `exec` we did not see.
     pub fn exec(&self, process: ProcessKey) -> Option<Exec> {
         let exec = self.execs.lock().get(&process.pid, 0).ok()?.0;
-        (key_from_kernel(process.pid, exec.process_start) == process).then_some(exec)
+        if key_from_kernel(process.pid, exec.process_start) != process {
+            return None;
+        }
+        Some(exec)
     }
 
     pub fn has_exec(&self, pid: u32) -> bool {

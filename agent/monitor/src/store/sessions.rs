@@ -31,13 +31,13 @@ const CELLS: u64 = 1 << 16;
 pub struct Store {
     systemd: Option<SystemdStore>,
     cells: File,
-    table: Mutex<Table>,
+    table: Mutex<SessionTable>,
     vacated: Condvar,
 }
 
 #[derive(Default)]
-struct Table {
-    sessions: BTreeMap<u64, Kept>,
+struct SessionTable {
+    sessions: BTreeMap<u64, KeptSession>,
     slots: BTreeSet<usize>,
     next_id: u64,
     /// How many gates have been given the sessions.
@@ -46,7 +46,7 @@ struct Table {
 }
 
 #[derive(Default)]
-struct Kept {
+struct KeptSession {
     slot: usize,
     user: Option<u32>,
     ends: Ends,
@@ -271,7 +271,7 @@ impl Store {
         table.sessions.is_empty()
     }
 
-    fn write(&self, table: &mut Table, id: SessionId, description: Vec<u8>, state: u8) {
+    fn write(&self, table: &mut SessionTable, id: SessionId, description: Vec<u8>, state: u8) {
         let fits = table.describe(id, description);
         let Some(kept) = table.sessions.get_mut(&id.0) else {
             return;
@@ -313,20 +313,20 @@ fn close_elsewhere(channels: Vec<Channel>) {
     }
 }
 
-impl Table {
+impl SessionTable {
     fn insert(&mut self, slot: usize, user: Option<u32>) -> SessionId {
         self.next_id += 1;
         self.slots.insert(slot);
-        let kept = Kept {
+        let kept = KeptSession {
             slot,
             user,
-            ..Kept::default()
+            ..KeptSession::default()
         };
         self.sessions.insert(self.next_id, kept);
         SessionId(self.next_id)
     }
 
-    fn carried(&mut self, id: SessionId) -> Option<&mut Kept> {
+    fn carried(&mut self, id: SessionId) -> Option<&mut KeptSession> {
         self.sessions.get_mut(&id.0).filter(|kept| kept.is_carried)
     }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::XattrFlags;
 
 use super::procfs;
@@ -125,17 +125,18 @@ impl Cgroup {
 /// Where the cgroup v2 hierarchy is mounted.
 pub fn mount() -> Result<PathBuf> {
     let mounts = fs::read("/proc/self/mounts").context("cannot read /proc/self/mounts")?;
-    let found = String::from_utf8_lossy(&mounts).lines().find_map(|line| {
-        let mut fields = line.split(' ').skip(1);
-        let (dir, kind) = fields.next().zip(fields.next())?;
-        (kind == "cgroup2").then(|| PathBuf::from(dir))
-    });
-    found.context("cgroup v2 is not mounted: boot with systemd.unified_cgroup_hierarchy=1")
+    for line in String::from_utf8_lossy(&mounts).lines() {
+        if let [_, dir, "cgroup2", ..] = line.split(' ').collect::<Vec<_>>()[..] {
+            return Ok(dir.into());
+        }
+    }
+    bail!("cgroup v2 is not mounted: boot with systemd.unified_cgroup_hierarchy=1")
 }
 
 /// A directory and all below it, parents first.
 fn tree(root: &Path) -> Vec<PathBuf> {
-    let (mut dirs, mut next) = (vec![root.to_owned()], 0);
+    let mut dirs = vec![root.to_owned()];
+    let mut next = 0;
     while let Some(dir) = dirs.get(next) {
         let entries = fs::read_dir(dir).into_iter().flatten().flatten();
         let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));

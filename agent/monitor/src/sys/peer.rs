@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use nix::errno::Errno;
+
 /// As they were when the peer connected.
 pub fn groups(socket: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
     let mut gids = vec![0u32; 32];
@@ -18,12 +20,12 @@ pub fn groups(socket: BorrowedFd<'_>) -> io::Result<Vec<u32>> {
                 &raw mut bytes,
             )
         };
-        let error = (result != 0).then(io::Error::last_os_error);
+        let result = Errno::result(result);
         gids.resize(bytes as usize / size_of::<u32>(), 0);
-        match error {
-            None => return Ok(gids),
-            Some(error) if error.raw_os_error() == Some(libc::ERANGE) => {}
-            Some(error) => return Err(error),
+        match result {
+            Ok(_) => return Ok(gids),
+            Err(Errno::ERANGE) => {}
+            Err(error) => return Err(error.into()),
         }
     }
 }

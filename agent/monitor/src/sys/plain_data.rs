@@ -23,8 +23,10 @@ where
     Self: aya::Pod,
 {
     pub fn from_bytes(bytes: &[u8]) -> Option<T> {
+        if bytes.len() < size_of::<T>() {
+            return None;
+        }
         // SAFETY: there are enough bytes, and any bytes make a valid `Pod`.
-        (bytes.len() >= size_of::<T>())
-            .then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+        Some(unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
     }
 }

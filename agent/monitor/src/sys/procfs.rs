@@ -150,7 +150,8 @@ impl Target {
 
 /// Whether a socket is of the Unix family, as opposed to one that reaches other hosts.
 pub fn is_unix_socket(pid: u32, fd: RawFd) -> bool {
-    let (path, mut name) = (format!("/proc/{pid}/fd/{fd}"), [0; 32]);
+    let path = format!("/proc/{pid}/fd/{fd}");
+    let mut name = [0; 32];
     rustix::fs::getxattr(path, "system.sockprotoname", &mut name).is_ok()
         && name.starts_with(b"UNIX")
 }

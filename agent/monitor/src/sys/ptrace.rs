@@ -177,7 +177,8 @@ impl Tracee {
     /// # Safety
     /// If the request takes `data` for a pointer, it must be valid for that request.
     unsafe fn raw(self, request: impl Into<i64>, address: usize, data: usize) -> io::Result<()> {
-        let (request, tid) = (request.into(), i64::from(self.0));
+        let request = request.into();
+        let tid = i64::from(self.0);
         // SAFETY: the caller's promise.
         match unsafe { libc::syscall(libc::SYS_ptrace, request, tid, address, data) } {
             0.. => Ok(()),

@@ -13,7 +13,7 @@ const INET_DIAG_SKV6ONLY: u16 = 11;
 const INET_DIAG_CGROUP_ID: u16 = 21;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum TcpState {
     Established = 1,
     Listening = 10,
 }
@@ -31,14 +31,15 @@ pub struct TcpSocket {
     pub cgroup: u64,
 }
 
-pub fn tcp_sockets(state: State) -> io::Result<Vec<TcpSocket>> {
+pub fn tcp_sockets(state: TcpState) -> io::Result<Vec<TcpSocket>> {
     let socket = net::socket_with(
         AddressFamily::NETLINK,
         SocketType::DGRAM,
         SocketFlags::CLOEXEC,
         Some(netlink::SOCK_DIAG),
     )?;
-    let (mut found, mut buffer) = (Vec::new(), vec![0; 32 << 10]);
+    let mut found = Vec::new();
+    let mut buffer = vec![0; 32 << 10];
     for family in [libc::AF_INET, libc::AF_INET6] {
         net::send(&socket, &request(family as u8, state), SendFlags::empty())?;
         loop {
@@ -54,7 +55,7 @@ pub fn tcp_sockets(state: State) -> io::Result<Vec<TcpSocket>> {
 }
 
 /// A `struct nlmsghdr` and a `struct inet_diag_req_v2`.
-fn request(family: u8, state: State) -> Vec<u8> {
+fn request(family: u8, state: TcpState) -> Vec<u8> {
     const LENGTH: u32 = 72;
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
     let mut bytes = [

@@ -8,7 +8,8 @@ use socket2::{Domain, Socket, Type};
 /// Has a closed socket vanish once its peer has everything. Sockets in `TIME_WAIT` keep their
 /// ports from `bind`, and a connection for each request would use them all up within seconds.
 pub fn skip_time_wait(socket: &impl AsFd) -> io::Result<()> {
-    let (never, fd): (libc::c_int, _) = (-1, socket.as_fd().as_raw_fd());
+    let never: libc::c_int = -1;
+    let fd = socket.as_fd().as_raw_fd();
     let size = size_of_val(&never) as libc::socklen_t;
     // SAFETY: the pointer and the size are those of a live integer.
     let result = unsafe {
@@ -27,7 +28,8 @@ pub fn skip_time_wait(socket: &impl AsFd) -> io::Result<()> {
 pub fn namespace_cookie() -> io::Result<u64> {
     const SO_NETNS_COOKIE: libc::c_int = 71;
     let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-    let (mut cookie, mut size) = (0_u64, size_of::<u64>() as libc::socklen_t);
+    let mut cookie = 0_u64;
+    let mut size = size_of::<u64>() as libc::socklen_t;
     let place = (&raw mut cookie).cast();
     // SAFETY: the pointer and the size are those of a live integer.
     let result = unsafe {

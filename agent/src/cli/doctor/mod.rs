@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct CheckRow {
     check: &'static str,
     result: Grade,
     detail: String,
@@ -35,7 +35,7 @@ enum Grade {
     Untried,
 }
 
-impl Row {
+impl CheckRow {
     fn new(check: &'static str, outcome: Result<String>, otherwise: Grade) -> Self {
         let (result, detail) = match outcome {
             Ok(detail) => (Grade::Ok, detail),
@@ -54,15 +54,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut rows = Vec::new();
     for needed in REQUIREMENTS {
         let outcome = (needed.check)().map(|()| needed.met.to_owned());
-        rows.push(Row::new(needed.name, outcome, Grade::Failed));
+        rows.push(CheckRow::new(needed.name, outcome, Grade::Failed));
     }
     for (check, attempt, otherwise) in trial::TRIALS {
-        rows.push(match rows.iter().any(|row| row.result == Grade::Failed) {
-            true => Row::new(check, Err(anyhow::anyhow!("")), Grade::Untried),
-            false => Row::new(check, attempt(), otherwise),
-        });
+        if rows.iter().any(|row| row.result == Grade::Failed) {
+            rows.push(CheckRow::new(
+                check,
+                Err(anyhow::anyhow!("")),
+                Grade::Untried,
+            ));
+        } else {
+            rows.push(CheckRow::new(check, attempt(), otherwise));
+        }
     }
-    rows.push(Row::new("sudo", sudo::check(), Grade::Warning));
+    rows.push(CheckRow::new("sudo", sudo::check(), Grade::Warning));
 
     if args.json.json {
         output::print_json_lines(&rows)?;
@@ -73,7 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(output::exit_code(!is_clean))
 }
 
-fn print_table(rows: &[Row]) -> Result<()> {
+fn print_table(rows: &[CheckRow]) -> Result<()> {
     let mut table = Table::new(&["CHECK", "RESULT", "DETAIL"]).whole(&[2]);
     for row in rows {
         let result = match row.result {

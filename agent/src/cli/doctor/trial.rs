@@ -17,9 +17,9 @@ use mcpfence_monitor::Probe;
 use mcpfence_monitor::sys::cgroup::{Cgroup, Scope};
 use mcpfence_monitor::sys::launch;
 
-type Trial = (&'static str, fn() -> Result<String>, Grade);
+type DoctorTrial = (&'static str, fn() -> Result<String>, Grade);
 
-pub const TRIALS: [Trial; 4] = [
+pub const TRIALS: [DoctorTrial; 4] = [
     ("ebpf", ebpf, Grade::Failed),
     ("ptrace", ptrace, Grade::Failed),
     ("seccomp", seccomp, Grade::Warning),
@@ -64,7 +64,8 @@ fn with_idle_child(attempt: impl FnOnce(u32) -> Result<()>) -> Result<()> {
 
 fn splice() -> Result<String> {
     let dir = tempfile::tempdir()?;
-    let (policy, state_dir) = (dir.path().join("doctor.json"), dir.path().join("state"));
+    let policy = dir.path().join("doctor.json");
+    let state_dir = dir.path().join("state");
     let rules = serde_json::json!({
         "version": "1", "default": "allow", "tools": {TOOL: {"action": "deny"}},
     });

@@ -31,7 +31,7 @@ pub(crate) struct Column {
 }
 
 /// One row, with a cell for each column.
-pub(crate) type Cells = Vec<Span<'static>>;
+pub(crate) type RowCells = Vec<Span<'static>>;
 
 pub(crate) fn text(text: impl AsRef<str>) -> Span<'static> {
     Span::raw(printable(clipped(text.as_ref(), MAX_CELL_BYTES)).into_owned())
@@ -39,7 +39,7 @@ pub(crate) fn text(text: impl AsRef<str>) -> Span<'static> {
 
 /// The widest columns are narrowed until all fit in `width`. ratatui would cut a cell's end
 /// with no mark, so each cell is shortened here first.
-pub(crate) fn table(columns: &[Column], mut rows: Vec<Cells>, width: usize) -> Table<'static> {
+pub(crate) fn table(columns: &[Column], mut rows: Vec<RowCells>, width: usize) -> Table<'static> {
     rows.insert(0, columns.iter().map(|column| column.title.dim()).collect());
     let mut shown = Vec::new();
     for (index, column) in columns.iter().enumerate() {

@@ -9,7 +9,7 @@ use ratatui::text::Span;
 
 use super::details;
 use super::feed::{RecordedCall, Snapshot};
-use super::grid::{Cells, Column, Fit, text};
+use super::grid::{Column, Fit, RowCells, text};
 use super::state::{Panel, Screen};
 use crate::cli::approvals::time_left;
 use crate::cli::output::age;
@@ -92,7 +92,7 @@ pub(crate) fn content(
     panel: Panel,
     state: &Screen,
     range: Range<usize>,
-) -> (&'static [Column], Vec<Cells>) {
+) -> (&'static [Column], Vec<RowCells>) {
     let Snapshot {
         sessions,
         limits,
@@ -107,7 +107,11 @@ pub(crate) fn content(
     }
 }
 
-fn rows<T>(items: impl Iterator<Item = T>, range: Range<usize>, row: fn(T) -> Cells) -> Vec<Cells> {
+fn rows<T>(
+    items: impl Iterator<Item = T>,
+    range: Range<usize>,
+    row: fn(T) -> RowCells,
+) -> Vec<RowCells> {
     items.take(range.end).skip(range.start).map(row).collect()
 }
 
@@ -123,7 +127,7 @@ fn optional(value: Option<impl AsRef<str>>) -> Span<'static> {
     value.map_or("-".dim(), text)
 }
 
-fn session(session: &SessionView) -> Cells {
+fn session(session: &SessionView) -> RowCells {
     let enforced = session.coverage == Coverage::Enforced;
     vec![
         optional(session.user.as_ref()),
@@ -142,7 +146,7 @@ fn session(session: &SessionView) -> Cells {
     ]
 }
 
-fn limit(limit: &LimitView) -> Cells {
+fn limit(limit: &LimitView) -> RowCells {
     let filled = ((limit.share * BAR_CELLS as f64) as usize).min(BAR_CELLS);
     let bar = "█".repeat(filled) + &"░".repeat(BAR_CELLS - filled);
     let color = match limit.share {
@@ -161,7 +165,7 @@ fn limit(limit: &LimitView) -> Cells {
     ]
 }
 
-fn approval(approval: &ApprovalView) -> Cells {
+fn approval(approval: &ApprovalView) -> RowCells {
     vec![
         text(&approval.id).yellow(),
         text(time_left(approval)),
@@ -172,7 +176,7 @@ fn approval(approval: &ApprovalView) -> Cells {
     ]
 }
 
-fn call(call: &RecordedCall) -> Cells {
+fn call(call: &RecordedCall) -> RowCells {
     let record = &call.record;
     let observed = record.observed.iter().max_by_key(|seen| seen.verdict);
     let (verdict, rule) = match observed.filter(|_| record.verdict == Verdict::Allow) {

@@ -20,7 +20,7 @@ const MAX_ROOTS: usize = 512;
 pub(crate) struct Places {
     /// `${project}`, once it was looked for. The agent cannot move it afterwards.
     project: OnceLock<Option<String>>,
-    surroundings: OnceLock<Surroundings>,
+    surroundings: OnceLock<ServerPlace>,
     /// Every folder that the client has given the server as a root.
     pub roots: Vec<String>,
 }
@@ -59,7 +59,7 @@ fn path_of(uri: &str) -> Option<String> {
 }
 
 /// Where a session's server works, as found at its first observed call.
-struct Surroundings {
+struct ServerPlace {
     project: Option<String>,
     origins: Option<Origins>,
 }
@@ -103,7 +103,7 @@ impl<'s> HostFacts<'s> {
     /// Notes what a later replay needs, though no rule asked. It looks once for each session, and
     /// at no path that the model wrote: observing must not wake a mount.
     pub(crate) fn note_surroundings(&mut self) {
-        let found = self.places.surroundings.get_or_init(|| Surroundings {
+        let found = self.places.surroundings.get_or_init(|| ServerPlace {
             origins: self.look_at_session(origins::origins).flatten(),
             project: self.look_at_session(origins::project).flatten(),
         });

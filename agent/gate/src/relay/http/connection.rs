@@ -77,7 +77,8 @@ impl HttpConnection {
     }
 
     pub async fn session_of_caller(&self) -> Result<Arc<HttpSession>, BoxError> {
-        let (sessions, key) = (&self.listener.sessions, self.key_of_caller());
+        let sessions = &self.listener.sessions;
+        let key = self.key_of_caller();
         if let Some(session) = sessions.get(key) {
             return Ok(session);
         }

@@ -20,7 +20,7 @@ use super::origins::KnownOrigins;
 use super::saved::{self, SavedListener, SavedSession};
 use super::session::{HttpSession, HttpSessions};
 use crate::identify::Identifier;
-use crate::relay::server::Server;
+use crate::relay::server::NamedServer;
 
 /// Past this, a further endpoint is known by each request's headers and body alone.
 const MAX_ENDPOINTS: usize = 32;
@@ -32,7 +32,7 @@ pub struct ServerListener {
     pub id: ListenerId,
     /// One of the addresses at which it is reached.
     pub address: SocketAddr,
-    pub server: Server,
+    pub server: NamedServer,
     pub sessions: HttpSessions,
     pub origins: KnownOrigins,
     /// The routes on which it has answered in MCP.
@@ -43,7 +43,7 @@ pub struct ServerListener {
 }
 
 impl ServerListener {
-    pub fn new(id: ListenerId, address: SocketAddr, server: Server) -> Self {
+    pub fn new(id: ListenerId, address: SocketAddr, server: NamedServer) -> Self {
         Self {
             id,
             address,
@@ -144,7 +144,7 @@ impl ListenerTable {
     }
 
     /// Says who listens, unless that is known.
-    pub fn introduce(&self, id: ListenerId, address: SocketAddr, server: Server) {
+    pub fn introduce(&self, id: ListenerId, address: SocketAddr, server: NamedServer) {
         self.known_or_new(id, address, server);
     }
 
@@ -152,7 +152,7 @@ impl ListenerTable {
         &self,
         id: ListenerId,
         address: SocketAddr,
-        server: Server,
+        server: NamedServer,
     ) -> Arc<ServerListener> {
         let new = || Arc::new(ServerListener::new(id, address, server));
         self.listeners.lock().entry(id).or_insert_with(new).clone()
@@ -291,7 +291,8 @@ impl ListenerTable {
             let mut saved = describe(listener);
             for (key, session) in listener.sessions.take_all() {
                 session.suspend().await;
-                let (peer, info) = (session.peer, session.info.clone());
+                let peer = session.peer;
+                let info = session.info.clone();
                 saved.sessions.push(SavedSession { key, peer, info });
             }
             listeners.push(saved);
@@ -313,10 +314,10 @@ fn describe(listener: &ServerListener) -> SavedListener {
 }
 
 /// `None` if it must not be relayed to.
-fn server_of(identifier: &Identifier, id: ListenerId, address: SocketAddr) -> Option<Server> {
+fn server_of(identifier: &Identifier, id: ListenerId, address: SocketAddr) -> Option<NamedServer> {
     let process: Option<Option<ProcessFacts>> = identifier.monitor.ask(&Ask::Server(id));
     Some(match process? {
         Some(process) => identifier.server(&process),
-        None => Server::named(&format!("url:localhost:{}", address.port())),
+        None => NamedServer::named(&format!("url:localhost:{}", address.port())),
     })
 }

@@ -13,6 +13,7 @@ mod classify;
 mod coding;
 mod connection;
 mod headers;
+mod inspection;
 mod limits;
 mod listener;
 mod origins;

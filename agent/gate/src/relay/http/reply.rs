@@ -23,8 +23,9 @@ use super::classify::is_of_old_transport;
 use super::coding::Coding;
 use super::connection::HttpConnection;
 use super::headers::{EVENT_STREAM, SESSION_HEADER, has_token};
+use super::inspection::Inspection;
 use super::limits::Activity;
-use super::response::{Inspection, LateAnswerWatch, ResponseReader, ResponseStage};
+use super::response::{LateAnswerWatch, ResponseReader, ResponseStage};
 use super::session::{Exchange, HttpSession};
 use crate::relay::BoxError;
 

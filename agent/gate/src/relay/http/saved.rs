@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::HttpPeer;
 use super::session::SessionKey;
-use crate::relay::server::Server;
+use crate::relay::server::NamedServer;
 use mcpfence_link::http::ListenerId;
 
 const FORMAT_VERSION: u32 = 1;
@@ -28,7 +28,7 @@ struct SavedListeners {
 pub struct SavedListener {
     pub id: ListenerId,
     pub address: SocketAddr,
-    pub server: Server,
+    pub server: NamedServer,
     pub endpoints: Vec<u64>,
     pub sessions: Vec<SavedSession>,
 }

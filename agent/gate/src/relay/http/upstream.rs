@@ -11,7 +11,7 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use mcpfence_link::http::ConnectionId;
-use mcpfence_link::message::{Ask, Report};
+use mcpfence_link::message::{Ask, GateReport};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -37,7 +37,7 @@ impl OfferedConnection {
 
 impl Drop for OfferedConnection {
     fn drop(&mut self) {
-        self.monitor.report(&Report::ConnectionEnded(self.id));
+        self.monitor.report(&GateReport::ConnectionEnded(self.id));
     }
 }
 
@@ -97,7 +97,7 @@ impl TrafficObserver for StandIn {
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        self.monitor.report(&Report::HungUp {
+        self.monitor.report(&GateReport::HungUp {
             dial: self.dial,
             is_answered: !self.unanswered,
         });

@@ -15,10 +15,11 @@ use parking_lot::Mutex;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
+use super::carried::{CarriedSession, Token};
 use super::flow::SessionFlow;
 use super::session::{Directions, RelayedSession};
 use crate::relay::budget::{
-    MemoryBudget, MemoryCharge, MemoryGrant, REPLY_PATIENCE, REQUEST_PATIENCE, RETRY_INTERVAL,
+    MemoryBudget, MemoryCharge, REPLY_PATIENCE, REQUEST_PATIENCE, RETRY_INTERVAL,
 };
 use crate::relay::offload::MAX_INLINE_BYTES;
 
@@ -62,97 +63,6 @@ impl Mailbox {
     pub fn send(&self, command: CarrierCommand) {
         let _ = self.commands.send(command);
         let _ = self.bell.write(1);
-    }
-}
-
-/// Which descriptor an event is about.
-#[derive(Clone, Copy)]
-struct Token {
-    slot: usize,
-    direction: Toward,
-    is_sink: bool,
-}
-
-impl Token {
-    fn encode(slot: usize, direction: Toward, is_sink: bool) -> u64 {
-        (slot << 2 | usize::from(direction == Toward::Client) << 1 | usize::from(is_sink)) as u64
-    }
-
-    fn decode(token: u64) -> Self {
-        Self {
-            slot: (token >> 2) as usize,
-            direction: if token & 2 == 0 {
-                Toward::Server
-            } else {
-                Toward::Client
-            },
-            is_sink: token & 1 == 1,
-        }
-    }
-}
-
-struct CarriedSession {
-    session: Box<RelayedSession>,
-    request_memory: MemoryCharge,
-    reply_memory: MemoryCharge,
-    awaits_silence: bool,
-    /// How often a silence did not count, because the process had work to do.
-    extensions: u8,
-    is_list_review_due: bool,
-}
-
-impl CarriedSession {
-    fn memory(&mut self, direction: Toward) -> &mut MemoryCharge {
-        match direction {
-            Toward::Server => &mut self.request_memory,
-            Toward::Client => &mut self.reply_memory,
-        }
-    }
-
-    fn wants_to_read(&mut self, direction: Toward) -> bool {
-        self.session.wants_to_read(direction) && self.memory(direction).is_granted()
-    }
-
-    /// Counts what the session holds. Returns whether the client's unfinished line must be given up.
-    fn count_memory(&mut self, memory_per_user: usize) -> bool {
-        let Some(flow) = &mut self.session.flow else {
-            return false;
-        };
-        let reply = flow.memory_use(Toward::Client);
-        if self.reply_memory.update(reply) == MemoryGrant::Refused && reply.has_large_message() {
-            let id = &self.session.info.id;
-            if flow.drop_reply_copy() {
-                tracing::warn!("a reply in session {id} passes unread: its user holds too much");
-            } else {
-                tracing::warn!("closing session {id}: its user holds too much");
-                self.session.directions = Directions::default();
-            }
-        }
-        let request = flow.memory_use(Toward::Server);
-        let is_refused = self.request_memory.update(request) == MemoryGrant::Refused;
-        (is_refused && request.has_large_message() || request.message > memory_per_user)
-            && !flow.awaits_answer()
-    }
-
-    /// Sets what the session waits for next.
-    fn watch(&mut self, set: &Arc<OwnedFd>, slot: usize) -> rustix::io::Result<()> {
-        for direction in Toward::BOTH {
-            let reads = self.wants_to_read(direction);
-            let mut writes = EventFlags::empty();
-            writes.set(EventFlags::OUT, self.session.wants_to_write(direction));
-            let Some(pair) = self.session.directions.get_mut(direction) else {
-                continue;
-            };
-            pair.sink
-                .watch(set, Token::encode(slot, direction, true), writes)?;
-            if reads {
-                pair.source
-                    .watch(set, Token::encode(slot, direction, false), EventFlags::IN)?;
-            } else {
-                pair.source.mute();
-            }
-        }
-        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@
 //! descriptors) and `flow` (judges the bytes). `store`, `handover` and `persist` take sessions from
 //! one process to the next.
 
+mod carried;
 mod carrier;
 mod channel;
 mod flow;

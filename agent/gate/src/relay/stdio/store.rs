@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mcpfence_core::identity::{ProcessId, SessionInfo};
 use mcpfence_core::session::Standing;
 use mcpfence_link::cells::Cells;
-use mcpfence_link::message::{Ask, Report};
+use mcpfence_link::message::{Ask, GateReport};
 use mcpfence_link::session::{SessionId, Toward, cell};
 
 use crate::monitor::{MonitorClient, key_of};
@@ -83,13 +83,13 @@ impl StoreSlot {
 
     /// The monitor's copy would hide the end of the stream from the other side.
     pub(super) fn close(&self, direction: Toward) {
-        self.report(&Report::Closed(self.id, direction));
+        self.report(&GateReport::Closed(self.id, direction));
     }
 
     /// Leaves the session with the monitor, for whoever comes next.
     pub(super) fn park(&mut self, description: Vec<u8>) {
         self.is_parked = true;
-        self.report(&Report::Saved {
+        self.report(&GateReport::Saved {
             id: self.id,
             description,
         });
@@ -113,7 +113,7 @@ impl StoreSlot {
         }
     }
 
-    fn report(&self, report: &Report) {
+    fn report(&self, report: &GateReport) {
         if let Some(monitor) = &self.store.monitor {
             monitor.report(report);
         }
@@ -123,7 +123,7 @@ impl StoreSlot {
 impl Drop for StoreSlot {
     fn drop(&mut self) {
         if !self.is_parked {
-            self.report(&Report::Ended(self.id));
+            self.report(&GateReport::Ended(self.id));
         }
     }
 }

@@ -8,13 +8,13 @@ use mcpfence_ebpf::http::{Endpoint, Listener, Owner};
 use super::tables::{HttpProbe, flow};
 use crate::probe::tables::BPF_NOEXIST;
 use crate::sys::Plain;
-use crate::sys::sock_diag::{State, TcpSocket, tcp_sockets};
+use crate::sys::sock_diag::{TcpSocket, TcpState, tcp_sockets};
 
 impl HttpProbe {
     /// The listening sockets that were made in the scope. Only for those does the hook run that
     /// shows a server its real client.
     pub fn listening_sockets(&self) -> io::Result<Vec<TcpSocket>> {
-        let mut sockets = tcp_sockets(State::Listening)?;
+        let mut sockets = tcp_sockets(TcpState::Listening)?;
         let cgroups = self.scope.cgroup().map(|cgroup| cgroup.inodes());
         let is_in_scope = |socket: &TcpSocket| {
             cgroups
@@ -52,7 +52,7 @@ impl HttpProbe {
             let _ = self.listeners.lock().remove(&Plain(bound));
         }
 
-        for socket in tcp_sockets(State::Established)? {
+        for socket in tcp_sockets(TcpState::Established)? {
             let flow = flow(socket.local, socket.remote);
             if socket.inode != 0 && self.listener_at(socket.remote).is_some() {
                 let owner = Owner {

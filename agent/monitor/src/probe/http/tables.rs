@@ -18,20 +18,20 @@ use crate::probe::tables::{OldTables, fd_of};
 use crate::sys::Plain;
 use crate::sys::cgroup::Scope;
 
-type Table<K, V> = Mutex<HashMap<MapData, K, V>>;
+type KernelTable<K, V> = Mutex<HashMap<MapData, K, V>>;
 
 pub struct HttpProbe {
     /// Weak, so that all programs detach with the probe that owns them.
     pub(super) ebpf: Weak<Mutex<Ebpf>>,
     pub scope: Scope,
     mode: Mutex<Array<MapData, u32>>,
-    pub(super) listeners: Table<Plain<Endpoint>, Plain<Listener>>,
-    steering: Table<u64, u8>,
-    ports: Table<u32, u8>,
-    pub(super) dialers: Table<Plain<Flow>, Plain<Owner>>,
-    stand_ins: Table<Plain<Flow>, Plain<Endpoint>>,
-    left_behind: Table<Plain<Flow>, Plain<Endpoint>>,
-    quiet: Table<u64, u8>,
+    pub(super) listeners: KernelTable<Plain<Endpoint>, Plain<Listener>>,
+    steering: KernelTable<u64, u8>,
+    ports: KernelTable<u32, u8>,
+    pub(super) dialers: KernelTable<Plain<Flow>, Plain<Owner>>,
+    stand_ins: KernelTable<Plain<Flow>, Plain<Endpoint>>,
+    left_behind: KernelTable<Plain<Flow>, Plain<Endpoint>>,
+    quiet: KernelTable<u64, u8>,
     pub(super) landing: Mutex<SockMap<MapData>>,
     pub(super) lookup: Mutex<Option<SkLookupLink>>,
 }
@@ -89,7 +89,8 @@ impl HttpProbe {
 
     /// The entry is used up, so that it cannot speak for a later connection.
     pub fn take_dialer(&self, from: SocketAddr, to: SocketAddr) -> Option<Owner> {
-        let (mut table, flow) = (self.dialers.lock(), flow(from, to));
+        let mut table = self.dialers.lock();
+        let flow = flow(from, to);
         let owner = table.get(&flow, 0).ok()?.0;
         let _ = table.remove(&flow);
         Some(owner)
