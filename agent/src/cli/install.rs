@@ -4,16 +4,14 @@ use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
 use crate::daemon::switch;
 use crate::install::{self, BINARY, POLICY_DIR, STATE_DIR};
 
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    install::install(&install::manual::pages(super::Cli::command())?)?;
+pub fn run(_: Args, command: clap::Command) -> anyhow::Result<ExitCode> {
+    install::install(&install::manual::pages(command)?)?;
 
     println!("Installed {BINARY} and mcpfence.service.");
     if switch::is_off(Path::new(STATE_DIR)) {

@@ -3,8 +3,6 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
 use crate::install::{self, CONFIG_DIR, STATE_DIR};
 
 #[derive(clap::Args)]
@@ -14,12 +12,12 @@ pub struct Args {
     service_only: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, command: clap::Command) -> anyhow::Result<ExitCode> {
     if args.service_only {
         install::retire_service()?;
         return Ok(ExitCode::SUCCESS);
     }
-    install::uninstall(&install::manual::pages(super::Cli::command())?)?;
+    install::uninstall(&install::manual::pages(command)?)?;
 
     println!("Removed mcpfence. Open sessions keep working, ungoverned, until they end.");
     for (what, dir) in [

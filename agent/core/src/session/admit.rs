@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::conversation::{Awaited, Conversation, Origin};
+use super::conversation::{Awaited, Conversation};
 use super::introduce;
+use super::origin::Origin;
 use super::refused::RefusedPayload;
 use crate::json::{self, Json, Kind};
 use crate::judge::{Call, CallKind, Decision, Judge, Outcome, Ticket};

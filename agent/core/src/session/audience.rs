@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conversation, Origin};
+use super::origin::Origin;
 use crate::json::Json;
 use crate::judge::Judge;
 use crate::wire::{Id, IdKey, reply};
@@ -84,36 +84,24 @@ impl Audience {
             subscription.is_acknowledged |= subscription.is(id, origin);
         }
     }
-}
 
-impl Subscription {
-    fn is(&self, id: IdKey, origin: Option<Origin>) -> bool {
-        self.id == id && origin.is_none_or(|origin| origin == self.origin)
-    }
-}
-
-impl Conversation {
-    /// Whether the request `origin` subscribed to changes of the list of tools.
-    pub fn is_subscription(&self, origin: Origin) -> bool {
-        let subscriptions = &self.audience.subscriptions;
-        subscriptions.iter().any(|it| it.origin == origin)
+    pub(super) fn is_subscription(&self, origin: Origin) -> bool {
+        self.subscriptions.iter().any(|it| it.origin == origin)
     }
 
-    /// The notifications to send on `outlet`, if the tools that the session may see have changed.
-    pub fn list_changes(&mut self, outlet: Outlet, judge: &mut dyn Judge) -> Vec<Vec<u8>> {
-        let audience = &mut self.audience;
+    pub(super) fn list_changes(&mut self, outlet: Outlet, judge: &mut dyn Judge) -> Vec<Vec<u8>> {
         let has_capability = judge.has_list_changed_capability();
-        if (has_capability || audience.has_subscriptions()) && judge.shown_tools_changed() {
-            audience.is_due = has_capability;
-            for subscription in &mut audience.subscriptions {
+        if (has_capability || self.has_subscriptions()) && judge.shown_tools_changed() {
+            self.is_due = has_capability;
+            for subscription in &mut self.subscriptions {
                 subscription.is_due = subscription.is_acknowledged;
             }
         }
         let mut notifications = Vec::new();
-        if outlet == Outlet::Session && std::mem::take(&mut audience.is_due) {
+        if outlet == Outlet::Session && std::mem::take(&mut self.is_due) {
             notifications.push(reply::tools_changed(None));
         }
-        for subscription in &mut audience.subscriptions {
+        for subscription in &mut self.subscriptions {
             if outlet == Outlet::Subscriptions(subscription.origin)
                 && std::mem::take(&mut subscription.is_due)
             {
@@ -121,6 +109,12 @@ impl Conversation {
             }
         }
         notifications
+    }
+}
+
+impl Subscription {
+    fn is(&self, id: IdKey, origin: Option<Origin>) -> bool {
+        self.id == id && origin.is_none_or(|origin| origin == self.origin)
     }
 }
 

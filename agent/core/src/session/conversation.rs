@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::audience::Audience;
+use super::audience::{Audience, Outlet};
+use super::origin::Origin;
 use crate::judge::{Judge, Outcome, Ticket};
 use crate::wire::{IdKey, Limits, Summary};
 
@@ -14,10 +15,6 @@ pub(super) const MAX_OPEN: usize = 4096;
 const MAX_RETRIES_DUE: usize = 64;
 /// Without a cap, a server could do the work and ask for input every time.
 const MAX_FREE_ROUNDS: u8 = 32;
-
-/// The HTTP request that carried a message. Requests on different connections may share an id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin(pub u64);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct OpenRequest {
@@ -290,6 +287,16 @@ impl Conversation {
             self.retries_due.pop_front();
         }
         self.retries_due.push_back(fingerprint);
+    }
+
+    /// Whether the request `origin` subscribed to changes of the list of tools.
+    pub fn is_subscription(&self, origin: Origin) -> bool {
+        self.audience.is_subscription(origin)
+    }
+
+    /// The notifications to send on `outlet`, if the tools that the session may see have changed.
+    pub fn list_changes(&mut self, outlet: Outlet, judge: &mut dyn Judge) -> Vec<Vec<u8>> {
+        self.audience.list_changes(outlet, judge)
     }
 }
 

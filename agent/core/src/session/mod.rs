@@ -9,6 +9,7 @@ mod audience;
 mod conversation;
 mod events;
 mod introduce;
+mod origin;
 mod refused;
 mod replies;
 mod stdio;
@@ -18,8 +19,9 @@ mod trial;
 
 pub use admit::{Admission, Forward};
 pub use audience::Outlet;
-pub use conversation::{Conversation, Origin};
+pub use conversation::Conversation;
 pub use events::{EventReader, FirstEvent, first_event};
+pub use origin::Origin;
 pub use refused::RefusedPayload;
 pub use replies::ReplyReader;
 pub use stdio::{BOUNDARY_PATIENCE, Outbox, StdioSession};

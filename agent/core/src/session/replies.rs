@@ -3,7 +3,8 @@
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::conversation::{Conversation, Origin, Wanted};
+use super::conversation::{Conversation, Wanted};
+use super::origin::Origin;
 use super::{audience, introduce};
 use crate::json::{Json, Kind};
 use crate::judge::{Judge, Outcome};

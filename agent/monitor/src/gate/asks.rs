@@ -100,20 +100,32 @@ impl Answerer {
             })),
             Ask::Resolve(key, path) => plain(self.as_server(key, |root| root.resolve(&path))),
             Ask::Exists(key, path) => plain(self.as_server(key, |root| Some(root.has(&path)))),
-            Ask::Dismiss(key) => plain(self.about_server(key, |key| self.dismiss(key))),
+            Ask::Dismiss(key) => {
+                self.about_server(key, |key| self.dismiss(key));
+                plain(())
+            }
             Ask::Reclaim {
                 id,
                 server,
                 client,
                 server_input,
-            } => plain(reclaim(shared, id, server, client, server_input)),
+            } => {
+                reclaim(shared, id, server, client, server_input);
+                plain(())
+            }
             Ask::Listeners => plain(http.live_listeners()),
             Ask::Server(listener) => {
                 let server = http.server_of(listener);
                 plain(server.map(|process| facts::of(shared, process?)))
             }
-            Ask::Steer(listener, is_steered) => plain(http.steer(listener, is_steered)),
-            Ask::Ignore(listener, route) => plain(http.ignore(listener, route)),
+            Ask::Steer(listener, is_steered) => {
+                http.steer(listener, is_steered);
+                plain(())
+            }
+            Ask::Ignore(listener, route) => {
+                http.ignore(listener, route);
+                plain(())
+            }
             Ask::Dial(connection) => {
                 let (dial, socket) = http.dial(connection).ok().unzip();
                 with_descriptor(dial, socket)

@@ -1,5 +1,6 @@
 //! `mcpfence doctor`.
 
+mod grade;
 mod sudo;
 mod trial;
 
@@ -8,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
+use self::grade::Grade;
 use super::output::{self, Cell, JsonArg, Table, Tone};
 use mcpfence_monitor::REQUIREMENTS;
 
@@ -22,17 +24,6 @@ struct CheckRow {
     check: &'static str,
     result: Grade,
     detail: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Grade {
-    Ok,
-    /// mcpfence works, but covers less than it could.
-    Warning,
-    Failed,
-    /// An earlier failure keeps it from being tried.
-    Untried,
 }
 
 impl CheckRow {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Grade;
+use super::grade::Grade;
 use crate::config::ConfigSource;
 use crate::daemon::command::{CommandOptions, GovernedCgroup};
 use crate::daemon::setup::DaemonSetup;

@@ -15,6 +15,7 @@ use super::coding::Coding;
 use super::connection::HttpConnection;
 use super::inspection::{Denials, Inspection};
 use super::session::{Exchange, SessionKey};
+use crate::relay::budget::{MemoryUse, REPLY_PATIENCE};
 use crate::relay::{BoxError, offload};
 
 /// A stream that has not named an endpoint within this is not going to.

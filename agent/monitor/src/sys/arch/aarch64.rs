@@ -1,6 +1,6 @@
 //! arm64. Register numbers index `struct user_pt_regs`.
 
-use super::{KernelRegisters, SignalFrame};
+use super::layout::{KernelRegisters, SignalFrame};
 
 /// `svc #0`.
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x01, 0x00, 0x00, 0xd4];

@@ -1,6 +1,6 @@
 //! x86-64. Register numbers index `struct user_regs_struct`.
 
-use super::{KernelRegisters, SignalFrame};
+use super::layout::{KernelRegisters, SignalFrame};
 
 pub const SYSCALL_INSTRUCTION: &[u8] = &[0x0f, 0x05];
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
