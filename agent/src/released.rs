@@ -1,7 +1,5 @@
 //! The paths that version 0.1.0 gave to what has moved since.
 
-pub use mcpfence_monitor::sys;
-
 pub use crate::{engine as judge, install as host};
 
 pub mod capture {
@@ -11,11 +9,16 @@ pub mod capture {
 
 pub mod probe {
     pub use mcpfence_link::message::Losses;
-    pub use mcpfence_monitor::{Probe, REQUIREMENTS, Requirement, check_requirements};
+    pub use mcpfence_monitor::probe::*;
 }
 
 pub mod relay {
     pub mod http {
         pub use mcpfence_gate::relay::http::HttpSettings as Settings;
     }
+}
+
+pub mod sys {
+    pub use mcpfence_link::{channel, memory, spin};
+    pub use mcpfence_monitor::sys::*;
 }

@@ -15,7 +15,7 @@ mod http;
 mod monitor;
 mod notices;
 mod offers;
-mod probe;
+pub mod probe;
 mod settings;
 mod shared;
 mod standby;

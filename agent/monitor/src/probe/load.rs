@@ -30,16 +30,11 @@ const TRACEPOINTS: [(&str, &str); 4] = [
 /// The attached programs. They stop nothing until the lease is set, and detach when this drops.
 pub struct Probe {
     pub(super) ebpf: Arc<Mutex<Ebpf>>,
-    pub(crate) tables: Arc<Tables>,
+    pub tables: Arc<Tables>,
 }
 
 impl Probe {
-    /// Whether the kernel accepts the programs.
-    pub fn try_out(scope: &Scope) -> Result<()> {
-        Self::attach(scope, 1).map(drop)
-    }
-
-    pub(crate) fn attach(scope: &Scope, holds_per_second: u32) -> Result<(Self, Events)> {
+    pub fn attach(scope: &Scope, holds_per_second: u32) -> Result<(Self, Events)> {
         let setup = Plain(setup::for_this_kernel(scope, holds_per_second)?);
         let mut ebpf = EbpfLoader::new()
             .btf(None)

@@ -10,10 +10,11 @@ mod scan;
 mod setup;
 mod tables;
 
-pub(crate) use events::Events;
+pub use events::Events;
 pub(crate) use http::HttpProbe;
 pub use load::Probe;
 pub(crate) use load::attachments;
 pub use requirements::{REQUIREMENTS, Requirement, check_requirements};
-pub(crate) use scan::Scanner;
-pub(crate) use tables::{Fed, Holds, Lease, OldTables, Tables, layout, now};
+pub use scan::Scanner;
+pub use tables::{Fed, Holds, Lease, Tables, now};
+pub(crate) use tables::{OldTables, layout};

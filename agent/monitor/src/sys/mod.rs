@@ -1,25 +1,25 @@
 //! The operating system's interfaces, and the only home of unsafe code in this crate.
 
 #[allow(unsafe_code)]
-pub(crate) mod alarm;
-pub(crate) mod arch;
+pub mod alarm;
+pub mod arch;
 pub mod cgroup;
 pub(crate) mod credentials;
 #[allow(unsafe_code)]
 pub mod launch;
 pub(crate) mod local_socket;
 #[allow(unsafe_code)]
-pub(crate) mod peer;
+pub mod peer;
 #[allow(unsafe_code)]
 mod plain_data;
 pub mod process;
 pub mod procfs;
 #[allow(unsafe_code)]
-pub(crate) mod ptrace;
-pub(crate) mod sock_diag;
+pub mod ptrace;
+pub mod sock_diag;
 #[allow(unsafe_code)]
 pub mod systemd;
 #[allow(unsafe_code)]
-pub(crate) mod tcp;
+pub mod tcp;
 
-pub(crate) use plain_data::Plain;
+pub use plain_data::Plain;

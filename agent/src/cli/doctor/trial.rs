@@ -35,7 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 fn ebpf() -> Result<String> {
     let name = format!("mcpfence-doctor-{}", std::process::id());
     let cgroup = Cgroup::own()?.create_child(&name)?;
-    let attached = Probe::try_out(&Scope::Cgroup(cgroup.clone()));
+    let attached = Probe::attach(&Scope::Cgroup(cgroup.clone()), 1).map(drop);
     cgroup.destroy()?;
     attached.map(|()| "the kernel accepts our programs".to_owned())
 }

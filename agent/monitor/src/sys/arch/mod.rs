@@ -7,7 +7,7 @@ mod table;
 
 use serde::{Deserialize, Serialize};
 
-pub use layout::Saved;
+pub use layout::{KernelRegisters, Saved, SignalFrame};
 pub use table::*;
 
 /// A thread's general registers, as ptrace gives them.
