@@ -36,11 +36,14 @@ pub fn install(pages: &[Page]) -> Result<()> {
         files::ensure_only_root_can_replace(Path::new(trusted))?;
     }
 
-    run("groupadd", &["--system", "--force", GROUP])?;
+    for group in [GROUP, GATE_USER] {
+        run("groupadd", &["--system", "--force", group])?;
+    }
     if User::from_name(GATE_USER)?.is_none() {
         let account = [
             "--system",
-            "--user-group",
+            "--gid",
+            GATE_USER,
             "--home-dir=/nonexistent",
             "--shell=/usr/sbin/nologin",
             GATE_USER,
@@ -92,12 +95,15 @@ pub fn uninstall(pages: &[Page]) -> Result<()> {
         // This fails, as it should, where the directory holds the administrator's files.
         let _ = fs::remove_dir(dir);
     }
-    if Group::from_name(GROUP)?.is_some() {
-        run("groupdel", &[GROUP])?;
-    }
     if User::from_name(GATE_USER)?.is_some() {
         // The copier may still run under it.
         run("userdel", &["--force", GATE_USER])?;
+    }
+    // Whether userdel takes the account's group along depends on login.defs.
+    for group in [GROUP, GATE_USER] {
+        if Group::from_name(group)?.is_some() {
+            run("groupdel", &[group])?;
+        }
     }
     files::remove(Path::new(BINARY))
 }
