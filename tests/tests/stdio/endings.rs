@@ -1,6 +1,8 @@
 //! How sessions end, and that nothing of ours ends them.
 
-use std::fs;
+use std::fs::File;
+use std::io::Write;
+use std::process::Command;
 use std::time::Duration;
 
 use mcpfence_tests::*;
@@ -79,16 +81,19 @@ fn a_server_whose_client_stops_listening_gets_epipe() {
 #[test]
 fn a_silent_call_and_an_idle_session_outlast_a_day() {
     let sandbox = Sandbox::new();
-    let clock = sandbox.write("clock", "+0");
     let library = format!(
         "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
         std::env::consts::ARCH
     );
-    let daemon = sandbox.daemon().policy(POLICY).env("LD_PRELOAD", library);
-    let daemon = daemon
-        .env("FAKETIME_TIMESTAMP_FILE", &clock)
-        .env("FAKETIME_NO_CACHE", "1")
-        .start();
+    // The gate inherits no LD_PRELOAD, so the daemon gets an /etc of its own that sets the clock.
+    sandbox.write("clock/ld.so.preload", library);
+    let clock = sandbox.write("clock/faketimerc", "+00h");
+    let script = format!(
+        r#"mount -t overlay -o lowerdir={}:/etc overlay /etc && exec "$@""#,
+        sandbox.path("clock").display()
+    );
+    let own_etc = ["unshare", "--mount", "sh", "-c", &script, "sh"];
+    let daemon = sandbox.daemon().policy(POLICY).wrapped(&own_etc).start();
     let case = Case {
         sandbox: &sandbox,
         daemon: Some(&daemon),
@@ -98,13 +103,20 @@ fn a_silent_call_and_an_idle_session_outlast_a_day() {
     let [idle, mut busy] = [(); 2].map(|()| case.connect(&sandbox.fixture()).initialize());
     deliver(&mut calling, &server, line(&allowed(1)));
 
-    for offset in ["+2h", "+25h"] {
-        fs::rename(sandbox.write("clock.new", offset), &clock).unwrap();
-        // Wakes the daemon, so that any timer of its would fire.
-        daemon.status();
+    let tomorrow = Command::new("date")
+        .args(["--utc", "--date=tomorrow", "+%FT%T"])
+        .output();
+    let tomorrow = String::from_utf8(tomorrow.unwrap().stdout).unwrap();
+    // In place, so that the file is never empty.
+    let mut clock = File::options().write(true).open(clock).unwrap();
+    clock.write_all(b"+25h").unwrap();
+    // The library looks at its file every ten seconds.
+    wait_until("the gate's clock to jump", || {
         busy.exchange(&forbidden(1)).denied();
-        assert!(!calling.output.has_data(Duration::from_millis(500)));
-    }
+        let calls = daemon.trail().records("call");
+        calls.last().unwrap()["time"].as_str().unwrap() > tomorrow.trim()
+    });
+    assert!(!calling.output.has_data(Duration::from_millis(500)));
     relay(
         &mut calling,
         "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n",
