@@ -205,3 +205,24 @@ fn content_length_frames_pass_and_are_one_miss() {
         }
     }
 }
+
+#[test]
+fn a_frame_that_is_read_while_the_first_answer_is_reported_is_no_second_miss() {
+    let rig = Rig::new();
+    rig.sandbox.write("server.py", FRAMED_SERVER);
+    for round in 1..=RACES {
+        // The round makes each a new command line, which has never answered.
+        let label = format!("round {round}");
+        let command = ["python3", "-S", "server.py", "buffered", &label];
+        let mut session = rig.connect(&rig.sandbox.server(&command));
+        for message in [initialize(0), forbidden(1)] {
+            let body = message.to_string();
+            session.write(format!("Content-Length: {}\r\n\r\n{body}", body.len()));
+            let _header = [session.output.line(), session.output.line()];
+            session.receive().allowed();
+        }
+        session.finish();
+        wait_until(&label, || rig.misses("unreadable") >= round as u64);
+    }
+    assert_eq!(rig.misses("unreadable"), RACES as u64);
+}

@@ -26,11 +26,26 @@ struct Doubted {
     is_framed: bool,
 }
 
+impl Doubted {
+    fn has_answered(&self, process: ProcessId) -> bool {
+        self.info.server_process == Some(process) && self.witness.is_none()
+    }
+
+    fn has_answered_in_frames(&self, process: ProcessId) -> bool {
+        self.has_answered(process) && self.is_framed
+    }
+}
+
 impl Doubts {
     pub(super) fn has_answered(&self, process: ProcessId) -> bool {
         let doubts = self.0.lock();
-        let mut answered = doubts.iter().filter(|doubt| doubt.witness.is_none());
-        answered.any(|doubt| doubt.info.server_process == Some(process))
+        doubts.iter().any(|doubt| doubt.has_answered(process))
+    }
+
+    /// Such an answer is recorded as a miss, which stands for the whole session.
+    pub(super) fn has_answered_in_frames(&self, process: ProcessId) -> bool {
+        let doubts = self.0.lock();
+        doubts.iter().any(|it| it.has_answered_in_frames(process))
     }
 
     /// Call this before the process is continued. It had read `consumed` bytes by its hold.
@@ -43,6 +58,12 @@ impl Doubts {
             return Watch::Stop;
         }
         let mut doubts = self.0.lock();
+        // The answer to an earlier request can be reported while this one is held.
+        if let Some(process) = info.server_process
+            && doubts.iter().any(|it| it.has_answered_in_frames(process))
+        {
+            return Watch::Stop;
+        }
         doubts.retain(|other| other.info.server_process != info.server_process);
         doubts.truncate(MAX_DOUBTS - 1);
         doubts.push_front(Doubted {

@@ -31,6 +31,8 @@ enum Conclusion {
     /// JSON-RPC that an MCP client, an MCP server or another protocol could have sent.
     Unclear,
     Missed(MissReason, String),
+    /// Its miss was recorded while this read was held.
+    AlreadyMissed,
 }
 
 impl fmt::Display for Conclusion {
@@ -40,6 +42,7 @@ impl fmt::Display for Conclusion {
             Self::Unrelated | Self::Bystander(_) => "not an MCP session",
             Self::Undecided | Self::Unclear => "not known yet",
             Self::Missed(_, detail) => detail,
+            Self::AlreadyMissed => FRAMED,
         })
     }
 }
@@ -135,6 +138,12 @@ impl Examination<'_> {
         }
         self.is_mcp = true;
         self.is_certain = seen.verdict == Sniff::ClientRequest || is_known;
+        if capture
+            .doubts
+            .has_answered_in_frames(id_of(held.process.key))
+        {
+            return Ok(Conclusion::AlreadyMissed);
+        }
         if seen.is_framed() {
             return Ok(Conclusion::Missed(
                 MissReason::Unreadable,
@@ -211,7 +220,7 @@ impl Examination<'_> {
 
     fn close(self, conclusion: Conclusion) {
         let release = match conclusion {
-            Conclusion::Unrelated => Release::Dismiss,
+            Conclusion::Unrelated | Conclusion::AlreadyMissed => Release::Dismiss,
             Conclusion::Bystander(watch) => Release::Bystander(watch),
             Conclusion::Undecided => Release::Undecided,
             Conclusion::Unclear => Release::UntilMcp,
