@@ -5,6 +5,7 @@
 
 #![no_std]
 
+pub mod hosted;
 pub mod http;
 pub mod matcher;
 pub mod types;

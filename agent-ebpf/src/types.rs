@@ -194,7 +194,9 @@ pub mod loss {
     pub const HOLD: u32 = 0;
     /// A process could not be watched: the table was full.
     pub const WATCH: u32 = 1;
-    pub const KINDS: u32 = 2;
+    /// A connection could not be checked for a known host, or its report found no room.
+    pub const CONTACT: u32 = 2;
+    pub const KINDS: u32 = 3;
 }
 
 /// The global that the daemon sets before it loads the programs.

@@ -111,6 +111,12 @@ impl Sandbox {
         fs::write(Path::new("/etc/sudoers.d").join(user.name), rule).unwrap();
     }
 
+    /// Makes these names mean 127.0.0.1, in this test only.
+    pub fn resolve_locally(&self, names: &[&str]) {
+        let hosts = format!("127.0.0.1 localhost {}\n", names.join(" "));
+        bind(&self.write("hosts", hosts), Path::new("/etc/hosts"));
+    }
+
     /// A log, of which a failing test prints the end.
     pub fn log(&self, name: &str) -> File {
         append(&self.path("logs").join(name))

@@ -92,6 +92,12 @@ impl Task {
         self.0 + u64::from(setup!(offsets.task_comm))
     }
 
+    /// The short name of its process: a thread may have one of its own.
+    #[inline(always)]
+    pub fn process_name(self) -> [u8; 16] {
+        member(self.leader().name_address(), 0)
+    }
+
     /// Whether every thread of the process has begun to exit.
     #[inline(always)]
     pub fn is_last_thread(self) -> bool {

@@ -7,9 +7,11 @@
 
 mod exec;
 mod hold;
+mod hosted;
 mod http;
 mod kernel;
 mod maps;
+mod socket;
 mod stdio;
 mod syscall;
 mod watch;

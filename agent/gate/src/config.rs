@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::capture::CaptureSettings;
+use crate::hosted::HostedSettings;
 use crate::{audit, control, engine};
 
 pub const DEFAULT_PATH: &str = "/etc/mcpfence/config.toml";
@@ -22,6 +23,7 @@ pub struct Config {
     pub audit: audit::Settings,
     pub control: control::Settings,
     pub http: crate::relay::http::HttpSettings,
+    pub hosted: HostedSettings,
 }
 
 impl Config {
@@ -43,6 +45,7 @@ impl Config {
         })?;
         config.capture.check().map_err(anyhow::Error::msg)?;
         config.http.check().map_err(anyhow::Error::msg)?;
+        config.hosted.check().map_err(anyhow::Error::msg)?;
         Ok(config)
     }
 }

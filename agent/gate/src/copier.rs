@@ -26,7 +26,7 @@ pub fn serve(monitor: &UnixStream) -> Result<()> {
     let [cells, listener] = fds
         .try_into()
         .map_err(|_| anyhow!("descriptors are missing"))?;
-    sandbox::become_user(start.account)?;
+    sandbox::become_user(start.account, &[])?;
     sandbox::confine(None)?;
     let listener = UnixListener::from(listener);
     let store = SessionStore::new(Cells::map(&cells)?, None);

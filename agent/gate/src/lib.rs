@@ -8,11 +8,13 @@
 mod accounts;
 pub mod audit;
 mod capture;
+pub mod client_settings;
 pub mod config;
 pub mod control;
 pub mod copier;
 pub mod engine;
 mod gate;
+pub mod hosted;
 mod identify;
 mod monitor;
 pub mod relay;

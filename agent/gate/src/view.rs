@@ -15,6 +15,7 @@ pub(crate) struct KernelView {
     pub scope: String,
     pub monitor_pid: u32,
     pub capture: Arc<Capture>,
+    pub watched_hosts: Vec<String>,
 }
 
 impl DaemonView for KernelView {
@@ -32,6 +33,11 @@ impl DaemonView for KernelView {
                             .to_owned(),
                     );
                 }
+                if let Some(error) = &status.hosted_error {
+                    warnings.push(format!(
+                        "connections to hosted servers are not seen: {error}\nto accept that, set `watch = false` under [hosted]"
+                    ));
+                }
                 status
             }
             Err(error) => {
@@ -44,6 +50,7 @@ impl DaemonView for KernelView {
             ("hold", monitor.losses.holds),
             ("watch", monitor.losses.watches),
             ("skipped", monitor.losses.skipped),
+            ("hosted", monitor.lost_contacts),
         ];
         let maps = [
             ("holds", monitor.holds_open),
@@ -67,6 +74,10 @@ impl DaemonView for KernelView {
             gate_pid: std::process::id(),
             gate_restarts: monitor.gate_restarts,
         }
+    }
+
+    fn watched_hosts(&self) -> Vec<String> {
+        self.watched_hosts.clone()
     }
 
     fn pid(&self) -> u32 {

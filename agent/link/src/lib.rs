@@ -13,6 +13,7 @@
 pub mod cells;
 pub mod channel;
 pub mod hold;
+pub mod homes;
 pub mod http;
 pub mod ipc;
 #[allow(unsafe_code)]

@@ -55,6 +55,11 @@ pub enum Notice {
         uid: u32,
         address: SocketAddr,
     },
+    /// A client has opened TLS to a known host.
+    Contacted {
+        client: Box<ProcessFacts>,
+        host: String,
+    },
     Connection(ConnectionFacts),
     /// Enclosed is a connection to the control socket, which this user made.
     ControlConnection {
@@ -195,6 +200,8 @@ pub enum Ask {
     ExemptPaths,
     /// `Result<(), String>`, with a connection to the fleet store's Unix socket.
     FleetSocket,
+    /// `Vec<HomeReport>`, for each home in the scope, or for those of one user. Slow.
+    ClientSettings { only_uid: Option<u32> },
     /// [`MonitorStatus`].
     Status,
 }
@@ -210,6 +217,10 @@ pub struct MonitorStatus {
     pub losses: Losses,
     pub has_guardian: bool,
     pub gate_restarts: u64,
+    /// Connections that could not be checked for a known host, or whose report found no room.
+    pub lost_contacts: u64,
+    /// Why no connection to a hosted server is seen.
+    pub hosted_error: Option<String>,
 }
 
 /// What the kernel programs did not see, or had no room for.

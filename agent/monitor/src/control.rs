@@ -18,8 +18,9 @@ use parking_lot::Mutex;
 use rustix::net::RecvFlags;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::accept::Acceptor;
+use crate::accept;
 use crate::notices::Notices;
+use crate::poller::Poller;
 use crate::sys::peer;
 
 const OVERLAY_REQUEST: &[u8] = b"POST /v1/overlays";
@@ -40,13 +41,9 @@ impl ControlSocket {
         bind(path).with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    pub fn serve(
-        &self,
-        notices: Arc<Notices>,
-        requests: Arc<RootRequests>,
-    ) -> io::Result<Acceptor> {
+    pub fn serve(&self, notices: Arc<Notices>, requests: Arc<RootRequests>) -> io::Result<Poller> {
         let listener = self.listener.try_clone()?.into();
-        Acceptor::start(listener, notices.clone(), move |socket| {
+        accept::start(listener, notices.clone(), move |socket| {
             if let Err(error) = pass_on(socket, &notices, &requests) {
                 tracing::warn!("dropped a connection to the control socket: {error}");
             }

@@ -5,6 +5,7 @@
 
 mod accept;
 mod capture;
+mod contacts;
 mod control;
 mod dirs;
 mod gate;
@@ -15,6 +16,7 @@ mod http;
 mod monitor;
 mod notices;
 mod offers;
+mod poller;
 pub mod probe;
 mod settings;
 mod shared;

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use mcpfence_link::message::{Notice, StopReason};
 
-use crate::accept::Acceptor;
 use crate::capture::dispatch::Dispatcher;
 use crate::capture::wrappers::WrapperWatch;
 use crate::capture::{rehearsal, sweep};
+use crate::contacts;
 use crate::control::ControlSocket;
 use crate::dirs::Dirs;
 use crate::gate::{Launcher, Supervisor};
@@ -19,6 +19,7 @@ use crate::heartbeat::Heartbeat;
 use crate::http::Http;
 use crate::notices::Notices;
 use crate::offers::{Offers, Role};
+use crate::poller::Poller;
 use crate::probe::{HttpProbe, Probe, Scanner};
 use crate::settings::MonitorSettings;
 use crate::shared::MonitorShared;
@@ -28,7 +29,8 @@ use crate::sys::process::Process;
 
 pub struct Monitor {
     shared: Arc<MonitorShared>,
-    control: (Acceptor, ControlSocket),
+    control: (Poller, ControlSocket),
+    contacts: Option<Poller>,
     dispatcher: Dispatcher,
     supervisor: Supervisor,
     guardian: Guardian,
@@ -59,6 +61,8 @@ impl Monitor {
         }
         let shared = Arc::new(share(settings, dirs, store, &probe, &guardian)?);
 
+        let contacts = contacts::watch(&probe, &shared);
+
         shared.store.take_from_copier(&dirs.runtime_dir);
         dirs.state.lend()?;
         let launcher = Launcher::new(shared.clone(), &dirs.state, metrics)?;
@@ -88,6 +92,7 @@ impl Monitor {
         Ok(Self {
             shared,
             control: (acceptor, control_socket),
+            contacts,
             dispatcher,
             supervisor,
             guardian,
@@ -109,6 +114,7 @@ impl Monitor {
     pub fn stop(self, dirs: &Dirs, reason: StopReason) -> Result<Vec<u8>> {
         let shared = &self.shared;
         drop(self.control);
+        drop(self.contacts);
         if let Some(cgroup) = shared.settings.scope.cgroup() {
             let _ = cgroup.advertise(None);
         }
@@ -189,5 +195,6 @@ fn share(
         strikes: Default::default(),
         dismissed: Default::default(),
         gate_restarts: Default::default(),
+        hosted_error: Default::default(),
     })
 }

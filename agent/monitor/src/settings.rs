@@ -16,6 +16,10 @@ pub struct MonitorSettings {
     pub exempt: Vec<String>,
     pub discovers_http: bool,
     pub http_ports: Vec<u16>,
+    /// TLS connections to these hosts are reported. With none, no packet is looked at.
+    pub known_hosts: Vec<String>,
+    /// The gate may have the MCP settings in users' homes read.
+    pub reads_client_settings: bool,
     pub control_socket: PathBuf,
     pub metrics_address: Option<SocketAddr>,
     pub policy: Option<PathBuf>,

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use mcpfence_ebpf::types::ChannelId;
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ pub(crate) struct MonitorShared {
     pub strikes: Mutex<HashMap<ChannelId, u8>>,
     pub dismissed: AtomicU64,
     pub gate_restarts: AtomicU64,
+    /// Why no connection to a hosted server is seen.
+    pub hosted_error: OnceLock<String>,
 }
 
 impl MonitorShared {

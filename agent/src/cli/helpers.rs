@@ -25,6 +25,9 @@ pub enum Helper {
     /// Copy the bytes of open sessions until they end
     #[command(hide = true)]
     Passthrough,
+    /// Name the servers in one user's MCP settings, with that user's rights
+    #[command(hide = true)]
+    ReadClientSettings,
 }
 
 pub fn run(helper: Helper) -> Result<ExitCode> {
@@ -36,6 +39,9 @@ pub fn run(helper: Helper) -> Result<ExitCode> {
         Helper::Guard => {
             start_logging(Level::WARN);
             mcpfence_monitor::serve_as_guardian()?;
+        }
+        Helper::ReadClientSettings => {
+            mcpfence_gate::client_settings::serve(&become_companion(c"mcpfence-reader")?)?;
         }
         Helper::Standby => mcpfence_monitor::serve_as_standby()?,
         Helper::Passthrough => {

@@ -30,6 +30,11 @@ impl Selector {
         }
     }
 
+    pub fn keep_servers(&self, servers: &mut Vec<ServerView>) {
+        self.keep_server(servers, |server| &server.name);
+        servers.retain(|server| self.user.iter().all(|user| server.users.contains(user)));
+    }
+
     /// Keeps the rows of the chosen server. A whole name selects no other that contains it.
     fn keep_server<T>(&self, rows: &mut Vec<T>, name: impl Fn(&T) -> &ServerName) {
         let Some(wanted) = &self.server else { return };
@@ -58,8 +63,7 @@ pub(crate) fn servers(
         Some(directory) => saved(directory, policy)?.0,
         None => Client::new(&source.socket.socket).servers()?,
     };
-    only.keep_server(&mut servers, |server| &server.name);
-    servers.retain(|server| only.user.iter().all(|user| server.users.contains(user)));
+    only.keep_servers(&mut servers);
     Ok(servers)
 }
 

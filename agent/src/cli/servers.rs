@@ -1,15 +1,20 @@
 //! `mcpfence servers`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use mcpfence_core::text::printable;
+
 use super::inventory::{self, Selector};
 use super::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, print_line};
-use crate::judge::{Coverage, ServerView};
+use crate::control::{Client, ClientError};
+use crate::judge::{ConfiguredServers, Coverage, KnownFrom, ServerView};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits 1 if a server is not covered.")]
+#[command(
+    after_help = "Exits 1 if a server is not covered. A hosted server that is not inspected does not count."
+)]
 pub(crate) struct Args {
     #[command(flatten)]
     only: Selector,
@@ -23,7 +28,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let servers = inventory::servers(&args.source, args.policy.as_ref(), &args.only)?;
+    let mut servers = inventory::servers(&args.source, args.policy.as_ref(), &args.only)?;
+    if args.source.state_dir.is_none() {
+        add_configured(&mut servers, &args)?;
+    }
     if args.json.json {
         output::print_json_lines(&servers)?;
     } else if servers.is_empty() {
@@ -32,8 +40,42 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         table(&servers).print()?;
         print_reasons(&servers)?;
     }
-    let any_missed = servers.iter().any(|it| it.coverage == Coverage::NotCovered);
-    Ok(output::exit_code(any_missed))
+    Ok(output::exit_code(servers.iter().any(ServerView::is_missed)))
+}
+
+/// A name has one row, and what was seen of it comes before what some user's settings say.
+fn add_configured(servers: &mut Vec<ServerView>, args: &Args) -> anyhow::Result<()> {
+    let mut configured = match Client::new(&args.source.socket.socket).configured() {
+        Ok(configured) => configured,
+        // A daemon from before an upgrade has no such route.
+        Err(ClientError::Refused { status: 404, .. }) => return Ok(()),
+        Err(error) => ConfiguredServers {
+            servers: Vec::new(),
+            unread: vec![format!("the clients' settings: {error}")],
+        },
+    };
+    for problem in &configured.unread {
+        eprintln!("mcpfence: cannot read {}", printable(problem));
+    }
+    let seen: BTreeSet<_> = servers.iter().map(|server| server.name.clone()).collect();
+    configured.servers.retain(|it| !seen.contains(&it.name));
+    servers.append(&mut configured.servers);
+    args.only.keep_servers(servers);
+    Ok(())
+}
+
+fn coverage_cell(server: &ServerView) -> Cell {
+    match server.coverage {
+        Coverage::NotCovered if !server.is_missed() => Cell::new(label(server), Tone::Warning),
+        coverage => Cell::new(label(server), tone(coverage)),
+    }
+}
+
+fn label(server: &ServerView) -> &'static str {
+    match server.coverage {
+        Coverage::NotCovered if !server.is_missed() => "not inspected",
+        coverage => coverage.as_str(),
+    }
 }
 
 pub(crate) fn tone(coverage: Coverage) -> Tone {
@@ -58,12 +100,13 @@ fn table(servers: &[ServerView]) -> Table {
     let mut table = Table::new(&header).right(&[4]).whole(&[0]);
     for server in servers {
         let seen = match server.sessions {
+            0 if server.known_from == Some(KnownFrom::Settings) => "never".to_owned(),
             0 => format!("{} ago", output::age(server.last_seen)),
             _ => "now".to_owned(),
         };
         table.row([
             server.name.as_str().into(),
-            Cell::new(server.coverage.as_str(), tone(server.coverage)),
+            coverage_cell(server),
             Cell::list(&server.users),
             Cell::list(server.transports.iter().map(|it| it.as_str())),
             server.tools.to_string().into(),
@@ -77,22 +120,28 @@ fn table(servers: &[ServerView]) -> Table {
 
 /// Each reason once: on a fresh install all servers have the same one.
 fn print_reasons(servers: &[ServerView]) -> anyhow::Result<()> {
-    let mut reasons: BTreeMap<(Coverage, &str), Vec<&str>> = BTreeMap::new();
+    let mut reasons: BTreeMap<_, Vec<&ServerView>> = BTreeMap::new();
     for server in servers {
         if let Some(reason) = &server.reason {
-            reasons
-                .entry((server.coverage, reason))
-                .or_default()
-                .push(server.name.as_str());
+            let key = (server.coverage, label(server), reason);
+            reasons.entry(key).or_default().push(server);
         }
     }
-    for ((coverage, reason), names) in &reasons {
+    for ((_, heading, reason), group) in &reasons {
         print_line("")?;
-        print_line(&format!("{}: {reason}", coverage.as_str()))?;
-        let alike = servers.iter().filter(|server| server.coverage == *coverage);
-        if names.len() < alike.count() {
-            output::print_lines(names.iter().map(|name| format!("  {name}")))?;
+        print_line(&format!("{heading}: {reason}"))?;
+        let alike = servers.iter().filter(|server| label(server) == *heading);
+        if group.len() < alike.count() || group.iter().any(|it| !it.clients.is_empty()) {
+            output::print_lines(group.iter().copied().map(name_with_clients))?;
         }
     }
     Ok(())
+}
+
+fn name_with_clients(server: &ServerView) -> String {
+    if server.clients.is_empty() {
+        format!("  {}", server.name)
+    } else {
+        format!("  {} ({})", server.name, server.clients.join(", "))
+    }
 }

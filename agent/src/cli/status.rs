@@ -47,6 +47,11 @@ fn table(status: &Status) -> Table {
     if !capture.listeners.is_empty() {
         rows.push(("Listeners", capture.listeners.join(", ")));
     }
+    if judge.hosted_uninspected > 0 {
+        let servers = counted(judge.hosted_uninspected, "server");
+        let hosted = format!("{servers} seen and not inspected, which `mcpfence servers` lists");
+        rows.push(("Hosted", hosted));
+    }
     let calls = breakdown(&judge.calls, Verdict::as_str);
     rows.push(("Calls", calls + &timing(&judge.latency)));
     if judge.would_stop > 0 {

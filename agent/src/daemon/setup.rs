@@ -31,6 +31,8 @@ impl DaemonSetup {
             exempt: config.capture.exempt,
             discovers_http: config.http.discover,
             http_ports: config.http.ports.iter().map(|port| port.get()).collect(),
+            known_hosts: config.hosted.watched_hosts(),
+            reads_client_settings: config.hosted.read_client_settings,
             control_socket: socket,
             metrics_address: config.control.metrics_listen,
             policy: self.policy,

@@ -2,10 +2,11 @@
 
 mod clients;
 mod conversation;
+mod hosted;
 mod project;
 mod shell;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use mcpfence_tests::*;
 
@@ -138,11 +139,14 @@ fn daemon_for(agent: &Agent, sandbox: &Sandbox) -> Daemon {
         .start()
 }
 
-fn govern(agent: &Agent) {
-    // A client takes all the processor time there is while it starts.
+/// A client takes all the processor time there is while it starts.
+fn take_turn() -> MutexGuard<'static, ()> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
+fn govern(agent: &Agent) {
+    let _turn = take_turn();
     let sandbox = Sandbox::new();
     let daemon = daemon_for(agent, &sandbox);
     let project = Project::new(&sandbox);

@@ -154,3 +154,17 @@ fn it_carries_on_after_a_signal_that_it_was_told_to_ignore() {
     terminal.press(&["q"]);
     terminal.shows(&["exit 0 echo"]);
 }
+
+#[test]
+fn a_hosted_server_appears_as_seen_and_not_inspected() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox
+        .daemon()
+        .config("[hosted]\nknown = ['mcp.vendor.test']")
+        .start();
+    let terminal = Terminal::top(&sandbox, &daemon, ROOT, 80, 24);
+    assert!(!terminal.shows(&["Sessions: 0"]).contains("hosted"));
+    let script = "python3 peers/python/hello.py whole mcp.vendor.test";
+    sandbox.user(USER_A).sh(script).success();
+    terminal.shows(&["1 hosted, seen and not inspected: url:mcp.vendor.test (user-a)"]);
+}

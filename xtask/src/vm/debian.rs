@@ -20,7 +20,7 @@ deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian
 ";
 
 const PACKAGES: &str = "base-files bash bpftool coreutils dash dbus diffutils dpkg findutils grep gzip \
-    kmod libc-bin mount passwd sed strace sudo systemd systemd-sysv usr-is-merged util-linux";
+    kmod libc-bin mount openssl passwd sed strace sudo systemd systemd-sysv usr-is-merged util-linux";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Kernel {

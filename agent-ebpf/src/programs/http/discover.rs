@@ -10,11 +10,11 @@ use aya_ebpf::maps::{LruHashMap, PerCpuArray};
 use mcpfence_ebpf::http::{Endpoint, Flow, HEAD_WINDOW, HeadMatcher, mode, quiet_key, steering};
 use mcpfence_ebpf::types::{ChannelId, action, traffic};
 
-use super::socket::{MPTCP, Socket, TCP};
 use super::{DIALERS, HTTP_MODE, PORTS, listener_at, real_client, steering_of};
 use crate::hold;
 use crate::kernel::{Task, current_pid, current_uid, user};
 use crate::maps::entry;
+use crate::socket::{MPTCP, Socket, TCP};
 use crate::syscall::Syscall;
 use crate::window::{Buffer, Scratch, opaque};
 

@@ -4,7 +4,6 @@
 //! events have the table of listeners as their scope: only a task in the scope can add to it.
 
 pub mod discover;
-mod socket;
 mod steer;
 mod track;
 

@@ -8,9 +8,9 @@ use aya_ebpf::maps::SockMap;
 use aya_ebpf::programs::{SkLookupContext, SockAddrContext};
 use mcpfence_ebpf::http::{Endpoint, Flow, door, steering};
 
-use super::socket::TCP;
 use super::{STAND_INS, listener_at, real_client, steering_of};
 use crate::maps::setup;
+use crate::socket::TCP;
 
 const AF_INET: u32 = 2;
 const SOCK_STREAM: u32 = 1;

@@ -6,15 +6,10 @@ use aya_ebpf::programs::RawTracePointContext;
 use mcpfence_ebpf::http::{Flow, Listener, Owner};
 use mcpfence_ebpf::types::loss;
 
-use super::socket::{Socket, TCP};
 use super::{DIALERS, LEFT_BEHIND, LISTENERS, STAND_INS, STEERING, listener_at};
 use crate::kernel::{Task, current_pid};
 use crate::maps::{count_loss, entry, in_scope, setup};
-
-const ESTABLISHED: i32 = 1;
-const SYN_SENT: i32 = 2;
-const CLOSE: i32 = 7;
-const LISTEN: i32 = 10;
+use crate::socket::{CLOSE, ESTABLISHED, LISTEN, SYN_SENT, Socket, TCP};
 
 /// By socket, from `connect` to the end of the handshake: only then is its port known.
 #[map]

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod compiled;
+mod configured;
 mod container;
 mod found;
 mod instance;
@@ -14,6 +15,7 @@ mod script;
 mod tests;
 mod words;
 
+pub use configured::{launch_by_runner, url_name};
 pub use instance::instance;
 pub use launch::{Launch, Named, Surroundings};
 pub use released::server_name;

@@ -9,7 +9,7 @@ use strum::{Display, VariantNames};
 use super::call::{CallRecord, OutcomeRecord, Party, Verdict};
 use super::head::Head;
 use super::mask;
-use crate::identity::{Miss, MissReason, ProcessId, ServerName, SessionInfo, Transport};
+use crate::identity::{Caller, Miss, MissReason, ProcessId, ServerName, SessionInfo, Transport};
 
 const MAX_DIFF_BYTES: usize = 8192;
 
@@ -26,6 +26,7 @@ pub enum Event {
     SessionStart(SessionStart),
     SessionEnd(SessionEnd),
     Miss(MissRecord),
+    Hosted(HostedRecord),
     Approval(ApprovalRecord),
     ToolChanged(ToolChange),
     ToolsAccepted(ToolsAccepted),
@@ -43,7 +44,7 @@ pub enum Event {
 
 impl Event {
     /// The values of `kind`: first those about one user, then those about the daemon.
-    pub const KINDS: [&str; 19] = *Self::VARIANTS.as_array().unwrap();
+    pub const KINDS: [&str; 20] = *Self::VARIANTS.as_array().unwrap();
 
     /// Masks and clips each text that a client, a server or a user may have chosen.
     pub fn sanitize(&mut self) {
@@ -62,6 +63,7 @@ impl Event {
                 clean(&mut end.protocol);
             }
             Self::Miss(miss) => clean([&mut miss.detail]),
+            Self::Hosted(hosted) => clean(&mut hosted.command),
             Self::Approval(approval) => {
                 clean([&mut approval.tool]);
                 clean(&mut approval.note);
@@ -173,6 +175,38 @@ impl From<&Miss> for MissRecord {
             killed: miss.killed,
             detail: miss.detail.clone(),
             cgroup: miss.caller.cgroup.clone(),
+        }
+    }
+}
+
+/// A client opened TLS to a known MCP host. What passed between them was not read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostedRecord {
+    #[serde(flatten)]
+    pub party: Party,
+    /// Absent if the client ended before it could be looked at.
+    pub client_program: Option<ServerName>,
+    pub client: Option<ProcessId>,
+    pub command: Option<String>,
+    pub cgroup: Option<String>,
+    /// The host serves more than MCP, so the connection may have been for something else.
+    pub shared: bool,
+}
+
+impl HostedRecord {
+    pub fn new(server: &ServerName, caller: &Caller, shared: bool) -> Self {
+        Self {
+            party: Party {
+                uid: caller.uid,
+                user: caller.user.clone(),
+                server: Some(server.to_string()),
+                session: None,
+            },
+            client_program: caller.program.clone(),
+            client: caller.process,
+            command: caller.command.clone(),
+            cgroup: caller.cgroup.clone(),
+            shared,
         }
     }
 }

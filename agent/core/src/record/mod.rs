@@ -10,8 +10,8 @@ mod summary;
 
 pub use call::{CallRecord, Observed, OutcomeRecord, Party, Verdict};
 pub use event::{
-    ApprovalRecord, ApprovalState, Event, GapRecord, KeptFile, LossRecord, MissRecord,
-    PolicyRecord, PruneRecord, RecoveryRecord, RefusalRecord, SessionEnd, SessionStart,
+    ApprovalRecord, ApprovalState, Event, GapRecord, HostedRecord, KeptFile, LossRecord,
+    MissRecord, PolicyRecord, PruneRecord, RecoveryRecord, RefusalRecord, SessionEnd, SessionStart,
     StartRecord, StateLoss, StopRecord, SwitchRecord, ToolChange, ToolsAccepted,
 };
 pub use kept::Kept;

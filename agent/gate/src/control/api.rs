@@ -103,6 +103,7 @@ impl Api {
             ("GET", ["metrics"]) => Ok(self.metrics()),
             ("GET", ["sessions"]) => self.list(viewer, Engine::sessions).await,
             ("GET", ["servers"]) => self.list(viewer, Engine::servers).await,
+            ("GET", ["servers", "configured"]) => self.configured(viewer).await,
             ("GET", ["tools"]) => self.list(viewer, Engine::tools).await,
             ("GET", ["limits"]) => self.list(viewer, Engine::limits).await,
             ("GET", ["approvals"]) => self.list(viewer, Engine::approvals).await,
@@ -217,6 +218,15 @@ impl Api {
             reply::lines(view(engine, viewer))
         })
         .await
+    }
+
+    async fn configured(&self, viewer: Viewer) -> Reply {
+        let engine = Arc::clone(&self.parts.engine);
+        let listeners = self.parts.daemon.status().listeners;
+        let hosts = self.parts.daemon.watched_hosts();
+        let lane = self.lanes(&viewer).scans.clone();
+        lane.run(move || reply::object(&engine.configured(&viewer, &listeners, &hosts)))
+            .await?
     }
 
     /// The response never ends, and the overlay lasts until the client hangs up.

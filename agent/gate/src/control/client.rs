@@ -24,7 +24,8 @@ use crate::audit::stats::{By, Row};
 use crate::audit::verify::Report;
 use crate::audit::{Extent, Query};
 use crate::engine::{
-    Acceptance, ApprovalView, LimitView, PolicyStatus, ServerView, SessionView, ToolView,
+    Acceptance, ApprovalView, ConfiguredServers, LimitView, PolicyStatus, ServerView, SessionView,
+    ToolView,
 };
 
 /// For an answer that needs the whole trail to be read.
@@ -65,6 +66,11 @@ impl Client {
 
     pub fn servers(&self) -> Result<Vec<ServerView>> {
         self.get("servers", PATIENCE)?.rows()
+    }
+
+    /// Has the clients' settings read, which can take seconds.
+    pub fn configured(&self) -> Result<ConfiguredServers> {
+        self.get("servers/configured", PATIENCE)?.object()
     }
 
     pub fn tools(&self) -> Result<Vec<ToolView>> {

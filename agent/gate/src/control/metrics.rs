@@ -28,6 +28,7 @@ sessions                    Open sessions.
 sessions_opened_total       Sessions opened or resumed.
 approvals_pending           Calls that wait for approval.
 tools_changed               Tools whose definition is not the accepted one.
+hosted_uninspected          Hosted servers that clients have reached unread.
 resolve_timeouts_total      Paths not resolved in time.
 state_errors_total          Failed writes of counters or approvals.
 state_damaged_files         State files that were found damaged, and not yet cleared.
@@ -85,6 +86,7 @@ fn calls(page: &mut MetricsPage, judge: &engine::Status) {
     page.one("sessions_opened_total", judge.sessions_total);
     page.one("approvals_pending", judge.approvals_pending);
     page.one("tools_changed", judge.tools_changed);
+    page.one("hosted_uninspected", judge.hosted_uninspected);
     page.one("resolve_timeouts_total", judge.resolve_timeouts);
     page.one("state_errors_total", judge.state_errors);
     page.one("state_damaged_files", judge.damaged_state.len());

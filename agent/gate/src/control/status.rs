@@ -13,6 +13,11 @@ use crate::engine;
 pub trait DaemonView: Send + Sync {
     fn status(&self) -> DaemonStatus;
 
+    /// The hosts to which connections are seen.
+    fn watched_hosts(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The process that signals for the daemon go to.
     fn pid(&self) -> u32 {
         std::process::id()

@@ -5,8 +5,10 @@
 //! outlive the daemon is in a `store::state_log`.
 
 mod approvals;
+mod configured;
 mod decide;
 mod host;
+mod hosted;
 mod judge;
 mod ledger;
 mod lifecycle;

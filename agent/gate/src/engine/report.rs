@@ -15,7 +15,9 @@ use super::shared::Engine;
 use super::store::damage;
 use super::store::state_log::{DIRECTORY, StateLog};
 use super::tools::inventory::Inventory;
-use super::view::{Coverage, LimitView, ServerView, SessionView, Status, ToolView, Viewer};
+use super::view::{
+    Coverage, KnownFrom, LimitView, ServerView, SessionView, Status, ToolView, Viewer,
+};
 
 const MAX_DESCRIPTION_BYTES: usize = 200;
 
@@ -44,13 +46,15 @@ impl Engine {
         let totals = shared.totals.lock().clone();
         let sessions = shared.sessions.lock().len() as u64;
         let approvals_pending = shared.approvals.lock().pending() as u64;
-        let users = shared.inventory.copy().users;
-        let tools_changed = users.values().map(|user| user.changed as u64).sum();
+        let inventory = shared.inventory.copy();
+        let users = inventory.users.values();
+        let tools_changed = users.map(|user| user.changed as u64).sum();
         Status {
             policy: shared.policy.status(),
             sessions,
             approvals_pending,
             tools_changed,
+            hosted_uninspected: inventory.uninspected_hosts() as u64,
             state_errors: shared.counters.errors()
                 + shared.history.errors()
                 + shared.inventory.errors()
@@ -182,7 +186,7 @@ impl Engine {
     }
 }
 
-fn coverage(selection: &Selection) -> (Coverage, Option<String>) {
+pub(super) fn coverage(selection: &Selection) -> (Coverage, Option<String>) {
     let reason = match selection.files().next() {
         _ if selection.enforces() => return (Coverage::Enforced, None),
         Some(_) => "the files that apply only observe",
@@ -199,29 +203,26 @@ fn servers(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<Serv
         if !viewer.sees(sighting.caller.uid) {
             continue;
         }
-        let view = views.entry(name).or_insert_with(|| ServerView {
-            name: name.clone(),
-            former_names: Vec::new(),
-            self_reported: None,
-            users: Vec::new(),
-            transports: Vec::new(),
-            files: Vec::new(),
-            coverage: Coverage::Enforced,
-            reason: None,
-            misses: 0,
-            sessions: 0,
-            tools: 0,
-            first_seen: sighting.first_seen,
-            last_seen: sighting.last_seen,
-        });
+        let view = views
+            .entry(name)
+            .or_insert_with(|| ServerView::new(name.clone(), sighting.first_seen));
         let (selection, _) = policy.select(&sighting.names(name), &sighting.caller, None);
-        let (coverage, reason) = match &sighting.uncovered {
-            Some(reason) => (Coverage::NotCovered, Some(reason.clone())),
-            None => coverage(&selection),
+        let (coverage, reason) = match (&sighting.uncovered, &sighting.uninspected) {
+            (Some(reason), _) => (Coverage::NotCovered, Some(reason.clone())),
+            (None, Some(contact)) => (Coverage::NotCovered, Some(contact.reason().into())),
+            (None, None) => coverage(&selection),
         };
-        if coverage > view.coverage {
+        // One user's miss outweighs another's connection.
+        if coverage > view.coverage || sighting.uncovered.is_some() && !view.is_missed() {
             view.coverage = coverage;
             view.reason = reason;
+            view.known_from = match (&sighting.uncovered, &sighting.uninspected) {
+                (None, Some(_)) => Some(KnownFrom::Connection),
+                _ => None,
+            };
+        }
+        if let Some(contact) = &sighting.uninspected {
+            merge(&mut view.clients, contact.clients.clone());
         }
         if view.self_reported.is_none() {
             view.self_reported.clone_from(&sighting.self_reported);
@@ -242,7 +243,7 @@ fn servers(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<Serv
     views.into_values().collect()
 }
 
-fn merge<T: Ord>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
+pub(super) fn merge<T: Ord>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
     list.extend(more);
     list.sort();
     list.dedup();

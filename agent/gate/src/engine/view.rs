@@ -65,6 +65,9 @@ pub struct Status {
     pub approvals_pending: u64,
     /// Tools whose definition differs from the accepted one.
     pub tools_changed: u64,
+    /// Hosted servers that clients have reached with no inspection. Restarts keep this count.
+    #[serde(default)]
+    pub hosted_uninspected: u64,
     /// Calls whose paths were not resolved within the deadline.
     pub resolve_timeouts: u64,
     /// Failed writes of counters, approvals or the inventory.
@@ -185,6 +188,59 @@ pub struct ServerView {
     pub tools: u64,
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
+    /// Absent for a server whose traffic was read, or missed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known_from: Option<KnownFrom>,
+    /// The programs that reached it unread, or that have it in their settings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clients: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings_files: Vec<String>,
+}
+
+impl ServerView {
+    pub(super) fn new(name: ServerName, seen: Timestamp) -> Self {
+        Self {
+            name,
+            former_names: Vec::new(),
+            self_reported: None,
+            users: Vec::new(),
+            transports: Vec::new(),
+            files: Vec::new(),
+            coverage: Coverage::Enforced,
+            reason: None,
+            misses: 0,
+            sessions: 0,
+            tools: 0,
+            first_seen: seen,
+            last_seen: seen,
+            known_from: None,
+            clients: Vec::new(),
+            settings_files: Vec::new(),
+        }
+    }
+
+    /// Whether traffic that should have been governed was not.
+    pub fn is_missed(&self) -> bool {
+        self.coverage == Coverage::NotCovered && self.known_from.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KnownFrom {
+    /// A client opened TLS to its host.
+    Connection,
+    /// Only a client's settings name it. Its times are those of the files.
+    Settings,
+}
+
+/// The servers in clients' settings that their users have not been seen to run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfiguredServers {
+    pub servers: Vec<ServerView>,
+    /// Each says which file or entry could not be read, and why.
+    pub unread: Vec<String>,
 }
 
 /// One tool of one server, as one user was offered it.

@@ -45,6 +45,7 @@ fn may_wait(notice: &Notice) -> bool {
         Notice::HeldInput(_)
             | Notice::HeldRequest(_)
             | Notice::Missed(..)
+            | Notice::Contacted { .. }
             | Notice::Resumed(_)
             | Notice::Reload
     )
@@ -85,6 +86,10 @@ fn handle(gate: &Gate, notice: Notice, mut fds: Vec<OwnedFd>) {
         Notice::Missed(number, miss) => {
             misses::reported_by_monitor(capture, *miss);
             capture.monitor.report(&GateReport::Recorded(number));
+        }
+        Notice::Contacted { client, host } => {
+            let caller = capture.identifier.caller(&client);
+            gate.engine.contacted(&host, &caller);
         }
         Notice::Connection(facts) => capture.http.adopt(facts, fds.pop(), Start::Steered),
         Notice::ControlConnection { uid, gids } => {

@@ -101,6 +101,7 @@ impl Gate {
                 scope: start.scope.clone(),
                 monitor_pid: start.monitor_pid,
                 capture: capture.clone(),
+                watched_hosts: config.hosted.watched_hosts(),
             }),
         };
         let (control, connections) = mpsc::unbounded_channel();

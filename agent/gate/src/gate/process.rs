@@ -62,7 +62,7 @@ fn start_up(socket: &UnixStream, start: GateStart, fds: Vec<OwnedFd>) -> Result<
     let cells = fds.next().context("no cells")?;
 
     rustix::process::fchdir(&state_dir)?;
-    sandbox::become_user(start.account)?;
+    sandbox::become_user(start.account, &[])?;
     // A change of user clears this. If the monitor has died already, our socket shows it.
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
     sandbox::confine(Some(state_dir.as_fd()))?;

@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 /// Call this while the process has one thread.
-pub(crate) fn become_user(account: Account) -> Result<()> {
+pub(crate) fn become_user(account: Account, groups: &[u32]) -> Result<()> {
     // A session takes four descriptors.
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
@@ -25,7 +25,8 @@ pub(crate) fn become_user(account: Account) -> Result<()> {
     }
     let uid = Uid::from_raw(account.uid);
     let gid = Gid::from_raw(account.gid);
-    setgroups(&[])
+    let groups: Vec<_> = groups.iter().copied().map(Gid::from_raw).collect();
+    setgroups(&groups)
         .and_then(|()| setresgid(gid, gid, gid))
         .and_then(|()| setresuid(uid, uid, uid))
         .with_context(|| format!("cannot become uid {uid}"))?;
@@ -43,6 +44,12 @@ pub(crate) fn become_user(account: Account) -> Result<()> {
 pub(crate) fn confine(state_dir: Option<BorrowedFd<'_>>) -> Result<()> {
     prctl::set_no_new_privs()?;
     files::restrict(state_dir).context("cannot set up Landlock")?;
+    confine_system_calls()
+}
+
+/// For a process that must be able to read whatever its user can.
+pub(crate) fn confine_system_calls() -> Result<()> {
+    prctl::set_no_new_privs()?;
     system_calls::restrict().context("cannot install the seccomp filter")
 }
 

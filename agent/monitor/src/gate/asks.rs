@@ -20,7 +20,7 @@ use serde::Serialize;
 
 use super::reclaim::reclaim;
 use crate::host::paths::{self, Root};
-use crate::host::{facts, relations};
+use crate::host::{facts, homes, relations};
 use crate::offers::Role;
 use crate::shared::MonitorShared;
 use crate::sys::{cgroup, procfs};
@@ -145,6 +145,7 @@ impl Answerer {
                 Ok(socket) => with_descriptor(Ok::<(), String>(()), Some(socket.into())),
                 Err(error) => plain(Err::<(), _>(error.to_string())),
             },
+            Ask::ClientSettings { only_uid } => plain(homes::read(&shared.settings, only_uid)),
             Ask::Status => plain(self.status()),
         }
     }
@@ -227,6 +228,8 @@ impl Answerer {
             losses: shared.tables.losses(),
             has_guardian: guardian.is_some_and(|it| !it.ends_within(Duration::ZERO)),
             gate_restarts: shared.gate_restarts.load(Ordering::Relaxed),
+            lost_contacts: shared.tables.lost_contacts(),
+            hosted_error: shared.hosted_error.get().cloned(),
         }
     }
 }

@@ -1,5 +1,6 @@
-//! What the gate may learn about a process that it has been offered.
+//! What the gate may learn about a process that it has been offered, and about its user.
 
 pub(crate) mod facts;
+pub(crate) mod homes;
 pub(crate) mod paths;
 pub(crate) mod relations;

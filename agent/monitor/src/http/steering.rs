@@ -16,10 +16,11 @@ use parking_lot::Mutex;
 
 use super::connections::{Connections, ServerConnection};
 use super::listeners::{OfferedListener, OfferedListeners};
-use crate::accept::{self, Acceptor};
+use crate::accept;
 use crate::dirs::Dirs;
 use crate::notices::Notices;
 use crate::offers::{Offers, Role};
+use crate::poller::Poller;
 use crate::probe::{HttpProbe, OldTables};
 use crate::settings::MonitorSettings;
 use crate::sys::process::key_from_kernel;
@@ -39,7 +40,7 @@ pub(crate) struct Http {
 /// Our own listeners, on which steered connections land.
 struct Landing {
     listeners: Vec<TcpListener>,
-    acceptors: Vec<Acceptor>,
+    acceptors: Vec<Poller>,
 }
 
 impl Http {
@@ -92,7 +93,7 @@ impl Http {
             listener.set_nonblocking(true)?;
             let http = Arc::downgrade(self);
             let listener = listener.try_clone()?.into();
-            acceptors.push(Acceptor::start(
+            acceptors.push(accept::start(
                 listener,
                 self.notices.clone(),
                 move |socket| {

@@ -12,7 +12,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use parking_lot::Mutex;
 
 use super::events::Events;
-use super::object::{OBJECT, READ_HOOK, rejection};
+use super::object::{OBJECT, READ_HOOK, find, rejection};
 use super::setup;
 use super::tables::Tables;
 use crate::sys::cgroup::Scope;
@@ -47,9 +47,7 @@ impl Probe {
             CgroupArray::try_from(map)?.set(0, File::open(&cgroup.dir)?, 0)?;
         }
         for (name, tracepoint) in TRACEPOINTS {
-            let program = ebpf.program_mut(name);
-            let program = program.with_context(|| format!("the object has no {name}"))?;
-            let program: &mut RawTracePoint = program.try_into()?;
+            let program: &mut RawTracePoint = find(&mut ebpf, name)?.try_into()?;
             program.load().map_err(|error| rejection(name, &error))?;
             program.attach(tracepoint).with_context(|| {
                 format!("cannot attach to {tracepoint}: the kernel needs CONFIG_FTRACE_SYSCALLS")

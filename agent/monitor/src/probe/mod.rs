@@ -2,6 +2,7 @@
 
 mod btf;
 mod events;
+mod hosted;
 mod http;
 mod load;
 mod object;
@@ -11,6 +12,7 @@ mod setup;
 mod tables;
 
 pub use events::Events;
+pub(crate) use hosted::Contacts;
 pub(crate) use http::HttpProbe;
 pub use load::Probe;
 pub(crate) use load::attachments;

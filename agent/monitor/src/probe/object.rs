@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::Map;
+use aya::programs::Program;
 
 pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/mcpfence.o");
 
@@ -11,6 +12,11 @@ pub(super) const READ_HOOK: &str = "on_syscall_exit";
 pub(super) fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
     let map = ebpf.take_map(name);
     map.with_context(|| format!("the object has no {name}"))
+}
+
+pub(super) fn find<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+    ebpf.program_mut(name)
+        .with_context(|| format!("the object has no {name}"))
 }
 
 /// The verifier's log runs to thousands of lines, and its last few say why.

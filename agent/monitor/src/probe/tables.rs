@@ -176,6 +176,10 @@ impl Tables {
         }
     }
 
+    pub(crate) fn lost_contacts(&self) -> u64 {
+        self.loss(loss::CONTACT)
+    }
+
     fn loss(&self, kind: u32) -> u64 {
         self.losses
             .get(&kind, 0)

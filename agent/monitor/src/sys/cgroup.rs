@@ -167,6 +167,14 @@ impl Scope {
         }
     }
 
+    /// Its cgroup's directory, to attach a program to.
+    pub(crate) fn open(&self) -> Result<File> {
+        Ok(match self {
+            Self::Host => File::open(mount()?)?,
+            Self::Cgroup(cgroup) => File::open(&cgroup.dir)?,
+        })
+    }
+
     pub fn contains(&self, pid: u32) -> bool {
         *self == Self::Host || self.has_cgroup(procfs::cgroup(pid).ok().as_deref())
     }

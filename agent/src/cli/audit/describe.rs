@@ -36,6 +36,15 @@ pub(crate) fn detail(event: &Event) -> String {
             };
             format!("{}: {}{killed}", miss.reason.as_str(), miss.detail)
         }
+        Event::Hosted(hosted) => {
+            let from = prefixed(" from ", hosted.command.as_ref());
+            let doubt = if hosted.shared {
+                "; the host serves more than MCP"
+            } else {
+                ""
+            };
+            format!("TLS{from}, not inspected{doubt}")
+        }
         Event::Approval(approval) => {
             let state = approval.state;
             let by = prefixed(" by ", approval.by.as_ref());

@@ -10,8 +10,7 @@ use crate::cli::output::{self, Cell, Table, Tone};
 use crate::control::Records;
 
 /// What a table shows unless `--kind` says otherwise.
-pub(crate) const NOTABLE_KINDS: &str =
-    "call,refusal,miss,approval,tool_changed,tools_accepted,gap,off,on,recovery,loss,state_loss";
+pub(crate) const NOTABLE_KINDS: &str = "call,refusal,miss,hosted,approval,tool_changed,tools_accepted,gap,off,on,recovery,loss,state_loss";
 
 /// Rows are held back for their outcomes, and to size the columns, up to these limits.
 const MAX_HELD: usize = 2000;

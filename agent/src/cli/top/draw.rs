@@ -20,8 +20,11 @@ const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"]
 const PANEL_HEAD: u16 = 2;
 
 pub(crate) fn screen(frame: &mut Frame<'_>, state: &mut Screen, now: Timestamp) {
-    let [head, rates, body, foot] =
-        Layout::vertical([Length(1), Length(1), Fill(1), Length(1)]).areas(frame.area());
+    let hosted_rows = Length((!state.snapshot.hosted.is_empty()).into());
+    let [head, rates, hosted, body, foot] =
+        Layout::vertical([Length(1), Length(1), hosted_rows, Fill(1), Length(1)])
+            .areas(frame.area());
+    frame.render_widget(hosted_line(state), hosted);
     frame.render_widget(headline(state), head);
     frame.render_widget(rate_line(state, now, rates.width), rates);
     frame.render_widget(footer(state), foot);
@@ -103,6 +106,17 @@ fn rate_line(state: &Screen, now: Timestamp, width: u16) -> Line<'static> {
         } else {
             bar.cyan()
         });
+    }
+    line
+}
+
+fn hosted_line(state: &Screen) -> Line<'static> {
+    let hosted = &state.snapshot.hosted;
+    let heading = format!(" {} hosted, seen and not inspected:", hosted.len());
+    let mut line = Line::from(text(heading).yellow());
+    for server in hosted {
+        line.push_span(text(format!(" {}", server.name)));
+        line.push_span(text(format!(" ({})", server.users.join(", "))).dim());
     }
     line
 }

@@ -1,5 +1,6 @@
 //! Fetches what the screen shows, on threads of its own, and outlasts restarts of the daemon.
 
+use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
@@ -10,7 +11,9 @@ use mcpfence_core::record::{CallRecord, Event, Record};
 
 use crate::audit::Query;
 use crate::control::{Client, Records};
-use crate::judge::{ApprovalStage, ApprovalView, LimitView, SessionView, Status};
+use crate::judge::{
+    ApprovalStage, ApprovalView, KnownFrom, LimitView, ServerView, SessionView, Status,
+};
 
 /// Updates that may wait for the screen. Past this, the threads wait too.
 pub(crate) const QUEUE: usize = 64;
@@ -35,6 +38,8 @@ pub(crate) struct Snapshot {
     pub limits: Vec<LimitView>,
     /// The pending ones, oldest first, so that a new one does not move the selection.
     pub approvals: Vec<ApprovalView>,
+    /// The hosted servers that are not inspected, the last seen first.
+    pub hosted: Vec<ServerView>,
 }
 
 pub(crate) struct RecordedCall {
@@ -56,8 +61,16 @@ impl Snapshot {
         let mut approvals = client.approvals()?;
         approvals.retain(|approval| approval.state == ApprovalStage::Pending);
         approvals.sort_by_key(|approval| approval.requested);
+        let status = client.status()?.judge;
+        let mut hosted = Vec::new();
+        if status.hosted_uninspected > 0 {
+            hosted = client.servers()?;
+            hosted.retain(|server| server.known_from == Some(KnownFrom::Connection));
+            hosted.sort_by_key(|server| Reverse(server.last_seen));
+        }
         Ok(Self {
-            status: client.status()?.judge,
+            status,
+            hosted,
             sessions,
             limits,
             approvals,

@@ -2,6 +2,7 @@
 
 mod boot;
 mod crash;
+mod hosted;
 mod install;
 mod policy;
 mod released;
@@ -30,6 +31,7 @@ const CHECKS: &[(&str, fn())] = checks![
     sandbox::an_http_server_is_governed_across_a_restart,
     sandbox::run_beside_the_service_only_adds_restrictions,
     policy::a_reload_reaches_open_sessions_and_a_bad_one_changes_nothing,
+    hosted::a_connection_is_seen_and_an_idle_user_s_settings_are_read,
     wall::the_gate_has_no_rights_and_is_replaced_without_systemd,
     wall::a_server_that_starts_during_a_restart_waits,
     restart::twenty_restarts_and_an_upgrade_lose_nothing,

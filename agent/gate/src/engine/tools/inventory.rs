@@ -14,6 +14,7 @@ use mcpfence_core::risk::Assessment;
 use rpds::RedBlackTreeMapSync as SharedMap;
 use serde::{Deserialize, Serialize};
 
+use super::uninspected::Uninspected;
 use crate::engine::store::state_log::{State, StateLog};
 
 const MAX_FORMER_NAMES: usize = 4;
@@ -72,6 +73,8 @@ pub(crate) struct Sighting {
     /// When a later version than 0.1.0 first gave this name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub named_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uninspected: Option<Uninspected>,
 }
 
 impl Sighting {
@@ -275,6 +278,13 @@ impl Inventory {
         self.users.values().flat_map(|user| &user.servers)
     }
 
+    pub(crate) fn uninspected_hosts(&self) -> usize {
+        let reached = self
+            .servers()
+            .filter(|(_, it)| it.sighting.uninspected.is_some());
+        reached.map(|(name, _)| name).collect::<BTreeSet<_>>().len()
+    }
+
     pub(crate) fn server(&self, uid: Option<u32>, name: &ServerName) -> Option<&Server> {
         self.users.get(&uid)?.servers.get(name)
     }
@@ -289,6 +299,7 @@ impl StateLog<Inventory> {
         self.update_sighting(&info.server, &info.caller, info.transport, |sighting| {
             sighting.was_governed = true;
             sighting.uncovered = None;
+            sighting.uninspected.take_if(|contact| contact.is_old());
             if let Some(former) = &info.former_name
                 && !former.may_hold_secret()
                 && !sighting.former_names.contains(former)
@@ -342,7 +353,7 @@ impl StateLog<Inventory> {
         });
     }
 
-    fn update_sighting(
+    pub(crate) fn update_sighting(
         &self,
         name: &ServerName,
         caller: &Caller,

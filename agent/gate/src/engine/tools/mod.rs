@@ -5,3 +5,4 @@ mod eviction;
 pub(super) mod inventory;
 pub(super) mod pins;
 pub(super) mod shown;
+pub(super) mod uninspected;

@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::programs::{CgroupAttachMode, CgroupSockAddr, Program, RawTracePoint, SkLookup};
+use aya::programs::{CgroupAttachMode, CgroupSockAddr, RawTracePoint, SkLookup};
 use mcpfence_ebpf::http::door;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::tables::HttpProbe;
-use crate::probe::object::rejection;
-use crate::sys::cgroup;
+use crate::probe::object::{find, rejection};
 
 /// After this much silence we ask whether a client's host is still there.
 const KEEPALIVE: Duration = Duration::from_secs(120);
@@ -48,10 +47,7 @@ impl HttpProbe {
                 Err(error) => return Err(error).context("cannot listen on 127.0.0.1"),
             }
         }
-        let scope = match self.scope.cgroup() {
-            Some(cgroup) => File::open(&cgroup.dir)?,
-            None => File::open(cgroup::mount()?)?,
-        };
+        let scope = self.scope.open()?;
         self.with_programs(|ebpf| {
             // These come first: without them a remote client would look local to the server.
             for name in ["on_peer_name_v4", "on_peer_name_v6"] {
@@ -85,11 +81,6 @@ impl HttpProbe {
             .context("the daemon is stopping")?
             .lock())
     }
-}
-
-fn find<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
-    ebpf.program_mut(name)
-        .with_context(|| format!("the object has no {name}"))
 }
 
 /// Accepted sockets inherit these options.

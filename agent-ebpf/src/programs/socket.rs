@@ -10,6 +10,11 @@ const AF_INET6: u16 = 10;
 pub const TCP: u16 = 6;
 pub const MPTCP: u16 = 262;
 
+pub const ESTABLISHED: i32 = 1;
+pub const SYN_SENT: i32 = 2;
+pub const CLOSE: i32 = 7;
+pub const LISTEN: i32 = 10;
+
 #[derive(Clone, Copy)]
 pub struct Socket(pub u64);
 
