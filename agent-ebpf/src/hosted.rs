@@ -5,6 +5,9 @@ use crate::http::Owner;
 /// The room in the `HOSTS` table, which maps the hash of a known host's name to its index.
 pub const MAX_HOSTS: u32 = 1024;
 
+/// Added to an index in `HOSTS`: a hello for this host is held back for the daemon.
+pub const HOLD_FLAG: u32 = 1 << 31;
+
 /// The first byte of a TLS handshake record.
 pub const HANDSHAKE: u8 = 0x16;
 
@@ -15,7 +18,39 @@ pub struct HostContact {
     pub client: Owner,
     /// The process's short name, in case it ends before the daemon looks.
     pub name: [u8; 16],
-    pub host: u64,
+    /// The key in `OPENINGS`.
+    pub socket: u64,
+    pub inode: u64,
+    /// A value of `HOSTS`.
+    pub host: u32,
+    /// The sequence number of the hello's first byte.
+    pub hello_start: u32,
+}
+
+/// A connection from its `connect` until it is known not to be held, or the daemon has dealt with it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Opening {
+    pub contact: HostContact,
+    pub reader: HelloReader,
+    /// The socket's, once it is held.
+    pub cookie: u64,
+    /// One of [`phase`].
+    pub phase: u32,
+    pub proxy_packets: u32,
+    /// The reader's last [`HelloStep`].
+    pub step: u32,
+    /// The daemon has been told of the hold, and will end it.
+    pub is_reported: u16,
+    /// Packets have left while no daemon was there to take it.
+    pub has_escaped: u16,
+}
+
+pub mod phase {
+    pub const BEFORE_HELLO: u32 = 0;
+    pub const IN_HELLO: u32 = 1;
+    /// Its data is dropped while the lease runs. TCP keeps that, and tries again.
+    pub const HELD: u32 = 2;
 }
 
 /// What one more byte has shown.

@@ -137,6 +137,9 @@ pub mod traffic {
     pub const ANSWER: u8 = 3;
     /// An HTTP request to a server that is not in the scope.
     pub const OUTBOUND: u8 = 4;
+    /// A ClientHello that is held back. The daemon makes this event itself, to have it queued with
+    /// the process's other holds. Its first argument is the key in `OPENINGS`.
+    pub const HELLO: u8 = 5;
 }
 
 /// One completed read, with all that it takes to run it again.

@@ -9,6 +9,7 @@ pub mod engine;
 pub mod install;
 mod paths;
 mod released;
+mod trust;
 
 pub use mcpfence_gate::{audit, config, control};
 pub use released::*;

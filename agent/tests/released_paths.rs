@@ -26,6 +26,7 @@ fn the_configuration_s_sections_have_their_released_types() {
         audit: audit::Settings::default(),
         control: control::Settings::default(),
         http: relay::http::Settings::default(),
+        ..Config::default()
     };
     assert_eq!(Config::parse(b"").unwrap(), config);
 }

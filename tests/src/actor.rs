@@ -21,16 +21,30 @@ pub struct Actor {
     pub user: User,
     pub cgroup: Cgroup,
     pub(crate) dir: PathBuf,
+    roots: Option<PathBuf>,
 }
 
 impl Actor {
     pub(crate) fn new(dir: &Path, user: User, cgroup: Cgroup) -> Self {
         let dir = dir.to_owned();
-        Self { user, cgroup, dir }
+        Self {
+            user,
+            cgroup,
+            dir,
+            roots: None,
+        }
     }
 
     pub fn in_cgroup(&self, cgroup: &Cgroup) -> Self {
         Self::new(&self.dir, self.user, cgroup.clone())
+    }
+
+    /// Its TLS clients trust the certificates in this file.
+    pub fn with_roots(self, file: PathBuf) -> Self {
+        Self {
+            roots: Some(file),
+            ..self
+        }
     }
 
     pub fn home(&self) -> PathBuf {
@@ -59,6 +73,11 @@ impl Actor {
             .env("UV_TOOL_DIR", cache_dir().join("uv-tools"))
             .stdin(Stdio::null())
             .stderr(append(&self.dir.join("logs/stderr")));
+        if let Some(roots) = &self.roots {
+            command
+                .env("SSL_CERT_FILE", roots)
+                .env("NODE_EXTRA_CA_CERTS", roots);
+        }
         command
     }
 

@@ -29,11 +29,19 @@ static RATES: LruHashMap<u32, Rate> = LruHashMap::with_max_entries(1024, 0);
 /// Whether a live daemon stands ready to undo a stop, and this process is neither it nor exempt.
 #[inline(always)]
 pub fn is_allowed() -> bool {
+    has_lease() && !is_spared()
+}
+
+#[inline(always)]
+pub fn has_lease() -> bool {
+    LEASE.get(0).is_some_and(|&until| now() < until)
+}
+
+/// Whether this process is the daemon, or is exempt.
+#[inline(always)]
+pub fn is_spared() -> bool {
     let pid = current_pid();
-    pid != setup!(own_pid)
-        && GATE_PID.get(0).is_some_and(|&gate| pid != gate)
-        && LEASE.get(0).is_some_and(|&until| now() < until)
-        && !exec::is_exempt()
+    pid == setup!(own_pid) || GATE_PID.get(0).is_none_or(|&gate| pid == gate) || exec::is_exempt()
 }
 
 /// What may be done to the current process: one of [`action`].
@@ -123,7 +131,7 @@ fn is_over_rate(uid: u32) -> bool {
 }
 
 #[inline(always)]
-fn now() -> u64 {
+pub fn now() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_ktime_get_ns() }
 }

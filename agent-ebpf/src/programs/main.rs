@@ -11,6 +11,7 @@ mod hosted;
 mod http;
 mod kernel;
 mod maps;
+mod packet;
 mod socket;
 mod stdio;
 mod syscall;

@@ -12,6 +12,7 @@ pub const MPTCP: u16 = 262;
 
 pub const ESTABLISHED: i32 = 1;
 pub const SYN_SENT: i32 = 2;
+pub const FIN_WAIT: i32 = 4;
 pub const CLOSE: i32 = 7;
 pub const LISTEN: i32 = 10;
 

@@ -207,10 +207,12 @@ pub enum MissReason {
     Unreadable,
     /// A client in the scope called an HTTP server that is not.
     OutOfScope,
+    /// A client of an inspected host does not accept our certificate, or we have none.
+    Untrusted,
 }
 
 impl MissReason {
-    pub const ALL: [Self; 12] = *Self::VARIANTS.as_array().unwrap();
+    pub const ALL: [Self; 13] = *Self::VARIANTS.as_array().unwrap();
 
     pub fn as_str(self) -> &'static str {
         self.into()

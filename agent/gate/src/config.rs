@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,8 @@ pub struct ConfigSource {
     bytes: Vec<u8>,
     /// From the command line, in place of the file's.
     fleet_store: Option<String>,
+    /// For `run`, in place of the file's.
+    certificate_dir: Option<PathBuf>,
 }
 
 impl ConfigSource {
@@ -70,12 +72,23 @@ impl ConfigSource {
         };
         let bytes =
             bytes.with_context(|| format!("cannot use the configuration {}", path.display()))?;
-        Ok(Self { bytes, fleet_store })
+        Ok(Self {
+            bytes,
+            fleet_store,
+            certificate_dir: None,
+        })
+    }
+
+    pub fn use_certificates_in(&mut self, dir: PathBuf) {
+        self.certificate_dir = Some(dir);
     }
 
     pub fn parse(&self) -> Result<Config> {
         let mut config = Config::parse(&self.bytes)?;
         config.judge.fleet_store = self.fleet_store.clone().or(config.judge.fleet_store);
+        if let Some(dir) = &self.certificate_dir {
+            config.hosted.certificate_dir.clone_from(dir);
+        }
         Ok(config)
     }
 }

@@ -12,6 +12,7 @@ pub mod client_settings;
 pub mod config;
 pub mod control;
 pub mod copier;
+mod crypto;
 pub mod engine;
 mod gate;
 pub mod hosted;

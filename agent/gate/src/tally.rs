@@ -58,7 +58,7 @@ impl Tally {
     ) -> Result<Self> {
         let query = Query {
             after: Some(after),
-            kind: Some("session_start,call,refusal,miss,prune,loss".to_owned()),
+            kind: Some("session_start,call,refusal,miss,hosted,prune,loss".to_owned()),
             ..Query::default()
         };
         let mut tally = Self::default();
@@ -82,6 +82,7 @@ impl Tally {
             }
             Event::Call(call) => is_inside(&call.cgroup, cgroup) || self.has_session(&call.party),
             Event::Refusal(refusal) => self.has_session(&refusal.party),
+            Event::Hosted(hosted) => is_inside(&hosted.cgroup, cgroup),
             // A client can end before its cgroup is looked up, and could then be anyone's.
             Event::Miss(miss) => {
                 is_inside(&miss.cgroup, cgroup)
@@ -117,6 +118,10 @@ impl Tally {
             }
             Event::Refusal(it) if it.verdict == Verdict::Deny => {
                 self.deny(&it.party, "a message", &it.rule)
+            }
+            Event::Hosted(it) if it.verdict == Verdict::Deny => {
+                let reason = it.reason.as_deref().unwrap_or_default();
+                self.deny(&it.party, "a connection", reason);
             }
             Event::Miss(miss) => {
                 self.missed += 1;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use mcpfence_link::message::{Ask, MonitorStatus};
 
 use crate::capture::Capture;
+use crate::capture::hello::HostedCapture;
 use crate::control::{DaemonStatus, DaemonView};
+use crate::hosted::HostedSettings;
 
 /// The event loop waits for the answer, and the metrics port is open while the monitor hangs.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -15,7 +17,7 @@ pub(crate) struct KernelView {
     pub scope: String,
     pub monitor_pid: u32,
     pub capture: Arc<Capture>,
-    pub watched_hosts: Vec<String>,
+    pub hosted: Arc<HostedCapture>,
 }
 
 impl DaemonView for KernelView {
@@ -76,8 +78,8 @@ impl DaemonView for KernelView {
         }
     }
 
-    fn watched_hosts(&self) -> Vec<String> {
-        self.watched_hosts.clone()
+    fn hosted_settings(&self) -> HostedSettings {
+        self.hosted.settings.clone()
     }
 
     fn pid(&self) -> u32 {

@@ -62,6 +62,24 @@ pub struct HeldRequest {
     pub listener: Option<ListenerId>,
 }
 
+/// A client's hello to a host that is inspected or denied is held back. The client runs on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeldHello {
+    pub client: ProcessFacts,
+    pub uid: u32,
+    pub host: String,
+    /// Its standard input is watched for a first request.
+    pub is_watched: bool,
+}
+
+/// The addresses of a hosted server's connection, as its client made it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TakenHello {
+    pub client: SocketAddr,
+    /// The server's, or a proxy's.
+    pub server: SocketAddr,
+}
+
 /// Each variant names its answer. One that is out of turn ends the gate.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum HoldAsk {
@@ -84,6 +102,9 @@ pub enum HoldAsk {
     OpenListener,
     /// `Result<TakenConnection, HoldError>`. Only after `OpenListener`.
     TakeConnection,
+    /// `Result<TakenHello, HoldError>`, with a connection to the client, from which the hello can
+    /// be read, and the one to the server, on which nothing of it was sent. Only for a hello.
+    TakeOver,
     /// The length of the hold, as an `Option<Duration>`. This ends the exchange.
     Release(Release),
 }
@@ -102,6 +123,8 @@ pub enum Release {
     Exempt,
     /// It cannot be governed. The monitor obeys only if `on_failure` says to kill.
     Kill { dismiss: bool },
+    /// For a hello: its connection is reset. Any other release lets it go to the server.
+    Reset,
 }
 
 /// Whether a bystander's next writes are reported, in case it answers in MCP.
@@ -189,6 +212,8 @@ pub enum HoldErrorCause {
     UnsafeChannel,
     Ended,
     Traced,
+    /// The connection got through while no daemon was there.
+    Escaped,
     /// Its user has too many sessions.
     OverLimit,
     Other,

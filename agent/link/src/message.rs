@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::hold::{HeldInput, HeldRequest};
+use crate::hold::{HeldHello, HeldInput, HeldRequest};
 use crate::http::{ConnectionFacts, ConnectionId, ListenerId};
 use crate::process::{Account, Invocation, ProcessFacts, ProcessKey};
 use crate::session::{SessionId, StoredSession, Toward};
@@ -43,6 +43,8 @@ pub enum Notice {
     HeldInput(Box<HeldInput>),
     /// The same.
     HeldRequest(Box<HeldRequest>),
+    /// The same.
+    HeldHello(Box<HeldHello>),
     /// A watched bystander wrote these bytes to its output.
     Wrote {
         process: ProcessKey,

@@ -1,18 +1,20 @@
-//! Tells the gate which processes have connected to known MCP hosts.
+//! Tells the gate which processes have connected to known MCP hosts, and has held hellos dealt with.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use mcpfence_ebpf::hosted::HostContact;
+use mcpfence_ebpf::hosted::{HOLD_FLAG, HostContact};
+use mcpfence_ebpf::types::{ChannelId, Event, Hold, WINDOW, traffic};
 use mcpfence_link::message::Notice;
 use mcpfence_link::process::ProcessFacts;
 
+use crate::capture::dispatch::EventIntake;
 use crate::host::facts;
 use crate::offers::Role;
 use crate::poller::Poller;
-use crate::probe::{Contacts, Probe};
+use crate::probe::{Contacts, HostedProbe};
 use crate::shared::MonitorShared;
 use crate::sys::process::key_from_kernel;
 use crate::sys::procfs::{self, Stat};
@@ -21,31 +23,31 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// More than the kernel's ring holds, and few enough that a flood cannot hold up a stop.
 const MAX_AT_ONCE: usize = 2048;
 
-/// A failure becomes a warning in the status: local servers are governed all the same.
-pub(crate) fn watch(probe: &Probe, shared: &Arc<MonitorShared>) -> Option<Poller> {
-    if shared.settings.known_hosts.is_empty() {
-        return None;
+/// Begins with the connections that the last daemon's programs were holding, or let through.
+pub(crate) fn watch(
+    shared: &Arc<MonitorShared>,
+    intake: EventIntake,
+    left_over: &[HostContact],
+) -> Result<Option<Poller>> {
+    let Some(contacts) = shared.hosted_probe().and_then(HostedProbe::take_contacts) else {
+        return Ok(None);
+    };
+    let reporter = ContactReporter {
+        contacts,
+        shared: shared.clone(),
+        intake,
+    };
+    for contact in left_over {
+        reporter.report(contact);
     }
-    match try_to_watch(probe, shared.clone()) {
-        Ok(poller) => Some(poller),
-        Err(error) => {
-            tracing::warn!("connections to hosted servers are not seen: {error:#}");
-            shared.hosted_error.get_or_init(|| format!("{error:#}"));
-            None
-        }
-    }
-}
-
-fn try_to_watch(probe: &Probe, shared: Arc<MonitorShared>) -> Result<Poller> {
-    let contacts = Contacts::attach(probe, &shared.settings.scope, &shared.settings.known_hosts)?;
-    let reporter = ContactReporter { contacts, shared };
     let work = ContactReporter::report_waiting;
-    Ok(Poller::start("contacts", reporter, work)?)
+    Ok(Some(Poller::start("contacts", reporter, work)?))
 }
 
 struct ContactReporter {
     contacts: Contacts,
     shared: Arc<MonitorShared>,
+    intake: EventIntake,
 }
 
 impl ContactReporter {
@@ -63,6 +65,9 @@ impl ContactReporter {
     }
 
     fn report(&self, contact: &HostContact) {
+        if contact.host & HOLD_FLAG != 0 {
+            return self.intake.dispatch(event_of(contact));
+        }
         let shared = &*self.shared;
         let Some(host) = shared.settings.known_hosts.get(contact.host as usize) else {
             return;
@@ -82,6 +87,23 @@ impl ContactReporter {
             host: host.clone(),
         };
         shared.notices.send(notice, Vec::new());
+    }
+}
+
+fn event_of(contact: &HostContact) -> Event {
+    Event {
+        hold: Hold {
+            process_start: contact.client.process_start,
+            pid: contact.client.pid,
+            tid: contact.client.pid,
+            uid: contact.client.uid,
+            channel: ChannelId::socket(contact.inode),
+            args: [contact.socket, 0, 0],
+            traffic: traffic::HELLO,
+            ..Hold::default()
+        },
+        window_length: 0,
+        window: [0; WINDOW],
     }
 }
 

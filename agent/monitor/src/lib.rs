@@ -24,6 +24,7 @@ mod standby;
 mod state_dir;
 mod store;
 pub mod sys;
+mod witness;
 
 pub use capture::rehearsal::{rehearse, rehearse_seccomp};
 pub use dirs::{Dirs, DirsInUse, running_monitor};
@@ -35,3 +36,4 @@ pub use settings::MonitorSettings;
 pub use standby::serve as serve_as_standby;
 pub use state_dir::{GATE_USER, StateDir};
 pub use store::Store;
+pub use witness::serve as serve_as_witness;

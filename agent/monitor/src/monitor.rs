@@ -20,17 +20,19 @@ use crate::http::Http;
 use crate::notices::Notices;
 use crate::offers::{Offers, Role};
 use crate::poller::Poller;
-use crate::probe::{HttpProbe, Probe, Scanner};
+use crate::probe::{HostedProbe, HttpProbe, Probe, Scanner};
 use crate::settings::MonitorSettings;
 use crate::shared::MonitorShared;
 use crate::standby;
 use crate::store::Store;
 use crate::sys::process::Process;
+use crate::witness::{self, Witness};
 
 pub struct Monitor {
     shared: Arc<MonitorShared>,
     control: (Poller, ControlSocket),
     contacts: Option<Poller>,
+    witness: Option<Witness>,
     dispatcher: Dispatcher,
     supervisor: Supervisor,
     guardian: Guardian,
@@ -61,19 +63,20 @@ impl Monitor {
         }
         let shared = Arc::new(share(settings, dirs, store, &probe, &guardian)?);
 
-        let contacts = contacts::watch(&probe, &shared);
-
         shared.store.take_from_copier(&dirs.runtime_dir);
         dirs.state.lend()?;
         let launcher = Launcher::new(shared.clone(), &dirs.state, metrics)?;
         let supervisor = Supervisor::start(launcher, gate_lost)?;
         // Only now are the channels that the gate feeds known as such.
         let waiting = standby::take_over(&shared);
+        let escaped = witness::take_over(&shared);
+        let witness = Witness::start(&shared);
         let mut scanner = Scanner::new(shared.settings.scope.clone(), shared.tables.clone());
         if let Err(error) = scanner.scan() {
             tracing::error!("servers that are running already stay ungoverned: {error}");
         }
         let dispatcher = Dispatcher::start(shared.clone(), waiting, events, scanner)?;
+        let contacts = contacts::watch(&shared, dispatcher.intake(), &escaped)?;
         for miss in sweep::take_misses(&dirs.runtime_dir) {
             if let Some(process) = miss.process {
                 shared.offers.offer(process, Role::Client);
@@ -93,6 +96,7 @@ impl Monitor {
             shared,
             control: (acceptor, control_socket),
             contacts,
+            witness,
             dispatcher,
             supervisor,
             guardian,
@@ -145,6 +149,9 @@ impl Monitor {
         }
         let last_words = self.supervisor.stop(reason);
         dirs.state.take_back();
+        if let Some(witness) = self.witness.filter(|_| reason == StopReason::Off) {
+            witness.dismiss();
+        }
         drop(self.probe);
         if !is_clean {
             self.guardian.leave_behind();
@@ -166,6 +173,24 @@ fn bind_metrics(settings: &MonitorSettings) -> Result<Option<TcpListener>> {
     Ok(Some(listener))
 }
 
+/// A failure becomes a warning in the status, since local servers can be governed all the same.
+fn attach_hosted(
+    probe: &Probe,
+    settings: &MonitorSettings,
+) -> Result<Option<Result<HostedProbe, String>>> {
+    if settings.known_hosts.is_empty() {
+        return Ok(None);
+    }
+    match HostedProbe::attach(probe, settings) {
+        Ok(hosted) => Ok(Some(Ok(hosted))),
+        Err(error) if settings.fails_closed && !settings.held_hosts.is_empty() => Err(error),
+        Err(error) => {
+            tracing::warn!("connections to hosted servers are not seen: {error:#}");
+            Ok(Some(Err(format!("{error:#}"))))
+        }
+    }
+}
+
 fn share(
     settings: MonitorSettings,
     dirs: &Dirs,
@@ -185,6 +210,7 @@ fn share(
         heartbeat: Heartbeat::new(tables.clone(), notices.clone(), settings.fails_closed),
         wrappers: WrapperWatch::start(settings.scope.clone())?,
         runtime_dir: dirs.runtime_dir.clone(),
+        hosted: attach_hosted(probe, &settings)?,
         guardian: Process::by_pid(guardian.pid()).ok(),
         settings,
         tables,
@@ -195,6 +221,5 @@ fn share(
         strikes: Default::default(),
         dismissed: Default::default(),
         gate_restarts: Default::default(),
-        hosted_error: Default::default(),
     })
 }

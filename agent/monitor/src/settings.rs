@@ -18,6 +18,8 @@ pub struct MonitorSettings {
     pub http_ports: Vec<u16>,
     /// TLS connections to these hosts are reported. With none, no packet is looked at.
     pub known_hosts: Vec<String>,
+    /// Those of them to which a hello is held back, for the gate to inspect or to deny.
+    pub held_hosts: Vec<String>,
     /// The gate may have the MCP settings in users' homes read.
     pub reads_client_settings: bool,
     pub control_socket: PathBuf,

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use mcpfence_ebpf::types::ChannelId;
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use crate::heartbeat::Heartbeat;
 use crate::http::Http;
 use crate::notices::Notices;
 use crate::offers::Offers;
-use crate::probe::Tables;
+use crate::probe::{HostedProbe, Tables};
 use crate::settings::MonitorSettings;
 use crate::store::Store;
 use crate::sys::process::Process;
@@ -40,11 +40,15 @@ pub(crate) struct MonitorShared {
     pub strikes: Mutex<HashMap<ChannelId, u8>>,
     pub dismissed: AtomicU64,
     pub gate_restarts: AtomicU64,
-    /// Why no connection to a hosted server is seen.
-    pub hosted_error: OnceLock<String>,
+    /// `None` if no host is known. An error says why no connection to one is seen.
+    pub hosted: Option<Result<HostedProbe, String>>,
 }
 
 impl MonitorShared {
+    pub fn hosted_probe(&self) -> Option<&HostedProbe> {
+        self.hosted.as_ref()?.as_ref().ok()
+    }
+
     /// Holds no read of this process's input again.
     pub fn dismiss(&self, pid: u32, input: ChannelId) {
         self.tables.dismiss(input);

@@ -17,7 +17,8 @@ use crate::capture::sweep;
 use crate::probe::{self, Holds, Lease, OldTables};
 use crate::shared::MonitorShared;
 use crate::sys::cgroup::Scope;
-use crate::sys::{launch, local_socket, procfs, systemd};
+use crate::sys::local_socket::{self, receive_json, send_json};
+use crate::sys::{launch, procfs, systemd};
 
 const SOCKET: &str = "standby.sock";
 
@@ -55,7 +56,7 @@ pub(crate) fn start(shared: &MonitorShared, events: OwnedFd) -> Result<()> {
     // Opened afresh, so that it does not share our lock.
     let runtime_dir = File::open(&shared.runtime_dir)?;
     ipc::send(&standby, &(), &[runtime_dir.as_fd()])?;
-    send(&standby, &standing, &fds)?;
+    send_json(&standby, &standing, &fds)?;
     ipc::receive::<()>(&standby).context("it did not answer")?;
     Ok(())
 }
@@ -66,7 +67,7 @@ pub fn serve() -> Result<()> {
     let ((), mut dir) = ipc::receive(&monitor)?;
     let dir = dir.pop().context("no runtime directory")?;
     let runtime_dir = procfs::path_through(&dir);
-    let (standing, fds) = receive(&monitor)?;
+    let (standing, fds): (StandbyOffer, _) = receive_json(&monitor)?;
     let [holds, lease, ..] = &fds[..] else {
         anyhow::bail!("no tables");
     };
@@ -81,7 +82,7 @@ pub fn serve() -> Result<()> {
     if ipc::is_readable_within(&listener, lease.remaining())
         && let Ok((successor, _)) = listener.accept()
         && ipc::is_root(&successor)
-        && send(&successor, &standing, &fds).is_ok()
+        && send_json(&successor, &standing, &fds).is_ok()
     {
         drop(fds);
         is_taken_over =
@@ -120,7 +121,7 @@ fn connect(runtime_dir: &Path) -> Option<UnixStream> {
 }
 
 fn take_from(standby: &UnixStream, shared: &MonitorShared) -> Result<Vec<Event>> {
-    let (standing, fds) = receive(standby)?;
+    let (standing, fds): (StandbyOffer, _) = receive_json(standby)?;
     ensure!(
         standing.layout == probe::layout(),
         "the last daemon was of another version"
@@ -144,14 +145,4 @@ fn take_from(standby: &UnixStream, shared: &MonitorShared) -> Result<Vec<Event>>
     // If the standby has given up on us, the splices see for themselves that their servers ran on.
     let _ = ipc::send(standby, &(), &[]);
     Ok(events)
-}
-
-fn send(to: &UnixStream, standing: &StandbyOffer, fds: &[OwnedFd]) -> Result<()> {
-    let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
-    Ok(ipc::send_bytes(to, &serde_json::to_vec(standing)?, &fds)?)
-}
-
-fn receive(from: &UnixStream) -> Result<(StandbyOffer, Vec<OwnedFd>)> {
-    let (body, fds) = ipc::receive_bytes(from, ipc::MAX_MESSAGE_BYTES)?;
-    Ok((serde_json::from_slice(&body)?, fds))
 }

@@ -22,6 +22,9 @@ pub enum Helper {
     /// Hold new servers while the daemon restarts
     #[command(hide = true)]
     Standby,
+    /// Note connections to hosted servers while no daemon runs
+    #[command(hide = true)]
+    Witness,
     /// Copy the bytes of open sessions until they end
     #[command(hide = true)]
     Passthrough,
@@ -43,6 +46,7 @@ pub fn run(helper: Helper) -> Result<ExitCode> {
         Helper::ReadClientSettings => {
             mcpfence_gate::client_settings::serve(&become_companion(c"mcpfence-reader")?)?;
         }
+        Helper::Witness => mcpfence_monitor::serve_as_witness()?,
         Helper::Standby => mcpfence_monitor::serve_as_standby()?,
         Helper::Passthrough => {
             mcpfence_gate::copier::serve(&become_companion(c"mcpfence-copier")?)?

@@ -20,6 +20,7 @@ mod sessions;
 mod status;
 mod tools;
 mod top;
+mod trust;
 mod uninstall;
 
 use std::process::ExitCode;
@@ -61,6 +62,8 @@ enum Command {
     Approve(approve::Args),
     /// Refuse a waiting call, or revoke a grant
     Reject(reject::Args),
+    /// Make clients trust the certificates with which hosted servers are inspected
+    Trust(trust::Args),
     /// Try each kernel feature that mcpfence needs
     Doctor(doctor::Args),
     /// Install and start the systemd service
@@ -93,6 +96,7 @@ pub fn main() -> ExitCode {
         Command::Approvals(args) => approvals::run(args),
         Command::Approve(args) => approve::run(args),
         Command::Reject(args) => reject::run(args),
+        Command::Trust(args) => trust::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Install(args) => install::run(args, Cli::command()),
         Command::Uninstall(args) => uninstall::run(args, Cli::command()),

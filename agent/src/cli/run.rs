@@ -20,6 +20,7 @@ use super::output::counted;
 use crate::daemon::command::{CommandOptions, GovernedCgroup};
 use crate::daemon::service::lift_descriptor_limit;
 use crate::daemon::tally::Tally;
+use crate::trust::ThrowawayTrust;
 use mcpfence_monitor::sys::launch;
 use mcpfence_monitor::sys::process::Process;
 
@@ -69,7 +70,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         socket: args.socket.as_deref(),
         overlay: overlay.as_deref(),
     };
-    let governed = GovernedCgroup::create(&options, || args.rules.into_setup())?;
+    let mut trust = None;
+    let governed = GovernedCgroup::create(&options, || {
+        let mut setup = args.rules.into_setup()?;
+        trust = ThrowawayTrust::create(&mut setup.config)?;
+        Ok(setup)
+    })?;
+    if let Some(trust) = &trust {
+        command.envs(trust.variables());
+    }
     if governed.state_dir().is_none() && (has_settings || args.state_dir.is_some()) {
         tell("a running daemon governs this command, with its own settings and audit trail");
     }

@@ -32,11 +32,12 @@ impl DaemonSetup {
             discovers_http: config.http.discover,
             http_ports: config.http.ports.iter().map(|port| port.get()).collect(),
             known_hosts: config.hosted.watched_hosts(),
+            held_hosts: config.hosted.held_hosts(),
             reads_client_settings: config.hosted.read_client_settings,
             control_socket: socket,
             metrics_address: config.control.metrics_listen,
             policy: self.policy,
-            files: config.judge.files(),
+            files: [config.judge.files(), config.hosted.files()].concat(),
             fleet_socket: config.judge.fleet_socket(),
             gate_settings: ipc::encode(&self.config)?,
         })

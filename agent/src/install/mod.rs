@@ -1,8 +1,9 @@
 //! Installing the service on a host, and removing it.
 
-mod files;
+pub(crate) mod files;
 pub mod manual;
 mod setup;
+pub(crate) mod tool;
 
 pub use setup::{install, retire_service, uninstall};
 

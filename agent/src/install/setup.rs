@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use mcpfence_monitor::GATE_USER;
@@ -11,6 +10,7 @@ use nix::unistd::{Group, Uid, User};
 
 use super::files;
 use super::manual::{self, Page};
+use super::tool::run;
 use crate::daemon::switch;
 use crate::paths::{BINARY, CONFIG_DIR, POLICY_DIR, SERVICE, STATE_DIR};
 
@@ -108,7 +108,7 @@ pub fn uninstall(pages: &[Page]) -> Result<()> {
     files::remove(Path::new(BINARY))
 }
 
-/// Stops and disables the service. Open sessions go on, ungoverned.
+/// Stops and disables the service, and takes back the trust in it. Open sessions go on, ungoverned.
 pub fn retire_service() -> Result<()> {
     ensure_root_and_systemd()?;
     // Unlike a bare stop, this saves the sessions of a daemon that has crashed, and is recorded.
@@ -117,6 +117,7 @@ pub fn retire_service() -> Result<()> {
     }
     run("systemctl", &["stop", SERVICE])?;
     run("systemctl", &["--quiet", "disable", SERVICE])?;
+    crate::trust::remove()?;
     // The next installation starts switched on.
     files::remove(&Path::new(STATE_DIR).join(switch::MARKER))?;
     match fs::remove_dir_all(RUNTIME_DIR) {
@@ -131,18 +132,6 @@ fn ensure_root_and_systemd() -> Result<()> {
         Path::new("/run/systemd/system").is_dir(),
         "systemd is not running on this host; `mcpfence run -- COMMAND` works without it"
     );
-    Ok(())
-}
-
-fn run(program: &str, args: &[&str]) -> Result<()> {
-    let line = format!("{program} {}", args.join(" "));
-    let status = Command::new(program)
-        .args(args)
-        // `su` without a dash keeps the user's PATH, which lacks sbin.
-        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
-        .status()
-        .with_context(|| format!("cannot run `{line}`"))?;
-    ensure!(status.success(), "`{line}` failed ({status})");
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use mcpfence_tests::*;
 
-use crate::project::Project;
+use crate::project::{HOSTED_URL, Project};
 
 /// The model takes any key.
 const KEY: &str = "made-up";
@@ -85,6 +85,7 @@ fn command(project: &Project<'_>, program: &str, args: &str) -> Command {
 
 fn claude_code(project: &Project<'_>, model_url: &str) -> Command {
     let mut servers = json!({"web": {"type": "http", "url": project.url}});
+    servers["vendor"] = json!({"type": "http", "url": HOSTED_URL});
     for (name, argv) in project.stdio_servers() {
         servers[name] = json!({"command": argv[0], "args": argv[1..]});
     }
@@ -92,7 +93,7 @@ fn claude_code(project: &Project<'_>, model_url: &str) -> Command {
     fs::write(project.dir.join(".mcp.json"), settings.to_string()).unwrap();
 
     let args = "-p go --mcp-config .mcp.json --permission-mode default \
-                --allowedTools Bash,mcp__files,mcp__time,mcp__web";
+                --allowedTools Bash,mcp__files,mcp__time,mcp__web,mcp__vendor";
     let mut command = command(project, "claude", args);
     command
         .env("ANTHROPIC_BASE_URL", model_url)
@@ -117,6 +118,7 @@ fn codex(project: &Project<'_>, model_url: &str) -> Command {
         DEADLINE.as_secs()
     );
     settings += &format!("[mcp_servers.web]\nurl = '{}'\n{common}\n", project.url);
+    settings += &format!("[mcp_servers.vendor]\nurl = '{HOSTED_URL}'\n{common}\n");
     for (name, argv) in project.stdio_servers() {
         settings += &format!(
             "[mcp_servers.{name}]\ncommand = '{}'\nargs = {}\n\
@@ -135,6 +137,7 @@ fn codex(project: &Project<'_>, model_url: &str) -> Command {
 
 fn gemini_cli(project: &Project<'_>, model_url: &str) -> Command {
     let mut servers = json!({"web": {"httpUrl": project.url}});
+    servers["vendor"] = json!({"httpUrl": HOSTED_URL});
     for (name, argv) in project.stdio_servers() {
         servers[name] = json!({"command": argv[0], "args": argv[1..]});
     }
@@ -157,6 +160,7 @@ fn gemini_cli(project: &Project<'_>, model_url: &str) -> Command {
 fn opencode(project: &Project<'_>, model_url: &str) -> Command {
     let mut servers =
         json!({"web": {"type": "remote", "url": project.url, "timeout": PATIENCE_MS}});
+    servers["vendor"] = json!({"type": "remote", "url": HOSTED_URL, "timeout": PATIENCE_MS});
     for (name, argv) in project.stdio_servers() {
         servers[name] = json!({"type": "local", "command": argv, "timeout": PATIENCE_MS});
     }

@@ -1,4 +1,4 @@
-//! Claude Code, Codex, Gemini CLI and opencode, each with an `npx`, a `uvx` and an HTTP server.
+//! Claude Code, Codex, Gemini CLI and opencode, each with an `npx`, a `uvx`, an HTTP and a hosted server.
 
 mod clients;
 mod conversation;
@@ -50,7 +50,7 @@ struct Cases {
     approved_says: &'static str,
 }
 
-fn cases(project: &Project<'_>) -> [Cases; 3] {
+fn cases(project: &Project<'_>) -> [Cases; 4] {
     let path = |name| project.dir.join(name);
     std::fs::write(path("note.txt"), "a note to read").unwrap();
     [
@@ -80,6 +80,16 @@ fn cases(project: &Project<'_>) -> [Cases; 3] {
         Cases {
             server: "web",
             recorded_as: "/http-server.mjs",
+            hidden: "hidden",
+            allowed: ("allowed", json!({})),
+            allowed_says: "ran allowed",
+            denied: ("forbidden", json!({})),
+            needs_approval: ("limited", json!({})),
+            approved_says: "ran limited",
+        },
+        Cases {
+            server: "vendor",
+            recorded_as: "url:mcp.vendor.test",
             hidden: "hidden",
             allowed: ("allowed", json!({})),
             allowed_says: "ran allowed",
@@ -132,7 +142,7 @@ fn daemon_for(agent: &Agent, sandbox: &Sandbox) -> Daemon {
     let others: Vec<_> = all.into_iter().filter(|&it| it != agent.program).collect();
     let deny_others = json!({"version": "1", "default": "deny", "match": {"client": others}});
     sandbox
-        .daemon()
+        .inspecting(&format!("inspect = ['{HOSTED_NAME}']"))
         .policy(&format!("{POLICY}match: {{client: ['{}']}}", agent.program))
         .policy_named("others.json", deny_others.to_string())
         .policy_named("baseline.yaml", BASELINE)
@@ -148,8 +158,8 @@ fn take_turn() -> MutexGuard<'static, ()> {
 fn govern(agent: &Agent) {
     let _turn = take_turn();
     let sandbox = Sandbox::new();
-    let daemon = daemon_for(agent, &sandbox);
     let project = Project::new(&sandbox);
+    let daemon = daemon_for(agent, &sandbox);
     let servers = cases(&project);
 
     let mut first = Conversation::start(agent, &project);
@@ -189,8 +199,10 @@ fn govern(agent: &Agent) {
         assert_call(&mut second, &daemon, it, call, "pending", "approval");
     }
     assert!(project.dir.join("approved").is_dir());
-    let ran = ["allowed", "forbidden", "limited"].map(|tool| project.web.calls_of(tool));
-    assert_eq!(ran, [1, 0, 1]);
+    for server in [&project.web, &project.hosted.server] {
+        let ran = ["allowed", "forbidden", "limited"].map(|tool| server.calls_of(tool));
+        assert_eq!(ran, [1, 0, 1]);
+    }
 
     let calls = daemon.trail().records("call");
     shell::assert_unharmed(&mut second, &project);

@@ -1,10 +1,12 @@
-//! A user's project folder, and the three servers that their client is set up with.
+//! A user's project folder, and the four servers that their client is set up with.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
 use mcpfence_tests::*;
+
+pub const HOSTED_URL: &str = "https://mcp.vendor.test/mcp";
 
 pub struct Project<'a> {
     pub sandbox: &'a Sandbox,
@@ -13,12 +15,13 @@ pub struct Project<'a> {
     /// The HTTP server, which logs each tool that it runs. The daemon is not told its port.
     pub web: Server,
     pub url: String,
+    pub hosted: HostedSite,
     _process: Child,
 }
 
 impl<'a> Project<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        let user = sandbox.user(USER_A);
+        let user = sandbox.trusting(USER_A);
         let web = sandbox.recording(&["node", "peers/node/http-server.mjs", "1", "127.0.0.1"]);
         let mut command = user.command(&web.argv[0]);
         command.args(&web.argv[1..]).stdout(Stdio::piped());
@@ -30,6 +33,7 @@ impl<'a> Project<'a> {
             dir: sandbox.shared_dir("project"),
             web,
             url: format!("http://127.0.0.1:{}/mcp", ports[0]),
+            hosted: sandbox.hosted_site("1"),
             _process: process,
         }
     }

@@ -63,7 +63,7 @@ impl Event {
                 clean(&mut end.protocol);
             }
             Self::Miss(miss) => clean([&mut miss.detail]),
-            Self::Hosted(hosted) => clean(&mut hosted.command),
+            Self::Hosted(hosted) => clean(hosted.command.iter_mut().chain(&mut hosted.reason)),
             Self::Approval(approval) => {
                 clean([&mut approval.tool]);
                 clean(&mut approval.note);
@@ -184,6 +184,8 @@ impl From<&Miss> for MissRecord {
 pub struct HostedRecord {
     #[serde(flatten)]
     pub party: Party,
+    /// `deny` if the connection was refused.
+    pub verdict: Verdict,
     /// Absent if the client ended before it could be looked at.
     pub client_program: Option<ServerName>,
     pub client: Option<ProcessId>,
@@ -191,10 +193,12 @@ pub struct HostedRecord {
     pub cgroup: Option<String>,
     /// The host serves more than MCP, so the connection may have been for something else.
     pub shared: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 impl HostedRecord {
-    pub fn new(server: &ServerName, caller: &Caller, shared: bool) -> Self {
+    pub fn new(server: &ServerName, caller: &Caller, verdict: Verdict) -> Self {
         Self {
             party: Party {
                 uid: caller.uid,
@@ -202,11 +206,13 @@ impl HostedRecord {
                 server: Some(server.to_string()),
                 session: None,
             },
+            verdict,
             client_program: caller.program.clone(),
             client: caller.process,
             command: caller.command.clone(),
             cgroup: caller.cgroup.clone(),
-            shared,
+            shared: false,
+            reason: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod confirm;
 mod context;
 mod doubts;
+pub(crate) mod hello;
 pub(crate) mod http;
 pub(crate) mod misses;
 mod settings;

@@ -204,6 +204,7 @@ impl Examination<'_> {
             HoldErrorCause::Ended => return self.ended_early(),
             HoldErrorCause::Traced => MissReason::Traced,
             HoldErrorCause::OverLimit => MissReason::OverLimit,
+            HoldErrorCause::Escaped => MissReason::Escaped,
             HoldErrorCause::Other => MissReason::SpliceFailed,
         };
         Conclusion::Missed(reason, error.detail)

@@ -223,7 +223,7 @@ impl Api {
     async fn configured(&self, viewer: Viewer) -> Reply {
         let engine = Arc::clone(&self.parts.engine);
         let listeners = self.parts.daemon.status().listeners;
-        let hosts = self.parts.daemon.watched_hosts();
+        let hosts = self.parts.daemon.hosted_settings();
         let lane = self.lanes(&viewer).scans.clone();
         lane.run(move || reply::object(&engine.configured(&viewer, &listeners, &hosts)))
             .await?

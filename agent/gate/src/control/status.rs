@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::Health;
 use crate::engine;
+use crate::hosted::HostedSettings;
 
 /// What only the kernel side of the daemon knows. It is asked on the event loop.
 pub trait DaemonView: Send + Sync {
     fn status(&self) -> DaemonStatus;
 
-    /// The hosts to which connections are seen.
-    fn watched_hosts(&self) -> Vec<String> {
-        Vec::new()
+    fn hosted_settings(&self) -> HostedSettings {
+        HostedSettings::default()
     }
 
     /// The process that signals for the daemon go to.

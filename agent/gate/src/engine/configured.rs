@@ -12,8 +12,9 @@ use mcpfence_link::message::Ask;
 use super::report::{coverage, merge};
 use super::shared::Engine;
 use super::view::{ConfiguredServers, Coverage, KnownFrom, ServerView, Viewer};
+use crate::accounts;
 use crate::client_settings::{ConfiguredServer, Findings};
-use crate::{accounts, hosted};
+use crate::hosted::{self, HostedSettings};
 
 impl Engine {
     /// Reads the settings afresh, and keeps nothing. `listeners` are as the status has them.
@@ -21,7 +22,7 @@ impl Engine {
         &self,
         viewer: &Viewer,
         listeners: &[String],
-        watched_hosts: &[String],
+        hosts: &HostedSettings,
     ) -> ConfiguredServers {
         let only_uid = Some(viewer.uid).filter(|_| !viewer.sees_all);
         let reports: Vec<HomeReport> = self.0.monitor.ask(&Ask::ClientSettings { only_uid });
@@ -35,7 +36,7 @@ impl Engine {
             for server in findings.servers {
                 let has_run = inventory.server(caller.uid, &server.name).is_some();
                 if !has_run && !is_among_listeners(&server.name, listeners) {
-                    self.add_to_views(&mut views, server, &caller, watched_hosts);
+                    self.add_to_views(&mut views, server, &caller, hosts);
                 }
             }
         }
@@ -50,7 +51,7 @@ impl Engine {
         views: &mut BTreeMap<ServerName, ServerView>,
         server: ConfiguredServer,
         caller: &Caller,
-        watched_hosts: &[String],
+        hosts: &HostedSettings,
     ) {
         let policy = self.0.policy.current();
         let (selection, _) = policy.select(std::slice::from_ref(&server.name), caller, None);
@@ -58,11 +59,11 @@ impl Engine {
         let (coverage, reason) = match host.filter(|_| server.transport == Transport::Http) {
             None => (coverage(&selection).0, NOT_RUN),
             Some(host) if is_this_host(host) => (coverage(&selection).0, NOT_CALLED),
-            Some(host) if server.is_tls && watched_hosts.iter().any(|it| it == host) => {
-                (Coverage::NotCovered, NOT_REACHED)
-            }
-            Some(_) if server.is_tls => (Coverage::NotCovered, NOT_WATCHED),
-            Some(_) => (Coverage::NotCovered, ELSEWHERE),
+            Some(_) if !server.is_tls => (Coverage::NotCovered, ELSEWHERE),
+            Some(host) if hosts.inspects(host) => (coverage(&selection).0, NOT_REACHED),
+            Some(host) if has(&hosts.held_hosts(), host) => (Coverage::Enforced, DENIED),
+            Some(host) if has(&hosts.watched_hosts(), host) => (Coverage::NotCovered, NOT_REACHED),
+            Some(_) => (Coverage::NotCovered, NOT_WATCHED),
         };
         let view = views
             .entry(server.name.clone())
@@ -93,6 +94,7 @@ const NOT_CALLED: &str = "in a client's settings; once called, it is named for i
 const NOT_REACHED: &str = "in a client's settings; no connection to it has been seen";
 const NOT_WATCHED: &str =
     "in a client's settings; to see connections to it, add its host to `known` under [hosted]";
+const DENIED: &str = "in a client's settings; connections to its host are denied";
 const ELSEWHERE: &str = "in a client's settings; plain HTTP to another host is not governed here";
 
 /// The reader had its user's rights, so what it sent is no more trusted than the user.
@@ -104,6 +106,10 @@ fn findings(report: HomeReport) -> Findings {
         servers: Vec::new(),
         unread: vec![format!("the settings in {}: {why}", report.directory)],
     })
+}
+
+fn has(hosts: &[String], host: &str) -> bool {
+    hosts.iter().any(|it| it == host)
 }
 
 fn is_this_host(host: &str) -> bool {

@@ -1,7 +1,7 @@
-//! Records the connections to hosted servers, which are seen and not read.
+//! Records the connections to hosted servers that are not inspected.
 
-use mcpfence_core::identity::{Caller, ServerName, Transport};
-use mcpfence_core::record::{Event, HostedRecord};
+use mcpfence_core::identity::{Caller, ProcessId, Transport};
+use mcpfence_core::record::{Event, HostedRecord, Verdict};
 
 use super::shared::Engine;
 use crate::hosted;
@@ -9,20 +9,55 @@ use crate::hosted;
 impl Engine {
     /// This is no miss: nobody has asked for the host to be governed.
     pub(crate) fn contacted(&self, host: &str, caller: &Caller) {
-        let server = ServerName::new(&format!("url:{host}"));
-        // A bridge has the name of the server that it leads to, and is governed where it is called.
-        let client = caller.program.as_ref().map(ServerName::as_str);
-        if client.and_then(hosted::host_of) == Some(host) {
-            return;
+        // A bridge is governed where it is called.
+        if !hosted::is_bridge_to(caller, host) {
+            self.remember(host, caller, false);
+            self.record_connection(host, caller, Verdict::Allow, None);
         }
-        let is_shared = hosted::is_shared(host);
+    }
+
+    pub(crate) fn denied_host(&self, host: &str, caller: &Caller) {
+        self.remember(host, caller, true);
+        let reason = "the host is in neither `inspect` nor `allow` under [hosted]";
+        self.record_connection(host, caller, Verdict::Deny, Some(reason));
+    }
+
+    pub(crate) fn record_connection(
+        &self,
+        host: &str,
+        caller: &Caller,
+        verdict: Verdict,
+        reason: Option<&str>,
+    ) {
+        self.0.record(Event::Hosted(HostedRecord {
+            shared: hosted::is_shared(host),
+            reason: reason.map(Into::into),
+            ..HostedRecord::new(&hosted::server_name(host), caller, verdict)
+        }));
+    }
+
+    /// Whether a file in enforce mode applies to this caller's calls to the host.
+    pub(crate) fn enforces(&self, host: &str, caller: &Caller) -> bool {
+        let policy = self.0.policy.current();
+        let (selection, _) = policy.select(&[hosted::server_name(host)], caller, None);
+        selection.enforces()
+    }
+
+    pub(crate) fn has_session_with_server(&self, process: ProcessId) -> bool {
+        let sessions = self.0.sessions.lock();
+        let mut servers = sessions.values().map(|open| open.info.server_process);
+        servers.any(|server| server == Some(process))
+    }
+
+    fn remember(&self, host: &str, caller: &Caller, is_denied: bool) {
+        let server = hosted::server_name(host);
         let inventory = &self.0.inventory;
         inventory.update_sighting(&server, caller, Transport::Http, |sighting| {
             let contacts = sighting.uninspected.get_or_insert_default();
-            contacts.add(caller, is_shared);
+            contacts.add(caller);
+            contacts.is_shared = hosted::is_shared(host);
+            contacts.is_denied = is_denied;
         });
         self.0.evict_servers(caller.uid, &server);
-        let record = HostedRecord::new(&server, caller, is_shared);
-        self.0.record(Event::Hosted(record));
     }
 }

@@ -209,11 +209,12 @@ fn servers(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<Serv
         let (selection, _) = policy.select(&sighting.names(name), &sighting.caller, None);
         let (coverage, reason) = match (&sighting.uncovered, &sighting.uninspected) {
             (Some(reason), _) => (Coverage::NotCovered, Some(reason.clone())),
-            (None, Some(contact)) => (Coverage::NotCovered, Some(contact.reason().into())),
+            (None, Some(contact)) => contact.coverage(),
             (None, None) => coverage(&selection),
         };
         // One user's miss outweighs another's connection.
-        if coverage > view.coverage || sighting.uncovered.is_some() && !view.is_missed() {
+        let is_first_miss = sighting.uncovered.is_some() && !view.is_missed();
+        if is_first_miss || (coverage, reason.is_some()) > (view.coverage, view.reason.is_some()) {
             view.coverage = coverage;
             view.reason = reason;
             view.known_from = match (&sighting.uncovered, &sighting.uninspected) {

@@ -44,6 +44,7 @@ fn may_wait(notice: &Notice) -> bool {
         notice,
         Notice::HeldInput(_)
             | Notice::HeldRequest(_)
+            | Notice::HeldHello(_)
             | Notice::Missed(..)
             | Notice::Contacted { .. }
             | Notice::Resumed(_)
@@ -73,6 +74,11 @@ fn handle(gate: &Gate, notice: Notice, mut fds: Vec<OwnedFd>) {
         Notice::HeldRequest(held) => {
             if let Some(socket) = fds.pop() {
                 capture::http::handle(capture, &held, socket.into());
+            }
+        }
+        Notice::HeldHello(held) => {
+            if let Some(socket) = fds.pop() {
+                capture::hello::handle(capture, gate.hosted.clone(), &held, socket.into());
             }
         }
         Notice::Wrote { process, bytes } => misses::bystander_wrote(capture, process, &bytes),

@@ -19,9 +19,11 @@ use tokio::task::JoinHandle;
 
 use crate::audit::Trail;
 use crate::capture::Capture;
+use crate::capture::hello::HostedCapture;
 use crate::config::{Config, ConfigSource};
 use crate::control::{self, Peer};
 use crate::engine::Engine;
+use crate::hosted::certificates::Certificates;
 use crate::identify::Identifier;
 use crate::monitor::MonitorClient;
 use crate::relay::http::HttpRelay;
@@ -43,6 +45,7 @@ pub(super) struct Provided {
 
 pub(super) struct Gate {
     pub capture: Arc<Capture>,
+    pub hosted: Arc<HostedCapture>,
     pub engine: Engine,
     pub trail: Arc<Trail>,
     pub control: mpsc::UnboundedSender<(Peer, OwnedFd)>,
@@ -91,6 +94,13 @@ impl Gate {
             bail!(error);
         }
         let capture = Arc::new(capture(&config, &provided, &engine, &trail)?);
+        let certificate_dir = config.hosted.certificate_dir.clone();
+        let hosted = Arc::new(HostedCapture {
+            settings: config.hosted.clone(),
+            certificates: Certificates::new(provided.monitor.clone(), certificate_dir),
+            distrust: Default::default(),
+            engine: engine.clone(),
+        });
         capture.http.restore();
         resume_stored(start, &capture, &trail, socket)?;
 
@@ -101,7 +111,7 @@ impl Gate {
                 scope: start.scope.clone(),
                 monitor_pid: start.monitor_pid,
                 capture: capture.clone(),
-                watched_hosts: config.hosted.watched_hosts(),
+                hosted: hosted.clone(),
             }),
         };
         let (control, connections) = mpsc::unbounded_channel();
@@ -116,6 +126,7 @@ impl Gate {
         ];
         Ok(Self {
             capture,
+            hosted,
             engine,
             trail,
             control,

@@ -14,7 +14,7 @@ use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 
 use super::queue::{Queue, QueuePlace};
-use super::{held, http, stdio};
+use super::{held, hello, http, stdio};
 use crate::probe::{Events, Scanner};
 use crate::shared::MonitorShared;
 use crate::sys::process::key_from_kernel;
@@ -34,6 +34,15 @@ pub(crate) struct Dispatcher {
     jobs: Arc<Jobs>,
     bell: Arc<EventFd>,
     thread: JoinHandle<Events>,
+}
+
+/// Takes events from elsewhere than the kernel's ring.
+pub(crate) struct EventIntake(Arc<Jobs>);
+
+impl EventIntake {
+    pub fn dispatch(&self, event: Event) {
+        self.0.dispatch(event);
+    }
 }
 
 impl Dispatcher {
@@ -58,6 +67,10 @@ impl Dispatcher {
             bell: events.bell.clone(),
             thread: spawn_vital("events", move || jobs.take_events(events, scanner))?,
         })
+    }
+
+    pub fn intake(&self) -> EventIntake {
+        EventIntake(self.jobs.clone())
     }
 
     /// Ends the lease, and sees the open holds through. Returns false if one is stuck.
@@ -120,8 +133,15 @@ impl Jobs {
             QueuePlace::Refuse => {
                 let cause = "too many of its user's processes are held";
                 let error = io::Error::new(ErrorKind::QuotaExceeded, cause);
-                held::abandon(&self.shared, &event.hold, &error);
+                self.abandon(&event, &error);
             }
+        }
+    }
+
+    fn abandon(&self, event: &Event, error: &io::Error) {
+        match event.hold.traffic {
+            traffic::HELLO => hello::put_off(&self.shared, event),
+            _ => held::abandon(&self.shared, &event.hold, error),
         }
     }
 
@@ -139,12 +159,13 @@ impl Jobs {
         let started = spawn_vital("splice", move || {
             match event.hold.traffic {
                 traffic::HTTP => http::handle(&jobs.shared, &event),
+                traffic::HELLO => hello::handle(&jobs.shared, &event),
                 _ => stdio::handle(&jobs.shared, &event),
             }
             jobs.start_next(event.hold.pid);
         });
         if let Err(error) = started {
-            held::abandon(&self.shared, &event.hold, &error);
+            self.abandon(&event, &error);
             self.start_next(event.hold.pid);
         }
     }

@@ -224,7 +224,7 @@ impl StdioHold<'_> {
                 tables.dismiss_as_bystander(input);
             }
             Release::Kill { .. } => self.held.kill_for_gate(),
-            Release::Undecided | Release::Dismiss | Release::Exempt => {}
+            Release::Undecided | Release::Dismiss | Release::Exempt | Release::Reset => {}
         }
         match release {
             Release::Dismiss | Release::Exempt | Release::Kill { dismiss: true } => {

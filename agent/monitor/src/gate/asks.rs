@@ -229,7 +229,10 @@ impl Answerer {
             has_guardian: guardian.is_some_and(|it| !it.ends_within(Duration::ZERO)),
             gate_restarts: shared.gate_restarts.load(Ordering::Relaxed),
             lost_contacts: shared.tables.lost_contacts(),
-            hosted_error: shared.hosted_error.get().cloned(),
+            hosted_error: shared
+                .hosted
+                .as_ref()
+                .and_then(|it| it.as_ref().err().cloned()),
         }
     }
 }

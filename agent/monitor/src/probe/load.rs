@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -67,16 +67,23 @@ impl Probe {
 
 /// Copies of the descriptors that keep our programs attached. aya does not give those out.
 pub(crate) fn attachments() -> io::Result<Vec<OwnedFd>> {
-    let ourselves = Process::by_pid(std::process::id())?;
-    let mut copies = Vec::new();
-    for (fd, _) in procfs::descriptors(ourselves.pid())? {
-        let target = procfs::link(ourselves.pid(), &format!("fd/{fd}")).unwrap_or_default();
+    copies_of(&attachment_numbers()?)
+}
+
+pub(super) fn attachment_numbers() -> io::Result<Vec<RawFd>> {
+    let pid = std::process::id();
+    let mut numbers = Vec::new();
+    for (fd, _) in procfs::descriptors(pid)? {
+        let target = procfs::link(pid, &format!("fd/{fd}")).unwrap_or_default();
         if target.as_os_str() == "anon_inode:bpf_link" {
-            copies.push(fd);
+            numbers.push(fd);
         }
     }
-    copies
-        .into_iter()
-        .map(|fd| ourselves.copy_descriptor(fd))
-        .collect()
+    Ok(numbers)
+}
+
+pub(super) fn copies_of(numbers: &[RawFd]) -> io::Result<Vec<OwnedFd>> {
+    let ourselves = Process::by_pid(std::process::id())?;
+    let copies = numbers.iter().map(|&fd| ourselves.copy_descriptor(fd));
+    copies.collect()
 }

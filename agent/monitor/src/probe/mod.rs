@@ -12,7 +12,7 @@ mod setup;
 mod tables;
 
 pub use events::Events;
-pub(crate) use hosted::Contacts;
+pub(crate) use hosted::{Contacts, HostedProbe};
 pub(crate) use http::HttpProbe;
 pub use load::Probe;
 pub(crate) use load::attachments;

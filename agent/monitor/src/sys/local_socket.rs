@@ -2,8 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+
+use mcpfence_link::ipc;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::procfs;
 
@@ -16,10 +21,27 @@ pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
 /// Fails unless root made the listener.
 pub(crate) fn connect(path: &Path) -> io::Result<UnixStream> {
     let stream = by_short_path(path, |path| UnixStream::connect(path))?;
-    if !mcpfence_link::ipc::is_root(&stream) {
+    if !ipc::is_root(&stream) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     Ok(stream)
+}
+
+/// For what a monitor of another version may read.
+pub(crate) fn send_json(
+    to: &UnixStream,
+    message: &impl Serialize,
+    fds: &[OwnedFd],
+) -> io::Result<()> {
+    let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+    ipc::send_bytes(to, &serde_json::to_vec(message)?, &fds)
+}
+
+pub(crate) fn receive_json<T: DeserializeOwned>(
+    from: &UnixStream,
+) -> io::Result<(T, Vec<OwnedFd>)> {
+    let (body, fds) = ipc::receive_bytes(from, ipc::MAX_MESSAGE_BYTES)?;
+    Ok((serde_json::from_slice(&body)?, fds))
 }
 
 /// A socket's address holds only 107 bytes, and a state directory may lie deeper than that.

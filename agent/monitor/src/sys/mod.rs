@@ -21,5 +21,7 @@ pub mod sock_diag;
 pub mod systemd;
 #[allow(unsafe_code)]
 pub mod tcp;
+#[allow(unsafe_code)]
+pub(crate) mod tcp_repair;
 
 pub use plain_data::Plain;

@@ -1,6 +1,6 @@
 //! Lets the types that we share with the kernel programs cross as bytes.
 
-use mcpfence_ebpf::hosted::HostContact;
+use mcpfence_ebpf::hosted::{HostContact, Opening};
 use mcpfence_ebpf::http::{Endpoint, Flow, Listener, Owner};
 use mcpfence_ebpf::types::{ChannelId, Doubt, Event, Exec, Hold, Maker, Setup, Watched};
 
@@ -17,7 +17,7 @@ macro_rules! plain {
 }
 
 plain!(ChannelId, Doubt, Event, Exec, Hold, Maker, Setup, Watched);
-plain!(Endpoint, Flow, HostContact, Listener, Owner);
+plain!(Endpoint, Flow, HostContact, Listener, Opening, Owner);
 
 impl<T> Plain<T>
 where

@@ -43,7 +43,10 @@ pub(crate) fn detail(event: &Event) -> String {
             } else {
                 ""
             };
-            format!("TLS{from}, not inspected{doubt}")
+            match &hosted.reason {
+                Some(reason) => format!("TLS{from}: {reason}"),
+                None => format!("TLS{from}, not inspected{doubt}"),
+            }
         }
         Event::Approval(approval) => {
             let state = approval.state;

@@ -86,6 +86,9 @@ impl Rows {
             Ok(Event::Refusal(refusal)) if refusal.verdict == Verdict::Deny => {
                 Cell::new("refused", Tone::Bad)
             }
+            Ok(Event::Hosted(hosted)) if hosted.verdict == Verdict::Deny => {
+                Cell::new("refused", Tone::Bad)
+            }
             _ => Cell::new(format!("({})", summary.kind), Tone::Warning),
         };
         let time = summary.time.parse().map(output::local_time);

@@ -12,7 +12,7 @@ use mcpfence_core::record::{CallRecord, Event, Record};
 use crate::audit::Query;
 use crate::control::{Client, Records};
 use crate::judge::{
-    ApprovalStage, ApprovalView, KnownFrom, LimitView, ServerView, SessionView, Status,
+    ApprovalStage, ApprovalView, Coverage, KnownFrom, LimitView, ServerView, SessionView, Status,
 };
 
 /// Updates that may wait for the screen. Past this, the threads wait too.
@@ -66,6 +66,7 @@ impl Snapshot {
         if status.hosted_uninspected > 0 {
             hosted = client.servers()?;
             hosted.retain(|server| server.known_from == Some(KnownFrom::Connection));
+            hosted.retain(|server| server.coverage == Coverage::NotCovered);
             hosted.sort_by_key(|server| Reverse(server.last_seen));
         }
         Ok(Self {

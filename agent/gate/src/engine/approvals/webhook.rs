@@ -132,10 +132,6 @@ fn chat_safe(name: &str) -> String {
     )
 }
 
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds for every target"
-)]
 fn new_agent(uri: &Uri) -> ureq::Agent {
     let mut roots = Vec::new();
     if uri.scheme_str() == Some("https") {
@@ -145,7 +141,7 @@ fn new_agent(uri: &Uri) -> ureq::Agent {
     }
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        .unversioned_rustls_crypto_provider(crate::crypto::provider());
     ureq::Agent::config_builder()
         .tls_config(tls.build())
         .timeout_global(Some(TIMEOUT))

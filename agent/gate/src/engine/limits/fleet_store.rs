@@ -96,10 +96,6 @@ impl FleetStore {
 }
 
 /// Our certificate and its key, checked now so that a mistake does not wait for the first call.
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds for every target"
-)]
 fn identity(settings: &Settings, monitor: &MonitorClient) -> Result<Option<ClientTlsConfig>> {
     let (certificate_file, key_file) =
         match (&settings.fleet_certificate_file, &settings.fleet_key_file) {
@@ -117,7 +113,7 @@ fn identity(settings: &Settings, monitor: &MonitorClient) -> Result<Option<Clien
         );
     };
     let chain = vec![CertificateDer::from_pem_slice(&client_cert)?];
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = crate::crypto::provider();
     rustls::sign::CertifiedKey::from_der(chain, key, &provider).with_context(|| {
         format!(
             "cannot use {} with the key {}",

@@ -20,6 +20,9 @@ pub fn compare_with_seen(
             arguments: tool.arguments,
         });
     }
+    // A connection that was not read shows nothing that a policy could apply to.
+    let mut servers = servers.to_vec();
+    servers.retain(|server| server.known_from.is_none() || server.tools > 0);
     let seen = servers.iter().map(|server| SeenServer {
         names: [std::slice::from_ref(&server.name), &server.former_names].concat(),
         tools: by_server.remove(&server.name).unwrap_or_default(),

@@ -279,9 +279,10 @@ impl Inventory {
     }
 
     pub(crate) fn uninspected_hosts(&self) -> usize {
-        let reached = self
-            .servers()
-            .filter(|(_, it)| it.sighting.uninspected.is_some());
+        let reached = self.servers().filter(|(_, server)| {
+            let contact = server.sighting.uninspected.as_ref();
+            contact.is_some_and(|it| !it.is_denied)
+        });
         reached.map(|(name, _)| name).collect::<BTreeSet<_>>().len()
     }
 
@@ -299,7 +300,10 @@ impl StateLog<Inventory> {
         self.update_sighting(&info.server, &info.caller, info.transport, |sighting| {
             sighting.was_governed = true;
             sighting.uncovered = None;
-            sighting.uninspected.take_if(|contact| contact.is_old());
+            let is_inspected = info.transport == Transport::Http;
+            sighting
+                .uninspected
+                .take_if(|contact| is_inspected || contact.is_old());
             if let Some(former) = &info.former_name
                 && !former.may_hold_secret()
                 && !sighting.former_names.contains(former)
@@ -347,7 +351,7 @@ impl StateLog<Inventory> {
             sighting.misses += 1;
             // After an escape, the same server's later requests are judged.
             if miss.reason != MissReason::Escaped || !sighting.was_governed {
-                let detail = mcpfence_core::text::clipped(&miss.detail, 256);
+                let detail = mcpfence_core::text::clipped(&miss.detail, 512);
                 sighting.uncovered = Some(format!("{}: {detail}", miss.reason.as_str()));
             }
         });

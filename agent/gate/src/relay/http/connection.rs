@@ -16,6 +16,7 @@ use tokio::sync::watch;
 
 use super::classify::name_in_address;
 use super::headers::SESSION_HEADER;
+use super::hosted::InspectedHost;
 use super::limits::ConnectionPermit;
 use super::listener::{ListenerTable, ServerListener};
 use super::session::{HttpSession, SessionKey};
@@ -41,6 +42,7 @@ pub struct HttpShared {
 pub struct HttpConnection {
     pub shared: Arc<HttpShared>,
     pub listener: Arc<ServerListener>,
+    pub hosted: Option<InspectedHost>,
     /// The address that the client asked for.
     pub local: SocketAddr,
     pub peer: SocketAddr,
@@ -114,7 +116,11 @@ impl HttpConnection {
         Ok(self.listener.server.new_session(Transport::Http, caller)?)
     }
 
-    pub fn has_known_server(&self) -> bool {
+    /// Whether an MCP server is known to be behind this path.
+    pub fn has_known_server(&self, path: &str) -> bool {
+        if let Some(host) = &self.hosted {
+            return host.serves_mcp_at(path);
+        }
         let uid = self.dialer.map(|dialer| dialer.uid);
         self.listener.speaks_mcp()
             || self

@@ -16,6 +16,7 @@ use mcpfence_link::process::ProcessFacts;
 use parking_lot::Mutex;
 
 use super::classify::plain_path;
+use super::hosted::is_hosted;
 use super::origins::KnownOrigins;
 use super::saved::{self, SavedListener, SavedSession};
 use super::session::{HttpSession, HttpSessions};
@@ -95,7 +96,9 @@ impl ListenerTable {
     /// Those that have answered in MCP, each as an address and a server.
     pub fn governed(&self) -> Vec<String> {
         let listeners = self.listeners.lock();
-        let governed = listeners.values().filter(|listener| listener.speaks_mcp());
+        let governed = listeners
+            .values()
+            .filter(|it| it.speaks_mcp() && !is_hosted(it.id));
         let mut names: Vec<_> = governed
             .map(|it| format!("{} {}", it.address, it.server.name))
             .collect();
@@ -105,7 +108,9 @@ impl ListenerTable {
 
     /// Holds the listener no more for requests to this route, which is not MCP.
     pub fn ignore(&self, id: ListenerId, route: u64) {
-        self.identifier.monitor.ask::<()>(&Ask::Ignore(id, route));
+        if !is_hosted(id) {
+            self.identifier.monitor.ask::<()>(&Ask::Ignore(id, route));
+        }
     }
 
     fn steer(&self, id: ListenerId, is_steered: bool) {
@@ -148,7 +153,7 @@ impl ListenerTable {
         self.known_or_new(id, address, server);
     }
 
-    fn known_or_new(
+    pub fn known_or_new(
         &self,
         id: ListenerId,
         address: SocketAddr,
@@ -216,7 +221,7 @@ impl ListenerTable {
         for listener in known {
             self.end_trial_if_due(&listener);
             listener.sessions.end_stale();
-            if !live.contains(&listener.id) {
+            if !live.contains(&listener.id) && !is_hosted(listener.id) {
                 self.listeners.lock().remove(&listener.id);
             }
         }
@@ -260,7 +265,7 @@ impl ListenerTable {
                 listener.sessions.insert(key, Arc::new(session));
             }
             // Otherwise it is dropped here, which records the end of its sessions.
-            if live.contains(&old.id) {
+            if live.contains(&old.id) || is_hosted(old.id) {
                 if !old.endpoints.is_empty() {
                     self.steer(old.id, true);
                 }

@@ -13,6 +13,7 @@ mod classify;
 mod coding;
 mod connection;
 mod headers;
+mod hosted;
 mod inspection;
 mod limits;
 mod listener;
@@ -27,7 +28,9 @@ mod session;
 mod settings;
 mod stream;
 mod upstream;
+mod wire;
 
+pub(crate) use hosted::{HostedFacts, InspectedHost};
 pub(crate) use relay::HttpRelay;
 pub(crate) use serve::Start;
 pub use settings::HttpSettings;

@@ -1,6 +1,7 @@
 //! Serves the connections that the monitor has accepted, or has taken from their servers.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use mcpfence_core::judge::Judges;
 use mcpfence_core::wire::Limits;
+use mcpfence_link::hold::TakenHello;
 use mcpfence_link::http::ConnectionFacts;
 use mcpfence_link::message::Ask;
 use parking_lot::Mutex;
@@ -17,13 +19,17 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use super::connection::{HttpConnection, HttpShared};
-use super::limits::{ConnectionLimits, HttpPeer};
+use super::hosted::HostedFacts;
+use super::limits::{Activity, ConnectionLimits, HttpPeer};
 use super::listener::ListenerTable;
 use super::serve::{Start, serve};
 use super::settings::HttpSettings;
 use super::stream::ObservedStream;
-use super::upstream::{OfferedConnection, Upstream};
+use super::upstream::{OfferedConnection, Upstream, UpstreamSource};
+use super::wire::Wire;
+use crate::hosted::tls::Decrypted;
 use crate::identify::Identifier;
+use crate::relay::BoxError;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// How long calls under way may take to end when the daemon stops.
@@ -88,6 +94,47 @@ impl HttpRelay {
         }
     }
 
+    /// `handshakes` counts as the connection, and gives its two sides unless it has failed.
+    pub fn adopt_hosted(
+        self: &Arc<Self>,
+        facts: HostedFacts,
+        handshakes: impl Future<Output = Option<Decrypted>> + Send + 'static,
+    ) {
+        let Some(permit) = self.connections.admit(HttpPeer::User(facts.dialer.uid)) else {
+            return tracing::warn!(
+                "closed a connection to {}: its user has too many",
+                facts.host.name
+            );
+        };
+        self.start_sweeping();
+        let shared = self.shared.clone();
+        let TakenHello { client, server } = facts.addresses;
+        self.run_until_dismissed(permit.activity.clone(), client, async move {
+            let Some(decrypted) = handshakes.await else {
+                return Ok(());
+            };
+            let host = facts.host;
+            let upstream = UpstreamSource::Hosted(Some(Wire::Tls(decrypted.server.into())).into());
+            let connection = HttpConnection {
+                listener: shared
+                    .listeners
+                    .known_or_new(host.listener_id(), server, host.server()),
+                upstream: Upstream::new(upstream, permit.activity.clone()),
+                hosted: Some(host),
+                shared,
+                local: server,
+                peer: client,
+                dialer: Some(facts.dialer),
+                permit,
+                caused_hold: false.into(),
+                upgrade: Mutex::default(),
+            };
+            connection.upstream.begin().await?;
+            let client = ObservedStream::new(Wire::Tls(decrypted.client.into()), ());
+            serve(Arc::new(connection), client, Start::Steered).await
+        });
+    }
+
     /// Lets calls under way end, closes every connection, and saves the sessions.
     pub async fn stop(&self) {
         self.shared.stopping.send_replace(true);
@@ -146,7 +193,8 @@ impl HttpRelay {
                     .find(facts.listener, local)
                     .await
                     .ok_or("the listener is not one to relay to")?,
-                upstream: Upstream::new(offered, permit.activity.clone()),
+                upstream: Upstream::new(UpstreamSource::Local(offered), permit.activity.clone()),
+                hosted: None,
                 shared,
                 local,
                 peer,
@@ -155,9 +203,24 @@ impl HttpRelay {
                 caused_hold: matches!(start, Start::Held(_)).into(),
                 upgrade: Mutex::default(),
             };
-            serve(Arc::new(connection), ObservedStream::new(client, ()), start).await
+            serve(
+                Arc::new(connection),
+                ObservedStream::new(Wire::Plain(client), ()),
+                start,
+            )
+            .await
         };
-        tokio::spawn(async move {
+        self.run_until_dismissed(activity, peer, serving);
+        Ok(())
+    }
+
+    fn run_until_dismissed(
+        &self,
+        activity: Arc<Activity>,
+        peer: SocketAddr,
+        serving: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+    ) {
+        self.runtime.spawn(async move {
             tokio::select! {
                 biased;
                 served = serving => if let Err(error) = served {
@@ -166,7 +229,6 @@ impl HttpRelay {
                 () = activity.dismissed.notified() => {}
             }
         });
-        Ok(())
     }
 
     /// Ends what has outlived its listener or its client, or has waited too long.

@@ -279,6 +279,12 @@ pub async fn answer(
     Ok(reply.body(Either::Left(Bytes::copy_from_slice(body).into()))?)
 }
 
+pub fn misdirected() -> Result<ClientResponse, BoxError> {
+    let why = "mcpfence: the request names another host than its TLS connection does\n";
+    let reply = Response::builder().status(StatusCode::MISDIRECTED_REQUEST);
+    Ok(reply.body(Either::Left(why.into()))?)
+}
+
 fn relayed(
     body: Incoming,
     stage: ResponseStage,

@@ -48,11 +48,18 @@ pub async fn handle(
     let responding = Responding::new(activity.clone());
 
     let (mut head, body) = request.into_parts();
+    if connection
+        .hosted
+        .as_ref()
+        .is_some_and(|host| !host.is_addressed_by(&head))
+    {
+        return reply::misdirected();
+    }
     disambiguate_framing(&mut head, !body.is_end_stream());
     let mut body = RequestBody::new(body, &connection.permit);
     let is_endpoint = connection.listener.is_endpoint(head.uri.path());
     let mut is_doubted = false;
-    if is_endpoint || head.method == Method::POST {
+    if is_endpoint || head.method == Method::POST && !is_for_other_service(&connection, &head) {
         match sort(&connection, &head, &mut body, is_endpoint).await? {
             Sorted::Mcp(too_large) => {
                 return call::handle(connection, client, head, body, too_large, responding).await;
@@ -65,6 +72,14 @@ pub async fn handle(
         return listen(connection, head, body, is_endpoint, responding).await;
     }
     pass(connection, head, body, is_doubted, responding).await
+}
+
+/// A host may also serve a model's API, whose requests must stream as they would without us.
+fn is_for_other_service(connection: &HttpConnection, head: &Parts) -> bool {
+    let hosted = connection.hosted.as_ref();
+    hosted.is_some_and(|host| !host.serves_mcp_at(head.uri.path()))
+        && !has_mcp_headers(&head.headers)
+        && !classify::is_of_old_transport(head)
 }
 
 /// Leaves the server one reading of where the request ends, and of which protocol follows.
@@ -104,7 +119,7 @@ async fn sort(
         return Ok(Sorted::Other);
     }
     let has_mcp_headers = classify::has_mcp_headers(&head.headers);
-    if is_endpoint || has_mcp_headers && connection.has_known_server() {
+    if is_endpoint || has_mcp_headers && connection.has_known_server(head.uri.path()) {
         if too_large.is_none() {
             too_large = body.read_until(limit, |_| false).await?;
         }

@@ -10,6 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::header::ALT_SVC;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -19,6 +22,7 @@ use mcpfence_core::wire::Flaw;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::connection::HttpConnection;
+use super::reply::ClientResponse;
 use super::request;
 use super::stream::{ObservedStream, SharedSocket};
 use crate::relay::BoxError;
@@ -47,7 +51,12 @@ pub async fn serve(
     client.unread = match start {
         Start::Held(bytes) => bytes.into(),
         Start::Busy(server) => finish_exchange(&mut client, server).await?,
-        Start::Steered => first_bytes(&mut client).await?,
+        Start::Steered => tokio::select! {
+            biased;
+            bytes = first_bytes(&mut client) => bytes?,
+            // A hosted server's connection is open already.
+            () = connection.upstream.state.closed.notified() => return Ok(()),
+        },
     };
     if client.unread.is_empty() {
         return Ok(());
@@ -57,8 +66,7 @@ pub async fn serve(
     }
 
     let socket = client.socket.clone();
-    let service =
-        service_fn(|request| request::handle(connection.clone(), socket.clone(), request));
+    let service = service_fn(|request| respond(connection.clone(), socket.clone(), request));
     let mut http = Builder::new();
     http.preserve_header_case(true)
         .auto_date_header(false)
@@ -85,6 +93,20 @@ pub async fn serve(
         served = serving => Ok(served?),
         () = passing_end => Ok(()),
     }
+}
+
+async fn respond(
+    connection: Arc<HttpConnection>,
+    client: SharedSocket,
+    request: Request<Incoming>,
+) -> Result<ClientResponse, BoxError> {
+    let is_hosted = connection.hosted.is_some();
+    let mut response = request::handle(connection, client, request).await?;
+    // It would lead the client to HTTP/3 or another host, where we do not see it.
+    if is_hosted {
+        response.headers_mut().remove(ALT_SVC);
+    }
+    Ok(response)
 }
 
 /// A client may have left or only half-closed. The server gets to decide which, as it would

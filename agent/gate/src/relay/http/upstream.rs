@@ -20,6 +20,7 @@ use tokio::task::AbortHandle;
 use super::body::RequestBody;
 use super::limits::Activity;
 use super::stream::{ObservedStream, SharedSocket, TrafficObserver};
+use super::wire::Wire;
 use crate::monitor::MonitorClient;
 use crate::relay::BoxError;
 
@@ -41,8 +42,14 @@ impl Drop for OfferedConnection {
     }
 }
 
+pub enum UpstreamSource {
+    Local(OfferedConnection),
+    /// The client's own connection to a hosted server, until it is used. There is no second one.
+    Hosted(Mutex<Option<Wire>>),
+}
+
 pub struct Upstream {
-    connection: OfferedConnection,
+    source: UpstreamSource,
     activity: Arc<Activity>,
     /// `None` before the first request, and while one is under way.
     sender: Mutex<Option<SendRequest<RequestBody>>>,
@@ -72,10 +79,10 @@ impl UpstreamState {
     }
 }
 
-/// While this lives, the kernel lets our connection through and shows the server the client.
+/// While this lives, the kernel lets our connection to a local server through, and shows the
+/// server the client.
 pub struct StandIn {
-    monitor: Arc<MonitorClient>,
-    dial: u64,
+    dial: Option<(Arc<MonitorClient>, u64)>,
     unanswered: bool,
     state: Arc<UpstreamState>,
 }
@@ -97,10 +104,12 @@ impl TrafficObserver for StandIn {
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        self.monitor.report(&GateReport::HungUp {
-            dial: self.dial,
-            is_answered: !self.unanswered,
-        });
+        if let Some((monitor, dial)) = &self.dial {
+            monitor.report(&GateReport::HungUp {
+                dial: *dial,
+                is_answered: !self.unanswered,
+            });
+        }
         if self.state.socket.lock().take().is_some() {
             self.state.closed.notify_one();
         }
@@ -108,9 +117,9 @@ impl Drop for StandIn {
 }
 
 impl Upstream {
-    pub fn new(connection: OfferedConnection, activity: Arc<Activity>) -> Self {
+    pub fn new(source: UpstreamSource, activity: Arc<Activity>) -> Self {
         Self {
-            connection,
+            source,
             activity,
             sender: Mutex::default(),
             driver: Mutex::default(),
@@ -149,26 +158,52 @@ impl Upstream {
         response
     }
 
-    /// A refusal shows at the first write, which waits for the connection anyway.
+    /// Takes up a connection that is open already, so that its end is noticed before any request.
+    pub async fn begin(&self) -> Result<(), BoxError> {
+        self.activity.server_knows.store(true, Relaxed);
+        let sender = self.handshake().await?;
+        *self.sender.lock() = Some(sender);
+        Ok(())
+    }
+
     pub async fn dial(&self) -> io::Result<ObservedStream<StandIn>> {
-        let monitor = self.connection.monitor.clone();
-        let ask = Ask::Dial(self.connection.id);
+        let stream = match &self.source {
+            UpstreamSource::Local(connection) => self.dial_local(connection).await?,
+            UpstreamSource::Hosted(unused) => {
+                let wire = unused.lock().take().ok_or(io::ErrorKind::NotConnected)?;
+                let stand_in = StandIn {
+                    dial: None,
+                    unanswered: false,
+                    state: self.state.clone(),
+                };
+                ObservedStream::new(wire, stand_in)
+            }
+        };
+        *self.state.socket.lock() = Some(stream.socket.clone());
+        Ok(stream)
+    }
+
+    /// A refusal shows at the first write, which waits for the connection anyway.
+    async fn dial_local(
+        &self,
+        connection: &OfferedConnection,
+    ) -> io::Result<ObservedStream<StandIn>> {
+        let monitor = connection.monitor.clone();
+        let ask = Ask::Dial(connection.id);
         let state = self.state.clone();
         // The stand-in is made there, so that it is given up even if this future has been dropped.
         let dialled = tokio::task::spawn_blocking(move || {
             let (dial, socket): (Option<u64>, _) = monitor.ask_for_socket(&ask, Duration::MAX)?;
             let stand_in = StandIn {
-                monitor,
-                dial: dial.ok_or(io::ErrorKind::ConnectionRefused)?,
+                dial: Some((monitor, dial.ok_or(io::ErrorKind::ConnectionRefused)?)),
                 unanswered: false,
                 state,
             };
             io::Result::Ok((stand_in, socket.ok_or(io::ErrorKind::QuotaExceeded)?))
         });
         let (stand_in, socket) = dialled.await??;
-        let stream = ObservedStream::new(TcpStream::from_std(socket.into())?, stand_in);
-        *self.state.socket.lock() = Some(stream.socket.clone());
-        Ok(stream)
+        let wire = Wire::Plain(TcpStream::from_std(socket.into())?);
+        Ok(ObservedStream::new(wire, stand_in))
     }
 
     async fn handshake(&self) -> Result<SendRequest<RequestBody>, BoxError> {
