@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::capture::sweep;
 use crate::probe::Holds;
-use crate::state_dir::{self, StateDir};
+use crate::state_dir::{self, StateDir, lock_within};
 use crate::sys::cgroup::Scope;
 use crate::sys::process::Process;
 use crate::sys::procfs;
@@ -51,7 +51,9 @@ impl Dirs {
         if !lock_within(&pid_file, Duration::from_millis(20)) {
             bail!(DirsInUse(named));
         }
+        let turn = state.wait_for_turn()?;
         state.take_back();
+        drop(turn);
         // Of a fixed width, so that it fits in the old file on a full disk.
         let _ = pid_file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
 
@@ -119,15 +121,4 @@ fn open_pid_file(path: &Path, is_ours: bool) -> Result<File> {
         "it is not root's"
     );
     Ok(file)
-}
-
-fn lock_within(file: &File, patience: Duration) -> bool {
-    let deadline = Instant::now() + patience;
-    while file.try_lock().is_err() {
-        if Instant::now() >= deadline {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    true
 }

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use mcpfence_link::process::Account;
@@ -27,6 +27,7 @@ const SPARE_IDS: RangeInclusive<u32> = 65520..=65533;
 /// The gate's entries start with one of these. The user may keep other files beside them.
 const GATE_ENTRIES: [&str; 4] = ["audit", "kept-", "http.", ENGINE_DIR];
 const ENGINE_DIR: &str = "judge";
+const TURN_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct StateDir {
     handle: File,
@@ -91,8 +92,18 @@ impl StateDir {
         take_back(&self.handle);
     }
 
+    /// `mcpfence off` writes its record just as systemd runs `daemon --sweep`, which would take the
+    /// directory back from under it. The turn lasts until the file is closed. A gate could take it
+    /// too, so the wait has an end.
+    pub(crate) fn wait_for_turn(&self) -> io::Result<File> {
+        let turn = File::open(self.path())?;
+        lock_within(&turn, TURN_PATIENCE);
+        Ok(turn)
+    }
+
     /// Runs `work` on the directory with the gate's rights to files, while no gate runs.
     pub fn as_gate<T>(&self, work: impl FnOnce(&Path) -> T) -> Result<T> {
+        let _turn = self.wait_for_turn()?;
         self.lend()?;
         let result = Credentials::of_account(self.account).apply_to(|| work(&self.path()));
         self.take_back();
@@ -216,4 +227,15 @@ fn gate_account() -> Result<Account> {
 fn is_in_use(id: u32) -> bool {
     matches!(User::from_uid(Uid::from_raw(id)), Ok(Some(_)))
         || matches!(Group::from_gid(Gid::from_raw(id)), Ok(Some(_)))
+}
+
+pub(crate) fn lock_within(file: &File, patience: Duration) -> bool {
+    let deadline = Instant::now() + patience;
+    while file.try_lock().is_err() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
 }

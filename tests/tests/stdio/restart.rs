@@ -134,3 +134,23 @@ fn a_server_held_by_a_daemon_that_crashed_is_released_by_the_next() {
     }
     assert_governed(session);
 }
+
+/// systemd sweeps after each stop, which is just when `off` writes its record.
+#[test]
+fn each_switch_is_recorded_while_sweeps_run_beside_it() {
+    let sandbox = Sandbox::new();
+    let mut daemon = sandbox.daemon().start();
+    daemon.stop();
+    let state = daemon.trail().state_dir;
+    let script = format!(
+        "state={}; for round in $(seq {}); do for switch in off on; do \
+           mcpfence daemon --sweep --state-dir $state --cgroup {} & \
+           mcpfence $switch --state-dir $state || exit; wait; done; done",
+        state.display(),
+        RACES / 2,
+        sandbox.scope.path.display(),
+    );
+    sandbox.outside(ROOT).sh(&script).success();
+    let counts = ["off", "on"].map(|kind| daemon.trail().records(kind).len());
+    assert_eq!(counts, [RACES / 2; 2]);
+}
