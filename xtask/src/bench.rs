@@ -13,7 +13,7 @@ use crate::shell::{self, apt_install, as_root, root, step};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these rows: latency, sessions, large, http, hold, bystanders, memory, verdict, audit
+    /// Only these rows: latency, sessions, large, http, hosted, hold, bystanders, memory, verdict, audit
     rows: Vec<String>,
     /// How often each contender takes its turn
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
@@ -27,13 +27,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    apt_install(&["gcc", "iproute2", "libc6-dev", "socat", "time"])?;
+    apt_install(&["gcc", "iproute2", "libc6-dev", "openssl", "socat", "time"])?;
     let kvlar = crate_peer("kvlar-cli", "0.4.0", &[])?.join("bin/kvlar");
     // Its optional features are exporters, OAuth and other transports.
     let mcp_proxy = crate_peer("mcp-proxy", "0.6.0", &["--no-default-features"])?;
     // Unpacked rather than installed, which would start a server.
     apt_install(&["liblua5.3-0", "libopentracing-c-wrapper0", "libpcre2-8-0"])?;
     let haproxy = setup::unpacked("haproxy")?.join("usr/sbin/haproxy");
+
+    let mitmdump = python_peer("mitmproxy", "11.0.2")?.join("bin/mitmdump");
 
     let build = Build::release(Arch::HOST);
     let mcpfence = match args.binary {
@@ -51,6 +53,7 @@ pub fn run(args: Args) -> Result<()> {
         ("--kvlar", kvlar),
         ("--mcp-proxy", mcp_proxy.join("bin/mcp-proxy")),
         ("--haproxy", haproxy),
+        ("--mitmdump", mitmdump),
         ("--ring", source_of("ring")?),
     ] {
         measure.arg(option).arg(path);
@@ -71,6 +74,21 @@ fn crate_peer(name: &str, version: &str, options: &[&str]) -> Result<PathBuf> {
         let mut install = shell::cargo();
         install.args(["install", "--locked", name, "--version", version]);
         shell::run(install.args(options).arg("--root").arg(dir))
+    })
+}
+
+fn python_peer(name: &str, version: &str) -> Result<PathBuf> {
+    setup::python_tools()?;
+    let uv = setup::cache_dir()?.join("bin/uv");
+    setup::install(name, version, |dir| {
+        shell::run(
+            Command::new(&uv)
+                .args(["venv", "--quiet", "--python", setup::PYTHON])
+                .arg(dir),
+        )?;
+        let mut install = Command::new(&uv);
+        install.args(["pip", "install", "--quiet", &format!("{name}=={version}")]);
+        shell::run(install.arg("--python").arg(dir))
     })
 }
 

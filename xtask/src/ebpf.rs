@@ -111,7 +111,8 @@ fn install_linker() -> Result<()> {
     step("Installing bpf-linker");
     shell::run(
         cargo()
-            .args(["install", "--locked", "--no-default-features"])
+            // LLVM does its work, so optimising the rest would only take minutes longer.
+            .args(["install", "--locked", "--debug", "--no-default-features"])
             .arg(format!("bpf-linker@{LINKER_VERSION}"))
             .arg(format!("--features=llvm-{LLVM}"))
             .env("PATH", path_with_llvm()?),

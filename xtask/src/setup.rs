@@ -18,7 +18,7 @@ const UV: &str = "uv==0.13.15";
 const RUFF: &str = "ruff==0.17.8";
 const NODE: &str = "nodejs=22.22.3";
 /// Unlike a pyenv build, the distribution's Python is one that every user can run.
-const PYTHON: &str = "/usr/bin/python3";
+pub const PYTHON: &str = "/usr/bin/python3";
 
 /// Packages that start no service when installed.
 const DEBIAN_PACKAGES: &[&str] = &[

@@ -1,5 +1,8 @@
 //! Keeps each process's command line and directory as they were at its `exec`.
 
+// A value of this size does not fit on the stack, so it is passed by reference.
+#![expect(clippy::needless_borrows_for_generic_args)]
+
 use core::ffi::c_void;
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;

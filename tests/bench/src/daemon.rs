@@ -22,7 +22,7 @@ impl Daemon {
         let dir = tempfile::tempdir_in(lab.file(""))?;
         let [config, state, socket, log] =
             ["config.toml", "state", "control.sock", "log"].map(|name| dir.path().join(name));
-        fs::write(&config, "")?;
+        fs::write(&config, &*lab.daemon_config.borrow())?;
 
         let mut command = Command::new("sh");
         command.args(["-c", r#"echo 0 >"$0/cgroup.procs" && exec "$@""#]);

@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
 use memchr::memmem;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use crate::http;
@@ -48,7 +50,7 @@ pub fn serve_stdio() -> Result<()> {
     Ok(())
 }
 
-pub fn serve_http() -> Result<()> {
+pub fn serve_http(tls: Option<Arc<ServerConfig>>) -> Result<()> {
     let listener = TcpListener::bind(HTTP_ADDRESS)?;
     thread::scope(|scope| {
         for _ in 0..HTTP_THREADS {
@@ -57,15 +59,19 @@ pub fn serve_http() -> Result<()> {
                 listener
                     .incoming()
                     .flatten()
-                    .for_each(|stream| drop(serve(stream)))
+                    .for_each(|stream| drop(serve(stream, tls.clone())))
             });
         }
     });
     Ok(())
 }
 
-fn serve(stream: TcpStream) -> Result<()> {
+fn serve(stream: TcpStream, tls: Option<Arc<ServerConfig>>) -> Result<()> {
     stream.set_nodelay(true)?;
+    let stream: Box<dyn http::Stream> = match tls {
+        Some(config) => Box::new(StreamOwned::new(ServerConnection::new(config)?, stream)),
+        None => Box::new(stream),
+    };
     let mut stream = BufReader::new(stream);
     let mut reply = Vec::new();
     loop {

@@ -2,11 +2,17 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use crate::echo;
+use crate::{echo, tls};
+
+pub trait Stream: Read + Write {}
+
+impl<T: Read + Write> Stream for T {}
 
 pub struct Message {
     pub head: String,
@@ -20,7 +26,7 @@ impl Message {
     }
 }
 
-pub fn read_message(stream: &mut BufReader<TcpStream>) -> Result<Message> {
+pub fn read_message(stream: &mut BufReader<Box<dyn Stream>>) -> Result<Message> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         ensure!(stream.read_line(&mut head)? > 0, "the connection closed");
@@ -46,7 +52,7 @@ pub fn read_message(stream: &mut BufReader<TcpStream>) -> Result<Message> {
     }
 }
 
-pub fn write_message(stream: &mut TcpStream, head: &str, body: &[u8]) -> Result<()> {
+pub fn write_message(stream: &mut impl Write, head: &str, body: &[u8]) -> Result<()> {
     let length = body.len();
     let head =
         format!("{head}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n");
@@ -56,18 +62,21 @@ pub fn write_message(stream: &mut TcpStream, head: &str, body: &[u8]) -> Result<
 /// An initialised MCP session.
 pub struct Client {
     address: &'static str,
+    tls: Option<Arc<ClientConfig>>,
     head: String,
-    connection: Option<BufReader<TcpStream>>,
+    connection: Option<BufReader<Box<dyn Stream>>>,
     calls: u64,
 }
 
 impl Client {
-    pub fn connect(address: &'static str) -> Result<Self> {
+    pub fn connect(address: &'static str, tls: Option<Arc<ClientConfig>>) -> Result<Self> {
+        let host = if tls.is_some() { tls::HOST } else { address };
         let head = format!(
-            "POST / HTTP/1.1\r\nhost: {address}\r\naccept: application/json, text/event-stream"
+            "POST / HTTP/1.1\r\nhost: {host}\r\naccept: application/json, text/event-stream"
         );
         let mut client = Self {
             address,
+            tls,
             head,
             connection: None,
             calls: 0,
@@ -101,7 +110,13 @@ impl Client {
                 let stream = TcpStream::connect(self.address)?;
                 stream.set_nodelay(true)?;
                 stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-                none.insert(BufReader::new(stream))
+                none.insert(BufReader::new(match self.tls.clone() {
+                    Some(config) => {
+                        let session = ClientConnection::new(config, tls::HOST.try_into()?)?;
+                        Box::new(StreamOwned::new(session, stream))
+                    }
+                    None => Box::new(stream),
+                }))
             }
         };
         write_message(connection.get_mut(), &self.head, body.as_bytes())?;

@@ -1,5 +1,6 @@
 //! Where the measurements run: a cgroup, a network namespace and a folder of their own.
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{self, Child, Command};
@@ -14,7 +15,8 @@ use nix::unistd::Pid;
 
 use crate::daemon::Daemon;
 
-const PEER_FILES: [(&str, &str); 4] = [
+const PEER_FILES: [(&str, &str); 5] = [
+    ("haproxy-tls.cfg", include_str!("../peers/haproxy-tls.cfg")),
     ("haproxy.cfg", include_str!("../peers/haproxy.cfg")),
     ("kvlar.yaml", include_str!("../peers/kvlar.yaml")),
     ("mcp-proxy.toml", include_str!("../peers/mcp-proxy.toml")),
@@ -31,6 +33,8 @@ pub struct Setup {
     pub mcp_proxy: PathBuf,
     #[arg(long)]
     pub haproxy: PathBuf,
+    #[arg(long)]
+    pub mitmdump: PathBuf,
     /// The source of the ring crate, whose C files are the compile workload
     #[arg(long)]
     pub ring: PathBuf,
@@ -47,6 +51,7 @@ pub enum Contender {
     Kvlar,
     Haproxy,
     McpProxy,
+    Mitmproxy,
 }
 
 impl Contender {
@@ -58,6 +63,7 @@ impl Contender {
             Self::Kvlar => "kvlar",
             Self::Haproxy => "haproxy",
             Self::McpProxy => "mcp-proxy",
+            Self::Mitmproxy => "mitmproxy",
         }
     }
 
@@ -79,6 +85,8 @@ pub struct Lab {
     pub ourselves: PathBuf,
     pub scope: Cgroup,
     pub beside: Cgroup,
+    /// For the daemons that are started from now on.
+    pub daemon_config: RefCell<String>,
     top: Cgroup,
     origin: PathBuf,
     cpus: Vec<usize>,
@@ -114,6 +122,7 @@ impl Lab {
             ourselves: env::current_exe()?,
             scope: top.child("scope"),
             beside: top.child("daemon"),
+            daemon_config: RefCell::default(),
             top,
             origin,
             cpus: cpus.collect(),
@@ -130,7 +139,7 @@ impl Lab {
     /// One of this program's servers.
     pub fn helper(&self, name: &str) -> Command {
         let mut command = Command::new(&self.ourselves);
-        command.arg(name);
+        command.arg(name).current_dir(self.dir.path());
         command
     }
 

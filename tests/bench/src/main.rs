@@ -8,6 +8,7 @@ mod lab;
 mod report;
 mod rows;
 mod stdio;
+mod tls;
 
 use std::path::PathBuf;
 
@@ -32,6 +33,8 @@ enum Command {
     },
     StdioServer,
     HttpServer,
+    /// Its certificate is in the current folder
+    HttpsServer,
 }
 
 fn main() -> Result<()> {
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Command::Measure { setup, rows } => rows::measure(setup, &rows),
         Command::Report { figures, docs } => report::run(&figures, docs.as_deref()),
         Command::StdioServer => echo::serve_stdio(),
-        Command::HttpServer => echo::serve_http(),
+        Command::HttpServer => echo::serve_http(None),
+        Command::HttpsServer => echo::serve_http(Some(tls::server_config()?)),
     }
 }

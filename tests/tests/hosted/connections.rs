@@ -52,7 +52,7 @@ fn each_client_is_named_and_gets_the_real_server_s_certificate_and_bytes() {
         (format!("{curl} --resolve {HOST}:{port}:[::1]"), "/curl"),
         (format!("{curl} --tcp-fastopen"), "/curl"),
         ("node post.cjs".to_owned(), "/post.cjs"),
-        ("node_modules/.bin/bun post.cjs".to_owned(), "/post.cjs"),
+        ("bun post.cjs".to_owned(), "/post.cjs"),
         ("python3 post.py".to_owned(), "/post.py"),
     ];
     for (done, (line, program)) in clients.iter().enumerate() {
@@ -270,7 +270,7 @@ fn the_watch_can_be_switched_off_and_a_bad_host_is_named_with_its_line() {
     let bad = sandbox.daemon().config("[hosted]\nknown = ['*.corp.test']");
     let refused = run(&mut bad.command(&[])).exits(2).stderr;
     assert!(
-        refused.contains("line 2: a known host has no wildcard"),
+        refused.contains("line 2: a host or a path has no wildcard"),
         "{refused}"
     );
 }

@@ -9,11 +9,14 @@ use anyhow::{Result, ensure};
 use crate::setup;
 use crate::shell::{self, root, step};
 
-const OUR_PACKAGES: [&str; 5] = [
+const OUR_PACKAGES: [&str; 8] = [
     "mcpfence",
     "mcpfence-bench",
     "mcpfence-core",
     "mcpfence-ebpf",
+    "mcpfence-gate",
+    "mcpfence-link",
+    "mcpfence-monitor",
     "mcpfence-vm",
 ];
 

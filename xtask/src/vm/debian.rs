@@ -19,8 +19,9 @@ deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian
 deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian-security bookworm-security main
 ";
 
-const PACKAGES: &str = "base-files bash bpftool coreutils dash dbus diffutils dpkg findutils grep gzip \
-    kmod libc-bin mount openssl passwd sed strace sudo systemd systemd-sysv usr-is-merged util-linux";
+const PACKAGES: &str = "base-files bash bpftool ca-certificates coreutils curl dash dbus debianutils \
+    diffutils dpkg findutils grep gzip iproute2 kmod libc-bin mount nftables openssl passwd sed socat \
+    strace sudo systemd systemd-sysv usr-is-merged util-linux";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Kernel {
@@ -78,6 +79,10 @@ pub fn kernel(arch: Arch, kernel: Kernel) -> Result<PathBuf> {
         "*/modules.*",
         "*_diag.ko*",
         "*/autofs4.ko*",
+        "*/veth.ko*",
+        "*/sch_netem.ko*",
+        "*/netfilter/nf*",
+        "*crc32c*",
     ];
     setup::install(&meta, &wanted.join(" "), |dir| {
         apt_install(&["kmod"])?;

@@ -22,6 +22,7 @@ const ROWS: &[(&str, Measure)] = &[
     ("sessions", stdio::many_sessions),
     ("large", stdio::large_result),
     ("http", http::latency),
+    ("hosted", http::hosted_latency),
     ("hold", hold::at_session_start),
     ("bystanders", bystanders::slowdown),
     ("memory", memory::idle),
@@ -46,6 +47,7 @@ pub fn measure(setup: Setup, wanted: &[String]) -> Result<()> {
         }
         let start = Instant::now();
         lab.use_cpus(2)?;
+        lab.daemon_config.take();
         match measure(&lab) {
             Ok(figures) => {
                 eprintln!("{name}: measured in {:.0?}", start.elapsed());

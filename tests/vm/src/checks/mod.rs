@@ -41,6 +41,7 @@ const CHECKS: &[(&str, fn())] = checks![
     retire::off_and_stop_leave_sessions_working,
     retire::off_works_while_the_daemon_crashes_in_a_loop,
     retire::removal_leaves_sessions_working_and_only_the_trail_behind,
+    hosted::trust_is_installed_a_host_is_inspected_behind_nat_and_removal_undoes_it_all,
     install::the_tarball_installs_upgrades_and_uninstalls,
     boot::a_session_is_open_and_a_policy_is_bad_at_shutdown,
 ];

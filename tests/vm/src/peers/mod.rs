@@ -47,7 +47,7 @@ impl Call {
         }
     }
 
-    fn request(&self) -> String {
+    pub fn request(&self) -> String {
         let arguments = format!(
             r#"{{"path":{},"size":{},"text":"{}"}}"#,
             json!(self.path),
