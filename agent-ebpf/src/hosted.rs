@@ -27,13 +27,14 @@ pub struct HostContact {
     pub hello_start: u32,
 }
 
-/// A connection from its `connect` until it is known not to be held, or the daemon has dealt with it.
+/// A connection from its `connect` until it is known to lead to no known host, or the daemon has
+/// dealt with it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Opening {
     pub contact: HostContact,
     pub reader: HelloReader,
-    /// The socket's, once it is held.
+    /// The socket's, once its host is known.
     pub cookie: u64,
     /// One of [`phase`].
     pub phase: u32,
@@ -51,6 +52,8 @@ pub mod phase {
     pub const IN_HELLO: u32 = 1;
     /// Its data is dropped while the lease runs. TCP keeps that, and tries again.
     pub const HELD: u32 = 2;
+    /// Its host is known, and is not held. The next daemon may have that host listed.
+    pub const SEEN: u32 = 3;
 }
 
 /// What one more byte has shown.
@@ -77,25 +80,27 @@ pub struct HelloReader {
     /// The bytes of the field that are still to come.
     left: u32,
     value: u32,
-    _padding: u32,
+    /// The last four bytes of the hello's random. They stay the same when a proxy passes it on.
+    pub random: u32,
 }
 
 /// The parts of a hello that are read, in their order. See RFC 8446, 4.1.2, and RFC 6066, 3.
 mod field {
     pub const RECORD_TYPE_AND_MAJOR_VERSION: u32 = 0;
     pub const MESSAGE_TYPE_AND_LENGTH: u32 = 1;
-    pub const SESSION_LENGTH: u32 = 2;
-    pub const CIPHERS_LENGTH: u32 = 3;
-    pub const COMPRESSION_LENGTH: u32 = 4;
-    pub const EXTENSION_TYPE_AND_LENGTH: u32 = 5;
-    pub const NAME_TYPE_AND_LENGTH: u32 = 6;
-    pub const NAME: u32 = 7;
+    pub const END_OF_RANDOM: u32 = 2;
+    pub const SESSION_LENGTH: u32 = 3;
+    pub const CIPHERS_LENGTH: u32 = 4;
+    pub const COMPRESSION_LENGTH: u32 = 5;
+    pub const EXTENSION_TYPE_AND_LENGTH: u32 = 6;
+    pub const NAME_TYPE_AND_LENGTH: u32 = 7;
+    pub const NAME: u32 = 8;
 }
 
 const TLS_HANDSHAKE: u32 = 0x1603;
 const CLIENT_HELLO: u32 = 1;
 const SERVER_NAME: u32 = 0;
-const VERSION_AND_RANDOM: u32 = 34;
+const VERSION_AND_START_OF_RANDOM: u32 = 30;
 const MAX_NAME_LENGTH: u32 = 254;
 
 const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
@@ -109,7 +114,7 @@ impl HelloReader {
         field: field::RECORD_TYPE_AND_MAJOR_VERSION,
         left: 2,
         value: 0,
-        _padding: 0,
+        random: 0,
     };
 
     /// `byte` is the one at `offset`.
@@ -131,7 +136,11 @@ impl HelloReader {
             }
             field::MESSAGE_TYPE_AND_LENGTH if value >> 24 == CLIENT_HELLO => {
                 self.end = self.offset.wrapping_add(value & 0xff_ffff);
-                self.skip_to(VERSION_AND_RANDOM, field::SESSION_LENGTH, 1)
+                self.skip_to(VERSION_AND_START_OF_RANDOM, field::END_OF_RANDOM, 4)
+            }
+            field::END_OF_RANDOM => {
+                self.random = value;
+                self.skip_to(0, field::SESSION_LENGTH, 1)
             }
             field::SESSION_LENGTH => self.skip_to(value, field::CIPHERS_LENGTH, 2),
             field::CIPHERS_LENGTH => self.skip_to(value, field::COMPRESSION_LENGTH, 1),

@@ -65,6 +65,15 @@ fn case_and_a_final_dot_do_not_count_and_all_else_does() {
 }
 
 #[test]
+fn the_end_of_the_random_is_kept() {
+    let mut bytes = hello(&[], &[server_name("mcp.vendor.test")]);
+    bytes[39..43].copy_from_slice(b"abcd");
+    let mut reader = HelloReader::START;
+    while reader.feed(bytes[reader.offset as usize]) == HelloStep::NeedMore {}
+    assert_eq!(&reader.random.to_be_bytes(), b"abcd");
+}
+
+#[test]
 fn a_name_counts_only_in_its_place_in_a_hello() {
     let name = server_name("mcp.vendor.test");
     let inside_another = hello(&[], &[extension(21, &name)]);

@@ -71,8 +71,13 @@ impl DaemonBuilder {
     }
 
     pub fn config(self, toml: &str) -> Self {
-        fs::write(&self.config_file, with_patience(toml)).unwrap();
+        self.rewrite_config(toml);
         self
+    }
+
+    /// For the daemon's next start.
+    pub fn rewrite_config(&self, toml: &str) {
+        fs::write(&self.config_file, with_patience(toml)).unwrap();
     }
 
     pub fn arg(mut self, arg: impl Into<OsString>) -> Self {

@@ -30,6 +30,9 @@ pub struct Args {
     /// Test an unoptimised build: quicker to compile, slower to run
     #[arg(long)]
     dev: bool,
+    /// Leave out the slow checks: repeated restarts, crashes and the tarball
+    #[arg(long)]
+    quick: bool,
     /// Run this shell script in the guest instead of the checks; the packages are in /opt/checks
     #[arg(long, value_name = "FILE", conflicts_with = "filter")]
     script: Option<std::path::PathBuf>,
@@ -81,7 +84,10 @@ fn fill(payload: &Path, args: &Args) -> Result<()> {
 
     let main = match &args.script {
         Some(script) => fs::read_to_string(script)?,
-        None => format!("exec ./mcpfence-vm check {}\n", args.filter.join(" ")),
+        None => {
+            let verb = if args.quick { "quick-check" } else { "check" };
+            format!("exec ./mcpfence-vm {verb} {}\n", args.filter.join(" "))
+        }
     };
     Ok(fs::write(payload.join("main"), main)?)
 }

@@ -103,7 +103,7 @@ pub fn on_packet_out(context: SkBuffContext) -> i32 {
     let Some(payload) = Payload::of(packet) else {
         return PASS;
     };
-    if opening.phase != phase::HELD {
+    if opening.phase < phase::HELD {
         let step = read(opening, payload);
         if step == HelloStep::NeedMore as u32 {
             return PASS;
@@ -111,6 +111,9 @@ pub fn on_packet_out(context: SkBuffContext) -> i32 {
         if step == HelloStep::Named as u32 {
             look_up_name(opening, packet);
         }
+    }
+    if opening.phase == phase::SEEN {
+        return PASS;
     }
     // The cookie differs if an entry has outlived its socket, and another has got that address.
     if opening.phase == phase::HELD && opening.cookie == cookie(packet) {
@@ -186,11 +189,13 @@ fn look_up_name(opening: &mut Opening, packet: *mut __sk_buff) {
         return;
     };
     opening.contact.host = *host;
-    if *host & HOLD_FLAG == 0 {
-        return report_now_and_then(&opening.contact);
-    }
     opening.cookie = cookie(packet);
-    opening.phase = phase::HELD;
+    if *host & HOLD_FLAG == 0 {
+        opening.phase = phase::SEEN;
+        report_now_and_then(&opening.contact);
+    } else {
+        opening.phase = phase::HELD;
+    }
 }
 
 #[inline(always)]

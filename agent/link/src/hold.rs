@@ -68,6 +68,8 @@ pub struct HeldHello {
     pub client: ProcessFacts,
     pub uid: u32,
     pub host: String,
+    /// The last four bytes of the hello's random, by which it is known again behind a proxy.
+    pub random: [u8; 4],
     /// Its standard input is watched for a first request.
     pub is_watched: bool,
 }
@@ -214,6 +216,8 @@ pub enum HoldErrorCause {
     Traced,
     /// The connection got through while no daemon was there.
     Escaped,
+    /// The takeover failed halfway, and the connection is reset.
+    Broken,
     /// Its user has too many sessions.
     OverLimit,
     Other,

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::notices::Notices;
 use crate::probe::Tables;
+use crate::settings::MonitorSettings;
 
 pub(crate) struct Heartbeat {
     tables: Arc<Tables>,
@@ -16,16 +17,24 @@ pub(crate) struct Heartbeat {
     /// `None` before the lease begins, and once it is left to run out.
     renewed: Mutex<Option<SystemTime>>,
     losses: Mutex<Losses>,
+    /// `None` if no hello is held, so that a lost connection is no miss.
+    lost_contacts: Option<Mutex<u64>>,
 }
 
 impl Heartbeat {
-    pub fn new(tables: Arc<Tables>, notices: Arc<Notices>, fails_closed: bool) -> Self {
+    pub fn new(tables: Arc<Tables>, notices: Arc<Notices>, settings: &MonitorSettings) -> Self {
+        let holds_hellos = !settings.held_hosts.is_empty();
         Self {
             tables,
             notices,
-            term: if fails_closed { Duration::MAX } else { LEASE },
+            term: if settings.fails_closed {
+                Duration::MAX
+            } else {
+                LEASE
+            },
             renewed: Mutex::default(),
             losses: Mutex::default(),
+            lost_contacts: holds_hellos.then(Mutex::default),
         }
     }
 
@@ -62,30 +71,35 @@ impl Heartbeat {
     fn report_losses(&self) {
         let now = self.tables.losses();
         let before = std::mem::replace(&mut *self.losses.lock(), now);
-        for (now, before, what) in [
-            (now.holds, before.holds, "reads found no room to be held"),
-            (
-                now.watches,
-                before.watches,
-                "processes found no room to be watched",
-            ),
-            (
-                now.skipped,
-                before.skipped,
-                "system calls were not shown to our hook",
-            ),
-        ] {
-            if now > before {
-                self.notices.missed(MonitorMiss {
-                    cause: MonitorMissCause::EventLost,
-                    is_http: false,
-                    process: None,
-                    invocation: None,
-                    uid: None,
-                    killed: false,
-                    detail: format!("{} {what}", now - before),
-                });
-            }
+        self.report_loss(now.holds, before.holds, "reads found no room to be held");
+        self.report_loss(
+            now.watches,
+            before.watches,
+            "processes found no room to be watched",
+        );
+        self.report_loss(
+            now.skipped,
+            before.skipped,
+            "system calls were not shown to our hook",
+        );
+        if let Some(lost) = &self.lost_contacts {
+            let now = self.tables.lost_contacts();
+            let before = std::mem::replace(&mut *lost.lock(), now);
+            self.report_loss(now, before, "connections found no room to be followed");
+        }
+    }
+
+    fn report_loss(&self, now: u64, before: u64, what: &str) {
+        if now > before {
+            self.notices.missed(MonitorMiss {
+                cause: MonitorMissCause::EventLost,
+                is_http: false,
+                process: None,
+                invocation: None,
+                uid: None,
+                killed: false,
+                detail: format!("{} {what}", now - before),
+            });
         }
     }
 }

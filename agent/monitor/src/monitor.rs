@@ -149,8 +149,10 @@ impl Monitor {
         }
         let last_words = self.supervisor.stop(reason);
         dirs.state.take_back();
-        if let Some(witness) = self.witness.filter(|_| reason == StopReason::Off) {
-            witness.dismiss();
+        match (self.witness, reason) {
+            (Some(witness), StopReason::Off) => witness.dismiss(),
+            (None, StopReason::Restart) => drop(Witness::start_for_open_connections(shared)),
+            _ => {}
         }
         drop(self.probe);
         if !is_clean {
@@ -207,7 +209,7 @@ fn share(
     let http_probe = HttpProbe::new(probe, &settings.scope)?;
     Ok(MonitorShared {
         http: Http::start(http_probe, &settings, dirs, notices.clone(), offers.clone())?,
-        heartbeat: Heartbeat::new(tables.clone(), notices.clone(), settings.fails_closed),
+        heartbeat: Heartbeat::new(tables.clone(), notices.clone(), &settings),
         wrappers: WrapperWatch::start(settings.scope.clone())?,
         runtime_dir: dirs.runtime_dir.clone(),
         hosted: attach_hosted(probe, &settings)?,

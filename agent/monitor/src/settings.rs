@@ -20,6 +20,8 @@ pub struct MonitorSettings {
     pub known_hosts: Vec<String>,
     /// Those of them to which a hello is held back, for the gate to inspect or to deny.
     pub held_hosts: Vec<String>,
+    /// Those of the held hosts that are denied.
+    pub denied_hosts: Vec<String>,
     /// The gate may have the MCP settings in users' homes read.
     pub reads_client_settings: bool,
     pub control_socket: PathBuf,

@@ -50,11 +50,22 @@ pub(crate) struct Witness(UnixStream);
 impl Witness {
     /// `None` if no host is listed, or nothing in the scope outlives the monitor.
     pub fn start(shared: &MonitorShared) -> Option<Self> {
-        let hosted = shared.hosted_probe()?;
         if shared.settings.held_hosts.is_empty() || shared.settings.fails_closed {
             return None;
         }
-        let started = Self::spawn(shared, hosted);
+        Self::spawn_or_warn(shared)
+    }
+
+    /// For a restart with no host listed: the next daemon may list one that is in use now.
+    pub fn start_for_open_connections(shared: &MonitorShared) -> Option<Self> {
+        if !shared.hosted_probe()?.has_seen_connection() {
+            return None;
+        }
+        Self::spawn_or_warn(shared)
+    }
+
+    fn spawn_or_warn(shared: &MonitorShared) -> Option<Self> {
+        let started = Self::spawn(shared, shared.hosted_probe()?);
         if let Err(error) = &started {
             tracing::warn!(
                 "connections that open during a restart will stay ungoverned: {error:#}"

@@ -33,6 +33,7 @@ impl DaemonSetup {
             http_ports: config.http.ports.iter().map(|port| port.get()).collect(),
             known_hosts: config.hosted.watched_hosts(),
             held_hosts: config.hosted.held_hosts(),
+            denied_hosts: config.hosted.denied_hosts(),
             reads_client_settings: config.hosted.read_client_settings,
             control_socket: socket,
             metrics_address: config.control.metrics_listen,

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -51,7 +52,7 @@ impl Addition {
     /// Keeps whatever others have written since.
     pub fn undo(&self) -> Result<()> {
         let shown = self.path.display();
-        let Some(mut content) = read(&self.path)? else {
+        let Some(content) = read(&self.path)? else {
             return Ok(());
         };
         let Some(mut start) = memmem::rfind(&content, self.text.as_bytes()) else {
@@ -63,19 +64,25 @@ impl Addition {
             return Ok(());
         };
         let end = start + self.text.len();
-        let written = if end < content.len() {
+        let rest = &content[end..];
+        if !rest.is_empty() {
             // What follows must not be joined to the line before.
             start += usize::from(self.text.starts_with('\n'));
-            content.drain(start..end);
-            fs::write(&self.path, content)
-        } else if start == 0 && self.creates {
+        }
+        let written = if start == 0 && rest.is_empty() && self.creates {
             fs::remove_file(&self.path)
         } else {
-            let file = File::options().write(true).open(&self.path);
-            file.and_then(|file| file.set_len(start as u64))
+            replace_end(&self.path, start, rest)
         };
         written.with_context(|| format!("cannot write {shown}"))
     }
+}
+
+/// The file is never emptied first, so a crash or a full disk loses nothing of it.
+fn replace_end(path: &Path, start: usize, end: &[u8]) -> std::io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    file.write_all_at(end, start as u64)?;
+    file.set_len((start + end.len()) as u64)
 }
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -26,7 +26,9 @@ const ENVIRONMENT_DIR: &str = "/etc/environment.d";
 pub(super) const PROFILE: &str = "/etc/profile.d/zz-mcpfence.sh";
 
 /// The files that each variable names, for the variables that any login would get.
-pub(super) fn login_values() -> Result<BTreeMap<&'static str, BTreeSet<PathBuf>>> {
+pub(super) type LoginValues = BTreeMap<&'static str, BTreeSet<PathBuf>>;
+
+pub(super) fn login_values() -> Result<LoginValues> {
     let mut shell = Command::new("sh");
     shell.args(["-l", "-c", "env"]).env_clear().current_dir("/");
     shell.env("PATH", SYSTEM_PATH).env("HOME", "/nonexistent");
@@ -45,8 +47,8 @@ pub(super) fn login_values() -> Result<BTreeMap<&'static str, BTreeSet<PathBuf>>
     Ok(values_in(&String::from_utf8_lossy(&texts.join(&b'\n'))))
 }
 
-fn values_in(text: &str) -> BTreeMap<&'static str, BTreeSet<PathBuf>> {
-    let mut values: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+fn values_in(text: &str) -> LoginValues {
+    let mut values = LoginValues::new();
     for line in text.lines() {
         let line = line.trim_start_matches('\u{feff}').trim();
         let Some((name, value)) = line.trim_start_matches("export ").split_once('=') else {
@@ -64,16 +66,6 @@ fn values_in(text: &str) -> BTreeMap<&'static str, BTreeSet<PathBuf>> {
         }
     }
     values
-}
-
-/// Whether a file of roots has this one, however its lines are broken.
-pub(super) fn has_root(file: &Path, root: &str) -> bool {
-    let text = fs::read(file).unwrap_or_default();
-    let [text, root] = [&text[..], root.as_bytes()].map(|bytes| {
-        let kept = bytes.iter().filter(|byte| !byte.is_ascii_whitespace());
-        kept.copied().collect::<Vec<u8>>()
-    });
-    memchr::memmem::find(&text, &root).is_some()
 }
 
 #[cfg(test)]

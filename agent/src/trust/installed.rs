@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mcpfence_gate::hosted::HostedSettings;
-use mcpfence_gate::hosted::certificates::host_file;
+use mcpfence_gate::hosted::certificates::{extra_roots_file, host_file};
 use serde::{Deserialize, Serialize};
 
 use super::additions::Addition;
 use super::authority::HostCertificate;
-use super::environment::{self, ENVIRONMENT, NEEDED, PROFILE};
+use super::environment::{self, ENVIRONMENT, LoginValues, NEEDED, PROFILE};
+use super::roots;
 use super::system_store::SystemStore;
 use crate::install::files;
 
@@ -115,6 +116,7 @@ pub(crate) fn install(settings: &HostedSettings) -> Result<Vec<String>> {
     record.anchors.extend(anchors.iter().cloned());
     record.certificates.extend(kept.iter().cloned());
     record.save()?;
+    record.undo_additions()?;
     let mut has_removed = !record.anchors.is_subset(&anchors);
     for unlisted in record
         .certificates
@@ -125,15 +127,16 @@ pub(crate) fn install(settings: &HostedSettings) -> Result<Vec<String>> {
     }
     for certificate in &certificates {
         let anchor = store.anchor(&certificate.host);
-        has_removed |= anchor.exists() && !environment::has_root(&anchor, certificate.root());
+        has_removed |= anchor.exists() && !roots::file_has(&anchor, certificate.root());
         files::place(&anchor, certificate.root().as_bytes(), 0o644)?;
     }
     store.update(has_removed)?;
     record.anchors = anchors;
     record.certificates = kept;
 
-    record.undo_additions()?;
-    let left_undone = add_to_environment(&mut record, store, &certificates)?;
+    let values = environment::login_values()?;
+    add_company_roots(&mut record, store, &values, dir)?;
+    let left_undone = add_to_environment(&mut record, store, &values, &certificates)?;
     record.save()?;
     // Last, since the daemon shows a certificate to clients as soon as it is there.
     for certificate in &certificates {
@@ -142,23 +145,45 @@ pub(crate) fn install(settings: &HostedSettings) -> Result<Vec<String>> {
     Ok(left_undone)
 }
 
+/// Behind a company's own proxy, the real server has a root that only the variables' files hold.
+fn add_company_roots(
+    record: &mut TrustRecord,
+    store: &SystemStore,
+    values: &LoginValues,
+    dir: &Path,
+) -> Result<()> {
+    let mut roots = BTreeSet::new();
+    for file in values.values().flatten() {
+        if protected_file(file).is_ok() {
+            roots.extend(roots::in_file(file));
+        }
+    }
+    for known in roots::in_file(Path::new(store.bundle)) {
+        roots.remove(&known);
+    }
+    if roots.is_empty() {
+        return Ok(());
+    }
+    record.add(&extra_roots_file(dir), &String::from_iter(roots))
+}
+
 /// A variable that is set keeps its value, and its file gains our roots. One that is not is pointed
 /// at the system's bundle, which is still there for open sessions once our roots are removed.
 fn add_to_environment(
     record: &mut TrustRecord,
     store: &SystemStore,
+    values: &LoginValues,
     certificates: &[HostCertificate],
 ) -> Result<Vec<String>> {
-    let values = environment::login_values()?;
     let mut left_undone = Vec::new();
-    for (variable, files) in &values {
+    for (variable, files) in values {
         for file in files {
             let missing = certificates.iter().map(HostCertificate::root);
             let roots: String = missing
-                .filter(|root| !environment::has_root(file, root))
+                .filter(|root| !roots::file_has(file, root))
                 .collect();
             if !roots.is_empty()
-                && let Err(error) = add_roots(record, file, &roots)
+                && let Err(error) = add_roots(record, store, file, &roots)
             {
                 left_undone.push(format!(
                     "{variable} names a file that lacks the roots: {error:#}"
@@ -181,7 +206,24 @@ fn add_to_environment(
     Ok(left_undone)
 }
 
-fn add_roots(record: &mut TrustRecord, file: &Path, roots: &str) -> Result<()> {
+fn add_roots(
+    record: &mut TrustRecord,
+    store: &SystemStore,
+    file: &Path,
+    roots: &str,
+) -> Result<()> {
+    let real = protected_file(file)?;
+    ensure!(
+        !store.takes_roots_from(&real),
+        "{} belongs to the system's store: name {} in its place, which has its roots and ours",
+        file.display(),
+        store.bundle
+    );
+    record.add(&real, roots)
+}
+
+/// Its path with no link in it, if only root can replace it.
+fn protected_file(file: &Path) -> Result<PathBuf> {
     ensure!(
         file.is_absolute() && file.is_file(),
         "{} is no file",
@@ -190,7 +232,7 @@ fn add_roots(record: &mut TrustRecord, file: &Path, roots: &str) -> Result<()> {
     let real = file.canonicalize()?;
     files::ensure_only_root_can_replace(file)?;
     files::ensure_only_root_can_replace(&real)?;
-    record.add(&real, roots)
+    Ok(real)
 }
 
 /// Undoes all that [`install`] did. Returns false if there was nothing.
@@ -201,18 +243,20 @@ pub(crate) fn remove() -> Result<bool> {
     // First, so that the daemon shows no certificate that clients have stopped trusting.
     for certificate in &record.certificates {
         files::remove(certificate)?;
-        if let Some(dir) = certificate.parent() {
-            // This fails, as it should, while the directory holds other files.
-            let _ = fs::remove_dir(dir);
-        }
     }
     for anchor in &record.anchors {
         files::remove(anchor)?;
     }
+    // A line that was edited must not keep the roots trusted.
+    let undone = record.undo_additions();
     if let Ok(store) = SystemStore::find() {
         store.update(true)?;
     }
-    record.undo_additions()?;
+    undone?;
+    for dir in record.certificates.iter().filter_map(|it| it.parent()) {
+        // This fails, as it should, while the directory holds other files.
+        let _ = fs::remove_dir(dir);
+    }
     files::remove(Path::new(RECORD))?;
     Ok(true)
 }
@@ -277,7 +321,7 @@ fn check_host(certificate: &HostCertificate) -> Result<String> {
         "its certificate expires on {expires}"
     );
     ensure!(
-        environment::has_root(Path::new(store.bundle), certificate.root()),
+        roots::file_has(Path::new(store.bundle), certificate.root()),
         "its root is not in {}",
         store.bundle
     );
@@ -291,7 +335,7 @@ fn check_variable(files: &BTreeSet<PathBuf>, certificates: &[HostCertificate]) -
     for file in files {
         let has_all = certificates
             .iter()
-            .all(|it| environment::has_root(file, it.root()));
+            .all(|it| roots::file_has(file, it.root()));
         ensure!(has_all, "{} lacks a root", file.display());
         shown.push(file.display().to_string());
     }

@@ -4,6 +4,7 @@ mod additions;
 mod authority;
 mod environment;
 mod installed;
+mod roots;
 mod system_store;
 mod throwaway;
 

@@ -37,6 +37,9 @@ const STORES: [SystemStore; 4] = [
     },
 ];
 
+/// Where the stores take roots from, beside their folders of anchors.
+const OTHER_SOURCES: [&str; 2] = ["/usr/share/ca-certificates", "/etc/pki/ca-trust/source"];
+
 impl SystemStore {
     pub fn find() -> Result<&'static Self> {
         let mut stores = STORES.iter();
@@ -49,8 +52,13 @@ impl SystemStore {
         Path::new(self.anchors).join(format!("mcpfence-{host}.crt"))
     }
 
-    /// Debian's program leaves the bundle as it is, and a dead link, where an anchor has gone or
-    /// has changed, unless it is told to start afresh.
+    /// Such a file must keep to one root, and ours would outlive their anchors in it.
+    pub fn takes_roots_from(&self, file: &Path) -> bool {
+        let mut sources = OTHER_SOURCES.iter().chain([&self.anchors]);
+        sources.any(|dir| file.starts_with(dir))
+    }
+
+    /// Debian's program leaves a dead link where an anchor has gone, unless it starts afresh.
     pub fn update(&self, after_removal: bool) -> Result<()> {
         if after_removal && self.update == "update-ca-certificates" {
             tool::run(self.update, &["--fresh"])

@@ -7,11 +7,12 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Context, Result};
 use mcpfence_gate::config::ConfigSource;
 use mcpfence_gate::hosted::certificates::extra_roots_file;
-use pem::{EncodeConfig, LineEnding, Pem};
+use pem::Pem;
 use tempfile::TempDir;
 
 use super::authority::HostCertificate;
 use super::environment::{NEEDED, OVERRIDING};
+use super::roots;
 use crate::install::files;
 
 /// Its files go when it is dropped.
@@ -44,8 +45,7 @@ impl ThrowawayTrust {
                 .filter(|it| std::env::var_os(it).is_some()),
         );
         // The real server may have any root that the command would have trusted.
-        let mut their_roots =
-            certificates_in(fs::read(extra_roots_file(&settings.certificate_dir)));
+        let mut their_roots = roots::in_file(&extra_roots_file(&settings.certificate_dir)).concat();
         for variable in &variables {
             let own = roots_of(variable);
             let joined = format!("{own}{our_roots}");
@@ -67,23 +67,9 @@ impl ThrowawayTrust {
 fn roots_of(variable: &str) -> String {
     if variable == "SSL_CERT_FILE" {
         // This follows the variable if it is set, and is the system's store if not.
-        let roots = rustls_native_certs::load_native_certs().certs.into_iter();
-        return encode(
-            roots
-                .map(|it| Pem::new("CERTIFICATE", it.to_vec()))
-                .collect(),
-        );
+        let found = rustls_native_certs::load_native_certs().certs.into_iter();
+        let blocks = found.map(|it| Pem::new("CERTIFICATE", it.to_vec()));
+        return blocks.map(|block| roots::encode(&block)).collect();
     }
-    certificates_in(fs::read(std::env::var_os(variable).unwrap_or_default()))
-}
-
-/// Root has read the file, so nothing else in it may reach the command.
-fn certificates_in(file: std::io::Result<Vec<u8>>) -> String {
-    let mut blocks = pem::parse_many(file.unwrap_or_default()).unwrap_or_default();
-    blocks.retain(|block| block.tag().ends_with("CERTIFICATE"));
-    encode(blocks)
-}
-
-fn encode(blocks: Vec<Pem>) -> String {
-    pem::encode_many_config(&blocks, EncodeConfig::new().set_line_ending(LineEnding::LF))
+    roots::in_file(std::env::var_os(variable).unwrap_or_default().as_ref()).concat()
 }

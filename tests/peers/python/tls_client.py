@@ -3,13 +3,17 @@
 tls_client.py burst N    makes N connections, eight at once, each with a forbidden call first
 tls_client.py orders     keeps one connection, and calls the tool that each line of input names
 tls_client.py stream     checks that each piece of a body is echoed before the next is sent
+tls_client.py timed N    shakes hands N times as a C program does, on a socket with a timeout
 tls_client.py raw HEX N  sends these bytes as they are, cut after N, and prints the answer
 """
 
+import contextlib
+import ctypes
 import http.client
 import json
 import socket
 import ssl
+import struct
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,6 +62,21 @@ def stream() -> None:
         assert response.read(len(piece)) == piece
 
 
+def timed(count: str) -> None:
+    # Python's own recv would hide an EINTR.
+    libc = ctypes.CDLL(None, use_errno=True)
+    for _ in range(int(count)):
+        hello = ssl.MemoryBIO()
+        with contextlib.suppress(ssl.SSLWantReadError):
+            CONTEXT.wrap_bio(ssl.MemoryBIO(), hello, server_hostname=HOST).do_handshake()
+        with socket.create_connection((HOST, 443)) as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 60, 0))
+            connection.sendall(hello.read())
+            first = ctypes.create_string_buffer(1)
+            assert libc.recv(connection.fileno(), first, 1, 0) == 1, ctypes.get_errno()
+            assert first.raw == b"\x16"
+
+
 def raw(hexadecimal: str, cut: str) -> None:
     sent = bytes.fromhex(hexadecimal)
     with socket.create_connection((HOST, 443)) as connection:
@@ -67,4 +86,5 @@ def raw(hexadecimal: str, cut: str) -> None:
         print(connection.recv(7).hex())
 
 
-{"burst": burst, "orders": orders, "stream": stream, "raw": raw}[sys.argv[1]](*sys.argv[2:])
+COMMANDS = {"burst": burst, "orders": orders, "stream": stream, "timed": timed, "raw": raw}
+COMMANDS[sys.argv[1]](*sys.argv[2:])

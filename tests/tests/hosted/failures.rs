@@ -319,6 +319,27 @@ fn no_connection_stays_ungoverned_after_a_crash_a_stop_or_a_hang() {
 }
 
 #[test]
+fn a_connection_from_before_its_host_was_listed_ends_at_the_restart() {
+    let sandbox = Sandbox::new();
+    sandbox.hosted_site("2");
+    let listing = sandbox.inspecting(INSPECT).policy(POLICY);
+    let listed = fs::read_to_string(sandbox.path("hosted.toml")).unwrap();
+    let mut daemon = listing.config(&listed.replace("inspect", "known")).start();
+    let mut old = KeptConnection::open(&sandbox.trusting(USER_A));
+    for (config, outcomes) in [
+        (listed.replace("inspect", "allow"), ["ran", "ran"]),
+        (listed, ["broken", "denied"]),
+    ] {
+        daemon.signal(Signal::SIGUSR2);
+        assert_eq!(daemon.exit_code(), 0);
+        daemon.setup.rewrite_config(&config);
+        daemon.start();
+        assert_eq!(outcomes.map(|_| old.call("forbidden")), outcomes);
+    }
+    assert!(detail_of_miss(&daemon, 1, "escaped").contains("before its host was listed"));
+}
+
+#[test]
 fn another_site_on_the_same_address_never_meets_the_daemon() {
     let sandbox = Sandbox::new();
     sandbox.hosted_site("2");

@@ -1,6 +1,7 @@
 //! A listed host's calls are judged as a local server's are.
 
 use std::fs;
+use std::process::Stdio;
 
 use mcpfence_tests::*;
 
@@ -149,6 +150,48 @@ fn every_way_to_the_host_is_governed() {
 }
 
 #[test]
+fn a_proxy_in_the_scope_is_not_taken_for_a_second_client() {
+    let sandbox = Sandbox::new();
+    sandbox.hosted_site("2");
+    let daemon = sandbox.inspecting(INSPECT).policy(POLICY).start();
+    let mut proxy = sandbox.user(USER_B).command("node");
+    proxy
+        .arg("peers/node/local-proxy.mjs")
+        .stdout(Stdio::piped());
+    let mut proxy = proxy.spawn().unwrap();
+    Lines::new(proxy.stdout.take().unwrap()).json();
+    let through = "--proxy http://127.0.0.1:3129";
+    for tool in ["allowed", "forbidden"] {
+        sandbox.trusting(USER_A).sh(&curl(through, tool)).success();
+    }
+    assert_eq!(
+        daemon.trail().verdicts(),
+        ["allowed allow", "forbidden deny"]
+    );
+    assert_no_miss(&daemon);
+
+    fs::copy("/usr/bin/curl", sandbox.path("bin/firefox")).unwrap();
+    let untrusting = sandbox.user(USER_A).with_roots(sandbox.path("cert.pem"));
+    untrusting
+        .sh(&format!("firefox -sS {through} https://{HOST}/authorize"))
+        .success();
+    proxy.kill().unwrap();
+    proxy.wait().unwrap();
+}
+
+#[test]
+fn the_pause_does_not_interrupt_a_read_that_has_a_timeout() {
+    let sandbox = Sandbox::new();
+    sandbox.hosted_site("2");
+    let daemon = sandbox.inspecting(INSPECT).policy(POLICY).start();
+    sandbox
+        .trusting(USER_A)
+        .sh(&format!("{TLS_CLIENT} timed 200"))
+        .success();
+    assert_eq!(daemon.status()["capture"]["holds"], 200);
+}
+
+#[test]
 fn other_paths_stream_untouched_and_lead_nowhere_else() {
     let sandbox = Sandbox::new();
     let site = sandbox.hosted_site("2");
@@ -188,14 +231,16 @@ fn a_bridge_is_judged_once_and_a_browser_is_left_alone() {
     exercise(user.sdk(Sdk::TypeScript1, &sandbox.node_server("mcp-remote", &[URL])));
     assert_eq!(site.server.calls_of("forbidden"), 0);
     assert_eq!(daemon.trail().records("call").len(), 5);
-    assert_no_miss(&daemon);
+    assert_eq!(daemon.trail().records("miss"), [] as [Value; 0]);
+    let record = &daemon.trail().wait_for("hosted", 1)[0];
+    assert_eq!(record["reason"], "a bridge's calls are judged on stdio");
 
     fs::copy("/usr/bin/curl", sandbox.path("bin/firefox")).unwrap();
     let page = user
         .sh(&format!("firefox -sS -i https://{HOST}/authorize"))
         .success();
     assert!(page.stdout.contains("Alt-Svc"));
-    let record = &daemon.trail().wait_for("hosted", 1)[0];
+    let record = &daemon.trail().wait_for("hosted", 2)[1];
     assert_eq!(record["reason"], "a browser is not inspected");
     daemon.cli(&["status"]).success();
 }

@@ -16,7 +16,8 @@ fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     match args[..] {
-        ["check", ref filters @ ..] if host::is_guest() => return checks::run(filters),
+        ["check", ref filters @ ..] if host::is_guest() => return checks::run(filters, false),
+        ["quick-check", ref filters @ ..] if host::is_guest() => return checks::run(filters, true),
         ["client", channel] => peers::stdio::client(channel),
         ["server"] => peers::stdio::server(),
         ["http-client", address, call] => peers::http::client(address, call),

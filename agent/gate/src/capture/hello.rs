@@ -17,6 +17,7 @@ use super::socket::{HoldSocket, failure};
 use crate::engine::Engine;
 use crate::hosted::certificates::Certificates;
 use crate::hosted::distrust::{self, Distrust};
+use crate::hosted::sent_hellos::SentHellos;
 use crate::hosted::tls::{self, Decrypted, HandshakeFailure, TlsConfigs};
 use crate::hosted::{self, HostedSettings, UntrustingClients};
 use crate::relay::http::{HostedFacts, InspectedHost};
@@ -44,6 +45,7 @@ pub(crate) struct HostedCapture {
     pub settings: HostedSettings,
     pub certificates: Certificates,
     pub distrust: Distrust,
+    pub sent: SentHellos,
     pub engine: Engine,
 }
 
@@ -58,25 +60,32 @@ struct Attempt {
 
 pub(crate) fn handle(
     capture: &Capture,
-    hosted: Arc<HostedCapture>,
+    hosted: &Arc<HostedCapture>,
     held: &HeldHello,
     socket: UnixStream,
 ) {
     let socket = HoldSocket(socket);
+    if hosted.sent.has(&held.host, &held.random) {
+        socket.release(Release::Dismiss, &capture.hold_time);
+        return;
+    }
     let program = held.client.program.as_ref();
     let attempt = Attempt {
-        hosted,
+        hosted: hosted.clone(),
         host: held.host.clone(),
         caller: capture.identifier.caller(&held.client),
         program: program
             .map(|it| it.at_exec.program.clone())
             .unwrap_or_default(),
     };
-    let release = if attempt.hosted.settings.inspects(&held.host) {
+    let release = if hosted.settings.inspects(&held.host) {
         attempt.inspect(capture, held, &socket)
     } else {
         attempt.deny(capture, held, &socket)
     };
+    if release == Release::Dismiss {
+        hosted.sent.add(&held.host, &held.random);
+    }
     socket.release(release, &capture.hold_time);
 }
 
@@ -97,14 +106,8 @@ impl Attempt {
     }
 
     fn inspect(self, capture: &Capture, held: &HeldHello, socket: &HoldSocket) -> Release {
-        if self.is_governed_bridge(held) || capture.identifier.is_exempt(&held.client) {
-            return Release::Dismiss;
-        }
-        if BROWSERS
-            .iter()
-            .any(|name| self.program.rsplit('/').next() == Some(name))
-        {
-            self.record(Verdict::Allow, "a browser is not inspected");
+        if let Some(reason) = self.exemption(capture, held) {
+            self.record(Verdict::Allow, reason);
             return Release::Dismiss;
         }
         if self.may_pass()
@@ -128,6 +131,20 @@ impl Attempt {
                 Release::Undecided
             }
             Err(error) => self.not_taken(&error, capture.settings.on_failure),
+        }
+    }
+
+    /// Why this client goes to the server unread, though its host is inspected.
+    fn exemption(&self, capture: &Capture, held: &HeldHello) -> Option<&'static str> {
+        let name = self.program.rsplit('/').next().unwrap_or_default();
+        if self.is_governed_bridge(held) {
+            Some("a bridge's calls are judged on stdio")
+        } else if capture.identifier.is_exempt(&held.client) {
+            Some("the client is in `exempt` under [capture]")
+        } else if BROWSERS.contains(&name) {
+            Some("a browser is not inspected")
+        } else {
+            None
         }
     }
 
@@ -168,7 +185,8 @@ impl Attempt {
 
     async fn decrypt(self, sockets: [OwnedFd; 2], configs: TlsConfigs) -> Option<Decrypted> {
         let [client, server] = sockets.map(|socket| TcpStream::from_std(socket.into()));
-        match tls::decrypt(client.ok()?, server.ok()?, &self.host, configs).await {
+        let sent = &self.hosted.sent;
+        match tls::decrypt(client.ok()?, server.ok()?, &self.host, configs, sent).await {
             Ok(decrypted) => {
                 if decrypted.is_trusted {
                     self.hosted.distrust.trusted(&self.caller, &self.host);
@@ -186,7 +204,12 @@ impl Attempt {
         let distrust = &self.hosted.distrust;
         let cure = match failure {
             HandshakeFailure::Gone => return,
-            HandshakeFailure::BadHello(_) | HandshakeFailure::BadServer(_) => {
+            HandshakeFailure::BadHello(_) => {
+                return self.record(Verdict::Deny, &failure.to_string());
+            }
+            // The client may have a root that we lack. If it passes, it checks the server itself.
+            HandshakeFailure::BadServer(_) => {
+                distrust.failed(&self.caller, &self.host, failure.to_string());
                 return self.record(Verdict::Deny, &failure.to_string());
             }
             HandshakeFailure::ProbablyUntrusted
@@ -212,6 +235,11 @@ impl Attempt {
             HoldErrorCause::Ended => Release::Reset,
             // Its next connection is governed.
             HoldErrorCause::Escaped => self.miss(MissReason::Escaped, &error.detail, true),
+            HoldErrorCause::Broken => {
+                let why = error.detail.clone();
+                self.hosted.distrust.failed(&self.caller, &self.host, why);
+                self.miss(MissReason::SpliceFailed, &error.detail, true)
+            }
             HoldErrorCause::Traced => self.miss(MissReason::Traced, &error.detail, is_refused),
             _ => self.miss(MissReason::SpliceFailed, &error.detail, is_refused),
         }

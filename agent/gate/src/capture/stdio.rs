@@ -205,7 +205,7 @@ impl Examination<'_> {
             HoldErrorCause::Traced => MissReason::Traced,
             HoldErrorCause::OverLimit => MissReason::OverLimit,
             HoldErrorCause::Escaped => MissReason::Escaped,
-            HoldErrorCause::Other => MissReason::SpliceFailed,
+            HoldErrorCause::Broken | HoldErrorCause::Other => MissReason::SpliceFailed,
         };
         Conclusion::Missed(reason, error.detail)
     }

@@ -78,7 +78,7 @@ fn handle(gate: &Gate, notice: Notice, mut fds: Vec<OwnedFd>) {
         }
         Notice::HeldHello(held) => {
             if let Some(socket) = fds.pop() {
-                capture::hello::handle(capture, gate.hosted.clone(), &held, socket.into());
+                capture::hello::handle(capture, &gate.hosted, &held, socket.into());
             }
         }
         Notice::Wrote { process, bytes } => misses::bystander_wrote(capture, process, &bytes),

@@ -99,6 +99,7 @@ impl Gate {
             settings: config.hosted.clone(),
             certificates: Certificates::new(provided.monitor.clone(), certificate_dir),
             distrust: Default::default(),
+            sent: Default::default(),
             engine: engine.clone(),
         });
         capture.http.restore();

@@ -94,6 +94,10 @@ impl Certificates {
         certificates.retain(|it| !is_our_root(it));
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
+        ensure!(
+            !roots.is_empty(),
+            "this system has no roots to check the real server with"
+        );
         let mut config = ClientConfig::builder_with_provider(crypto::provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)

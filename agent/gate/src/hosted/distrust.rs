@@ -1,18 +1,16 @@
 //! Remembers which clients cannot be inspected, and says what would cure that.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mcpfence_core::identity::{Caller, ProcessId};
-use parking_lot::Mutex;
+
+use super::expiring::Expiring;
 
 /// After this, a client that was passed unread is tried again, in case it has been cured.
 const PASS_FOR: Duration = Duration::from_secs(600);
 const TRUST_FOR: Duration = Duration::from_secs(24 * 3600);
 /// A client that keeps trying is recorded this often.
 const QUIET_FOR: Duration = Duration::from_secs(60);
-const MAX_ENTRIES: usize = 4096;
 
 /// A user, a client as it is named, and a host. By its program alone, one script would stand for
 /// all that Node runs.
@@ -80,37 +78,5 @@ pub(crate) fn cure(program: &str) -> &'static str {
         "add the roots that `mcpfence trust status` lists to its trust store with keytool"
     } else {
         "run `mcpfence trust install` and start it anew; if it has built-in or pinned roots, reach the server through a stdio bridge"
-    }
-}
-
-struct Expiring<K, V> {
-    lifetime: Duration,
-    entries: Mutex<HashMap<K, (Instant, V)>>,
-}
-
-impl<K: Eq + Hash + Clone, V: Clone> Expiring<K, V> {
-    fn new(lifetime: Duration) -> Self {
-        Self {
-            lifetime,
-            entries: Mutex::default(),
-        }
-    }
-
-    fn get(&self, key: &K) -> Option<V> {
-        let entries = self.entries.lock();
-        let (since, value) = entries.get(key)?;
-        Some(value.clone()).filter(|_| since.elapsed() < self.lifetime)
-    }
-
-    /// When it is full, the oldest entry goes.
-    fn insert(&self, key: K, value: V) {
-        let mut entries = self.entries.lock();
-        entries.insert(key, (Instant::now(), value));
-        if entries.len() > MAX_ENTRIES
-            && let Some((oldest, _)) = entries.iter().min_by_key(|(_, (since, _))| *since)
-        {
-            let oldest = oldest.clone();
-            entries.remove(&oldest);
-        }
     }
 }

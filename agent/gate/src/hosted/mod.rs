@@ -2,7 +2,9 @@
 
 pub mod certificates;
 pub(crate) mod distrust;
+mod expiring;
 mod hosts;
+pub(crate) mod sent_hellos;
 mod settings;
 pub(crate) mod tls;
 

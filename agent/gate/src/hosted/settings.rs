@@ -108,11 +108,18 @@ impl HostedSettings {
 
     /// Those that are inspected or denied.
     pub fn held_hosts(&self) -> Vec<String> {
-        let mut hosts = self.inspected_hosts();
-        if self.others == OtherHosts::Deny {
-            let mut others = self.known_hosts();
-            others.retain(|host| !is_shared(host) && self.allow.iter().all(|it| it.host != *host));
-            hosts.append(&mut others);
+        let inspected = self.inspected_hosts().into_iter().map(Into::into);
+        inspected.chain(self.denied_hosts()).collect()
+    }
+
+    pub fn denied_hosts(&self) -> Vec<String> {
+        if self.others == OtherHosts::Record {
+            return Vec::new();
+        }
+        let mut hosts = self.known_hosts();
+        hosts.retain(|host| !is_shared(host));
+        for listed in self.inspect.iter().chain(&self.allow) {
+            hosts.remove(listed.host.as_str());
         }
         hosts.into_iter().map(Into::into).collect()
     }

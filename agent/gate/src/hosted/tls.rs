@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector, TlsStream};
 
 use super::certificates::HTTP_1;
+use super::sent_hellos::SentHellos;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A client that checks the certificate after the handshake hangs up within this. One that only
@@ -53,6 +54,7 @@ pub(crate) async fn decrypt(
     server: TcpStream,
     host: &str,
     configs: TlsConfigs,
+    sent: &SentHellos,
 ) -> Result<Decrypted, HandshakeFailure> {
     let hello = read_hello(client).await?;
     let protocols = hello.client_hello().alpn();
@@ -60,7 +62,7 @@ pub(crate) async fn decrypt(
         refuse(hello, AlertDescription::NoApplicationProtocol).await;
         return Err(HandshakeFailure::NoHttp1);
     }
-    let server = match connect(server, host, configs.toward_servers).await {
+    let server = match connect(server, host, configs.toward_servers, sent).await {
         Ok(server) => server,
         Err(error) => {
             let (alert, why) = match tls_error(&error) {
@@ -125,9 +127,19 @@ async fn connect(
     server: TcpStream,
     host: &str,
     config: Arc<ClientConfig>,
+    sent: &SentHellos,
 ) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
     let name = host.to_owned().try_into().map_err(io::Error::other)?;
-    timeout(PATIENCE, TlsConnector::from(config).connect(name, server)).await?
+    let mut hello = Vec::new();
+    let mut connecting = TlsConnector::from(config).connect_with(name, server, |connection| {
+        // Writing to memory cannot fail.
+        let _ = connection.write_tls(&mut hello);
+    });
+    sent.add_whole(host, &hello);
+    if let Some(server) = connecting.get_mut() {
+        server.write_all(&hello).await?;
+    }
+    timeout(PATIENCE, connecting).await?
 }
 
 async fn refuse(mut hello: StartHandshake<TcpStream>, why: AlertDescription) {

@@ -11,6 +11,21 @@ use crate::sys::ptrace::{Stop, Tracee, is_gone};
 /// A thread in uninterruptible sleep, or in a frozen cgroup, may never stop.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// The kernel's code for a call that it makes again, unless a signal's handler runs first.
+const ERESTARTNOHAND: i32 = 514;
+const SOCKET_CALLS: [i64; 10] = [
+    libc::SYS_read,
+    libc::SYS_readv,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_accept,
+    libc::SYS_accept4,
+];
+
 /// Lets go when dropped. A thread that never stopped is let go only when our own thread ends.
 pub struct Frozen {
     threads: Vec<Tracee>,
@@ -54,6 +69,22 @@ impl Frozen {
         // Thread ids are plain numbers, so this shows that they were still this process's.
         Stat::again(process.id())?;
         Ok(frozen)
+    }
+
+    /// A stop makes a call on a socket with a timeout fail with `EINTR`, which a program with no
+    /// signal handler does not expect. This has the kernel make those calls again.
+    pub fn restart_socket_calls(&self) {
+        for thread in &self.threads {
+            if let Ok(registers) = thread.registers()
+                && registers.result() == -libc::EINTR as u64
+                && registers
+                    .current_call()
+                    .is_some_and(|it| SOCKET_CALLS.contains(&it))
+            {
+                // A thread that has been killed needs nothing.
+                let _ = thread.set_registers(registers.with_result(-ERESTARTNOHAND as u64));
+            }
+        }
     }
 
     pub fn threads(&self) -> &[Tracee] {

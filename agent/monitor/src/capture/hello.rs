@@ -84,7 +84,7 @@ fn find_socket(event: &Event) -> io::Result<(Process, Socket)> {
     ))
 }
 
-/// Under `run` it stays held, since nothing there may run ungoverned.
+/// It stays held if its host is denied, or if nothing may run ungoverned.
 fn let_go_unless_closed(
     shared: &MonitorShared,
     probe: &HostedProbe,
@@ -99,7 +99,11 @@ fn let_go_unless_closed(
         }
         std::thread::sleep(TICK);
     }
-    let is_refused = shared.settings.fails_closed;
+    let settings = &shared.settings;
+    let host = host(shared, opening);
+    let is_refused = settings.fails_closed
+        || settings.kills_on_failure
+        || settings.denied_hosts.iter().any(|it| it == host);
     if !is_refused {
         probe.release(contact);
     }
@@ -136,6 +140,7 @@ impl HelloHold<'_> {
             client: facts::offer(shared, &self.process.stat, Role::Client),
             uid: contact.client.uid,
             host: host(shared, &self.opening).to_owned(),
+            random: self.opening.reader.random.to_be_bytes(),
             is_watched: shared.tables.watched(contact.client.pid).is_some(),
         }));
         match HoldExchange::run(shared, &notice, |exchange| self.answer_asks(exchange)) {
@@ -190,6 +195,9 @@ impl HelloHold<'_> {
     }
 
     fn take(&self) -> Result<TakenOver, HoldError> {
+        if self.opening.has_escaped != 0 {
+            return Err(escaped());
+        }
         let pid = self.process.pid();
         let status = Status::of(pid).map_err(|error| self.explain(&error))?;
         if pid == 1 || status.is_setid {
@@ -206,23 +214,29 @@ impl HelloHold<'_> {
         }
         match self.take_while_paused() {
             Ok(Some(taken)) => Ok(taken),
-            Ok(None) if self.opening.has_escaped != 0 => Err(error(
-                HoldErrorCause::Escaped,
-                "it was opened while the daemon was away",
-            )),
-            Ok(None) if !self.is_held() => Err(error(HoldErrorCause::Ended, "it has closed")),
-            Ok(None) => Err(error(
+            Ok(None) => Err(self.why_hello_left()),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    /// Looks at the table again, since the lease may have lapsed during this hold.
+    fn why_hello_left(&self) -> HoldError {
+        let contact = &self.opening.contact;
+        match self.probe.held(contact.socket, contact.inode) {
+            None => error(HoldErrorCause::Ended, "it has closed"),
+            Some(opening) if opening.has_escaped != 0 => escaped(),
+            Some(_) => error(
                 HoldErrorCause::Other,
                 "part of its hello had left before the host's name, or went with TCP Fast Open",
-            )),
-            Err(error) => Err(self.explain(&error)),
+            ),
         }
     }
 
     /// A client that looked at its socket meanwhile would find it unconnected.
     fn take_while_paused(&self) -> io::Result<Option<TakenOver>> {
         let user = Credentials::of(self.process.pid())?;
-        let _paused = Frozen::new(&self.process, self.process.pid())?;
+        let paused = Frozen::new(&self.process, self.process.pid())?;
+        paused.restart_socket_calls();
         take_over(&self.socket, self.opening.contact.hello_start, &user)
     }
 
@@ -231,6 +245,8 @@ impl HelloHold<'_> {
             || self.process.dies_within(Duration::ZERO);
         let cause = if has_ended {
             HoldErrorCause::Ended
+        } else if failure.kind() == io::ErrorKind::ConnectionAborted {
+            HoldErrorCause::Broken
         } else {
             HoldErrorCause::Other
         };
@@ -255,6 +271,11 @@ impl HelloHold<'_> {
             let _ = self.socket.shutdown(std::net::Shutdown::Both);
         }
     }
+}
+
+fn escaped() -> HoldError {
+    let detail = "it was opened while the daemon was away, or before its host was listed";
+    error(HoldErrorCause::Escaped, detail)
 }
 
 fn error(cause: HoldErrorCause, detail: &str) -> HoldError {

@@ -4,8 +4,9 @@
 //! tunnel, so the gate reaches nothing that the client could not. The client's socket is then
 //! connected to us. None of the client's descriptors changes.
 
+use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use mcpfence_link::hold::TakenHello;
 use mcpfence_link::ipc;
 use rustix::event::PollFlags;
 use rustix::net::SendFlags;
-use rustix::thread::LinkNameSpaceType;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::sys::credentials::Credentials;
@@ -30,8 +31,8 @@ pub(super) struct TakenOver {
     pub sockets: [OwnedFd; 2],
 }
 
-/// Call this on a thread that is about to end, while the client is paused. `None` if part of the
-/// hello has left already, and then nothing has changed.
+/// Call this while the client is paused. `None` if part of the hello has left already. An error of
+/// the kind `ConnectionAborted` has cost the client its connection; otherwise nothing has changed.
 pub(super) fn take_over(
     client: &Socket,
     hello_start: u32,
@@ -41,10 +42,12 @@ pub(super) fn take_over(
         client: internet_address(client.local_addr()?)?,
         server: internet_address(client.peer_addr()?)?,
     };
-    let namespace = tcp_repair::namespace_of(client)?;
-    rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-    let upstream = socket_like(client, user)?;
-    let listener = listen_beside(client, addresses.client)?;
+    let (upstream, listener) = in_network_of(client, || {
+        Ok((
+            socket_like(client, user)?,
+            listen_beside(client, addresses.client)?,
+        ))
+    })?;
 
     let old = Repairing::begin(client)?;
     let Some(state) = old.save()?.filter(|it| it.send_sequence == hello_start) else {
@@ -53,23 +56,41 @@ pub(super) fn take_over(
     let new = Repairing::begin(&upstream)?;
     new.prepare(&state, addresses.client)?;
     old.disconnect()?;
-    // A failure from here on leaves the client's socket with no connection, as a reset would.
-    new.restore(&state, addresses.server)?;
-    let accepted = connect(client, &listener)?;
-    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-    if rustix::net::send(client, &state.unsent, flags)? != state.unsent.len() {
+    let accepted = new
+        .restore(&state, addresses.server)
+        .and_then(|()| reconnect(client, &listener, &state.unsent));
+    match accepted {
+        Ok(accepted) => Ok(Some(TakenOver {
+            addresses,
+            sockets: [accepted.into(), upstream.into()],
+        })),
+        Err(error) => {
+            // The client must not wait on a connection that is half made.
+            let _ = rustix::net::connect_unspec(client);
+            Err(io::Error::new(io::ErrorKind::ConnectionAborted, error))
+        }
+    }
+}
+
+/// Sockets stay in the network namespace in which they were made.
+fn in_network_of<T>(client: &Socket, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let network = Some(LinkNameSpaceType::Network);
+    let ours = File::open("/proc/thread-self/ns/net")?;
+    move_into_link_name_space(tcp_repair::namespace_of(client)?.as_fd(), network)?;
+    let made = make();
+    move_into_link_name_space(ours.as_fd(), network)?;
+    made
+}
+
+/// Returns our end, from which the hello can be read.
+fn reconnect(client: &Socket, listener: &Socket, hello: &[u8]) -> io::Result<Socket> {
+    let accepted = connect(client, listener)?;
+    accepted.set_nonblocking(true)?;
+    accepted.set_tcp_nodelay(true)?;
+    if rustix::net::send(client, hello, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)? != hello.len() {
         return Err(io::Error::other("the hello no longer fits in its socket"));
     }
-
-    upstream.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    for socket in [&accepted, &upstream] {
-        socket.set_nonblocking(true)?;
-        socket.set_tcp_nodelay(true)?;
-    }
-    Ok(Some(TakenOver {
-        addresses,
-        sockets: [accepted.into(), upstream.into()],
-    }))
+    Ok(accepted)
 }
 
 fn internet_address(address: socket2::SockAddr) -> io::Result<SocketAddr> {
@@ -90,17 +111,31 @@ fn socket_like(client: &Socket, user: &Credentials) -> io::Result<Socket> {
     if let Some(device) = client.device()? {
         socket.bind_device(Some(&device))?;
     }
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_nonblocking(true)?;
     Ok(socket)
 }
 
-/// On the client's own address, which its socket can reach whatever it is bound to.
-fn listen_beside(client: &Socket, mut address: SocketAddr) -> io::Result<Socket> {
+/// On loopback, which firewalls leave open. A socket that is bound to a device, or whose network
+/// has no loopback address, can still reach its own.
+fn listen_beside(client: &Socket, mut own: SocketAddr) -> io::Result<Socket> {
     let listener = Socket::new(client.domain()?, Type::STREAM, None)?;
-    if address.is_ipv6() {
+    if own.is_ipv6() {
         listener.set_only_v6(false)?;
     }
-    address.set_port(0);
-    listener.bind(&address.into())?;
+    own.set_port(0);
+    let loopback = SocketAddr::new(
+        match own {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            _ if own.ip().to_canonical().is_ipv4() => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+            _ => Ipv6Addr::LOCALHOST.into(),
+        },
+        0,
+    );
+    if client.device()?.is_some() || listener.bind(&loopback.into()).is_err() {
+        listener.bind(&own.into())?;
+    }
     listener.listen(16)?;
     listener.set_nonblocking(true)?;
     Ok(listener)

@@ -85,6 +85,13 @@ impl HostedProbe {
         Some(opening).filter(|it| it.phase == phase::HELD && it.contact.inode == inode)
     }
 
+    /// Whether a connection to a known host that is not held is open.
+    pub fn has_seen_connection(&self) -> bool {
+        let openings = self.openings.lock();
+        let mut all = openings.iter().flatten();
+        all.any(|(_, Plain(opening))| opening.phase == phase::SEEN)
+    }
+
     /// Its packets leave from now on.
     pub fn release(&self, contact: &HostContact) {
         if self.held(contact.socket, contact.inode).is_some() {
@@ -115,14 +122,22 @@ impl HostedProbe {
         let old = Openings::try_from(Map::HashMap(MapData::from_fd(table)?))?;
         let mut held = Vec::new();
         for (socket, Plain(mut opening)) in old.iter().flatten() {
-            if opening.phase == phase::HELD {
+            if opening.phase == phase::SEEN {
+                opening.has_escaped = 1;
+            }
+            if matches!(opening.phase, phase::HELD | phase::SEEN) {
                 // The lists may have changed.
-                match self.hosts.get(&opening.reader.hash) {
-                    Some(&host) if host & HOLD_FLAG != 0 => opening.contact.host = host,
-                    _ => continue,
+                let Some(&host) = self.hosts.get(&opening.reader.hash) else {
+                    continue;
+                };
+                opening.contact.host = host;
+                if host & HOLD_FLAG == 0 {
+                    opening.phase = phase::SEEN;
+                } else {
+                    opening.phase = phase::HELD;
+                    opening.is_reported = 1;
+                    held.push(opening.contact);
                 }
-                opening.is_reported = 1;
-                held.push(opening.contact);
             }
             let _ = self
                 .openings

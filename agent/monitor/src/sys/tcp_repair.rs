@@ -21,7 +21,6 @@ const SIOCGSKNS: libc::Ioctl = 0x894c;
 /// The flags in `tcp_info`, and the kinds of option that restore them.
 const HAS_TIMESTAMPS: u8 = 1;
 const HAS_SACK: u8 = 2;
-const HAS_WINDOW_SCALE: u8 = 4;
 const MSS: u32 = 2;
 const WINDOW_SCALE: u32 = 3;
 const SACK: u32 = 4;
@@ -73,13 +72,9 @@ impl<'a> Repairing<'a> {
 
         let [mss] = get(socket, libc::TCP_MAXSEG)?;
         let [_, flags, scales, _] = second;
-        let mut options = vec![MSS, mss];
-        if flags & HAS_WINDOW_SCALE != 0 {
-            options.extend([
-                WINDOW_SCALE,
-                u32::from(scales & 0xf) | u32::from(scales >> 4) << 16,
-            ]);
-        }
+        // Without scaling both are zero. The new socket would otherwise choose a scale of its own.
+        let scales = u32::from(scales & 0xf) | u32::from(scales >> 4) << 16;
+        let mut options = vec![MSS, mss, WINDOW_SCALE, scales];
         if flags & HAS_SACK != 0 {
             options.extend([SACK, 0]);
         }

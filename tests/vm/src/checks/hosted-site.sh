@@ -6,9 +6,9 @@ mkdir -p /usr/local/share/ca-certificates /etc/profile.d
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=vendor \
     -keyout /run/key.pem -out /etc/corp.pem -addext basicConstraints=CA:FALSE \
     -addext subjectAltName=DNS:mcp.vendor.test
-cp /etc/corp.pem /usr/local/share/ca-certificates/corp.crt
-touch /etc/ca-certificates.conf
-update-ca-certificates
+(cd /usr/share/ca-certificates && printf '%s\n' mozilla/ISRG_*) >/etc/ca-certificates.conf
+update-ca-certificates --fresh
+# Only this variable leads to the site's root, as behind a company's own proxy.
 printf 'NODE_EXTRA_CA_CERTS="/etc/corp.pem"' >/etc/environment
 
 echo '10.1.0.2 mcp.vendor.test' >>/etc/hosts

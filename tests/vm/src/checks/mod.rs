@@ -46,6 +46,9 @@ const CHECKS: &[(&str, fn())] = checks![
     boot::a_session_is_open_and_a_policy_is_bad_at_shutdown,
 ];
 
+/// `cargo xtask vm --quick` leaves these out. They take two thirds of the time.
+const SLOW: [&str; 4] = ["restart::", "crash::", "crashes_in_a_loop", "the_tarball"];
+
 /// These need a released package, which `cargo xtask vm --released` provides.
 const RELEASED_CHECKS: &[(&str, fn())] =
     checks![released::an_upgrade_and_the_way_back_lose_nothing,];
@@ -55,7 +58,7 @@ const BOOT_AGAIN: u8 = 75;
 /// Carries the results so far over the reboot.
 const RESULTS: &str = "/var/lib/results";
 
-pub fn run(filters: &[&str]) -> ExitCode {
+pub fn run(filters: &[&str], is_quick: bool) -> ExitCode {
     let mut results: Vec<bool>;
     if let Ok(earlier) = fs::read(RESULTS) {
         results = serde_json::from_slice(&earlier).unwrap();
@@ -74,7 +77,8 @@ pub fn run(filters: &[&str]) -> ExitCode {
         let wanted = released
             .iter()
             .chain(CHECKS)
-            .filter(|(name, _)| filters.is_empty() || named(name));
+            .filter(|(name, _)| filters.is_empty() || named(name))
+            .filter(|(name, _)| !(is_quick && SLOW.iter().any(|word| name.contains(word))));
         results = wanted.map(|(name, check)| attempt(name, *check)).collect();
         if boot::is_prepared() {
             fs::write(RESULTS, serde_json::to_vec(&results).unwrap()).unwrap();
