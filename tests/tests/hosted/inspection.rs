@@ -188,7 +188,8 @@ fn the_pause_does_not_interrupt_a_read_that_has_a_timeout() {
         .trusting(USER_A)
         .sh(&format!("{TLS_CLIENT} timed 200"))
         .success();
-    assert_eq!(daemon.status()["capture"]["holds"], 200);
+    // Only a client that was paused can hang up on our certificate.
+    assert_eq!(daemon.trail().wait_for("miss", 1)[0]["reason"], "untrusted");
 }
 
 #[test]
