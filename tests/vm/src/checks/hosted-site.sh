@@ -3,6 +3,7 @@
 set -eu
 
 mkdir -p /usr/local/share/ca-certificates /etc/profile.d
+cp /usr/share/base-files/profile /etc/profile
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=vendor \
     -keyout /run/key.pem -out /etc/corp.pem -addext basicConstraints=CA:FALSE \
     -addext subjectAltName=DNS:mcp.vendor.test
