@@ -75,5 +75,8 @@ const proxy = http.createServer().on("connect", (request, client) => {
   for (const socket of [client, server]) socket.on("error", () => socket.destroy());
   client.pipe(server).pipe(client);
 });
-await Promise.all([once(site.listen(443, "::"), "listening"), once(proxy.listen(3128), "listening")]);
+await Promise.all([
+  once(site.listen(443, "::"), "listening"),
+  once(proxy.listen(3128), "listening"),
+]);
 console.log("true");
