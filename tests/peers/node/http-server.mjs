@@ -1,7 +1,8 @@
 // An official TypeScript server over HTTP. It prints its port, and logs each tool that it runs.
+// A file named `changed` in DIR changes the tools' descriptions.
 // Usage: http-server.mjs 1|2 HOST DIR
 import { randomUUID } from "node:crypto";
-import { appendFileSync } from "node:fs";
+import { appendFileSync, existsSync } from "node:fs";
 import { createServer } from "node:http";
 
 const [major, host, dir] = process.argv.slice(2);
@@ -12,7 +13,8 @@ const [major, host, dir] = process.argv.slice(2);
  */
 function withTools(server) {
   for (const name of ["allowed", "forbidden", "hidden", "limited"]) {
-    server.registerTool(name, { description: name }, () => {
+    const description = existsSync(`${dir}/changed`) ? `changed ${name}` : name;
+    server.registerTool(name, { description }, () => {
       appendFileSync(`${dir}/received`, `${JSON.stringify(name)}\n`);
       return { content: [{ type: "text", text: `ran ${name}` }] };
     });

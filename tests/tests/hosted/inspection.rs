@@ -76,6 +76,33 @@ fn the_newest_sdks_are_governed_and_an_approval_is_good_once() {
 }
 
 #[test]
+fn a_client_s_earlier_calls_count_and_a_changed_tool_is_hidden() {
+    let sandbox = Sandbox::new();
+    let site = sandbox.hosted_site("2");
+    let policy = format!(
+        "{{version: '1', default: allow, pin: true, tools: {{limited: {{deny_if: [{{conditions: \
+         [{{path: 'agent.called[]', op: eq, value: '{SERVER}/allowed'}}]}}]}}}}}}"
+    );
+    let daemon = sandbox.inspecting(INSPECT).policy(&policy).start();
+    let user = sandbox.trusting(USER_A);
+    let mut client = user.sdk_http(Sdk::TypeScript2, URL);
+    assert_eq!(client.tools().len(), 4);
+    client.call("limited", json!({})).allowed();
+    client.call("allowed", json!({})).allowed();
+    client.call("limited", json!({})).denied();
+
+    let server_dir = site.server.argv.last().unwrap();
+    fs::write(format!("{server_dir}/changed"), "").unwrap();
+    let mut other = user.sdk_http(Sdk::TypeScript2, URL);
+    assert_eq!(other.tools(), [] as [&str; 0]);
+    assert_eq!(
+        daemon.trail().wait_for("tool_changed", 4)[0]["server"],
+        SERVER
+    );
+    assert_no_miss(&daemon);
+}
+
+#[test]
 fn oauth_works_and_leaves_no_token_header_or_query_behind() {
     let sandbox = Sandbox::new();
     let site = sandbox.hosted_site("1");
