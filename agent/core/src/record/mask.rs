@@ -107,8 +107,6 @@ const SECRET_NAMES: &[&str] = &[
     "credentials",
 ];
 
-const LONGEST_NAME: usize = 16;
-
 /// Too short to look for at the end of a longer word.
 const SECRET_WORDS: &[&str] = &["pass", "pwd", "pw", "auth", "otp", "cvv", "cvc", "jwt"];
 
@@ -155,13 +153,11 @@ pub fn prepare() {
 /// Whether a key, or any step of a path such as `args.auth.user`, names a secret.
 pub fn is_secret_name(name: &str) -> bool {
     name.split('.').any(|step| {
-        let mut ending = [0; LONGEST_NAME];
-        let letters = step.bytes().rev().filter(u8::is_ascii_alphabetic);
-        for (slot, letter) in ending.iter_mut().rev().zip(letters) {
-            *slot = letter.to_ascii_lowercase();
-        }
+        let letters = last_letters(step);
         let last_word = step.rsplit(['_', '-']).next().unwrap_or(step);
-        SECRET_NAMES.iter().any(|name| ends_in(&ending, name))
+        NAME_ENDINGS
+            .iter()
+            .any(|&(ending, mask)| letters & mask == ending)
             || SECRET_WORDS
                 .iter()
                 .any(|word| word.eq_ignore_ascii_case(last_word))
@@ -169,10 +165,21 @@ pub fn is_secret_name(name: &str) -> bool {
     })
 }
 
-/// Compares from the end, so that nearly every name fails at once. This runs for each kept value.
-fn ends_in(ending: &[u8; LONGEST_NAME], name: &str) -> bool {
-    let letters = name.bytes().rev().filter(|&byte| byte != b'_');
-    letters.zip(ending.iter().rev()).all(|(a, &b)| a == b)
+/// The letters of each of [`SECRET_NAMES`], and the bits that they take. Each kept value's name is
+/// compared with them all.
+static NAME_ENDINGS: LazyLock<Vec<(u128, u128)>> = LazyLock::new(|| {
+    let endings = SECRET_NAMES.iter().map(|name| last_letters(name));
+    endings
+        .map(|ending| (ending, u128::MAX >> (ending.leading_zeros() / 8 * 8)))
+        .collect()
+});
+
+/// The last sixteen, in lower case, with the very last in the lowest byte.
+fn last_letters(name: &str) -> u128 {
+    let letters = name.bytes().filter(u8::is_ascii_alphabetic);
+    letters.fold(0, |earlier, letter| {
+        earlier << 8 | u128::from(letter.to_ascii_lowercase())
+    })
 }
 
 /// The text with each secret in it replaced by [`MASK`].

@@ -24,7 +24,9 @@ pub(crate) fn for_instance(info: &SessionInfo, call: &Call<'_>) -> String {
 
 /// The same for a call to any server, however a hop has spelt it and whatever id it gave it.
 pub(crate) fn content_hash(call: &Call<'_>) -> blake3::Hash {
-    blake3::hash(for_server("", call, &arguments(call)).as_bytes())
+    let length = call.name.len().to_string();
+    let parts = [call.method, " ", &length, " ", call.name, &arguments(call)];
+    blake3::hash(parts.concat().as_bytes())
 }
 
 /// `server` is an instance's id. In version 0.1.0, which had no instances, it was a name.
