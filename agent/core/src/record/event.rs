@@ -26,7 +26,6 @@ pub enum Event {
     SessionStart(SessionStart),
     SessionEnd(SessionEnd),
     Miss(MissRecord),
-    Hosted(HostedRecord),
     Approval(ApprovalRecord),
     ToolChanged(ToolChange),
     ToolsAccepted(ToolsAccepted),
@@ -40,10 +39,11 @@ pub enum Event {
     Recovery(RecoveryRecord),
     Loss(LossRecord),
     StateLoss(StateLoss),
+    Hosted(HostedRecord),
 }
 
 impl Event {
-    /// The values of `kind`: first those about one user, then those about the daemon.
+    /// The values of `kind`. A new one goes at the end, so that each keeps its index.
     pub const KINDS: [&str; 20] = *Self::VARIANTS.as_array().unwrap();
 
     /// Masks and clips each text that a client, a server or a user may have chosen.
