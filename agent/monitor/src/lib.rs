@@ -18,6 +18,7 @@ mod notices;
 mod offers;
 mod poller;
 pub mod probe;
+mod root_requests;
 mod settings;
 mod shared;
 mod standby;

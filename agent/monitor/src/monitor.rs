@@ -89,8 +89,11 @@ impl Monitor {
             // Without this, a `run` inside the cgroup merely starts a daemon of its own.
             let _ = cgroup.advertise(socket.as_deref());
         }
-        let acceptor =
-            control_socket.serve(shared.notices.clone(), shared.root_requests.clone())?;
+        let acceptor = control_socket.serve(
+            shared.notices.clone(),
+            shared.root_requests.clone(),
+            dispatcher.intake(),
+        )?;
         shared.notices.start_accepting();
         Ok(Self {
             shared,

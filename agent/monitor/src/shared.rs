@@ -9,12 +9,12 @@ use mcpfence_ebpf::types::ChannelId;
 use parking_lot::Mutex;
 
 use crate::capture::wrappers::WrapperWatch;
-use crate::control::RootRequests;
 use crate::heartbeat::Heartbeat;
 use crate::http::Http;
 use crate::notices::Notices;
 use crate::offers::Offers;
 use crate::probe::{HostedProbe, Tables};
+use crate::root_requests::RootRequests;
 use crate::settings::MonitorSettings;
 use crate::store::Store;
 use crate::sys::process::Process;

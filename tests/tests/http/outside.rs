@@ -1,5 +1,8 @@
 //! A command under `run` calls a server that was started outside it.
 
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
 use mcpfence_tests::*;
 
 use crate::site::*;
@@ -81,4 +84,29 @@ fn other_requests_to_the_outside_are_no_miss() {
     )
     .success();
     assert_eq!(site.logged("body").len(), 3);
+}
+
+/// `run` asks for the trail as soon as its command has ended.
+#[test]
+fn root_is_answered_only_after_the_calls_that_came_before_it_asked() {
+    const CALLS: usize = 10;
+    let sandbox = Sandbox::new();
+    let daemon = enforcing(&sandbox);
+    let site = Site::fixtures(&sandbox, &sandbox.outside(USER_A), "127.0.0.1", 0, 1);
+    let forbidden = call(1, "forbidden", json!({})).to_string();
+    let post = post_with_curl(&site.url("/mcp"), "application/json", &forbidden);
+    let script = vec![post; CALLS].join(" && ");
+    for round in 1..=100 {
+        let mut control = daemon.while_stopped(|| {
+            sandbox.root().sh(&script).success();
+            let mut control = UnixStream::connect(&daemon.setup.socket).unwrap();
+            control.set_read_timeout(Some(DEADLINE)).unwrap();
+            let request = "GET /v1/audit?kind=miss HTTP/1.0\r\n\r\n";
+            control.write_all(request.as_bytes()).unwrap();
+            control
+        });
+        let mut answer = String::new();
+        control.read_to_string(&mut answer).unwrap();
+        assert_eq!(answer.matches("out_of_scope").count(), round * CALLS);
+    }
 }

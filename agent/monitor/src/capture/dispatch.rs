@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -22,26 +22,40 @@ use crate::sys::systemd;
 
 const TICK: Duration = Duration::from_secs(1);
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+/// A flood of events must not keep root from the control socket.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(2);
 
 struct Jobs {
     shared: Arc<MonitorShared>,
     queue: Mutex<Queue>,
     done: Condvar,
     is_stopping: AtomicBool,
+    bell: Arc<EventFd>,
+    /// Each is dropped once the ring has been read to its end.
+    catching_up: Mutex<Vec<mpsc::Sender<()>>>,
 }
 
 pub(crate) struct Dispatcher {
     jobs: Arc<Jobs>,
-    bell: Arc<EventFd>,
     thread: JoinHandle<Events>,
 }
 
-/// Takes events from elsewhere than the kernel's ring.
+/// The dispatcher, for other threads.
+#[derive(Clone)]
 pub(crate) struct EventIntake(Arc<Jobs>);
 
 impl EventIntake {
+    /// Takes an event from elsewhere than the kernel's ring.
     pub fn dispatch(&self, event: Event) {
         self.0.dispatch(event);
+    }
+
+    /// Waits until the events that are in the ring now have been dispatched.
+    pub fn catch_up(&self) {
+        let (waiter, done) = mpsc::channel();
+        self.0.catching_up.lock().push(waiter);
+        let _ = self.0.bell.write(1);
+        let _ = done.recv_timeout(CATCH_UP_PATIENCE);
     }
 }
 
@@ -58,13 +72,14 @@ impl Dispatcher {
             queue: Mutex::default(),
             done: Condvar::new(),
             is_stopping: AtomicBool::new(false),
+            bell: events.bell.clone(),
+            catching_up: Mutex::default(),
         });
         for event in waiting {
             jobs.dispatch(event);
         }
         Ok(Self {
             jobs: jobs.clone(),
-            bell: events.bell.clone(),
             thread: spawn_vital("events", move || jobs.take_events(events, scanner))?,
         })
     }
@@ -95,7 +110,7 @@ impl Dispatcher {
 
     fn stop(self) -> Option<Events> {
         self.jobs.is_stopping.store(true, Ordering::Relaxed);
-        let _ = self.bell.write(1);
+        let _ = self.jobs.bell.write(1);
         self.thread.join().ok()
     }
 }
@@ -103,9 +118,17 @@ impl Dispatcher {
 impl Jobs {
     fn take_events(self: &Arc<Self>, mut events: Events, mut scanner: Scanner) -> Events {
         let mut next_tick = Instant::now() + TICK;
+        let mut waiters = Vec::new();
         while !self.is_stopping.load(Ordering::Relaxed) {
-            if let Some(event) = events.next(next_tick.saturating_duration_since(Instant::now())) {
-                self.dispatch(event);
+            waiters.append(&mut self.catching_up.lock());
+            let patience = if waiters.is_empty() {
+                next_tick.saturating_duration_since(Instant::now())
+            } else {
+                Duration::ZERO
+            };
+            match events.next(patience) {
+                Some(event) => self.dispatch(event),
+                None => waiters.clear(),
             }
             if Instant::now() >= next_tick {
                 systemd::feed_watchdog();
