@@ -34,7 +34,7 @@ pub use host::paths::Root;
 pub use monitor::Monitor;
 pub use probe::{Probe, REQUIREMENTS, Requirement, check_requirements};
 pub use settings::MonitorSettings;
-pub use standby::serve as serve_as_standby;
+pub use standby::{accepts as accepts_standby, serve as serve_as_standby};
 pub use state_dir::{GATE_USER, StateDir};
 pub use store::Store;
 pub use witness::serve as serve_as_witness;

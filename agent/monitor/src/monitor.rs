@@ -126,7 +126,7 @@ impl Monitor {
             let _ = cgroup.advertise(None);
         }
         let mut has_standby = false;
-        let is_clean = if reason == StopReason::Restart {
+        let is_clean = if reason == StopReason::Restart && standby::has_successor() {
             let (is_clean, events) = self.dispatcher.stop_taking_events();
             shared.heartbeat.begin_lease();
             shared.heartbeat.stop_renewing();

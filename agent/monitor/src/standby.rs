@@ -32,6 +32,29 @@ struct StandbyOffer {
     http_listeners: usize,
 }
 
+/// Whether the program that systemd starts next would take a standby over. After a change of
+/// version it may not, and the standby would then keep connections from it and reset them.
+pub(crate) fn has_successor() -> bool {
+    let Some(next) = std::env::args_os().next().filter(|_| systemd::is_service()) else {
+        return true;
+    };
+    let question = ["standby", "--accepts", &probe::layout()];
+    let answer = systemd::tool(&next).args(question).output();
+    let accepts = answer.is_ok_and(|answer| answer.status.success());
+    if !accepts {
+        tracing::warn!(
+            "{} cannot take over holds, so new servers start ungoverned until it runs",
+            next.display()
+        );
+    }
+    accepts
+}
+
+/// Whether this version can take over tables of that layout.
+pub fn accepts(layout: &str) -> bool {
+    layout == probe::layout()
+}
+
 /// Call this once no event is being taken. `events` is the kernel's ring of them.
 pub(crate) fn start(shared: &MonitorShared, events: OwnedFd) -> Result<()> {
     let mut fds = shared.tables.to_fds(events, shared.http.dialers_fd()?)?;
@@ -123,7 +146,7 @@ fn connect(runtime_dir: &Path) -> Option<UnixStream> {
 fn take_from(standby: &UnixStream, shared: &MonitorShared) -> Result<Vec<Event>> {
     let (standing, fds): (StandbyOffer, _) = receive_json(standby)?;
     ensure!(
-        standing.layout == probe::layout(),
+        accepts(&standing.layout),
         "the last daemon was of another version"
     );
     let cgroup = shared.settings.scope.cgroup().map(|cgroup| &cgroup.dir);

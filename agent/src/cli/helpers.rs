@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use mcpfence_monitor::sys::launch::become_companion;
 use tracing::Level;
 
@@ -21,7 +21,11 @@ pub enum Helper {
     Guard,
     /// Hold new servers while the daemon restarts
     #[command(hide = true)]
-    Standby,
+    Standby {
+        /// Only tell, by the exit status, whether this version can take over tables of this layout
+        #[arg(long, value_name = "LAYOUT")]
+        accepts: Option<String>,
+    },
     /// Note connections to hosted servers while no daemon runs
     #[command(hide = true)]
     Witness,
@@ -47,7 +51,13 @@ pub fn run(helper: Helper) -> Result<ExitCode> {
             mcpfence_gate::client_settings::serve(&become_companion(c"mcpfence-reader")?)?;
         }
         Helper::Witness => mcpfence_monitor::serve_as_witness()?,
-        Helper::Standby => mcpfence_monitor::serve_as_standby()?,
+        Helper::Standby { accepts: None } => mcpfence_monitor::serve_as_standby()?,
+        Helper::Standby {
+            accepts: Some(layout),
+        } => ensure!(
+            mcpfence_monitor::accepts_standby(&layout),
+            "this version cannot take over tables of layout {layout:?}"
+        ),
         Helper::Passthrough => {
             mcpfence_gate::copier::serve(&become_companion(c"mcpfence-copier")?)?
         }

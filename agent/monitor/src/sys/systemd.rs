@@ -1,7 +1,7 @@
 //! What the service says to systemd and asks of it. Without systemd, each of these does nothing.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
@@ -95,8 +95,8 @@ pub(crate) fn outliving_command(name: &str, description: &str) -> Command {
     command
 }
 
-/// One of systemd's programs, which would otherwise report to our socket as if it were us.
-pub fn tool(name: &str) -> Command {
+/// A program that would otherwise report to systemd's socket as if it were us.
+pub fn tool(name: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(name);
     command.env_remove("NOTIFY_SOCKET");
     command

@@ -41,6 +41,11 @@ pub fn an_upgrade_and_the_way_back_lose_nothing() {
     for ((package, owner), (call, id)) in steps.into_iter().zip(waiting) {
         run(&format!("dpkg --install {package}"));
         assert_eq!(service::property("ActiveState"), "active");
+        // 0.1.0 takes no standby over, and one that is left resets HTTP connections.
+        assert_eq!(
+            run("systemctl list-units --no-legend mcpfence-standby-*"),
+            ""
+        );
         assert_eq!(run("stat --format %U /var/lib/mcpfence").trim(), owner);
         assert_says(&run("mcpfence status"), &site.address);
         assert_eq!(site.call("forbidden").1, Reply::Denied);
