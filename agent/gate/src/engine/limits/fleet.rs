@@ -30,7 +30,22 @@ pub(crate) struct Fleet {
     store: Arc<FleetStore>,
     workers: Workers,
     status: Mutex<FleetStatus>,
-    paused_until: Mutex<Instant>,
+    pause: Pause,
+}
+
+/// When the pause after a failure ends. A success leaves no time here: any would lie ahead of a
+/// call that read the clock just before, and deny it.
+#[derive(Default)]
+struct Pause(Mutex<Option<Instant>>);
+
+impl Pause {
+    fn holds_at(&self, time: Instant) -> bool {
+        self.0.lock().is_some_and(|end| time < end)
+    }
+
+    fn after_reply(&self, has_failed: bool) {
+        *self.0.lock() = has_failed.then(|| Instant::now() + PAUSE);
+    }
 }
 
 /// One window of one counter, with the tightest limit on it among a call's charges.
@@ -52,7 +67,7 @@ impl Fleet {
             store: Arc::new(FleetStore::new(url, settings, monitor)?),
             workers: Workers::default(),
             status: Mutex::default(),
-            paused_until: Mutex::new(Instant::now()),
+            pause: Pause::default(),
         })
     }
 
@@ -98,7 +113,7 @@ impl Fleet {
     }
 
     fn ask(&self, operation: Operation, windows: &[FleetWindow<'_, '_>]) -> Option<(usize, u64)> {
-        if Instant::now() < *self.paused_until.lock() {
+        if self.pause.holds_at(Instant::now()) {
             return None;
         }
         let mut invocation = SCRIPT.prepare_invoke();
@@ -135,8 +150,7 @@ impl Fleet {
         }
         status.error = reply.clone().err();
         status.failures += u64::from(reply.is_err());
-        let pause = if reply.is_ok() { Duration::ZERO } else { PAUSE };
-        *self.paused_until.lock() = Instant::now() + pause;
+        self.pause.after_reply(reply.is_err());
         reply.ok()
     }
 }
@@ -161,4 +175,21 @@ fn windows<'c, 'a>(charges: &[&'c Charge<'a>]) -> Vec<FleetWindow<'c, 'a>> {
         }
     }
     windows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_failure_pauses_a_call_that_began_before_the_reply() {
+        let began = Instant::now();
+        let pause = Pause::default();
+        assert!(!pause.holds_at(began));
+        pause.after_reply(true);
+        assert!(pause.holds_at(began));
+        assert!(!pause.holds_at(Instant::now() + PAUSE));
+        pause.after_reply(false);
+        assert!(!pause.holds_at(began));
+    }
 }
