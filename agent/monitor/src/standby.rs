@@ -2,6 +2,7 @@
 //! server that starts meanwhile is held. The next monitor takes those holds over. If none comes
 //! before the lease ends, the standby lets them go.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -35,7 +36,8 @@ struct StandbyOffer {
 /// Whether the program that systemd starts next would take a standby over. After a change of
 /// version it may not, and the standby would then keep connections from it and reset them.
 pub(crate) fn has_successor() -> bool {
-    let Some(next) = std::env::args_os().next().filter(|_| systemd::is_service()) else {
+    let next = std::env::args_os().next().filter(|_| systemd::is_service());
+    let Some(Ok(next)) = next.map(OsString::into_string) else {
         return true;
     };
     let question = ["standby", "--accepts", &probe::layout()];
@@ -43,8 +45,7 @@ pub(crate) fn has_successor() -> bool {
     let accepts = answer.is_ok_and(|answer| answer.status.success());
     if !accepts {
         tracing::warn!(
-            "{} cannot take over holds, so new servers start ungoverned until it runs",
-            next.display()
+            "{next} cannot take over holds, so new servers start ungoverned until it runs"
         );
     }
     accepts

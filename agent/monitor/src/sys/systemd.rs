@@ -1,7 +1,7 @@
 //! What the service says to systemd and asks of it. Without systemd, each of these does nothing.
 
 use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
@@ -96,7 +96,7 @@ pub(crate) fn outliving_command(name: &str, description: &str) -> Command {
 }
 
 /// A program that would otherwise report to systemd's socket as if it were us.
-pub fn tool(name: impl AsRef<OsStr>) -> Command {
+pub fn tool(name: &str) -> Command {
     let mut command = Command::new(name);
     command.env_remove("NOTIFY_SOCKET");
     command
