@@ -4,7 +4,7 @@ pub use crate::{engine as judge, install as host};
 
 pub mod capture {
     pub use mcpfence_gate::{CaptureSettings as Settings, OnFailure};
-    pub use mcpfence_monitor::{rehearse, rehearse_seccomp};
+    pub use mcpfence_monitor::{rehearse, rehearse_seccomp, sweep};
 }
 
 pub mod probe {
@@ -19,6 +19,12 @@ pub mod relay {
 }
 
 pub mod sys {
+    pub use mcpfence_gate::accounts;
     pub use mcpfence_link::{channel, memory, spin};
+    pub use mcpfence_monitor::sys::local_socket as letters;
     pub use mcpfence_monitor::sys::*;
+
+    pub mod random {
+        pub use mcpfence_gate::relay::session_id;
+    }
 }

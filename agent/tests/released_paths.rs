@@ -8,6 +8,7 @@ use mcpfence::audit::{
     Ending, Extent, Health, LastRun, OpenError, Progress, Query, QueryError, Scan, ScanError,
     Trail, append,
 };
+use mcpfence::capture::sweep::{after_death, after_lapse};
 use mcpfence::cli::output::{Cell, DEFAULT_SOCKET, DEFAULT_STATE_DIR, Table, Tone};
 use mcpfence::cli::{Cli, main};
 use mcpfence::config::{Config, DEFAULT_PATH};
@@ -16,6 +17,9 @@ use mcpfence::host::{POLICY_DIR, install};
 use mcpfence::judge::{
     ApprovalView, SessionView, project_here, read_policy, resolve_here, saved_inventory,
 };
+use mcpfence::sys::accounts::{group_names, user};
+use mcpfence::sys::letters::{connect, listen};
+use mcpfence::sys::random::session_id;
 use mcpfence::{audit, capture, control, judge, relay};
 
 #[test]

@@ -29,7 +29,7 @@ pub(crate) fn caller(process: &ProcessFacts) -> Caller {
 
 /// A client of which only the uid is known. If the lookup fails, its name is unknown too: digits
 /// in its place would rule out the policy files that name the account.
-pub(crate) fn user(uid: u32) -> Caller {
+pub fn user(uid: u32) -> Caller {
     static USERS: Cache<Option<User>> = Mutex::new(BTreeMap::new());
     let account = remembered(&USERS, uid, || User::from_uid(Uid::from_raw(uid)));
     Caller {
@@ -45,7 +45,7 @@ pub(crate) fn user(uid: u32) -> Caller {
 }
 
 /// The groups that could be looked up.
-pub(crate) fn group_names(gids: &[u32]) -> Vec<String> {
+pub fn group_names(gids: &[u32]) -> Vec<String> {
     let mut names = Vec::new();
     for name in gids.iter().copied().filter_map(group_name) {
         if !names.contains(&name) {

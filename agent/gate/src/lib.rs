@@ -5,7 +5,7 @@
 
 #![forbid(unsafe_code)]
 
-mod accounts;
+pub mod accounts;
 pub mod audit;
 mod capture;
 pub mod client_settings;

@@ -28,6 +28,7 @@ pub mod sys;
 mod witness;
 
 pub use capture::rehearsal::{rehearse, rehearse_seccomp};
+pub use capture::sweep;
 pub use dirs::{Dirs, DirsInUse, running_monitor};
 pub use guardian::{Guardian, serve as serve_as_guardian};
 pub use host::paths::Root;

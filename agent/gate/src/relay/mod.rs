@@ -6,4 +6,6 @@ mod offload;
 pub(crate) mod server;
 pub(crate) mod stdio;
 
+pub use server::session_id;
+
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

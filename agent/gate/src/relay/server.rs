@@ -64,7 +64,7 @@ impl NamedServer {
     }
 }
 
-fn session_id() -> std::io::Result<String> {
+pub fn session_id() -> std::io::Result<String> {
     let mut bytes = [0; 6];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(hex::encode(bytes))

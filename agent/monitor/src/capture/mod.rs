@@ -16,7 +16,7 @@ mod splice;
 mod stdio;
 mod step;
 mod surgery;
-pub(crate) mod sweep;
+pub mod sweep;
 mod take;
 mod takeover;
 mod topology;

@@ -39,7 +39,7 @@ struct EscapeCaller {
 }
 
 /// Finishes or undoes the dead daemon's splices, and continues all that it held.
-pub(crate) fn after_death(runtime_dir: &Path, holds: Option<&Holds>, scope: &Scope) {
+pub fn after_death(runtime_dir: &Path, holds: Option<&Holds>, scope: &Scope) {
     let logs = undo_log::left_in(runtime_dir);
     let open = holds.map(Holds::all).unwrap_or_default();
     if logs.is_empty() && open.is_empty() {
@@ -83,7 +83,7 @@ pub(crate) fn release_all(runtime_dir: &Path, holds: &Holds, scope: &Scope, why:
 
 /// Continues what a hung daemon holds, except where it may have changed registers. If it comes
 /// back, it sees for itself that they ran on.
-pub(crate) fn after_lapse(runtime_dir: &Path, holds: &Holds, scope: &Scope) {
+pub fn after_lapse(runtime_dir: &Path, holds: &Holds, scope: &Scope) {
     let sweep = Sweep::new(scope);
     for hold in holds.all() {
         if !undo_log::exists(runtime_dir, hold.pid) {

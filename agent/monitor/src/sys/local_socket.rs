@@ -13,13 +13,13 @@ use serde::de::DeserializeOwned;
 use super::procfs;
 
 /// Takes the place of any socket that was left at `path`.
-pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
+pub fn listen(path: &Path) -> io::Result<UnixListener> {
     let _ = fs::remove_file(path);
     by_short_path(path, |path| UnixListener::bind(path))
 }
 
 /// Fails unless root made the listener.
-pub(crate) fn connect(path: &Path) -> io::Result<UnixStream> {
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
     let stream = by_short_path(path, |path| UnixStream::connect(path))?;
     if !ipc::is_root(&stream) {
         return Err(io::ErrorKind::PermissionDenied.into());

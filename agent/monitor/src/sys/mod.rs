@@ -7,7 +7,7 @@ pub mod cgroup;
 pub(crate) mod credentials;
 #[allow(unsafe_code)]
 pub mod launch;
-pub(crate) mod local_socket;
+pub mod local_socket;
 #[allow(unsafe_code)]
 pub mod peer;
 #[allow(unsafe_code)]
