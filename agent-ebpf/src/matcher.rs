@@ -25,10 +25,10 @@ const OTHER_METHOD: u8 = 16;
 /// No key that matters is longer, so a key's bytes fit in one word.
 const LONGEST_KEY: u8 = 7;
 
-/// Packs up to eight bytes into a word, the first in its lowest bits.
+/// Packs the first eight bytes into a word, the first in its lowest bits.
 pub const fn word(text: &str) -> u64 {
     let (bytes, mut word, mut index) = (text.as_bytes(), 0, 0);
-    while index < bytes.len() {
+    while index < bytes.len() && index < 8 {
         word |= (bytes[index] as u64) << (8 * index);
         index += 1;
     }

@@ -98,6 +98,21 @@ pub struct Exec {
     pub directory: [u8; DIRECTORY_BYTES + FILE_NAME_BYTES],
 }
 
+/// Enough for `containers/`, an id and a verb.
+pub const DOCKER_PATH_BYTES: usize = 96;
+
+/// The last POSTs that a watched process has sent to Docker's API. Each is the start of a path,
+/// after the API's version.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DockerRequests {
+    pub process_start: u64,
+    /// It starts with `containers/`.
+    pub container: [u8; DOCKER_PATH_BYTES],
+    /// It starts with `exec/`.
+    pub exec: [u8; DOCKER_PATH_BYTES],
+}
+
 /// A key of the `EXEMPT` table: a path or a process's short name, padded with zeros.
 pub type ExemptKey = [u8; 256];
 
@@ -112,11 +127,14 @@ pub mod action {
     pub const OVER_LIMIT: u8 = 5;
     /// An HTTP request from another user or host, who must not be able to stop a process.
     pub const STRANGER: u8 = 6;
+    /// Only versions that steered their own network namespace alone have chosen this.
     pub const OTHER_NAMESPACE: u8 = 7;
     /// An HTTP request to a listener that we cannot steer.
     pub const UNTRACKED: u8 = 8;
     /// A write, which is only reported.
     pub const WRITTEN: u8 = 9;
+    /// An HTTP request on a Unix socket, which cannot be steered.
+    pub const UNIX_SOCKET: u8 = 10;
 }
 
 /// The values of the `DISMISSED` table.
@@ -140,6 +158,8 @@ pub mod traffic {
     /// A ClientHello that is held back. The daemon makes this event itself, to have it queued with
     /// the process's other holds. Its first argument is the key in `OPENINGS`.
     pub const HELLO: u8 = 5;
+    /// A socket listens on a named port in another network namespace.
+    pub const LISTENING: u8 = 6;
 }
 
 /// One completed read, with all that it takes to run it again.
@@ -209,6 +229,8 @@ pub struct Setup {
     /// Nonzero for the whole host; otherwise the scope is the cgroup in `SCOPE`.
     pub whole_host: u32,
     pub own_pid: u32,
+    /// The inode of the daemon's PID namespace, outside which nothing is in scope. Zero for the host's.
+    pub pid_namespace: u32,
     pub holds_per_second: u32,
     pub syscalls: Syscalls,
     pub registers: Registers,
@@ -274,6 +296,10 @@ pub struct Offsets {
     pub task_signal: u32,
     pub task_start_boottime: u32,
     pub task_tgid: u32,
+    pub task_thread_pid: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inode: u32,
     pub cred_euid: u32,
     pub mm_exe_file: u32,
     pub mm_arg_start: u32,

@@ -28,7 +28,7 @@ enum Task {
     Setup(setup::Args),
     /// Rebuild the eBPF object
     Ebpf(ebpf::Args),
-    /// Build the .deb and the tarball
+    /// Build the .deb, the .rpm and the tarball
     Dist(dist::Args),
     /// Test the service under systemd in a virtual machine
     Vm(vm::Args),

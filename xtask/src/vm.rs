@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::dist::build::{Arch, Build};
-use crate::dist::{self, Contents, VERSION, deb};
+use crate::dist::{self, Contents, VERSION, deb, rpm};
 use crate::shell::step;
 use debian::Kernel;
 
@@ -27,10 +27,10 @@ pub struct Args {
     /// The guest's architecture
     #[arg(long, value_enum, default_value_t = Arch::HOST)]
     arch: Arch,
-    /// Test an unoptimised build: quicker to compile, slower to run
+    /// Test an unoptimised build in place of the one that `dist` packs: quicker to compile
     #[arg(long)]
     dev: bool,
-    /// Leave out the slow checks: repeated restarts, crashes and the tarball
+    /// Leave out the slow checks: repeated restarts, crashes, the tarball and most containers
     #[arg(long)]
     quick: bool,
     /// Run this shell script in the guest instead of the checks; the packages are in /opt/checks
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "DEB")]
     released: Option<std::path::PathBuf>,
     /// End the guest after this many minutes
-    #[arg(long, value_name = "MINUTES", default_value_t = 20)]
+    #[arg(long, value_name = "MINUTES", default_value_t = 45)]
     timeout: u64,
 }
 
@@ -62,21 +62,30 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Gathers what the guest finds in /opt/checks. It runs the script `main`.
 fn fill(payload: &Path, args: &Args) -> Result<()> {
-    let (arch, optimised) = (args.arch, !args.dev);
-    let build = Build { arch, optimised };
-    let checks = build.package("mcpfence-vm", &[])?;
+    let arch = args.arch;
+    let checks = Build::dev(arch).package("mcpfence-vm", &[])?;
     dist::copy(&checks, &payload.join("mcpfence-vm"))?;
 
-    let contents = Contents::new(build.package("mcpfence", &["crash-points"])?, arch)?;
+    let instrumented = Build::dev(arch).package("mcpfence", &["crash-points"])?;
+    let binary = if args.dev {
+        instrumented.clone()
+    } else {
+        Build::release(arch).package("mcpfence", &[])?
+    };
+    let contents = Contents::new(binary, arch)?;
     step("Packing");
     let upgrade = format!("{VERSION}+upgrade");
-    for (package, name) in [
-        (deb::pack(&contents, VERSION, payload)?, "mcpfence.deb"),
-        (deb::pack(&contents, &upgrade, payload)?, "upgrade.deb"),
-        (contents.tarball(payload)?, "mcpfence.tar.gz"),
-    ] {
-        fs::rename(package, payload.join(name))?;
-    }
+    let instrumented = Contents::new(instrumented, arch)?;
+    let keep = |package, name: &str| fs::rename(package, payload.join(name));
+    keep(deb::pack(&contents, VERSION, payload)?, "mcpfence.deb")?;
+    keep(deb::pack(&contents, &upgrade, payload)?, "upgrade.deb")?;
+    keep(
+        deb::pack(&instrumented, VERSION, payload)?,
+        "instrumented.deb",
+    )?;
+    keep(rpm::pack(&contents, VERSION, payload)?, "mcpfence.rpm")?;
+    keep(rpm::pack(&contents, &upgrade, payload)?, "upgrade.rpm")?;
+    keep(contents.tarball(payload)?, "mcpfence.tar.gz")?;
 
     if let Some(released) = &args.released {
         dist::copy(released, &payload.join("released.deb"))?;

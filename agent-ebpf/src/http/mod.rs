@@ -5,15 +5,19 @@ mod head;
 use core::borrow::Borrow;
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+use crate::matcher::word;
+
 pub use head::{HEAD_WINDOW, HeadMatcher, looks_like_mcp, route};
 
-/// An address and a port. IPv4 is written as IPv6 writes it.
+/// An address and a port in a network namespace. IPv4 is written as IPv6 writes it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     /// In network byte order.
     pub address: [u32; 4],
     pub port: u32,
+    /// The low half of the namespace's cookie, which counts up from one.
+    pub namespace: u32,
 }
 
 const MAPPED: u32 = 0xffff_u32.to_be();
@@ -24,7 +28,22 @@ impl Endpoint {
         Self {
             address: [0, 0, MAPPED, address],
             port,
+            namespace: 0,
         }
+    }
+
+    #[inline(always)]
+    pub const fn v6(address: [u32; 4], port: u32) -> Self {
+        Self {
+            address,
+            port,
+            namespace: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn within(self, namespace: u32) -> Self {
+        Self { namespace, ..self }
     }
 
     #[inline(always)]
@@ -38,18 +57,17 @@ impl Endpoint {
         &self,
         bound_to: impl Fn(&Self) -> Option<L>,
     ) -> Option<L> {
-        let port = self.port;
         if let Some(exact) = bound_to(self) {
             return Some(exact);
         }
         if self.is_v4()
-            && let Some(any) = bound_to(&Self::v4(0, port))
+            && let Some(any) = bound_to(&Self::v4(0, self.port).within(self.namespace))
         {
             return Some(any);
         }
         bound_to(&Self {
             address: [0; 4],
-            port,
+            ..*self
         })
         .filter(|any| !self.is_v4() || any.borrow().v6_only == 0)
     }
@@ -62,10 +80,8 @@ impl From<SocketAddr> for Endpoint {
             IpAddr::V6(address) => address.octets(),
         };
         let (words, _) = octets.as_chunks();
-        Self {
-            address: core::array::from_fn(|index| u32::from_ne_bytes(words[index])),
-            port: socket.port().into(),
-        }
+        let address = core::array::from_fn(|index| u32::from_ne_bytes(words[index]));
+        Self::v6(address, socket.port().into())
     }
 }
 
@@ -88,6 +104,15 @@ pub struct Flow {
     pub server: Endpoint,
 }
 
+impl Flow {
+    pub fn new(namespace: u32, client: SocketAddr, server: SocketAddr) -> Self {
+        Self {
+            client: Endpoint::from(client).within(namespace),
+            server: Endpoint::from(server).within(namespace),
+        }
+    }
+}
+
 /// A process, or all zero if it is not known.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -98,7 +123,7 @@ pub struct Owner {
     pub uid: u32,
 }
 
-/// A socket in the scope that listens in the daemon's network namespace.
+/// A socket in the scope that listens.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Listener {
@@ -115,6 +140,26 @@ pub mod steering {
     pub const ON: u8 = 1;
     /// The server would not be shown its real clients.
     pub const NEVER: u8 = 2;
+    /// It only passes connections on to a container, where they are governed.
+    pub const FORWARDER: u8 = 3;
+}
+
+/// The programs that listen on a container's published ports, by the first bytes of their names.
+const FORWARDERS: [u64; 8] = [
+    word("docker-p"),
+    word("dockerd"),
+    word("podman"),
+    word("conmon"),
+    word("rootless"),
+    word("slirp4ne"),
+    word("pasta"),
+    word("pasta.av"),
+];
+
+/// `name` is the start of a process's short name, as [`word`] packs it.
+#[inline(always)]
+pub fn is_forwarder(name: u64) -> bool {
+    FORWARDERS.into_iter().any(|forwarder| forwarder == name)
 }
 
 /// Values of the `HTTP_MODE` array.
@@ -125,7 +170,7 @@ pub mod mode {
     pub const DISCOVER: u32 = 2;
 }
 
-/// Indexes of the `DOORS` array: where steered connections land.
+/// With a network namespace, the keys of the `DOORS` table: where steered connections land.
 pub mod door {
     pub const V4: u32 = 0;
     pub const V6: u32 = 1;
@@ -159,4 +204,9 @@ pub struct Network {
     pub remote_v4: u32,
     pub remote_v6: u32,
     pub remote_port: u32,
+    /// Of a `struct tcp_sock`.
+    pub first_unacknowledged: u32,
+    pub next_expected: u32,
+    /// Of a `struct unix_sock`.
+    pub unix_address: u32,
 }

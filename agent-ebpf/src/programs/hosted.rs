@@ -3,10 +3,8 @@
 //! Packets leave with no task of their own. Their scope is the table of openings, to which only a
 //! task in the scope can add.
 
-use core::ffi::c_void;
-
 use aya_ebpf::bindings::{__sk_buff, BPF_F_NO_PREALLOC};
-use aya_ebpf::helpers::{bpf_get_socket_cookie, bpf_loop};
+use aya_ebpf::helpers::bpf_get_socket_cookie;
 use aya_ebpf::macros::{cgroup_skb, map, raw_tracepoint};
 use aya_ebpf::maps::{HashMap, LruHashMap, RingBuf};
 use aya_ebpf::programs::{RawTracePointContext, SkBuffContext};
@@ -20,6 +18,7 @@ use crate::hold;
 use crate::kernel::{Task, current_pid, current_uid};
 use crate::maps::{count_loss, entry, in_scope};
 use crate::packet::Payload;
+use crate::repeat::{LoopBody, repeat};
 use crate::socket::{CLOSE, FIN_WAIT, SYN_SENT, Socket, TCP};
 
 const DROP: i32 = 0;
@@ -141,10 +140,7 @@ fn read(opening: &mut Opening, payload: Payload) -> u32 {
         opening.contact.hello_start = payload.sequence;
     }
     opening.step = HelloStep::NeedMore as u32;
-    let mut reading = Reading { opening, payload };
-    let body = feed_reader as *mut c_void;
-    // SAFETY: `feed_reader` has the signature that the helper calls, and gets the context it expects.
-    unsafe { bpf_loop(MAX_BYTES_READ, body, (&raw mut reading).cast(), 0) };
+    repeat(&mut Reading { opening, payload });
     opening.step
 }
 
@@ -165,21 +161,23 @@ struct Reading<'a> {
     payload: Payload,
 }
 
-/// The body of the `bpf_loop`: returning 1 ends it. A packet that is sent again, or out of order,
-/// does not have the byte that the reader wants.
-extern "C" fn feed_reader(_: u64, reading: &mut Reading<'_>) -> u64 {
-    let opening = &mut *reading.opening;
-    let wanted = opening
-        .contact
-        .hello_start
-        .wrapping_add(opening.reader.offset);
-    let index = wanted.wrapping_sub(reading.payload.sequence);
-    let Some(byte) = reading.payload.byte(index) else {
-        return 1;
-    };
-    let step = opening.reader.feed(byte);
-    opening.step = step as u32;
-    (step != HelloStep::NeedMore).into()
+impl LoopBody for Reading<'_> {
+    /// A packet that is sent again, or out of order, does not have the byte that the reader wants.
+    #[inline(always)]
+    fn step(&mut self, bytes_read: u32) -> bool {
+        let opening = &mut *self.opening;
+        let wanted = opening
+            .contact
+            .hello_start
+            .wrapping_add(opening.reader.offset);
+        let index = wanted.wrapping_sub(self.payload.sequence);
+        let Some(byte) = self.payload.byte(index) else {
+            return true;
+        };
+        let step = opening.reader.feed(byte);
+        opening.step = step as u32;
+        step != HelloStep::NeedMore || bytes_read + 1 >= MAX_BYTES_READ
+    }
 }
 
 /// The hash of any other site's name goes no further.

@@ -9,6 +9,7 @@ use mcpfence_ebpf::matcher::word;
 use mcpfence_ebpf::types::ChannelId;
 
 use crate::maps::setup;
+use crate::pid_namespace;
 
 const S_IFMT: u16 = 0o170000;
 const S_IFIFO: u16 = 0o010000;
@@ -35,11 +36,17 @@ pub fn user<T: Default>(address: u64) -> T {
 
 #[inline(always)]
 pub fn current_pid() -> u32 {
+    if pid_namespace::is_nested() {
+        return Task::current().pid();
+    }
     (bpf_get_current_pid_tgid() >> 32) as u32
 }
 
 #[inline(always)]
 pub fn current_tid() -> u32 {
+    if pid_namespace::is_nested() {
+        return Task::current().nested_id();
+    }
     bpf_get_current_pid_tgid() as u32
 }
 
@@ -66,7 +73,15 @@ impl Task {
 
     #[inline(always)]
     pub fn pid(self) -> u32 {
+        if pid_namespace::is_nested() {
+            return self.leader().nested_id();
+        }
         member(self.0, setup!(offsets.task_tgid))
+    }
+
+    #[inline(always)]
+    fn nested_id(self) -> u32 {
+        nested_id_of(self.0) as u32
     }
 
     #[inline(always)]
@@ -205,6 +220,12 @@ impl Task {
     fn id(self, kind: u32) -> u64 {
         member(self.signal(), setup!(offsets.signal_pids) + 8 * kind)
     }
+}
+
+/// One copy serves all callers, which keeps their stacks within the verifier's limit.
+#[inline(never)]
+fn nested_id_of(task: u64) -> u64 {
+    pid_namespace::number(member(task, setup!(offsets.task_thread_pid))).into()
 }
 
 const SHELL_NAMES: [u64; SHELLS.len()] = {

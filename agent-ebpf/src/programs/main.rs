@@ -5,6 +5,7 @@
 // Kernel memory and BPF helpers are reached only through unsafe code.
 #![allow(unsafe_code)]
 
+mod docker;
 mod exec;
 mod hold;
 mod hosted;
@@ -12,6 +13,8 @@ mod http;
 mod kernel;
 mod maps;
 mod packet;
+mod pid_namespace;
+mod repeat;
 mod socket;
 mod stdio;
 mod syscall;

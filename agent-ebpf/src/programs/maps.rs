@@ -4,6 +4,9 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use mcpfence_ebpf::types::{ChannelId, Doubt, Hold, Maker, Setup, Watched, dismissal, loss};
 
+use crate::kernel::current_tid;
+use crate::pid_namespace;
+
 #[unsafe(no_mangle)]
 pub static SETUP: Setup = Setup::UNSET;
 
@@ -55,7 +58,8 @@ static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(loss::KINDS, 0);
 
 #[inline(always)]
 pub fn in_scope() -> bool {
-    setup!(whole_host) != 0 || SCOPE.current_task_under_cgroup(0) == Ok(true)
+    let is_in_cgroup = setup!(whole_host) != 0 || SCOPE.current_task_under_cgroup(0) == Ok(true);
+    is_in_cgroup && (!pid_namespace::is_nested() || current_tid() != 0)
 }
 
 /// One of [`dismissal`].

@@ -5,6 +5,7 @@ use mcpfence_ebpf::http::Endpoint;
 use crate::kernel::member;
 use crate::maps::setup;
 
+const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 pub const TCP: u16 = 6;
@@ -12,6 +13,7 @@ pub const MPTCP: u16 = 262;
 
 pub const ESTABLISHED: i32 = 1;
 pub const SYN_SENT: i32 = 2;
+pub const SYN_RECEIVED: i32 = 3;
 pub const FIN_WAIT: i32 = 4;
 pub const CLOSE: i32 = 7;
 pub const LISTEN: i32 = 10;
@@ -27,6 +29,30 @@ impl Socket {
             AF_INET | AF_INET6 => member(self.0, setup!(network.sock_protocol)),
             _ => 0,
         }
+    }
+
+    #[inline(always)]
+    pub fn is_unix(self) -> bool {
+        self.family() == AF_UNIX
+    }
+
+    /// For a Unix socket: whether it came from a listener, and not from `socketpair`.
+    #[inline(always)]
+    pub fn has_name(self) -> bool {
+        let offset = setup!(network.unix_address);
+        offset != 0 && member::<u64>(self.0, offset) != 0
+    }
+
+    /// For a TCP socket: the sequence number of the first byte that its peer has yet to acknowledge.
+    #[inline(always)]
+    pub fn first_unacknowledged(self) -> u32 {
+        member(self.0, setup!(network.first_unacknowledged))
+    }
+
+    /// For a TCP socket: the sequence number of the next byte from its peer.
+    #[inline(always)]
+    pub fn next_expected(self) -> u32 {
+        member(self.0, setup!(network.next_expected))
     }
 
     #[inline(always)]
@@ -83,14 +109,12 @@ impl Socket {
     #[inline(always)]
     fn endpoint(self, v4: u32, v6: u32, port: u32) -> Endpoint {
         let port = u16::from_be(member(self.0, port)).into();
-        if self.family() == AF_INET {
+        let endpoint = if self.family() == AF_INET {
             Endpoint::v4(member(self.0, v4), port)
         } else {
-            Endpoint {
-                address: member(self.0, v6),
-                port,
-            }
-        }
+            Endpoint::v6(member(self.0, v6), port)
+        };
+        endpoint.within(self.namespace())
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::helpers::{bpf_loop, generated};
+use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use mcpfence_ebpf::matcher::Matcher;
@@ -10,6 +10,7 @@ use mcpfence_ebpf::types::{Event, WINDOW, WINDOW_PIECES};
 
 use crate::kernel::user;
 use crate::maps::entry;
+use crate::repeat::{LoopBody, repeat};
 use crate::syscall::Syscall;
 
 /// Too large for a program's 512 bytes of stack.
@@ -100,18 +101,9 @@ impl Scratch {
     /// Runs the matcher over the window. `length` is that of the whole read.
     #[inline(always)]
     pub fn could_be_request(&mut self, length: u64) -> bool {
-        let seen = self.event.window_length;
-        let mut context: *mut Self = self;
-        // SAFETY: `feed` has the signature that the helper calls, and gets the context it expects.
-        unsafe {
-            bpf_loop(
-                seen as u32,
-                feed as *mut c_void,
-                (&raw mut context).cast(),
-                0,
-            )
-        };
-        self.matcher.could_be_request(length > seen)
+        repeat(&mut &mut *self);
+        self.matcher
+            .could_be_request(length > self.event.window_length)
     }
 
     #[inline(always)]
@@ -135,10 +127,12 @@ impl Scratch {
     }
 }
 
-/// The body of the `bpf_loop`: returning 1 ends it.
-extern "C" fn feed(index: u64, context: &mut &mut Scratch) -> u64 {
-    let byte = context.event.window[index as usize & (WINDOW - 1)];
-    context.matcher.feed(byte).into()
+impl LoopBody for &mut Scratch {
+    #[inline(always)]
+    fn step(&mut self, index: u32) -> bool {
+        let byte = self.event.window[index as usize & (WINDOW - 1)];
+        u64::from(index) >= self.event.window_length || self.matcher.feed(byte)
+    }
 }
 
 /// Keeps the compiler from dropping a mask that it can prove needless.

@@ -83,6 +83,31 @@ pub struct Caller {
     /// The client, named as a server would be.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<ServerName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<Container>>,
+}
+
+/// The container that a process runs in. All of it is short and safe to print.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    pub id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// As its engine keeps it, with any registry and tag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// As its cgroup names it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+}
+
+/// How a session reaches a server that reads a container's standard streams.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// Tells these streams from all others on the host.
+    pub streams: String,
+    /// The engine's client, such as `docker run -i`, if it is known.
+    pub engine_client: Option<ProcessId>,
 }
 
 /// One server among those of its name. A restart with the same set-up gives the same instance.
@@ -112,6 +137,14 @@ pub struct SessionInfo {
     /// What version 0.1.0 called the server, if that differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_name: Option<ServerName>,
+    /// For a server that is named by its image: the other names that a policy may know it by.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_names: Vec<ServerName>,
+    /// The server's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<Container>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attachment: Option<Attachment>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<Arc<Instance>>,
     pub server_process: Option<ProcessId>,
@@ -129,10 +162,24 @@ impl SessionInfo {
             .map_or(self.server.as_str(), |it| &it.id)
     }
 
-    /// The server's name, and then its former one.
+    /// The server's name, then its former one, and then the others.
     pub fn names(&self) -> Vec<ServerName> {
         let names = std::iter::once(&self.server).chain(&self.former_name);
-        names.cloned().collect()
+        names.chain(&self.other_names).cloned().collect()
+    }
+
+    /// The server's, or else the client's.
+    pub fn any_container(&self) -> Option<Arc<Container>> {
+        self.container.clone().or(self.caller.container.clone())
+    }
+
+    /// The process that the client started: for a server in a container, the engine's client.
+    pub fn launched_process(&self) -> Option<ProcessId> {
+        self.engine_client().or(self.server_process)
+    }
+
+    pub fn engine_client(&self) -> Option<ProcessId> {
+        self.attachment.as_ref()?.engine_client
     }
 }
 
@@ -198,12 +245,12 @@ pub enum MissReason {
     OverLimit,
     /// The kernel's event buffer or one of its tables was full.
     EventLost,
-    /// The listener is in a network namespace that we do not steer.
+    /// Versions that steered only their own network namespace gave this for a listener in another.
     OtherNamespace,
     /// An HTTP caller that may not cause a hold reached a server that is not steered yet.
     Stranger,
     /// MCP in `Content-Length` frames; or a governed HTTP listener also carries TLS, HTTP/2 or MCP
-    /// over WebSocket.
+    /// over WebSocket; or HTTP on a Unix socket.
     Unreadable,
     /// A client in the scope called an HTTP server that is not.
     OutOfScope,

@@ -34,6 +34,9 @@ pub trait Judges: Send + Sync {
     /// Remembers that a server has answered in MCP.
     fn answered(&self, _info: &SessionInfo) {}
 
+    /// Reports that a server's listener on this port is governed, for every peer.
+    fn listener_governed(&self, _info: &SessionInfo, _port: u16) {}
+
     /// Records and counts traffic that could not be governed.
     fn missed(&self, miss: Miss);
 }

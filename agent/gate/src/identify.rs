@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use mcpfence_core::identity::{Caller, ProcessId, ServerName, SessionInfo};
 use mcpfence_core::naming::{self, Launch, Named, Surroundings};
 use mcpfence_core::record::Recorder;
+use mcpfence_link::container::ContainerFacts;
 use mcpfence_link::message::Ask;
 use mcpfence_link::process::{Invocation, ProcessFacts, ProcessKey};
 
-use crate::accounts;
 use crate::monitor::{MonitorClient, id_of, key_of};
 use crate::relay::server::NamedServer;
+use crate::{accounts, container};
 
 /// A path on a dead mount is then taken as it is written.
 const PATH_PATIENCE: Duration = Duration::from_secs(20);
@@ -34,6 +35,27 @@ impl Identifier {
     }
 
     pub fn server(&self, process: &ProcessFacts) -> NamedServer {
+        self.server_in(process, self.container(process).as_ref())
+    }
+
+    /// One that listens is named by its image, unless it was started in a container that was there.
+    pub fn http_server(&self, process: &ProcessFacts) -> NamedServer {
+        let container = self.container(process);
+        let mut server = self.server_in(process, container.as_ref());
+        if container.is_some_and(|it| it.is_main) {
+            server.take_name_of_image();
+        }
+        server
+    }
+
+    fn container(&self, process: &ProcessFacts) -> Option<ContainerFacts> {
+        if !process.may_be_in_container {
+            return None;
+        }
+        container::facts(&self.monitor, process.key, process.uid)
+    }
+
+    fn server_in(&self, process: &ProcessFacts, inside: Option<&ContainerFacts>) -> NamedServer {
         let program = process.program.clone().unwrap_or_default();
         let view = self.view(process.key, process.uid, &program.at_exec);
         let launch = launch_of(&program.at_exec);
@@ -57,6 +79,9 @@ impl Identifier {
             name: named.name,
             instance: Some(Arc::new(instance)),
             process: Some(id_of(process.key)),
+            container: inside.map(container::shown),
+            other_names: Vec::new(),
+            attachment: None,
         }
     }
 
@@ -64,6 +89,7 @@ impl Identifier {
     pub fn caller(&self, process: &ProcessFacts) -> Caller {
         Caller {
             program: self.named(process).map(|named| named.name),
+            container: self.container(process).as_ref().map(container::shown),
             ..accounts::caller(process)
         }
     }

@@ -10,6 +10,7 @@ pub mod audit;
 mod capture;
 pub mod client_settings;
 pub mod config;
+mod container;
 pub mod control;
 pub mod copier;
 mod crypto;

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::container::StreamsId;
 use crate::http::{ConnectionFacts, ListenerId};
 use crate::process::ProcessFacts;
 use crate::session::SessionId;
@@ -23,6 +24,7 @@ pub enum HoldKind {
     OtherNamespace,
     /// An HTTP request to a listener that cannot be steered.
     Untracked,
+    UnixSocket,
 }
 
 /// A process has read something like a request from its standard input.
@@ -145,6 +147,10 @@ pub struct FarEnds {
     pub peer: FarEnd,
     /// Its parent is a shell that can write to the same output after it.
     pub shares_output_with_shell: bool,
+    /// The process is in a container, and its peer only carries these streams for an engine.
+    pub behind: Option<StreamsId>,
+    /// The process is attached to these streams, and we can hold whatever reads them.
+    pub attached_to: Option<StreamsId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,7 +17,8 @@ use serde::de::DeserializeOwned;
 /// The largest message that the monitor takes from a running gate.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-const MAX_DESCRIPTORS: usize = 32;
+/// The kernel's own limit.
+const MAX_DESCRIPTORS: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -169,6 +169,10 @@ pub enum Ask {
     Resolve(ProcessKey, String),
     /// `Option<bool>`: whether a path exists for a server. A link at its end is not followed.
     Exists(ProcessKey, String),
+    /// `Option<ContainerFacts>`.
+    Container(ProcessKey),
+    /// `Option<Vec<MountFacts>>`, for a server, in the order in which they were made.
+    Mounts(ProcessKey),
     /// `()`: its input is never held again.
     Dismiss(ProcessKey),
     /// `()`: offers the two ends of a stored session again, if they hold its channels.

@@ -20,6 +20,8 @@ pub struct ProcessFacts {
     /// The primary group first.
     pub gids: Vec<u32>,
     pub cgroup: Option<String>,
+    /// Otherwise there is no need to ask about its container.
+    pub may_be_in_container: bool,
     /// `None` outside the scope.
     pub program: Option<ProgramFacts>,
 }

@@ -6,6 +6,7 @@
 mod accept;
 mod capture;
 mod contacts;
+mod container;
 mod control;
 mod dirs;
 mod gate;
@@ -33,7 +34,7 @@ pub use dirs::{Dirs, DirsInUse, running_monitor};
 pub use guardian::{Guardian, serve as serve_as_guardian};
 pub use host::paths::Root;
 pub use monitor::Monitor;
-pub use probe::{Probe, REQUIREMENTS, Requirement, check_requirements};
+pub use probe::{Probe, REQUIREMENTS, Requirement, check_pid_namespace, check_requirements};
 pub use settings::MonitorSettings;
 pub use standby::{accepts as accepts_standby, serve as serve_as_standby};
 pub use state_dir::{GATE_USER, StateDir};

@@ -27,7 +27,7 @@ const SOCKET: &str = "standby.sock";
 /// It is JSON, since a monitor of another version reads it.
 #[derive(Serialize, Deserialize)]
 struct StandbyOffer {
-    /// Tables are taken over only if this is the same.
+    /// Tables are taken over only if this is known.
     layout: String,
     cgroup: Option<PathBuf>,
     http_listeners: usize,
@@ -53,7 +53,7 @@ pub(crate) fn has_successor() -> bool {
 
 /// Whether this version can take over tables of that layout.
 pub fn accepts(layout: &str) -> bool {
-    layout == probe::layout()
+    probe::can_take_over(layout)
 }
 
 /// Call this once no event is being taken. `events` is the kernel's ring of them.

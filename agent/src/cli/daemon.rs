@@ -65,6 +65,7 @@ impl Rules {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     start_logging(Level::INFO);
+    mcpfence_monitor::check_pid_namespace()?;
     // Without root, the state directory would be the first to fail, and say less.
     if !rustix::process::geteuid().is_root() {
         check_requirements()?;

@@ -65,6 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let overlay = args.rules.policy.clone();
     let has_settings = args.rules.has_settings();
     let options = CommandOptions {
+        name: "mcpfence-run",
         parent: args.cgroup.as_deref(),
         state_dir: args.state_dir.as_deref(),
         socket: args.socket.as_deref(),

@@ -20,6 +20,8 @@ const STATE_DIRS: &str = "/var/lib/mcpfence-run";
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct CommandOptions<'a> {
+    /// How the fresh cgroup's name starts.
+    pub name: &'a str,
     /// The fresh cgroup goes below this one, or else below our own.
     pub parent: Option<&'a Path>,
     pub state_dir: Option<&'a Path>,
@@ -53,8 +55,8 @@ impl GovernedCgroup {
     ) -> Result<Self> {
         let parent = options.parent.map_or_else(Cgroup::own, Cgroup::open)?;
         let started = jiff::Timestamp::now().as_second();
-        let cgroup =
-            parent.create_child(&format!("mcpfence-run-{}-{started}", std::process::id()))?;
+        let name = format!("{}-{}-{started}", options.name, std::process::id());
+        let cgroup = parent.create_child(&name)?;
         let governor = match overlay::governor(&cgroup) {
             Some((socket, last_seq)) => join_daemon(&cgroup, options, socket, last_seq),
             None => start_daemon(&cgroup, options, setup),

@@ -77,7 +77,7 @@ pub fn uninstall(pages: &[Page]) -> Result<()> {
     } else {
         ensure!(
             !Path::new(PACKAGED_UNIT).exists(),
-            "mcpfence is installed from a package: remove it with `apt remove mcpfence`"
+            "mcpfence is installed from a package: remove it with `apt remove mcpfence` or `dnf remove mcpfence`"
         );
         // With the binary still there, an earlier run was interrupted.
         ensure!(Path::new(BINARY).exists(), "mcpfence is not installed");

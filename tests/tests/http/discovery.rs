@@ -133,29 +133,6 @@ fn a_shell_s_job_is_not_stopped_and_its_first_request_is_recorded_as_escaped() {
 }
 
 #[test]
-fn a_listener_in_another_network_namespace_is_shown_as_not_covered() {
-    let sandbox = Sandbox::new();
-    let daemon = declaring(&sandbox);
-    let site = sandbox.other_network().within(|| {
-        let site = Site::fixture(&sandbox, "127.0.0.1", PORT);
-        for _ in 0..3 {
-            site.connect().call("forbidden").allowed();
-        }
-        site
-    });
-    let misses = daemon.trail().wait_for("miss", 1);
-    assert_eq!(
-        (misses.len(), &misses[0]["reason"]),
-        (1, &json!("other_namespace"))
-    );
-    assert_eq!(site.saw("continued"), 0);
-    wait_until("`servers` to show the miss", || {
-        let shown = daemon.cli(&["servers"]).stdout;
-        shown.contains("http-fixture.mjs") && shown.contains("not covered")
-    });
-}
-
-#[test]
 fn discovery_can_be_switched_off() {
     let sandbox = Sandbox::new();
     let daemon = sandbox

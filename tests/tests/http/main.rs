@@ -8,6 +8,7 @@ mod identity;
 mod large;
 mod life_cycle;
 mod list_changes;
+mod namespaces;
 mod outside;
 mod raw;
 mod refusals;

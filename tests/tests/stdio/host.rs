@@ -54,9 +54,18 @@ fn a_kernel_without_btf_is_named() {
 }
 
 #[test]
-fn the_daemon_refuses_to_start_in_another_pid_namespace() {
-    let message = refusal_to_start(&["unshare", "--pid", "--fork", "--mount-proc"]);
-    assert_names(&message, &["PID namespace"]);
+fn a_pid_namespace_without_its_own_proc_is_named() {
+    let message = refusal_to_start(&["unshare", "--pid", "--fork"]);
+    assert_names(&message, &["PID namespace", "--mount-proc"]);
+}
+
+#[test]
+fn doctor_leaves_nothing_of_its_own_in_servers() {
+    let rig = Rig::new();
+    let report = rig.sandbox.root().sh("mcpfence doctor").stdout;
+    assert_names(&report, &["through the running daemon"]);
+    rig.daemon.trail().wait_for("session_end", 1);
+    assert_eq!(rig.daemon.cli(&["servers", "--json"]).success().stdout, "");
 }
 
 #[test]

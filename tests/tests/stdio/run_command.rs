@@ -37,6 +37,26 @@ fn denials(finished: &Finished) -> Vec<bool> {
 }
 
 #[test]
+fn works_in_a_pid_namespace_and_in_those_below_it() {
+    let sandbox = Sandbox::new();
+    let (setup, server) = (sandbox.daemon().policy(POLICY), sandbox.fixture());
+    let script = agent(&sandbox, &server, &["forbidden", "allowed"]);
+    let nested = ["--pid", "--fork", "--mount-proc"];
+    for depth in [1, 3] {
+        let mut command = sandbox.root().command("env");
+        for _ in 0..depth {
+            command.arg("unshare").args(nested);
+        }
+        command.args(["mcpfence", "run"]).args(setup.options());
+        let both = format!("{script} && unshare --pid --fork {script}");
+        let finished = run(command.args(["--", "sh", "-c", &both])).success();
+        assert_eq!(denials(&finished), [true, false, true, false]);
+    }
+    assert_eq!(server.calls_of("forbidden"), 0);
+    assert_eq!(setup.trail().records("miss"), [] as [Value; 0]);
+}
+
+#[test]
 fn governs_the_command_and_ends_with_a_summary_on_stderr() {
     let sandbox = Sandbox::new();
     let (setup, server) = (sandbox.daemon().policy(POLICY), sandbox.fixture());

@@ -32,6 +32,11 @@ pub fn alice(line: &str) -> Command {
     command
 }
 
+#[track_caller]
+pub fn shell(script: &str) -> String {
+    exits(0, root("sh -c").arg(script))
+}
+
 /// Runs a command that must exit with `code`, and returns its output, then its errors.
 #[track_caller]
 pub fn exits(code: i32, command: &mut Command) -> String {

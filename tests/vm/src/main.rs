@@ -3,6 +3,7 @@
 //! The checks install a service that governs the whole host, so they run only in that guest.
 
 mod checks;
+mod engine;
 mod host;
 mod load;
 mod peers;
@@ -18,10 +19,14 @@ fn main() -> ExitCode {
     match args[..] {
         ["check", ref filters @ ..] if host::is_guest() => return checks::run(filters, false),
         ["quick-check", ref filters @ ..] if host::is_guest() => return checks::run(filters, true),
-        ["client", channel] => peers::stdio::client(channel),
-        ["server"] => peers::stdio::server(),
-        ["http-client", address, call] => peers::http::client(address, call),
-        ["http-server", address] => peers::http::server(address),
+        ["client", channel] => peers::stdio::client(channel, &[host::PEERS, "server"]),
+        ["client", channel, ref server @ ..] => peers::stdio::client(channel, server),
+        ["server", ref log @ ..] => peers::stdio::server(log.first().copied()),
+        ["http-client", address, call] => peers::http::client(address, call, true),
+        ["http-client-via-nat", address, call] => peers::http::client(address, call, false),
+        ["http-server", address, ref log @ ..] => {
+            peers::http::server(address, log.first().copied())
+        }
         _ => {
             eprintln!("This program is for the guest of `cargo xtask vm`.");
             return ExitCode::from(2);

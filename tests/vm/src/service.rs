@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::host::{exists, run, succeeds, wait_until};
 
+const CONFIG_FILE: &str = "/etc/mcpfence/config.toml";
 pub const POLICY_FILE: &str = "/etc/mcpfence/policy.d/checks.yaml";
 pub const POLICY: &str = include_str!("../policies/checks.yaml");
 
@@ -21,6 +22,42 @@ pub fn enforcing() {
     assert_eq!(property("ActiveState"), "active");
 }
 
+/// The same with the build that has crash points, until this is dropped.
+pub struct Instrumented;
+
+impl Instrumented {
+    pub fn install() -> Self {
+        enforcing();
+        run("dpkg --install instrumented.deb");
+        Self
+    }
+}
+
+impl Drop for Instrumented {
+    fn drop(&mut self) {
+        succeeds("dpkg --install mcpfence.deb");
+    }
+}
+
+/// The service runs with these settings until this is dropped.
+pub struct Configured(Vec<u8>);
+
+impl Configured {
+    pub fn with(settings: &str) -> Self {
+        let earlier = Self(fs::read(CONFIG_FILE).unwrap());
+        fs::write(CONFIG_FILE, settings).unwrap();
+        run("systemctl restart mcpfence");
+        earlier
+    }
+}
+
+impl Drop for Configured {
+    fn drop(&mut self) {
+        let _ = fs::write(CONFIG_FILE, &self.0);
+        succeeds("systemctl restart mcpfence");
+    }
+}
+
 /// Not installed in any way, with no settings and no state.
 pub fn absent() {
     if exists("/usr/local/bin/mcpfence") {
@@ -28,6 +65,7 @@ pub fn absent() {
     }
     if exists("/etc/mcpfence") {
         succeeds("systemctl unset-environment MCPFENCE_CRASH_AT");
+        succeeds("rpm --erase mcpfence");
         succeeds("dpkg --purge mcpfence");
     }
     run("rm -rf /etc/mcpfence /var/lib/mcpfence /run/mcpfence");

@@ -30,6 +30,8 @@ pub struct Session {
     client: Child,
     reports: Receiver<String>,
     pub server: u32,
+    /// The number in the name of the server's log.
+    pub log: u32,
     /// Every reply so far, in the order of the calls.
     pub replies: Vec<(u64, Reply)>,
 }
@@ -63,10 +65,12 @@ impl Session {
         let server = reports
             .recv_timeout(PATIENCE)
             .expect("the client did not start");
+        let server = server.parse().unwrap();
         Self {
             client,
             reports,
-            server: server.parse().unwrap(),
+            server,
+            log: server,
             replies: Vec::new(),
         }
     }
@@ -149,7 +153,7 @@ impl Session {
             .iter()
             .filter(|(_, reply)| *reply == Reply::Allowed);
         let allowed: Vec<u64> = allowed.map(|(id, _)| *id).collect();
-        assert_eq!(peers::received_by(self.server), allowed);
+        assert_eq!(peers::received_by(self.log), allowed);
         std::mem::take(&mut self.replies)
     }
 }

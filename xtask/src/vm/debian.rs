@@ -21,7 +21,8 @@ deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian
 
 const PACKAGES: &str = "base-files bash bpftool ca-certificates coreutils curl dash dbus debianutils \
     diffutils dpkg findutils grep gzip iproute2 kmod libc-bin mount nftables openssl passwd sed socat \
-    strace sudo systemd systemd-sysv usr-is-merged util-linux";
+    strace sudo systemd systemd-sysv usr-is-merged util-linux \
+    apparmor rpm docker.io docker-compose podman crun netavark slirp4netns uidmap iptables";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Kernel {
@@ -83,6 +84,14 @@ pub fn kernel(arch: Arch, kernel: Kernel) -> Result<PathBuf> {
         "*/sch_netem.ko*",
         "*/netfilter/nf*",
         "*crc32c*",
+        "*/netfilter/x*",
+        "*/netfilter/ip*",
+        "*/bridge.ko*",
+        "*/br_netfilter.ko*",
+        "*/llc.ko*",
+        "*/stp.ko*",
+        "*/overlay.ko*",
+        "*/tun.ko*",
     ];
     setup::install(&meta, &wanted.join(" "), |dir| {
         apt_install(&["kmod"])?;

@@ -30,6 +30,6 @@ pub fn make(work: &Path, system: &Path, kernel: &Path, payload: &Path) -> Result
     mkfs.arg(which("mkfs.ext4").context("mkfs.ext4 is not installed")?);
     mkfs.args(["-q", "-E", "lazy_itable_init=0", "-d"])
         .arg(&tree);
-    shell::output(mkfs.arg(&disk).arg("2G"))?;
+    shell::output(mkfs.arg(&disk).arg("4G"))?;
     Ok(disk)
 }

@@ -4,35 +4,30 @@
 use core::ffi::c_void;
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::{bpf_loop, generated};
+use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{LruHashMap, PerCpuArray};
+use aya_ebpf::maps::PerCpuArray;
 use mcpfence_ebpf::http::{Endpoint, Flow, HEAD_WINDOW, HeadMatcher, mode, quiet_key, steering};
 use mcpfence_ebpf::types::{ChannelId, action, traffic};
 
-use super::{DIALERS, HTTP_MODE, PORTS, listener_at, real_client, steering_of};
-use crate::hold;
+use super::{
+    DIALERS, HTTP_MODE, PORTS, PUBLISHED, QUIET, listener_at, real_client, steering_of, topic,
+};
 use crate::kernel::{Task, current_pid, current_uid, user};
 use crate::maps::entry;
+use crate::repeat::{LoopBody, repeat};
 use crate::socket::{MPTCP, Socket, TCP};
 use crate::syscall::Syscall;
 use crate::window::{Buffer, Scratch, opaque};
+use crate::{docker, hold};
 
 /// No request line is shorter.
 const SHORTEST_REQUEST: u64 = 14;
 
-// Topics in `QUIET` beside routes.
-const STRANGERS: u64 = 1;
-const UNHELD: u64 = 2;
-const OUTBOUND: u64 = 3;
-
-/// A cache of what needs no further event: routes that are not MCP, and misses already reported.
-#[map]
-static QUIET: LruHashMap<u64, u8> = LruHashMap::with_max_entries(4096, 0);
-
 #[repr(C)]
 struct Head {
     bytes: [u8; HEAD_WINDOW],
+    length: u32,
     matcher: HeadMatcher,
     flow: Flow,
     case: Case,
@@ -41,7 +36,7 @@ struct Head {
 #[map]
 static HEAD: PerCpuArray<Head> = PerCpuArray::with_max_entries(1, 0);
 
-/// The start of an HTTP request that a system call has moved through a TCP socket.
+/// The start of an HTTP request that a system call has moved through a socket.
 struct Request {
     head: &'static mut Head,
     socket: Socket,
@@ -70,7 +65,7 @@ fn request_in(call: &Syscall) -> Option<Request> {
     let (task, fd) = (Task::current(), call.arg::<0>() as u32);
     let (mode, channel) = (*HTTP_MODE.get(0)?, task.channel(fd));
     let socket = Socket(task.sock(fd));
-    if mode == mode::OFF || !channel.is_socket() || !matches!(socket.protocol(), TCP | MPTCP) {
+    if !channel.is_socket() || !(socket.is_unix() || matches!(socket.protocol(), TCP | MPTCP)) {
         return None;
     }
     if !call.is_native() || !hold::is_allowed() {
@@ -96,12 +91,19 @@ pub fn read_completed(call: &Syscall) -> Option<()> {
         start,
         length,
     } = request_in(call)?;
+    if mode == mode::OFF {
+        return None;
+    }
     head.flow = Flow {
         client: socket.remote(),
         server: socket.local(),
     };
     let case = &mut head.case;
-    case.examine(socket, &head.flow, mode)?;
+    if socket.is_unix() {
+        case.examine_unix(socket, mode)?;
+    } else {
+        case.examine(socket, &head.flow, mode)?;
+    }
     if case.obstacle != 0 && QUIET.get_ptr(case.topic).is_some() {
         return None;
     }
@@ -115,8 +117,11 @@ pub fn read_completed(call: &Syscall) -> Option<()> {
     if !(case.is_steered && head.matcher.is_post() || is_mcp && !is_ignored) {
         return None;
     }
+    if case.obstacle == action::UNIX_SOCKET && head.matcher.may_be_upload() {
+        return None;
+    }
     let (chosen, topic) = match case.obstacle {
-        0 => (hold::choose(), quiet_key(channel.inode(), UNHELD)),
+        0 => (hold::choose(), quiet_key(channel.inode(), topic::UNHELD)),
         obstacle => (obstacle, case.topic),
     };
     // Unless the server is stopped, only a request that looks like a call is worth a miss.
@@ -134,16 +139,26 @@ pub fn read_completed(call: &Syscall) -> Option<()> {
 #[inline(always)]
 pub fn write_completed(call: &Syscall) -> Option<()> {
     let request = request_in(call)?;
+    if request.socket.is_unix() {
+        return docker::request_written(request.start, request.length);
+    }
     let head = request.head;
     head.flow.server = request.socket.remote();
     let port = head.flow.server.port;
     let is_declared = PORTS.get_ptr(port).is_some();
-    let topic = quiet_key(current_pid().into(), u64::from(port) << 32 | OUTBOUND);
+    let topic = quiet_key(
+        current_pid().into(),
+        u64::from(port) << 32 | topic::OUTBOUND,
+    );
     if !head.matcher.is_post()
+        || request.mode == mode::OFF
         || !is_declared && request.mode != mode::DISCOVER
         || !request.socket.is_in_own_namespace()
         || listener_at(&head.flow.server).is_some()
         || QUIET.get_ptr(topic).is_some()
+        || QUIET
+            .get_ptr(quiet_key(request.channel.inode(), topic::CROSSED))
+            .is_some()
     {
         return None;
     }
@@ -192,42 +207,57 @@ impl Case {
     /// `None` if the connection is no concern of ours.
     #[inline(always)]
     fn examine(&mut self, socket: Socket, flow: &Flow, mode: u32) -> Option<()> {
-        let is_near = socket.is_in_own_namespace();
-        if is_near && real_client(flow).is_some() {
+        if real_client(flow).is_some() {
             return None;
         }
-        let Some(listener) = listener_at(&flow.server).filter(|_| is_near) else {
-            let topic = quiet_key(socket.namespace().into(), u64::from(flow.server.port) << 32);
-            let obstacle = if is_near {
-                action::UNTRACKED
-            } else {
-                action::OTHER_NAMESPACE
-            };
-            *self = Self {
-                listener: 0,
-                is_steered: false,
-                obstacle,
-                topic,
-            };
+        let Some(listener) = listener_at(&flow.server) else {
+            let port = u64::from(flow.server.port);
+            let topic = quiet_key(flow.server.namespace.into(), port << 32);
+            *self = Self::obstructed(action::UNTRACKED, topic);
             return Some(());
         };
+        let is_near = socket.is_in_own_namespace();
+        let is_published = !is_near && PUBLISHED.get(0) == Some(&1);
         let steering = steering_of(listener, flow.server.port);
         let is_steered = steering == steering::ON;
-        if steering == steering::NEVER || !is_steered && mode != mode::DISCOVER {
+        if steering > steering::ON || !(is_steered || is_published || mode == mode::DISCOVER) {
             return None;
         }
-        // Nobody can open a new connection past the steering, so those holds are few.
+        // Nobody can open a new connection past the steering, so those holds are few. A container's
+        // server is there for all of this host's users, whichever account it runs under.
         let may_hold = is_steered
+            || is_published
             || entry(DIALERS.get_ptr_mut(flow))
-                .is_some_and(|dialer| dialer.uid == 0 || dialer.uid == current_uid());
+                .is_some_and(|dialer| !is_near || dialer.uid == 0 || dialer.uid == current_uid());
         let obstacle = if may_hold { 0 } else { action::STRANGER };
         *self = Self {
             listener: listener.id,
             is_steered,
             obstacle,
-            topic: quiet_key(listener.id, STRANGERS),
+            topic: quiet_key(listener.id, topic::STRANGERS),
         };
         Some(())
+    }
+
+    /// The same for a Unix socket. A pair may be some program's standard input.
+    #[inline(always)]
+    fn examine_unix(&mut self, socket: Socket, mode: u32) -> Option<()> {
+        if mode != mode::DISCOVER || !socket.has_name() {
+            return None;
+        }
+        let topic = quiet_key(Task::current().process_start(), topic::UNIX_SOCKET);
+        *self = Self::obstructed(action::UNIX_SOCKET, topic);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn obstructed(obstacle: u8, topic: u64) -> Self {
+        Self {
+            listener: 0,
+            is_steered: false,
+            obstacle,
+            topic,
+        }
     }
 }
 
@@ -249,15 +279,16 @@ impl Head {
         {
             return false;
         }
-        let mut context: *mut Self = self;
-        // SAFETY: `feed_head` has the signature that the helper calls, and gets the context it expects.
-        unsafe { bpf_loop(size, feed_head as *mut c_void, (&raw mut context).cast(), 0) };
+        self.length = size;
+        repeat(&mut &mut *self);
         self.matcher.looks_like_mcp(total > size.into())
     }
 }
 
-/// The body of the `bpf_loop`: returning 1 ends it.
-extern "C" fn feed_head(index: u64, head: &mut &mut Head) -> u64 {
-    let byte = head.bytes[index as usize & (HEAD_WINDOW - 1)];
-    head.matcher.feed(byte).into()
+impl LoopBody for &mut Head {
+    #[inline(always)]
+    fn step(&mut self, index: u32) -> bool {
+        let byte = self.bytes[index as usize & (HEAD_WINDOW - 1)];
+        index >= self.length || self.matcher.feed(byte)
+    }
 }

@@ -29,6 +29,25 @@ static STEERING: HashMap<u64, u8> = HashMap::with_max_entries(16384, BPF_F_NO_PR
 #[map]
 static PORTS: HashMap<u32, u8> = HashMap::with_max_entries(1024, BPF_F_NO_PREALLOC);
 
+/// Nonzero once a container has been published on one of those ports. Which of its own ports that
+/// leads to is not known, so any peer's MCP request then has a container's server held.
+#[map]
+static PUBLISHED: Array<u32> = Array::with_max_entries(1, 0);
+
+/// A cache of what needs no further event: routes that are not MCP, and misses already reported.
+#[map]
+static QUIET: LruHashMap<u64, u8> = LruHashMap::with_max_entries(4096, 0);
+
+/// Topics in `QUIET` beside routes.
+mod topic {
+    pub const STRANGERS: u64 = 1;
+    pub const UNHELD: u64 = 2;
+    pub const OUTBOUND: u64 = 3;
+    pub const UNIX_SOCKET: u64 = 4;
+    /// A client's socket leads to a listener in the scope, in another network namespace.
+    pub const CROSSED: u64 = 5;
+}
+
 /// A cache of who made each local connection to a listener. A closed socket no longer tells.
 #[map]
 static DIALERS: LruHashMap<Flow, Owner> = LruHashMap::with_max_entries(8192, 0);

@@ -4,20 +4,25 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::sk_action::SK_PASS;
 use aya_ebpf::helpers::bpf_get_netns_cookie;
 use aya_ebpf::macros::{cgroup_sock_addr, map, sk_lookup};
-use aya_ebpf::maps::SockMap;
+use aya_ebpf::maps::{Array, SockHash};
 use aya_ebpf::programs::{SkLookupContext, SockAddrContext};
 use mcpfence_ebpf::http::{Endpoint, Flow, door, steering};
 
 use super::{STAND_INS, listener_at, real_client, steering_of};
-use crate::maps::setup;
 use crate::socket::TCP;
 
 const AF_INET: u32 = 2;
 const SOCK_STREAM: u32 = 1;
 const PROCEED: i32 = 1;
 
+/// By network namespace and [`door`].
 #[map]
-static DOORS: SockMap = SockMap::with_max_entries(2, 0);
+static DOORS: SockHash<[u32; 2]> = SockHash::with_max_entries(256, 0);
+
+/// The network namespace that [`on_lookup`] is attached to. No helper tells it that, so the daemon
+/// loads it for each namespace with another array here.
+#[map]
+static LOOKUP_NAMESPACE: Array<u32> = Array::with_max_entries(1, 0);
 
 /// One field of a program's context.
 macro_rules! get {
@@ -58,20 +63,26 @@ pub fn on_lookup(context: SkLookupContext) -> u32 {
     let (client_v4, server_v4) = (get!(lookup, remote_ip4), get!(lookup, local_ip4));
     let (client_v6, server_v6) = (get_v6!(lookup, remote_ip6), get_v6!(lookup, local_ip6));
     let is_v4 = get!(lookup, family) == AF_INET;
-    let endpoint = |v4, address, port| match is_v4 {
-        true => Endpoint::v4(v4, port),
-        false => Endpoint { address, port },
+    let Some(&namespace) = LOOKUP_NAMESPACE.get(0) else {
+        return SK_PASS;
     };
-    let flow = Flow {
-        client: endpoint(client_v4, client_v6, client_port),
-        server: endpoint(server_v4, server_v6, server_port),
+    let flow = if is_v4 {
+        Flow {
+            client: Endpoint::v4(client_v4, client_port).within(namespace),
+            server: Endpoint::v4(server_v4, server_port).within(namespace),
+        }
+    } else {
+        Flow {
+            client: Endpoint::v6(client_v6, client_port).within(namespace),
+            server: Endpoint::v6(server_v6, server_port).within(namespace),
+        }
     };
     if let Some(listener) = listener_at(&flow.server)
         && steering_of(listener, server_port) == steering::ON
         && STAND_INS.get_ptr(flow).is_none()
     {
         let door = if is_v4 { door::V4 } else { door::V6 };
-        let _ = DOORS.redirect_sk_lookup(&context, door, 0);
+        let _ = DOORS.redirect_sk_lookup(&context, [namespace, door], 0);
     }
     SK_PASS
 }
@@ -101,14 +112,8 @@ pub fn on_peer_name_v6(context: SockAddrContext) -> i32 {
         get!(context.sock_addr, __bindgen_anon_1.sk),
     );
     let flow = Flow {
-        client: Endpoint {
-            address: get_v6!(name, user_ip6),
-            port: port_of(&context),
-        },
-        server: Endpoint {
-            address: get_v6!(socket, src_ip6),
-            port: get!(socket, src_port),
-        },
+        client: Endpoint::v6(get_v6!(name, user_ip6), port_of(&context)),
+        server: Endpoint::v6(get_v6!(socket, src_ip6), get!(socket, src_port)),
     };
     if let Some(client) = stood_in_for(&context, &flow) {
         set!(name, client.address[0], user_ip6[0]);
@@ -129,9 +134,11 @@ fn port_of(context: &SockAddrContext) -> u32 {
 fn stood_in_for(context: &SockAddrContext, flow: &Flow) -> Option<&'static mut Endpoint> {
     // SAFETY: the helper takes the program's context.
     let namespace = unsafe { bpf_get_netns_cookie(context.as_ptr()) } as u32;
-    let is_datagram = get!(context.sock_addr, type_) != SOCK_STREAM;
-    if namespace != setup!(network.own_namespace) || is_datagram {
+    if get!(context.sock_addr, type_) != SOCK_STREAM {
         return None;
     }
-    real_client(flow)
+    real_client(&Flow {
+        client: flow.client.within(namespace),
+        server: flow.server.within(namespace),
+    })
 }

@@ -2,6 +2,8 @@
 
 use super::words::{first_operand, is_listed};
 use super::{FoundName, Launch};
+use crate::identity::ServerName;
+use crate::text;
 
 /// The long options of Docker, Podman, nerdctl and Compose that stand alone. The others take a
 /// value.
@@ -34,11 +36,7 @@ pub(super) fn target(kind: &str, launch: &Launch) -> Option<FoundName> {
         _ => "itdqPT",
     };
     let at = first_operand(args, |option| takes_value(option, letters))?;
-    let reference = args[at].split('@').next()?;
-    let untagged = match reference.rsplit_once(':') {
-        Some((name, tag)) if !tag.contains('/') => name,
-        _ => reference,
-    };
+    let untagged = untagged(&args[at]);
     // If an option was misread, this is its value, which may be a secret.
     let is_name = untagged
         .chars()
@@ -54,6 +52,28 @@ pub(super) fn target(kind: &str, launch: &Launch) -> Option<FoundName> {
         found.code = Some(format!("{project} {}", command.join(" ")));
     }
     Some(found)
+}
+
+/// The name for an image as its engine keeps it, and then any other way to write that.
+pub fn image_names(image: &str) -> Vec<ServerName> {
+    const SHORT_ID: usize = 12;
+    let image = match image.strip_prefix("sha256:") {
+        Some(id) => text::clipped(id, SHORT_ID),
+        None => familiar(untagged(image)),
+    };
+    // Podman puts this before an image that was built on the host, and Docker does not.
+    let names = image.strip_prefix("localhost/").into_iter().chain([image]);
+    names
+        .map(|it| ServerName::new(&format!("oci:{it}")))
+        .collect()
+}
+
+fn untagged(reference: &str) -> &str {
+    let reference = reference.split('@').next().unwrap_or(reference);
+    match reference.rsplit_once(':') {
+        Some((name, tag)) if !tag.contains('/') => name,
+        _ => reference,
+    }
 }
 
 /// `letters` are the short options that stand alone.

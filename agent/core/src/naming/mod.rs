@@ -16,6 +16,7 @@ mod tests;
 mod words;
 
 pub use configured::{launch_by_runner, url_name};
+pub use container::image_names;
 pub use instance::instance;
 pub use launch::{Launch, Named, Surroundings};
 pub use released::server_name;

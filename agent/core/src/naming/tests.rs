@@ -241,3 +241,21 @@ proptest! {
         prop_assert!(instance_of(line.trim_end(), "/app", "").arguments.len() <= args.len());
     }
 }
+
+#[test]
+fn an_image_has_one_name_under_docker_and_podman() {
+    for (stored, names) in [
+        ("mcp/fetch", &["oci:mcp/fetch"][..]),
+        ("docker.io/mcp/fetch:latest", &["oci:mcp/fetch"]),
+        ("docker.io/library/node:22@sha256:ab", &["oci:node"]),
+        (
+            "localhost/tools:latest",
+            &["oci:tools", "oci:localhost/tools"],
+        ),
+        ("localhost:5000/tools", &["oci:localhost:5000/tools"]),
+        ("sha256:0123456789abcdef", &["oci:0123456789ab"]),
+    ] {
+        let expected: Vec<_> = names.iter().map(|it| ServerName::new(it)).collect();
+        assert_eq!(image_names(stored), expected);
+    }
+}

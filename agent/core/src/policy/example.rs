@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{KeptArguments, Origins};
+use super::{KeptArguments, Mount, Origins};
 use crate::identity::{Caller, ServerName};
 use crate::judge::CallKind;
 use crate::record::{CallRecord, Verdict};
@@ -14,6 +14,7 @@ use crate::risk::Class;
 pub struct Example {
     pub server: Option<ServerName>,
     pub former_name: Option<ServerName>,
+    pub other_names: Vec<ServerName>,
     /// Its `home` is `${home}`, and its `process` tells clients apart for `agent.called[]`.
     pub caller: Caller,
     pub session: String,
@@ -29,6 +30,9 @@ pub struct Example {
     pub origins: Option<Origins>,
     /// Where paths lead.
     pub resolved: BTreeMap<String, Option<String>>,
+    /// For a server in a container.
+    pub mounts: Vec<Mount>,
+    pub resolved_on_host: BTreeMap<String, String>,
     pub time: Timestamp,
     pub approved: bool,
     /// It was charged before: an `input_required` retry, or a later hop.
@@ -53,6 +57,7 @@ impl Default for Example {
         Self {
             server: None,
             former_name: None,
+            other_names: Vec::new(),
             caller: Caller::default(),
             session: String::new(),
             kind: CallKind::Tool,
@@ -63,6 +68,8 @@ impl Default for Example {
             project: None,
             origins: None,
             resolved: BTreeMap::new(),
+            mounts: Vec::new(),
+            resolved_on_host: BTreeMap::new(),
             time: Timestamp::UNIX_EPOCH,
             approved: false,
             continuation: false,
@@ -72,6 +79,12 @@ impl Default for Example {
 }
 
 impl Example {
+    /// The server's name, then its former one, and then the others.
+    pub fn names(&self) -> Vec<ServerName> {
+        let names = self.server.iter().chain(&self.former_name);
+        names.chain(&self.other_names).cloned().collect()
+    }
+
     pub fn from_record(record: &CallRecord, time: Timestamp) -> Self {
         let values = record
             .values
@@ -95,6 +108,7 @@ impl Example {
         Self {
             server: record.party.server.as_deref().map(ServerName::new),
             former_name: record.former_name.clone(),
+            other_names: record.other_names.clone(),
             caller: Caller {
                 uid: record.party.uid,
                 user: record.party.user.clone(),
@@ -104,6 +118,7 @@ impl Example {
                 process: record.client,
                 command: None,
                 program: record.client_program.clone(),
+                container: None,
             },
             session: record.party.session.clone().unwrap_or_default(),
             kind: match record.method.as_str() {
@@ -121,6 +136,8 @@ impl Example {
             project: record.project.clone(),
             origins: record.origins.clone(),
             resolved: record.resolved.clone(),
+            mounts: record.mounts.clone(),
+            resolved_on_host: record.resolved_on_host.clone(),
             time,
             // A continuation that passed names no approval, but had whatever its first round had.
             approved: record.verdict == Verdict::Allow

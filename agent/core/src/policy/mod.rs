@@ -35,7 +35,7 @@ use std::sync::Arc;
 
 pub use compare::{Seen, SeenServer, SeenTool, argument_names};
 pub use compile::looks_like_mistake;
-pub use condition::{Arguments, Facts, KeptArguments, Origins};
+pub use condition::{Arguments, Facts, KeptArguments, Mount, Origins};
 pub use counters::{Counters, Owner, Owners, Window};
 pub use definition::Definition;
 pub use diagnostic::{Diagnostic, Severity};

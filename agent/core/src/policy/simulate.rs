@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::explain::{Explanation, FileTrace, Step};
 use super::settlement::{Ledger, Objection, settle};
 use super::{
-    Arguments, Charge, Counters, Example, ExampleArgs, Facts, File, Finding, Origins, Owners,
-    Policy, Request, Retry, Ruling,
+    Arguments, Charge, Counters, Example, ExampleArgs, Facts, File, Finding, Mount, Origins,
+    Owners, Policy, Request, Retry, Ruling,
 };
 use crate::identity::ProcessId;
 use crate::json::Json;
@@ -21,7 +21,7 @@ pub struct Simulator<'p> {
     policy: &'p Policy,
     counters: Counters,
     called: HashMap<Option<ProcessId>, BTreeSet<String>>,
-    former_names: HashMap<String, String>,
+    former_names: HashMap<String, Vec<String>>,
     judged: u64,
 }
 
@@ -69,10 +69,12 @@ impl<'p> Simulator<'p> {
         if self.judged.is_multiple_of(SWEEP_EVERY) {
             self.counters.sweep(example.time);
         }
-        let names = Vec::from_iter(example.server.iter().chain(&example.former_name).cloned());
-        if let [name, former] = &names[..] {
-            self.former_names
-                .insert(name.to_string(), former.to_string());
+        let names = example.names();
+        if let [name, others @ ..] = &names[..]
+            && !others.is_empty()
+        {
+            let others = others.iter().map(ToString::to_string).collect();
+            self.former_names.insert(name.to_string(), others);
         }
         let selection = self.policy.select_for(&names, &example.caller);
         let server = example.server.as_ref();
@@ -273,7 +275,7 @@ fn trace(file: &File, rulings: &[Ruling<'_>]) -> FileTrace {
 
 struct ExampleFacts<'a> {
     example: &'a Example,
-    former_names: &'a HashMap<String, String>,
+    former_names: &'a HashMap<String, Vec<String>>,
     resolve: &'a mut dyn FnMut(&str) -> Option<String>,
     may_resolve_now: bool,
     resolved_now: bool,
@@ -323,8 +325,16 @@ impl Facts for ExampleFacts<'_> {
         }
     }
 
+    fn resolve_tree_on_host(&mut self, top: &str) -> Option<String> {
+        self.example.resolved_on_host.get(top).cloned()
+    }
+
+    fn mount_of(&mut self, path: &str) -> Option<Mount> {
+        Mount::holding(&self.example.mounts, path).cloned()
+    }
+
     fn former_names(&mut self, server: &str) -> Vec<String> {
-        Vec::from_iter(self.former_names.get(server).cloned())
+        self.former_names.get(server).cloned().unwrap_or_default()
     }
 
     fn home(&mut self) -> Option<String> {
@@ -340,7 +350,7 @@ impl Facts for ExampleFacts<'_> {
     }
 
     fn origins(&mut self) -> Option<Origins> {
-        if !self.example.server.as_ref().is_none_or(Origins::exist_for) {
+        if self.example.server.is_some() && !Origins::exist_for_any(&self.example.names()) {
             return None;
         }
         self.stated("origins", self.example.origins.clone())

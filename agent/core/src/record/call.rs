@@ -3,15 +3,16 @@
 //! Field order matters: [`super::Summary`] reads only the start of a line.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
 use super::kept::Kept;
 use super::mask;
-use crate::identity::{ProcessId, ServerName, SessionInfo, Transport};
+use crate::identity::{Container, ProcessId, ServerName, SessionInfo, Transport};
 use crate::json::Json;
-use crate::policy::{KeptArguments, Origins};
+use crate::policy::{KeptArguments, Mount, Origins};
 
 /// Arguments beyond this many are counted, not named.
 const MAX_ARG_NAMES: usize = 64;
@@ -128,6 +129,12 @@ pub struct CallRecord {
     /// What version 0.1.0 called the server, by which a replay finds the files written for that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former_name: Option<ServerName>,
+    /// The other names of a server that is named by its image.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_names: Vec<ServerName>,
+    /// The server's, or else the client's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<Container>>,
     /// What `${home}` and `${project}` stood for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub home: Option<String>,
@@ -161,11 +168,17 @@ pub struct CallRecord {
     /// Where each path that `path_under` looked at led; `None` if it could not be resolved.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub resolved: BTreeMap<String, Option<String>>,
+    /// The container's mounts in which those paths lay.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
+    /// Where the tops of trees led on the host, if elsewhere, for a server in a container.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resolved_on_host: BTreeMap<String, String>,
     /// All arguments, if the operator asked for them. Fill it with [`Self::keep_args`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub args: Option<Kept>,
     /// The paths whose kept value was masked or clipped, so that a replay must not trust it.
-    /// `args` stands for the `args` field, and `resolved` for that one.
+    /// `args` stands for the `args` field, and `resolved` for the three before it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub altered: Vec<String>,
 }
@@ -184,6 +197,13 @@ impl CallRecord {
             client_program: info.caller.program.clone(),
             instance: info.instance.as_ref().map(|it| it.id.clone()),
             former_name: info.former_name.clone().filter(|it| !it.may_hold_secret()),
+            other_names: Vec::from_iter(
+                info.other_names
+                    .iter()
+                    .filter(|it| !it.may_hold_secret())
+                    .cloned(),
+            ),
+            container: info.any_container(),
             ..Self::default()
         }
     }
@@ -254,15 +274,27 @@ impl CallRecord {
 
     pub(super) fn sanitize(&mut self) {
         self.would = self.observed.iter().map(|seen| seen.verdict).max();
-        let found = self.resolved.len();
+        let found = self.path_count();
         self.resolved
             .retain(|literal, real| is_plain(literal) && real.as_deref().is_none_or(is_plain));
         while self.resolved.len() > MAX_RESOLVED {
             self.resolved.pop_last();
         }
-        if self.resolved.len() < found {
+        self.resolved_on_host
+            .retain(|top, real| is_plain(top) && is_plain(real));
+        while self.resolved_on_host.len() > MAX_RESOLVED {
+            self.resolved_on_host.pop_last();
+        }
+        self.mounts
+            .retain(|it| is_plain(&it.inside) && is_plain(&it.outside.concat()));
+        self.mounts.truncate(MAX_RESOLVED);
+        if self.path_count() < found {
             self.altered.push("resolved".to_owned());
         }
+    }
+
+    fn path_count(&self) -> usize {
+        self.resolved.len() + self.resolved_on_host.len() + self.mounts.len()
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! Field order matters: [`super::Summary`] reads only the start of a line.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantNames};
@@ -9,7 +11,9 @@ use strum::{Display, VariantNames};
 use super::call::{CallRecord, OutcomeRecord, Party, Verdict};
 use super::head::Head;
 use super::mask;
-use crate::identity::{Caller, Miss, MissReason, ProcessId, ServerName, SessionInfo, Transport};
+use crate::identity::{
+    Caller, Container, Miss, MissReason, ProcessId, ServerName, SessionInfo, Transport,
+};
 
 const MAX_DIFF_BYTES: usize = 8192;
 
@@ -114,6 +118,9 @@ pub struct SessionStart {
     pub client_program: Option<ServerName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
+    /// The server's, or else the client's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<Container>>,
 }
 
 impl SessionStart {
@@ -129,6 +136,7 @@ impl SessionStart {
             server_process: info.server_process,
             client_program: info.caller.program.clone(),
             instance: info.instance.as_ref().map(|it| it.id.clone()),
+            container: info.any_container(),
         }
     }
 }
@@ -158,6 +166,9 @@ pub struct MissRecord {
     /// The client's, or else the server's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<String>,
+    /// The server's, or else the client's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<Container>>,
 }
 
 impl From<&Miss> for MissRecord {
@@ -175,6 +186,7 @@ impl From<&Miss> for MissRecord {
             killed: miss.killed,
             detail: miss.detail.clone(),
             cgroup: miss.caller.cgroup.clone(),
+            container: miss.caller.container.clone(),
         }
     }
 }
@@ -195,6 +207,8 @@ pub struct HostedRecord {
     pub shared: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<Container>>,
 }
 
 impl HostedRecord {
@@ -213,6 +227,7 @@ impl HostedRecord {
             cgroup: caller.cgroup.clone(),
             shared: false,
             reason: None,
+            container: caller.container.clone(),
         }
     }
 }

@@ -6,6 +6,7 @@ use mcpfence_core::histogram::Histogram;
 use mcpfence_core::judge::Judges;
 use parking_lot::Mutex;
 
+use super::attachments::Attachments;
 use super::doubts::Doubts;
 use super::settings::CaptureSettings;
 use crate::identify::Identifier;
@@ -23,4 +24,5 @@ pub(crate) struct Capture {
     pub store: Arc<SessionStore>,
     pub hold_time: Mutex<Histogram>,
     pub doubts: Doubts,
+    pub attachments: Attachments,
 }

@@ -21,7 +21,7 @@ pub(crate) fn handle(capture: &Capture, held: &HeldRequest, socket: UnixStream) 
         socket.release(Release::Exempt, &capture.hold_time);
         return;
     }
-    let server = capture.identifier.server(&held.process);
+    let server = capture.identifier.http_server(&held.process);
     let missed = match govern(capture, held, &socket, &server) {
         Ok(missed) => missed,
         Err(error) if error.cause == HoldErrorCause::Ended && held.kind == HoldKind::Stopped => {
@@ -64,7 +64,10 @@ pub(crate) fn handle(capture: &Capture, held: &HeldRequest, socket: UnixStream) 
             accounts::user(held.uid)
         },
         killed,
-        detail: format!("port {}: {detail}", held.address.port()),
+        detail: match held.kind {
+            HoldKind::UnixSocket => detail,
+            _ => format!("port {}: {detail}", held.address.port()),
+        },
     });
 }
 

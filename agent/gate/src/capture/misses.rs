@@ -22,6 +22,11 @@ pub(crate) fn bystander_wrote(capture: &Capture, process: ProcessKey, bytes: &[u
         miss.reason = MissReason::Unreadable;
         miss.detail = FRAMED.to_owned();
     }
+    if capture.attachments.has_client(id_of(process)) {
+        miss.detail = "the server in its container could not be held; its later requests are \
+                       judged at the engine's client"
+            .to_owned();
+    }
     capture.judges.answered(&info);
     capture.judges.missed(miss);
 }

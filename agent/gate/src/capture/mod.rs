@@ -1,5 +1,6 @@
 //! Decides what becomes of a process that the monitor holds.
 
+mod attachments;
 mod confirm;
 mod context;
 mod doubts;

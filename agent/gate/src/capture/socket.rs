@@ -65,6 +65,10 @@ pub(super) fn obstacle(kind: HoldKind) -> Option<(MissReason, &'static str)> {
             MissReason::OtherNamespace,
             "it listens in another network namespace",
         ),
+        HoldKind::UnixSocket => (
+            MissReason::Unreadable,
+            "it serves MCP over HTTP on a Unix socket, which is not read; have it listen on a port",
+        ),
         HoldKind::Stranger => (
             MissReason::Stranger,
             "another user or host calls it; name the port in [http] ports to govern it",

@@ -4,12 +4,12 @@ use std::fmt;
 use std::os::unix::net::UnixStream;
 
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
-use mcpfence_core::naming::is_known_filter;
 use mcpfence_core::session::Trial;
 use mcpfence_core::wire::Sniff;
 use mcpfence_link::hold::{
     FarEnd, FarEnds, HeldInput, HoldAsk, HoldError, HoldErrorCause, HoldKind, Release, Watch,
 };
+use mcpfence_link::message::Ask;
 
 use super::confirm::{SeenInput, Shape};
 use super::context::Capture;
@@ -18,7 +18,8 @@ use super::settings::OnFailure;
 use super::socket::{HoldSocket, failure, obstacle};
 use super::splice::{self, Spliced};
 use crate::accounts;
-use crate::monitor::id_of;
+use crate::monitor::{id_of, key_of};
+use crate::relay::server::NamedServer;
 
 enum Conclusion {
     Spliced(Box<Spliced>),
@@ -26,6 +27,9 @@ enum Conclusion {
     Unrelated,
     /// It was fed MCP requests and seems to be no server. An answer would show otherwise.
     Bystander(Watch),
+    /// An engine's client, whose requests are judged in its container. If it answers before a
+    /// server there was spliced, it is governed itself.
+    Attached(Watch),
     /// Its next read may tell.
     Undecided,
     /// JSON-RPC that an MCP client, an MCP server or another protocol could have sent.
@@ -40,6 +44,7 @@ impl fmt::Display for Conclusion {
         f.write_str(match self {
             Self::Spliced(_) => "governed",
             Self::Unrelated | Self::Bystander(_) => "not an MCP session",
+            Self::Attached(_) => "judged in its container",
             Self::Undecided | Self::Unclear => "not known yet",
             Self::Missed(_, detail) => detail,
             Self::AlreadyMissed => FRAMED,
@@ -85,13 +90,21 @@ impl Examination<'_> {
         let capture = self.capture;
         let held = self.held;
         let mut seen = SeenInput::new(held);
-        if capture.identifier.is_exempt(&held.process) {
+        let process = id_of(held.process.key);
+        if capture.identifier.is_exempt(&held.process)
+            || capture.attachments.is_governed_inside(process)
+        {
             return Ok(Conclusion::Unrelated);
         }
-        let server = capture.identifier.server(&held.process);
+        let mut server = capture.identifier.server(&held.process);
+        let mut ends = self.find_container_ends(&mut server);
+        let is_attached = ends.as_ref().is_some_and(|it| self.attach(&server, it));
         self.server = Some(server.name.clone());
         let mut is_known = server.is_known(&*capture.judges, Some(held.uid))
-            || capture.doubts.has_answered(id_of(held.process.key));
+            || capture.doubts.has_answered(process);
+        if let Some(FarEnd::Client(client)) = ends.as_ref().map(|it| &it.peer) {
+            is_known = is_known || server.is_known(&*capture.judges, client.uid);
+        }
         if let Some(conclusion) = dismissal(seen.verdict, is_known, held.was_bystander) {
             return Ok(conclusion);
         }
@@ -99,16 +112,22 @@ impl Examination<'_> {
             is_known || seen.verdict == Sniff::ClientRequest && seen.shape() != Shape::Other;
         self.is_certain = self.is_mcp;
 
-        let (Some::<FarEnds>(ends), _) = self.socket.ask(&HoldAsk::FindClient)? else {
+        if ends.is_none() {
+            ends = self.socket.ask(&HoldAsk::FindClient)?.0;
+        }
+        let Some(ends) = ends else {
             return Ok(Conclusion::Undecided);
         };
+        if is_attached {
+            return self.leave_to_container(&server, &ends, &seen);
+        }
         let caller = match self.caller(&ends.peer, is_known) {
             Ok(caller) => caller,
             Err(conclusion) => return Ok(conclusion),
         };
         self.caller = Some(caller.clone());
         is_known = is_known || server.is_known(&*capture.judges, caller.uid);
-        let is_spared = !is_known && (held.was_bystander || is_known_filter(&server.name));
+        let is_spared = !is_known && (held.was_bystander || server.is_filter());
         if !is_known || seen.verdict == Sniff::NeedMore || held.fed_other {
             seen.peek(&self.socket);
         }
@@ -155,6 +174,53 @@ impl Examination<'_> {
         }
         let spliced = splice::splice(capture, &self.socket, info, trial, self.is_certain)?;
         Ok(Conclusion::Spliced(Box::new(spliced)))
+    }
+
+    /// For a process that may be at either end of a container's streams. What is at their other end
+    /// decides its name, so this comes before its bytes are weighed.
+    fn find_container_ends(&self, server: &mut NamedServer) -> Option<FarEnds> {
+        if server.container.is_none() && !server.name.as_str().starts_with("oci:") {
+            return None;
+        }
+        let (ends, _): (Option<FarEnds>, _) = self.socket.ask(&HoldAsk::FindClient).ok()?;
+        let mut ends = ends?;
+        self.capture.attachments.join(server, &mut ends);
+        Some(ends)
+    }
+
+    /// Returns whether its requests are left to the server in its container.
+    fn attach(&self, server: &NamedServer, ends: &FarEnds) -> bool {
+        let Capture {
+            attachments,
+            doubts,
+            ..
+        } = self.capture;
+        let process = &self.held.process;
+        match &ends.attached_to {
+            Some(streams) if ends.behind.is_none() && !doubts.has_answered(id_of(process.key)) => {
+                attachments.attach(streams, process, server, &ends.peer)
+            }
+            _ => {
+                attachments.detach(id_of(process.key));
+                false
+            }
+        }
+    }
+
+    fn leave_to_container(
+        &self,
+        server: &NamedServer,
+        ends: &FarEnds,
+        seen: &SeenInput,
+    ) -> Result<Conclusion, HoldError> {
+        let FarEnd::Client(client) = &ends.peer else {
+            return Ok(Conclusion::Attached(Watch::AsBefore));
+        };
+        let caller = self.capture.identifier.caller(client);
+        let info = server.new_session(Transport::Stdio, caller);
+        let doubts = &self.capture.doubts;
+        let watch = doubts.add(info.map_err(failure)?, seen, self.held.consumed);
+        Ok(Conclusion::Attached(watch))
     }
 
     /// Who is at the other end, or what it means that nobody is.
@@ -222,7 +288,7 @@ impl Examination<'_> {
     fn close(self, conclusion: Conclusion) {
         let release = match conclusion {
             Conclusion::Unrelated | Conclusion::AlreadyMissed => Release::Dismiss,
-            Conclusion::Bystander(watch) => Release::Bystander(watch),
+            Conclusion::Bystander(watch) | Conclusion::Attached(watch) => Release::Bystander(watch),
             Conclusion::Undecided => Release::Undecided,
             Conclusion::Unclear => Release::UntilMcp,
             Conclusion::Spliced(spliced) => return self.carry(*spliced),
@@ -232,6 +298,14 @@ impl Examination<'_> {
     }
 
     fn carry(self, spliced: Spliced) {
+        let info = &spliced.session.info;
+        self.capture.attachments.governed(info);
+        // Before the server can answer through it.
+        if let Some(client) = info.engine_client() {
+            self.capture
+                .monitor
+                .ask::<()>(&Ask::Dismiss(key_of(client)));
+        }
         self.release(Release::Undecided);
         self.capture.stdio.carry(spliced.session);
         if let Some((reason, detail)) = spliced.flaw {

@@ -19,7 +19,7 @@ const QUIET: Duration = Duration::from_millis(200);
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(
-        "no daemon is listening on {0}\nStart it with `sudo systemctl start mcpfence`, or name its socket with --socket."
+        "no daemon is listening on {0}\nStart it with `sudo mcpfence on`, which also undoes `off`, or name its socket with --socket."
     )]
     NotRunning(PathBuf),
     #[error("cannot connect to {0}: {1}")]

@@ -174,6 +174,9 @@ impl Session {
         record.digest = Some(recorder.digest(&canonical));
         if recorder.keeps() != KeepValues::None {
             record.resolved = facts.resolved;
+            record.mounts = facts.mounts;
+            let tops = facts.tops_on_host.into_iter();
+            record.resolved_on_host = tops.filter_map(|(top, real)| Some((top, real?))).collect();
             for (path, json) in &evaluation.values {
                 record.keep_value(path, json);
             }

@@ -11,6 +11,7 @@ use mcpfence_link::message::Ask;
 
 use super::session::{Session, micros_since};
 use super::shared::{Engine, Shared};
+use crate::container;
 use crate::monitor::key_of;
 
 impl Judges for Engine {
@@ -46,6 +47,10 @@ impl Judges for Engine {
     fn answered(&self, info: &SessionInfo) {
         self.0.inventory.answered(info);
         self.0.evict_servers(info.caller.uid, &info.server);
+    }
+
+    fn listener_governed(&self, info: &SessionInfo, port: u16) {
+        self.0.inventory.forget_misses_on_port(info, port);
     }
 
     fn missed(&self, miss: Miss) {
@@ -218,6 +223,11 @@ impl Shared {
         let mut record = MissRecord::from(miss);
         if let (None, Some(server)) = (&record.cgroup, miss.server_process) {
             record.cgroup = self.monitor.ask(&Ask::Cgroup(key_of(server)));
+        }
+        if let Some(server) = miss.server_process
+            && let Some(facts) = container::facts(&self.monitor, key_of(server), miss.caller.uid)
+        {
+            record.container = Some(container::shown(&facts));
         }
         self.record(Event::Miss(record));
     }

@@ -28,7 +28,7 @@ mod view;
 pub use host::origins::repository;
 pub use host::server_files::Files;
 pub use policy::files::read_policy;
-pub use policy::in_force::saved_policy;
+pub use policy::in_force::{DOCTOR_CGROUP, saved_policy};
 pub use policy::overlay::Overlay;
 pub use policy::seen::compare_with_seen;
 pub use report::saved_inventory;

@@ -76,8 +76,10 @@ impl Engine {
         let views = sessions.iter().map(|open| {
             let info = open.info.clone();
             let tally = open.tally.lock().clone();
-            let (selection, _) = policy.select(&info.names(), &info.caller, info.server_process);
+            let (selection, _) =
+                policy.select(&info.names(), &info.caller, info.launched_process());
             SessionView {
+                container: info.any_container(),
                 id: info.id,
                 uid: info.caller.uid,
                 user: info.caller.user,

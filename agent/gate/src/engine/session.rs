@@ -44,6 +44,8 @@ pub(crate) struct Session {
     /// The digests of the latest approved calls, which may be continued with no new approval.
     approved: Mutex<VecDeque<String>>,
     pub is_recorded: bool,
+    /// It is `doctor`'s trial, whose server is left out of the inventory.
+    is_doctor_s: bool,
     pub is_suspended: bool,
 }
 
@@ -64,6 +66,7 @@ impl Session {
             shared: Arc::clone(shared),
             owners: Owners::new(Some(&info.server), &info.caller, &info.id),
             selected: Arc::downgrade(&shared.policy.select(info)),
+            is_doctor_s: shared.policy.current().is_doctor_s(info),
             open,
             pins: Pins::default(),
             shown,
@@ -87,6 +90,9 @@ impl Session {
         shared.totals.lock().sessions_total += 1;
         let open = Arc::clone(&self.open);
         shared.sessions.lock().insert(info.id.clone(), open);
+        if self.is_doctor_s {
+            return;
+        }
         // Only now, since another thread may evict any server that has no open session.
         shared.inventory.governed(info);
         if let Some(former_name) = &info.former_name {
@@ -155,7 +161,9 @@ impl Drop for Session {
             return;
         }
         shared.counters.end_session(&self.owners);
-        shared.inventory.seen(info, None);
+        if !self.is_doctor_s {
+            shared.inventory.seen(info, None);
+        }
         shared.recorder.record_soon(Event::SessionEnd(SessionEnd {
             party: info.into(),
             calls: tally.calls,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcpfence_core::histogram::Histogram;
-use mcpfence_core::identity::{Instance, MissReason, ServerName, Transport};
+use mcpfence_core::identity::{Container, Instance, MissReason, ServerName, Transport};
 use mcpfence_core::judge::{CallKind, Outcome, RefusalRule};
 use mcpfence_core::policy::{Diagnostic, ToolVerdict};
 use mcpfence_core::record::Verdict;
@@ -147,6 +147,9 @@ pub struct SessionView {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<Arc<Instance>>,
     pub cgroup: Option<String>,
+    /// The server's, or else the client's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<Container>>,
     /// What the two sides say of themselves.
     pub client_name: Option<String>,
     pub server_name: Option<String>,

@@ -203,6 +203,7 @@ fn capture(
         judges,
         identifier,
         hold_time: Default::default(),
+        attachments: Default::default(),
         doubts: Default::default(),
     })
 }
@@ -242,6 +243,7 @@ pub(super) fn resume(capture: &Capture, recovered: Result<Handover, Option<Box<S
     match recovered {
         Ok(mut handover) => {
             capture.identifier.complete(handover.info_mut());
+            capture.attachments.governed(handover.info_mut());
             let session = handover.into_governed(&*capture.judges, capture.settings.limits());
             capture.stdio.carry(session);
         }

@@ -13,8 +13,8 @@ const TRUST_FOR: Duration = Duration::from_secs(24 * 3600);
 const QUIET_FOR: Duration = Duration::from_secs(60);
 
 /// A user, a client as it is named, and a host. By its program alone, one script would stand for
-/// all that Node runs.
-type ClientKey = (Option<u32>, Option<String>, String);
+/// all that Node runs. Each container has trust of its own, so its id is the last part.
+type ClientKey = (Option<u32>, Option<String>, String, Option<String>);
 
 pub(crate) struct Distrust {
     failures: Expiring<ClientKey, String>,
@@ -64,7 +64,8 @@ impl Distrust {
 
 fn client_key(caller: &Caller, host: &str) -> ClientKey {
     let client = caller.program.as_ref().map(ToString::to_string);
-    (caller.uid, client, host.to_owned())
+    let container = caller.container.as_ref().map(|it| it.id.clone());
+    (caller.uid, client, host.to_owned(), container)
 }
 
 /// `program` is the path of what runs, which for a script is its interpreter.

@@ -132,6 +132,7 @@ impl Jobs {
             }
             if Instant::now() >= next_tick {
                 systemd::feed_watchdog();
+                self.shared.http.sweep();
                 // Only a cgroup can gain a process with no `exec`, and listing one cannot fail.
                 if self.shared.settings.scope.cgroup().is_some() {
                     let _ = scanner.scan();
@@ -147,6 +148,7 @@ impl Jobs {
         match event.hold.traffic {
             traffic::ANSWER => return self.report_write(&event),
             traffic::OUTBOUND => return http::report_outbound(&self.shared, &event),
+            traffic::LISTENING => return self.shared.http.note_new_listener(),
             _ => {}
         }
         let admission = self.queue.lock().admit(&event);

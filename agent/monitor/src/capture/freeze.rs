@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::sys::alarm::Alarm;
 use crate::sys::process::Process;
-use crate::sys::procfs::{self, Stat};
+use crate::sys::procfs::{self, Stat, Status};
 use crate::sys::ptrace::{Stop, Tracee, is_gone};
 
 /// A thread in uninterruptible sleep, or in a frozen cgroup, may never stop.
@@ -83,6 +83,36 @@ impl Frozen {
             {
                 // A thread that has been killed needs nothing.
                 let _ = thread.set_registers(registers.with_result(-ERESTARTNOHAND as u64));
+            }
+        }
+    }
+
+    /// Has one thread take a waiting SIGCONT, so that no handler runs for it. It runs no instruction.
+    pub fn discard_sigcont(&self, tid: u32) {
+        let _alarm = Alarm::after(PATIENCE);
+        let Ok(thread) = self.thread(tid) else {
+            return;
+        };
+        let Ok(mask) = thread.signal_mask() else {
+            return;
+        };
+        let sigcont = 1 << (libc::SIGCONT - 1);
+        let is_waiting = Status::of(tid).is_ok_and(|it| it.waiting_signals & !mask & sigcont != 0);
+        if !is_waiting {
+            return;
+        }
+        while thread.resume(0).is_ok() {
+            match thread.wait() {
+                // The end of the group's stop is reported first.
+                Ok(Stop::Interrupt | Stop::Syscall) => {}
+                // Letting it go from here discards the signal.
+                Ok(Stop::Signal(libc::SIGCONT) | Stop::Group) | Err(_) => return,
+                Ok(Stop::Signal(other)) => {
+                    // Its handler may block SIGCONT, and then nothing would stop the thread again.
+                    let _ = thread.interrupt().and_then(|()| thread.resume(other));
+                    let _ = stop(thread, Instant::now() + PATIENCE);
+                    return;
+                }
             }
         }
     }

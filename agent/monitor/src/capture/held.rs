@@ -12,7 +12,9 @@ use rustix::process::Signal;
 
 use super::exchange::NoVerdict;
 use super::freeze::Frozen;
+use super::resume::resume;
 use super::step::SpliceStep;
+use crate::container;
 use crate::probe;
 use crate::shared::MonitorShared;
 use crate::sys::process::{Process, key_from_kernel};
@@ -50,6 +52,7 @@ impl<'a> Held<'a> {
             action::STRANGER => HoldKind::Stranger,
             action::OTHER_NAMESPACE => HoldKind::OtherNamespace,
             action::UNTRACKED => HoldKind::Untracked,
+            action::UNIX_SOCKET => HoldKind::UnixSocket,
             _ => HoldKind::Privileged,
         }
     }
@@ -171,11 +174,18 @@ impl Drop for Held<'_> {
         // In this order, a crash never leaves a stopped process with no hold to show for it, and
         // a frozen one cannot have a new hold yet.
         if continues {
-            self.process.signal(Signal::CONT);
+            resume(&self.process, || self.frozen = None);
             SpliceStep::Continued.reach();
         }
         for hold in &ours {
             self.shared.tables.holds.remove(hold.tid);
+        }
+        // An engine's client would send the signal on to its container, and complain if that has ended.
+        if continues
+            && let Some(frozen) = &self.frozen
+            && container::is_engine_client(self.hold.pid)
+        {
+            frozen.discard_sigcont(self.hold.tid);
         }
         self.frozen = None;
         if continues {
@@ -188,8 +198,13 @@ impl Drop for Held<'_> {
 
 /// Lets go of a hold with no descriptor and no thread, for when we can get neither.
 pub(super) fn abandon(shared: &MonitorShared, hold: &Hold, error: &io::Error) {
-    if is_stop(hold) && !is_gone(error) {
-        let _ = nix::sys::signal::kill(Pid::from_raw(hold.pid as i32), nix::sys::signal::SIGCONT);
+    if is_stop(hold)
+        && !is_gone(error)
+        && nix::sys::signal::kill(Pid::from_raw(hold.pid as i32), nix::sys::signal::SIGCONT)
+            .is_err()
+        && let Ok(process) = Process::open(key_from_kernel(hold.pid, hold.process_start))
+    {
+        resume(&process, || ());
     }
     shared.tables.holds.remove(hold.tid);
     if !is_gone(error) {

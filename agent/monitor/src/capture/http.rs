@@ -1,6 +1,5 @@
 //! A server has read an MCP request from a connection that did not pass the gate.
 
-use std::net::SocketAddr;
 use std::os::fd::AsFd;
 
 use mcpfence_ebpf::http::Endpoint;
@@ -22,7 +21,7 @@ use crate::sys::procfs::Stat;
 struct HttpHold<'a> {
     shared: &'a MonitorShared,
     held: Held<'a>,
-    address: SocketAddr,
+    endpoint: Endpoint,
     /// `None` unless the kernel programs found that it can be steered.
     listener: Option<ListenerId>,
     frozen: Result<(), HoldError>,
@@ -39,22 +38,25 @@ pub(super) fn handle(shared: &MonitorShared, event: &Event) {
         HoldKind::Stopped => held.freeze().map_err(|error| held.explain(&error)),
         _ => Ok(()),
     };
-    let address = server_address(event);
+    let endpoint = endpoint_in(event);
     let listener = match held.kind() {
-        HoldKind::Stranger | HoldKind::OtherNamespace | HoldKind::Untracked => None,
-        _ => shared.http.listener_at(address),
+        HoldKind::Stranger
+        | HoldKind::OtherNamespace
+        | HoldKind::Untracked
+        | HoldKind::UnixSocket => None,
+        _ => shared.http.listener_at(endpoint),
     };
     let notice = Notice::HeldRequest(Box::new(HeldRequest {
         process: facts::offer(shared, &held.process.stat, Role::Server),
         uid: event.hold.uid,
         kind: held.kind(),
-        address,
+        address: endpoint.into(),
         listener,
     }));
     let mut hold = HttpHold {
         shared,
         held,
-        address,
+        endpoint,
         listener,
         frozen,
         is_open: false,
@@ -82,7 +84,7 @@ pub(super) fn report_outbound(shared: &MonitorShared, event: &Event) {
     let notice = Notice::CalledOutside {
         client: client.ok().map(|it| Box::new(facts::identity(&it))),
         uid: event.hold.uid,
-        address: server_address(event),
+        address: endpoint_in(event).into(),
     };
     shared.notices.send(notice, Vec::new());
 }
@@ -127,17 +129,20 @@ impl HttpHold<'_> {
     fn open_listener(&self, listener: ListenerId) -> Result<bool, HoldError> {
         self.frozen.clone()?;
         let http = &self.shared.http;
-        let offered = http.offer_listener(listener, self.address, self.held.process.id());
+        let offered = http.offer_listener(listener, self.endpoint, self.held.process.id());
         if !offered.map_err(|error| self.held.explain(&error))? {
             return Ok(false);
         }
-        http.open().map(|()| true).map_err(|error| HoldError {
-            cause: HoldErrorCause::Other,
-            detail: error.to_string(),
-        })
+        http.open(self.endpoint)
+            .map(|()| true)
+            .map_err(|error| HoldError {
+                cause: HoldErrorCause::Other,
+                detail: format!("{error:#}"),
+            })
     }
 }
 
-fn server_address(event: &Event) -> SocketAddr {
-    SocketAddr::from(Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default())
+/// The server's.
+pub(super) fn endpoint_in(event: &Event) -> Endpoint {
+    Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default()
 }

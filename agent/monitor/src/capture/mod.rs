@@ -11,6 +11,7 @@ mod inspect;
 mod plan;
 mod queue;
 pub(crate) mod rehearsal;
+mod resume;
 mod rewind;
 mod splice;
 mod stdio;

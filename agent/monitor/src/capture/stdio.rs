@@ -16,6 +16,7 @@ use super::inspect::{Descriptors, channel_id};
 use super::splice::{self, ClientSide, Reads};
 use super::step::SpliceStep;
 use super::topology::{self, FarProcess};
+use crate::container;
 use crate::host::facts;
 use crate::offers::Role;
 use crate::shared::MonitorShared;
@@ -125,7 +126,12 @@ impl StdioHold<'_> {
         let process = &self.held.process.stat;
         let uid = self.held.hold.uid;
         let is_piped = self.shared.tables.is_output(self.watched.input);
-        let peer = match topology::peer(process, &self.watched, [&input, &output], is_piped) {
+        let far = topology::peer(process, &self.watched, [&input, &output], is_piped);
+        let scope = &self.shared.settings.scope;
+        let behind = far
+            .process()
+            .and_then(|peer| container::streams_behind(scope, process, &self.watched, peer));
+        let peer = match far {
             FarProcess::Client(client) => {
                 FarEnd::Client(facts::offer(self.shared, &client, Role::Client))
             }
@@ -153,6 +159,8 @@ impl StdioHold<'_> {
         Ok(Some(FarEnds {
             peer,
             shares_output_with_shell: topology::shares_output_with_shell(process, &self.watched),
+            behind,
+            attached_to: container::attached_to(self.shared, process.id),
         }))
     }
 

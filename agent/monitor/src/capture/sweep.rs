@@ -8,9 +8,9 @@ use std::path::Path;
 use mcpfence_ebpf::types::{ChannelId, Hold, action, traffic};
 use mcpfence_link::message::{MonitorMiss, MonitorMissCause};
 use mcpfence_link::process::{Invocation, ProcessKey};
-use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
+use super::resume::resume;
 use super::wrappers::WrapperWatch;
 use super::{surgery, undo_log};
 use crate::probe::Holds;
@@ -147,7 +147,7 @@ impl Sweep {
     }
 
     fn release(&self, process: &Process, input: ChannelId) {
-        process.signal(Signal::CONT);
+        resume(process, || ());
         if let Some(wrappers) = &self.wrappers {
             wrappers.watch(&process.stat, input);
         }

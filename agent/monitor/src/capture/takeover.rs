@@ -4,7 +4,6 @@
 //! tunnel, so the gate reaches nothing that the client could not. The client's socket is then
 //! connected to us. None of the client's descriptors changes.
 
-use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,10 +13,10 @@ use mcpfence_link::hold::TakenHello;
 use mcpfence_link::ipc;
 use rustix::event::PollFlags;
 use rustix::net::SendFlags;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::sys::credentials::Credentials;
+use crate::sys::network;
 use crate::sys::tcp_repair::{self, Repairing};
 
 /// A connection within one host is made at once, unless a firewall drops it.
@@ -42,7 +41,8 @@ pub(super) fn take_over(
         client: internet_address(client.local_addr()?)?,
         server: internet_address(client.peer_addr()?)?,
     };
-    let (upstream, listener) = in_network_of(client, || {
+    let namespace = tcp_repair::namespace_of(client)?;
+    let (upstream, listener) = network::within(namespace.as_fd(), || {
         Ok((
             socket_like(client, user)?,
             listen_beside(client, addresses.client)?,
@@ -70,16 +70,6 @@ pub(super) fn take_over(
             Err(io::Error::new(io::ErrorKind::ConnectionAborted, error))
         }
     }
-}
-
-/// Sockets stay in the network namespace in which they were made.
-fn in_network_of<T>(client: &Socket, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let network = Some(LinkNameSpaceType::Network);
-    let ours = File::open("/proc/thread-self/ns/net")?;
-    move_into_link_name_space(tcp_repair::namespace_of(client)?.as_fd(), network)?;
-    let made = make();
-    move_into_link_name_space(ours.as_fd(), network)?;
-    made
 }
 
 /// Returns our end, from which the hello can be read.

@@ -16,6 +16,15 @@ pub enum FarProcess {
     Onlooker(Option<Stat>),
 }
 
+impl FarProcess {
+    pub fn process(&self) -> Option<&Stat> {
+        match self {
+            Self::Client(process) | Self::Feeder(process) => Some(process),
+            Self::Onlooker(process) => process.as_ref(),
+        }
+    }
+}
+
 /// The far end of one of the process's channels.
 struct OtherEnd<'a> {
     channel: &'a Channel,

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::reclaim::reclaim;
+use crate::container::{self, mounts};
 use crate::host::paths::{self, Root};
 use crate::host::{facts, homes, relations};
 use crate::offers::Role;
@@ -83,6 +84,7 @@ impl Answerer {
     fn answer(self: &Arc<Self>, ask: Ask) -> EncodedAnswer {
         let shared = &*self.shared;
         let http = &shared.http;
+        let scope = &shared.settings.scope;
         match ask {
             Ask::OpenSocket => with_descriptor((), self.open_socket().ok()),
             Ask::Describe(key) => plain(self.about(key, |key| facts::of(shared, key))),
@@ -93,13 +95,15 @@ impl Answerer {
             Ask::IsBusy(key) => plain(self.about(key, procfs::is_busy)),
             Ask::Directory(key) => plain(self.about(key, paths::working_directory)),
             Ask::RealPath(key, path) => plain(self.about(key, |key| {
-                if !shared.settings.scope.contains(key.pid) {
+                if !scope.contains(key.pid) {
                     return None;
                 }
                 paths::as_process(key, |root| root.real_path(&path))
             })),
             Ask::Resolve(key, path) => plain(self.as_server(key, |root| root.resolve(&path))),
             Ask::Exists(key, path) => plain(self.as_server(key, |root| Some(root.has(&path)))),
+            Ask::Container(key) => plain(self.about(key, |key| container::describe(scope, key))),
+            Ask::Mounts(key) => plain(self.about_server(key, |key| mounts::of(scope, key))),
             Ask::Dismiss(key) => {
                 self.about_server(key, |key| self.dismiss(key));
                 plain(())

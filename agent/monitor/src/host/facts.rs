@@ -3,6 +3,7 @@
 use mcpfence_ebpf::types::Exec;
 use mcpfence_link::process::{Invocation, ProcessFacts, ProcessKey, ProgramFacts};
 
+use crate::container;
 use crate::offers::Role;
 use crate::shared::MonitorShared;
 use crate::sys::procfs::{self, Stat, Status};
@@ -45,6 +46,7 @@ pub(crate) fn identity(process: &Stat) -> ProcessFacts {
         uid: status.as_ref().map(|status| status.uid),
         gids: status.map(|status| status.gids).unwrap_or_default(),
         cgroup: procfs::cgroup(key.pid).ok(),
+        may_be_in_container: false,
         program: None,
     }
 }
@@ -53,6 +55,7 @@ fn describe(shared: &MonitorShared, process: &Stat) -> ProcessFacts {
     let key = process.id;
     let mut facts = identity(process);
     if shared.settings.scope.has_cgroup(facts.cgroup.as_deref()) {
+        facts.may_be_in_container = container::may_be_in_one(key.pid, facts.cgroup.as_deref());
         let now = procfs::invocation(key.pid);
         let environment = procfs::environment(key.pid).ok();
         let mut entries = environment.iter().flatten();

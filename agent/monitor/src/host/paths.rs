@@ -3,7 +3,8 @@
 //! Any of this can hang on a dead mount.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -53,10 +54,33 @@ impl Root {
 
     /// Follows links as the process would, and opens nothing.
     pub(crate) fn real_path(&self, path: &str) -> Option<String> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let file = rustix::fs::openat2(&self.0, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
-        let real = procfs::follow(&procfs::path_through(&file.ok()?)).ok()?;
+        let real = procfs::follow(&procfs::path_through(&self.find(path)?)).ok()?;
         Some(real.to_string_lossy().into_owned())
+    }
+
+    /// The start of a regular file. Nothing else is opened, since a device may act on that.
+    pub(crate) fn read(&self, path: &str, max_bytes: u64) -> Option<Vec<u8>> {
+        let found = File::from(self.find(path)?);
+        if !found.metadata().ok()?.is_file() {
+            return None;
+        }
+        let file = File::open(procfs::path_through(&found)).ok()?;
+        let mut bytes = Vec::new();
+        file.take(max_bytes).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
+    }
+
+    /// The names in a folder.
+    pub(crate) fn list(&self, path: &str) -> Option<Vec<String>> {
+        let folder = self.find(path)?;
+        let entries = fs::read_dir(procfs::path_through(&folder)).ok()?.flatten();
+        let names = entries.flat_map(|entry| entry.file_name().into_string());
+        Some(names.take(MAX_ENTRIES).collect())
+    }
+
+    fn find(&self, path: &str) -> Option<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        rustix::fs::openat2(&self.0, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()
     }
 
     /// Also for a file that is yet to be made, and for a link to one. A missing name is taken

@@ -1,7 +1,10 @@
 //! How the processes at the ends of sessions are related.
 
+use std::path::PathBuf;
+
 use mcpfence_link::process::ProcessKey;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use socket2::{SockAddr, Socket};
 
 use crate::sys::process::Process;
 use crate::sys::procfs::{self, Stat, Target};
@@ -18,24 +21,47 @@ pub(crate) fn ancestors(key: ProcessKey) -> Vec<ProcessKey> {
 
 /// The processes at the far ends of its Unix sockets, other than its standard streams.
 pub(crate) fn socket_peers(key: ProcessKey) -> Vec<ProcessKey> {
+    let sockets = unix_sockets(key).into_iter();
+    let peers = sockets.flat_map(|socket| Stat::of(socket.peer_pid));
+    peers.map(|peer| peer.id).collect()
+}
+
+pub(crate) struct UnixSocket {
+    pub path: Option<PathBuf>,
+    pub peer_path: Option<PathBuf>,
+    /// Of the process that connected, or that made the listener.
+    pub peer_pid: u32,
+}
+
+/// Among its first descriptors, other than its standard streams.
+pub(crate) fn unix_sockets(key: ProcessKey) -> Vec<UnixSocket> {
     let Ok(process) = Process::open(key) else {
         return Vec::new();
     };
     let standard = [0, 1, 2].map(|fd| Target::of(key.pid, fd));
-    let mut peers = Vec::new();
+    let mut sockets = Vec::new();
     for fd in 3..MAX_DESCRIPTORS {
         let target = Target::of(key.pid, fd);
         if target.channel().is_some()
             && !standard.contains(&target)
             && procfs::is_unix_socket(key.pid, fd)
         {
-            peers.extend(peer_of(&process, fd));
+            sockets.extend(unix_socket(&process, fd));
         }
     }
-    peers
+    sockets
 }
 
-fn peer_of(process: &Process, fd: i32) -> Option<ProcessKey> {
-    let peer = getsockopt(&process.copy_descriptor(fd).ok()?, PeerCredentials).ok()?;
-    Some(Stat::of(peer.pid().try_into().ok()?).ok()?.id)
+fn unix_socket(process: &Process, fd: i32) -> Option<UnixSocket> {
+    let socket = Socket::from(process.copy_descriptor(fd).ok()?);
+    let peer = getsockopt(&socket, PeerCredentials).ok()?;
+    Some(UnixSocket {
+        path: socket.local_addr().ok().and_then(path_of),
+        peer_path: socket.peer_addr().ok().and_then(path_of),
+        peer_pid: peer.pid().try_into().ok()?,
+    })
+}
+
+fn path_of(address: SockAddr) -> Option<PathBuf> {
+    address.as_pathname().map(Into::into)
 }

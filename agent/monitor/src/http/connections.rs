@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
+use mcpfence_ebpf::http::{Endpoint, Flow};
 use mcpfence_link::http::{ConnectionFacts, ConnectionId};
 use socket2::{Domain, Socket, Type};
 
 use crate::probe::HttpProbe;
+use crate::sys::network::Namespace;
 use crate::sys::tcp;
 
 /// As many as the kernel's table of stand-ins holds.
@@ -17,32 +18,37 @@ const MAX_OPEN: usize = 65536;
 #[derive(Default)]
 pub(super) struct Connections {
     next_id: u64,
-    clients: HashMap<ConnectionId, ConnectionFacts>,
+    /// Each with its network namespace.
+    clients: HashMap<ConnectionId, (ConnectionFacts, u32)>,
     dials: HashMap<u64, ServerConnection>,
 }
 
 /// Our connection to a server. While it is in the kernel's table, it is not steered, and the
 /// server sees the client as its peer.
 pub(super) struct ServerConnection {
-    /// Our copy keeps the address `from` ours until the entry is gone.
+    /// Our copy keeps its address ours until the entry is gone.
     socket: Socket,
-    from: SocketAddr,
-    client: ConnectionFacts,
+    flow: Flow,
+    client: Endpoint,
 }
 
 impl Connections {
     /// Gives the connection its id. `None` if there are too many.
-    pub fn add_client(&mut self, mut facts: ConnectionFacts) -> Option<ConnectionFacts> {
+    pub fn add_client(
+        &mut self,
+        mut facts: ConnectionFacts,
+        namespace: u32,
+    ) -> Option<ConnectionFacts> {
         if self.clients.len() >= MAX_OPEN {
             return None;
         }
         self.next_id += 1;
         facts.id = ConnectionId(self.next_id);
-        self.clients.insert(facts.id, facts);
+        self.clients.insert(facts.id, (facts, namespace));
         Some(facts)
     }
 
-    pub fn client(&self, id: ConnectionId) -> Option<ConnectionFacts> {
+    pub fn client(&self, id: ConnectionId) -> Option<(ConnectionFacts, u32)> {
         self.clients.get(&id).copied()
     }
 
@@ -68,9 +74,13 @@ impl Connections {
 
 impl ServerConnection {
     /// Also returns the gate's copy of the socket. A refusal shows at its first write.
-    pub fn connect(probe: &HttpProbe, client: ConnectionFacts) -> io::Result<(Self, OwnedFd)> {
+    pub fn connect(
+        probe: &HttpProbe,
+        client: ConnectionFacts,
+        namespace: &Namespace,
+    ) -> io::Result<(Self, OwnedFd)> {
         let domain = Domain::for_address(client.local);
-        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+        let socket = namespace.enter(|| Socket::new(domain, Type::STREAM.nonblocking(), None))?;
         socket.set_tcp_nodelay(true)?;
         tcp::skip_time_wait(&socket)?;
         // Bound with no option to reuse, the address is ours alone until we close it.
@@ -82,12 +92,12 @@ impl ServerConnection {
             .as_socket()
             .ok_or(io::ErrorKind::AddrNotAvailable)?;
         let copy = socket.try_clone()?;
-        probe.stand_in(from, client.local, client.peer)?;
         let stand_in = Self {
             socket,
-            from,
-            client,
+            flow: Flow::new(namespace.id, from, client.local),
+            client: Endpoint::from(client.peer).within(namespace.id),
         };
+        probe.stand_in(stand_in.flow, stand_in.client)?;
         match stand_in.socket.connect(&client.local.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => {
                 stand_in.close(probe, true);
@@ -99,11 +109,7 @@ impl ServerConnection {
 
     /// A server that has yet to read the request must go on seeing the client.
     pub fn close(self, probe: &HttpProbe, is_answered: bool) {
-        let left_behind = if is_answered {
-            None
-        } else {
-            Some(self.client.peer)
-        };
-        probe.stand_down(self.from, self.client.local, left_behind);
+        let left_behind = if is_answered { None } else { Some(self.client) };
+        probe.stand_down(self.flow, left_behind);
     }
 }

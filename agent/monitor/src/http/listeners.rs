@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use mcpfence_ebpf::http::Endpoint;
 use mcpfence_link::http::ListenerId;
 use mcpfence_link::process::ProcessKey;
 use parking_lot::Mutex;
@@ -33,8 +34,17 @@ struct ListenersFile {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct OfferedListener {
     id: ListenerId,
-    pub address: SocketAddr,
+    address: SocketAddr,
+    /// Absent where an earlier version saved it, for the daemon's own.
+    #[serde(default)]
+    namespace: u32,
     pub server: HeldServer,
+}
+
+impl OfferedListener {
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint::from(self.address).within(self.namespace)
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -50,11 +60,14 @@ pub(super) struct OfferedListeners {
 
 impl OfferedListeners {
     /// Call this before the state directory is lent.
-    pub fn open(dirs: &Dirs) -> Self {
+    pub fn open(dirs: &Dirs, own_namespace: u32) -> Self {
         let path = dirs.runtime_dir.join(FILE);
         let mut by_id = BTreeMap::new();
         for file in [&path, &dirs.state.path().join(RELEASED_FILE)] {
-            for listener in read(file).unwrap_or_default() {
+            for mut listener in read(file).unwrap_or_default() {
+                if listener.namespace == 0 {
+                    listener.namespace = own_namespace;
+                }
                 by_id.insert(listener.id, listener);
             }
         }
@@ -64,11 +77,12 @@ impl OfferedListeners {
         }
     }
 
-    pub fn offer(&self, id: ListenerId, address: SocketAddr, process: Option<ProcessKey>) {
+    pub fn offer(&self, id: ListenerId, endpoint: Endpoint, process: Option<ProcessKey>) {
         let server = HeldServer { process };
         self.by_id.lock().entry(id).or_insert(OfferedListener {
             id,
-            address,
+            address: endpoint.into(),
+            namespace: endpoint.namespace,
             server,
         });
     }
@@ -78,9 +92,9 @@ impl OfferedListeners {
     }
 
     /// Forgets those that have closed, and returns the others.
-    pub fn keep_live(&self, is_live: impl Fn(ListenerId, SocketAddr) -> bool) -> Vec<ListenerId> {
+    pub fn keep_live(&self, is_live: impl Fn(ListenerId, Endpoint) -> bool) -> Vec<ListenerId> {
         let mut by_id = self.by_id.lock();
-        by_id.retain(|&id, listener| is_live(id, listener.address));
+        by_id.retain(|&id, listener| is_live(id, listener.endpoint()));
         by_id.keys().copied().collect()
     }
 

@@ -1,21 +1,24 @@
 //! Steers a listener's connections to us, passes them to the gate, and dials the server for it.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mcpfence_ebpf::http::{Owner, mode};
+use mcpfence_ebpf::http::{Endpoint, Flow, Owner, mode};
 use mcpfence_ebpf::types::ChannelId;
 use mcpfence_link::http::{ConnectionFacts, ConnectionId, Dialer, ListenerId};
 use mcpfence_link::message::{MonitorMiss, MonitorMissCause, Notice};
 use mcpfence_link::process::ProcessKey;
+use mcpfence_link::thread::spawn_vital;
 use parking_lot::Mutex;
 
 use super::connections::{Connections, ServerConnection};
-use super::listeners::{OfferedListener, OfferedListeners};
+use super::forwarded::Forwarded;
+use super::landing::{Landings, find_namespace};
+use super::listeners::OfferedListeners;
 use crate::accept;
 use crate::dirs::Dirs;
 use crate::notices::Notices;
@@ -23,6 +26,7 @@ use crate::offers::{Offers, Role};
 use crate::poller::Poller;
 use crate::probe::{HttpProbe, OldTables};
 use crate::settings::MonitorSettings;
+use crate::sys::network;
 use crate::sys::process::key_from_kernel;
 use crate::sys::procfs::{self, Stat};
 use crate::sys::sock_diag::{TcpState, tcp_sockets};
@@ -33,14 +37,10 @@ pub(crate) struct Http {
     offers: Arc<Offers>,
     listeners: OfferedListeners,
     connections: Mutex<Connections>,
-    /// `None` until there is something to steer. A host with no HTTP server is spared it.
-    landing: Mutex<Option<Result<Landing, String>>>,
-}
-
-/// Our own listeners, on which steered connections land.
-struct Landing {
-    listeners: Vec<TcpListener>,
-    acceptors: Vec<Poller>,
+    landings: Mutex<Landings>,
+    forwarded: Mutex<Forwarded>,
+    new_listeners: mpsc::SyncSender<()>,
+    own_namespace: u32,
 }
 
 impl Http {
@@ -51,14 +51,26 @@ impl Http {
         notices: Arc<Notices>,
         offers: Arc<Offers>,
     ) -> Result<Arc<Self>> {
+        let own_namespace = network::own()?;
+        let (new_listeners, wakes) = mpsc::sync_channel(1);
         let http = Arc::new(Self {
             probe,
             notices,
             offers,
-            listeners: OfferedListeners::open(dirs),
+            listeners: OfferedListeners::open(dirs, own_namespace),
             connections: Mutex::default(),
-            landing: Mutex::default(),
+            landings: Mutex::default(),
+            forwarded: Mutex::default(),
+            new_listeners,
+            own_namespace,
         });
+        for &port in &settings.http_ports {
+            http.open(Endpoint::default().within(own_namespace))
+                .context("cannot govern the ports in [http]")?;
+            http.probe
+                .declare(port)
+                .context("[http] names more than 1024 ports")?;
+        }
         if settings.discovers_http {
             http.probe.track()?;
             http.probe.set_mode(mode::DISCOVER);
@@ -66,70 +78,74 @@ impl Http {
             http.probe.track()?;
             http.probe.set_mode(mode::DECLARED);
         }
-        for &port in &settings.http_ports {
-            http.open().context("cannot govern the ports in [http]")?;
-            http.probe
-                .declare(port)
-                .context("[http] names more than 1024 ports")?;
+        if !settings.http_ports.is_empty() {
+            http.steer_declared();
+            let weak = Arc::downgrade(&http);
+            spawn_vital("listeners", move || {
+                while wakes.recv().is_ok()
+                    && let Some(http) = weak.upgrade()
+                {
+                    http.steer_declared();
+                }
+            })?;
         }
         Ok(http)
     }
 
-    /// Gets ready to steer, the first time that it is called.
-    pub fn open(self: &Arc<Self>) -> Result<()> {
-        let mut landing = self.landing.lock();
-        let landing =
-            landing.get_or_insert_with(|| self.land().map_err(|error| format!("{error:#}")));
-        match landing {
-            Ok(_) => Ok(()),
-            Err(error) => Err(anyhow::anyhow!("{error}")),
+    /// Gets ready to steer in the network namespace of `endpoint`.
+    pub fn open(self: &Arc<Self>, endpoint: Endpoint) -> Result<()> {
+        let mut landings = self.landings.lock();
+        landings.open(&self.probe, endpoint, |listener| self.accept_from(listener))
+    }
+
+    /// A socket listens on a named port in another network namespace. Entering that is slow, so a
+    /// thread does it.
+    pub fn note_new_listener(&self) {
+        // If the channel is full, the thread has yet to look.
+        let _ = self.new_listeners.try_send(());
+    }
+
+    /// If this fails for a listener, its first request is a miss.
+    fn steer_declared(self: &Arc<Self>) {
+        for bound in self.probe.declared_listeners() {
+            if let Err(error) = self.open(bound) {
+                tracing::debug!("port {} is not steered: {error:#}", bound.port);
+            }
         }
     }
 
-    fn land(self: &Arc<Self>) -> Result<Landing> {
-        let listeners = self.probe.start_steering()?;
-        let mut acceptors = Vec::new();
-        for listener in &listeners {
-            listener.set_nonblocking(true)?;
-            let http = Arc::downgrade(self);
-            let listener = listener.try_clone()?.into();
-            acceptors.push(accept::start(
-                listener,
-                self.notices.clone(),
-                move |socket| {
-                    if let Some(http) = Weak::upgrade(&http) {
-                        http.pass_on(socket.into());
-                    }
-                },
-            )?);
-        }
-        Ok(Landing {
-            listeners,
-            acceptors,
+    /// Lets go of the network namespaces that have no listener left.
+    pub fn sweep(&self) {
+        let unused = self
+            .landings
+            .lock()
+            .remove_unused(&self.probe, self.own_namespace);
+        drop(unused);
+    }
+
+    fn accept_from(self: &Arc<Self>, listener: OwnedFd) -> io::Result<Poller> {
+        let http = Arc::downgrade(self);
+        accept::start(listener, self.notices.clone(), move |socket| {
+            if let Some(http) = Weak::upgrade(&http) {
+                http.pass_on(socket.into());
+            }
         })
     }
 
     /// New connections go straight to their servers from now on.
     pub fn close(&self) {
         self.probe.set_mode(mode::OFF);
-        self.probe.stop_steering();
+        let landings = self.landings.lock().close();
+        drop(landings);
         self.listeners.save();
-        *self.landing.lock() = Some(Err("the daemon is stopping".to_owned()));
     }
 
     /// New connections wait in the backlogs of the listeners that this returns.
     pub fn pause(&self) -> io::Result<Vec<OwnedFd>> {
         self.listeners.save();
-        let mut landing = self.landing.lock();
-        let Some(Ok(landing)) = &mut *landing else {
-            return Ok(Vec::new());
-        };
-        landing.acceptors.clear();
-        let copies = landing
-            .listeners
-            .iter()
-            .map(|it| Ok(it.try_clone()?.into()));
-        copies.collect()
+        let (listeners, acceptors) = self.landings.lock().pause();
+        drop(acceptors);
+        listeners
     }
 
     pub fn dialers_fd(&self) -> io::Result<OwnedFd> {
@@ -141,8 +157,9 @@ impl Http {
         self.probe.copy_dialers(old);
         for listener in listeners {
             while let Ok(socket) = accept::accept(listener) {
-                if self.open().is_ok() {
-                    self.pass_on(socket.into());
+                let client = TcpStream::from(socket);
+                if local_endpoint(&client).is_some_and(|local| self.open(local).is_ok()) {
+                    self.pass_on(client);
                 }
             }
         }
@@ -168,57 +185,63 @@ impl Http {
 
     /// Offers a connection, its listener and its client.
     pub fn admit(&self, client: &TcpStream, peer: SocketAddr) -> Option<ConnectionFacts> {
-        let local = canonical(client.local_addr().ok()?);
-        let peer = canonical(peer);
-        let dialer = self.probe.take_dialer(peer, local).map(|owner| Dialer {
+        let server = local_endpoint(client)?;
+        let mut owner = self.probe.take_dialer(Flow {
+            client: Endpoint::from(peer).within(server.namespace),
+            server,
+        });
+        if server.namespace != self.own_namespace && self.probe.scope.cgroup().is_none() {
+            owner = owner.and_then(|it| self.forwarded.lock().real_dialer(&self.probe, it));
+        }
+        let dialer = owner.map(|owner| Dialer {
             uid: owner.uid,
             process: process_of(owner),
         });
-        let listener = self.listener_at(local)?;
-        self.listeners.offer(listener, local, None);
+        let listener = self.listener_at(server)?;
+        self.listeners.offer(listener, server, None);
         if let Some(process) = dialer.and_then(|dialer| dialer.process) {
             self.offers.offer(process, Role::Client);
         }
-        self.connections.lock().add_client(ConnectionFacts {
+        let facts = ConnectionFacts {
             id: ConnectionId(0),
             listener,
-            local,
-            peer,
+            local: canonical(client.local_addr().ok()?),
+            peer: canonical(peer),
             dialer,
-        })
+        };
+        self.connections.lock().add_client(facts, server.namespace)
     }
 
-    /// The listener in the scope that a connection to `address` is meant for.
-    pub fn listener_at(&self, address: SocketAddr) -> Option<ListenerId> {
-        Some(self.probe.listener_at(address)?.id)
+    /// The listener in the scope that a connection to `endpoint` is meant for.
+    pub fn listener_at(&self, endpoint: Endpoint) -> Option<ListenerId> {
+        Some(self.probe.listener_at(endpoint)?.id)
     }
 
     /// Offers the listener of a held server. Returns whether it may be relayed to.
     pub fn offer_listener(
         &self,
         id: ListenerId,
-        address: SocketAddr,
+        endpoint: Endpoint,
         server: ProcessKey,
     ) -> io::Result<bool> {
-        if self.listeners.get(id).is_none() && !self.may_relay(id, address, Some(server))? {
+        if self.listeners.get(id).is_none() && !self.may_relay(id, endpoint, Some(server))? {
             return Ok(false);
         }
-        self.listeners.offer(id, address, Some(server));
+        self.listeners.offer(id, endpoint, Some(server));
         Ok(true)
     }
 
     pub fn live_listeners(&self) -> Vec<ListenerId> {
         self.listeners
-            .keep_live(|id, address| self.listener_at(address) == Some(id))
+            .keep_live(|id, endpoint| self.listener_at(endpoint) == Some(id))
     }
 
     /// Offers whoever listens. The outer `None` if the listener may not be relayed to.
     pub fn server_of(&self, id: ListenerId) -> Option<Option<ProcessKey>> {
-        let OfferedListener {
-            address, server, ..
-        } = self.listeners.get(id)?;
-        let held = server.process;
-        let listener = self.probe.listener_at(address).filter(|it| it.id == id)?;
+        let offered = self.listeners.get(id)?;
+        let endpoint = offered.endpoint();
+        let held = offered.server.process;
+        let listener = self.probe.listener_at(endpoint).filter(|it| it.id == id)?;
         let mut candidates = held.into_iter().chain(process_of(listener.owner));
         let alive = candidates
             .find(|&key| key.pid != 1 && Stat::again(key).is_ok_and(|stat| !stat.is_dead()));
@@ -226,14 +249,17 @@ impl Http {
         if let Some(server) = server {
             self.offers.offer(server, Role::Server);
         }
-        match self.may_relay(id, address, server) {
+        match self.may_relay(id, endpoint, server) {
             Ok(true) => Some(server),
             _ => None,
         }
     }
 
     pub fn steer(self: &Arc<Self>, id: ListenerId, is_steered: bool) {
-        if self.listeners.get(id).is_some() && (!is_steered || self.open().is_ok()) {
+        if let Some(listener) = self.listeners.get(id)
+            && !self.probe.is_forwarder(id)
+            && (!is_steered || self.open(listener.endpoint()).is_ok())
+        {
             self.probe.steer(id, is_steered);
             self.listeners.save();
         }
@@ -246,11 +272,15 @@ impl Http {
     }
 
     pub fn dial(&self, id: ConnectionId) -> io::Result<(u64, OwnedFd)> {
-        let client = self.connections.lock().client(id);
+        let refused = io::ErrorKind::ConnectionRefused;
+        let (client, namespace) = self.connections.lock().client(id).ok_or(refused)?;
         // The next program on the port must not get what was judged for this one.
-        let client = client.filter(|it| self.listener_at(it.local) == Some(it.listener));
-        let client = client.ok_or(io::ErrorKind::ConnectionRefused)?;
-        let (stand_in, socket) = ServerConnection::connect(&self.probe, client)?;
+        let server = Endpoint::from(client.local).within(namespace);
+        if self.listener_at(server) != Some(client.listener) {
+            return Err(refused.into());
+        }
+        let namespace = self.landings.lock().namespace(namespace).ok_or(refused)?;
+        let (stand_in, socket) = ServerConnection::connect(&self.probe, client, &namespace)?;
         Ok((self.connections.lock().add_dial(stand_in), socket))
     }
 
@@ -275,8 +305,11 @@ impl Http {
 
     /// Offers the client of a connection that is older than we are.
     pub fn find_dialer(&self, id: ConnectionId) -> Option<ProcessKey> {
-        let client = self.connections.lock().client(id)?;
-        let sockets = tcp_sockets(TcpState::Established).ok()?;
+        let (client, namespace) = self.connections.lock().client(id)?;
+        let namespace = self.landings.lock().namespace(namespace)?;
+        let sockets = namespace
+            .enter(|| tcp_sockets(TcpState::Established))
+            .ok()?;
         let socket = sockets
             .iter()
             .find(|it| it.local == client.peer && it.remote == client.local)?;
@@ -289,17 +322,16 @@ impl Http {
     fn may_relay(
         &self,
         id: ListenerId,
-        address: SocketAddr,
+        endpoint: Endpoint,
         server: Option<ProcessKey>,
     ) -> io::Result<bool> {
-        let port = address.port();
-        if self.probe.scope.cgroup().is_none()
-            || self
-                .probe
-                .listening_sockets()?
-                .iter()
-                .any(|socket| socket.local.port() == port)
-        {
+        if self.probe.scope.cgroup().is_none() {
+            return Ok(true);
+        }
+        let port = endpoint.port;
+        let namespace = find_namespace(&self.probe, endpoint).map_err(io::Error::other)?;
+        let sockets = self.probe.listening_sockets(&namespace)?;
+        if sockets.iter().any(|it| u32::from(it.local.port()) == port) {
             return Ok(true);
         }
         self.probe.never_steer(id);
@@ -326,6 +358,11 @@ impl Http {
         }
         None
     }
+}
+
+fn local_endpoint(socket: &TcpStream) -> Option<Endpoint> {
+    let namespace = network::of_socket(socket).ok()?;
+    Some(Endpoint::from(socket.local_addr().ok()?).within(namespace))
 }
 
 fn process_of(owner: Owner) -> Option<ProcessKey> {

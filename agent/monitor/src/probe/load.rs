@@ -1,5 +1,6 @@
 //! Loads and attaches the programs for stdio.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
@@ -13,8 +14,8 @@ use parking_lot::Mutex;
 
 use super::events::Events;
 use super::object::{OBJECT, READ_HOOK, find, rejection};
-use super::setup;
 use super::tables::Tables;
+use super::{old_kernel, setup};
 use crate::sys::cgroup::Scope;
 use crate::sys::process::Process;
 use crate::sys::{Plain, procfs};
@@ -36,11 +37,17 @@ pub struct Probe {
 impl Probe {
     pub fn attach(scope: &Scope, holds_per_second: u32) -> Result<(Self, Events)> {
         let setup = Plain(setup::for_this_kernel(scope, holds_per_second)?);
-        let mut ebpf = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        let mut object = Cow::Borrowed(OBJECT);
+        if old_kernel::is_running() {
+            object = old_kernel::preallocated(OBJECT)?.into();
+            loader.map_max_entries("EXECS", old_kernel::MAX_EXECS);
+        }
+        let mut ebpf = loader
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("SETUP", &setup, true)
-            .load(OBJECT)
+            .load(&object)
             .context("cannot create the eBPF maps")?;
         if let Some(cgroup) = scope.cgroup() {
             let map = ebpf.map_mut("SCOPE").context("the object has no SCOPE")?;

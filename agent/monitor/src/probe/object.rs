@@ -25,6 +25,6 @@ pub(super) fn rejection(program: &str, error: &aya::programs::ProgramError) -> a
     let lines: Vec<_> = text.lines().collect();
     let ending = lines[lines.len().saturating_sub(3)..].join("; ");
     anyhow::anyhow!(
-        "the kernel rejected the eBPF program {program}; mcpfence needs Linux 6.1 or later: {ending}"
+        "the kernel rejected the eBPF program {program}; mcpfence needs Linux 5.15 or later: {ending}"
     )
 }

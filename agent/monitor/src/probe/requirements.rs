@@ -1,7 +1,6 @@
 //! What must hold before the kernel programs can work, each with its fix.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -9,9 +8,6 @@ use rustix::thread::CapabilitySet;
 
 use crate::sys::cgroup;
 use crate::sys::procfs::Status;
-
-/// The kernel gives its first PID namespace this fixed inode.
-const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub struct Requirement {
     pub name: &'static str,
@@ -21,8 +17,8 @@ pub struct Requirement {
 }
 
 pub const REQUIREMENTS: [Requirement; 6] = [
+    requirement("pid namespace", "/proc shows our own", check_pid_namespace),
     requirement("privileges", "may load eBPF and ptrace", privileges),
-    requirement("pid namespace", "the host's own", pid_namespace),
     requirement("btf", "the kernel describes its types", btf),
     requirement("cgroup v2", "mounted", || cgroup::mount().map(drop)),
     requirement("lockdown", "eBPF may read kernel memory", lockdown),
@@ -60,13 +56,13 @@ fn privileges() -> Result<()> {
     }
 }
 
-fn pid_namespace() -> Result<()> {
-    // A kernel without PID namespaces has no such file.
-    let inode = fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |file| file.ino());
+/// With another namespace's /proc, our own pid would name some other process.
+pub fn check_pid_namespace() -> Result<()> {
+    let in_proc = fs::read_link("/proc/self").unwrap_or_default();
     ensure!(
-        inode == INITIAL_PID_NAMESPACE,
-        "we are in a PID namespace, where the kernel's process ids mean nothing: \
-         run mcpfence on the host, or give its container --pid=host"
+        in_proc == Path::new(&std::process::id().to_string()),
+        "/proc is of another PID namespace than ours: mount one of our own, as \
+         `unshare --mount-proc` does"
     );
     Ok(())
 }

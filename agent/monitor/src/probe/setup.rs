@@ -7,13 +7,14 @@ use mcpfence_ebpf::types::{Offsets, Registers, Setup, Syscalls};
 use super::btf::Btf;
 use crate::sys::arch::{self, KERNEL_REGISTERS, Saved};
 use crate::sys::cgroup::Scope;
-use crate::sys::tcp;
+use crate::sys::{network, procfs};
 
 pub fn for_this_kernel(scope: &Scope, holds_per_second: u32) -> Result<Setup> {
     let btf = Btf::of_kernel()?;
     Ok(Setup {
         whole_host: (*scope == Scope::Host).into(),
         own_pid: std::process::id(),
+        pid_namespace: procfs::nested_pid_namespace().unwrap_or(0),
         holds_per_second,
         syscalls: Syscalls {
             read: libc::SYS_read as u32,
@@ -63,6 +64,10 @@ fn offsets(btf: &Btf) -> Result<Offsets> {
         task_signal: task("signal")?,
         task_start_boottime: task("start_boottime")?,
         task_tgid: task("tgid")?,
+        task_thread_pid: task("thread_pid")?,
+        pid_level: btf.offset("pid", "level")?,
+        pid_numbers: btf.offset("pid", "numbers")?,
+        pid_namespace_inode: btf.offset("pid_namespace", "ns.inum")?,
         cred_euid: btf.offset("cred", "euid")?,
         mm_exe_file: btf.offset("mm_struct", "exe_file")?,
         mm_arg_start: btf.offset("mm_struct", "arg_start")?,
@@ -100,8 +105,7 @@ fn offsets(btf: &Btf) -> Result<Offsets> {
 fn network(btf: &Btf) -> Result<Network> {
     let common = |member| btf.offset("sock_common", member);
     Ok(Network {
-        own_namespace: tcp::namespace_cookie().context("cannot identify our network namespace")?
-            as u32,
+        own_namespace: network::own().context("cannot identify our network namespace")?,
         socket_inode_number: btf.offset("socket_alloc", "vfs_inode.i_ino")?,
         net_cookie: btf.offset("net", "net_cookie")?,
         sock_net: common("skc_net")?,
@@ -118,5 +122,9 @@ fn network(btf: &Btf) -> Result<Network> {
         local_port: btf.offset("inet_sock", "inet_sport")?,
         remote_v4: common("skc_daddr")?,
         remote_port: common("skc_dport")?,
+        first_unacknowledged: btf.offset("tcp_sock", "snd_una")?,
+        next_expected: btf.offset("tcp_sock", "rcv_nxt")?,
+        // A kernel may have Unix sockets in a module. HTTP on them then goes unreported.
+        unix_address: btf.offset("unix_sock", "addr").unwrap_or(0),
     })
 }

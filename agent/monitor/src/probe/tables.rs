@@ -12,7 +12,7 @@ use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray, RingBuf}
 use aya::programs::ProgramFd;
 use mcpfence_ebpf::http::{Flow, Owner};
 use mcpfence_ebpf::types::{
-    ChannelId, Doubt, Event, Exec, ExemptKey, Hold, Maker, Watched, dismissal, loss,
+    ChannelId, DockerRequests, Doubt, Event, Exec, ExemptKey, Hold, Maker, Watched, dismissal, loss,
 };
 use mcpfence_link::message::Losses;
 use mcpfence_link::process::ProcessKey;
@@ -31,6 +31,7 @@ pub struct Tables {
     pub lease: Lease,
     watched: Mutex<HashMap<MapData, u32, Plain<Watched>>>,
     dismissed: Mutex<HashMap<MapData, Plain<ChannelId>, u8>>,
+    docker_requests: Mutex<HashMap<MapData, u32, Plain<DockerRequests>>>,
     doubts: Mutex<HashMap<MapData, u32, Plain<Doubt>>>,
     execs: Mutex<HashMap<MapData, u32, Plain<Exec>>>,
     exempt: Mutex<HashMap<MapData, ExemptKey, u8>>,
@@ -49,6 +50,7 @@ impl Tables {
             lease: Lease::new(take_map(ebpf, "LEASE")?)?,
             watched: Mutex::new(take_map(ebpf, "WATCHED")?.try_into()?),
             dismissed: Mutex::new(take_map(ebpf, "DISMISSED")?.try_into()?),
+            docker_requests: Mutex::new(take_map(ebpf, "DOCKER_REQUESTS")?.try_into()?),
             doubts: Mutex::new(take_map(ebpf, "DOUBTS")?.try_into()?),
             execs: Mutex::new(take_map(ebpf, "EXECS")?.try_into()?),
             exempt: Mutex::new(take_map(ebpf, "EXEMPT")?.try_into()?),
@@ -83,6 +85,11 @@ impl Tables {
             return None;
         }
         Some(exec)
+    }
+
+    pub(crate) fn docker_requests(&self, process: ProcessKey) -> Option<DockerRequests> {
+        let requests = self.docker_requests.lock().get(&process.pid, 0).ok()?.0;
+        Some(requests).filter(|it| key_from_kernel(process.pid, it.process_start) == process)
     }
 
     pub fn has_exec(&self, pid: u32) -> bool {
@@ -243,7 +250,8 @@ pub struct OldTables {
     watched: HashMap<MapData, u32, Plain<Watched>>,
     execs: HashMap<MapData, u32, Plain<Exec>>,
     makers: HashMap<MapData, Plain<ChannelId>, Plain<Maker>>,
-    pub(super) dialers: HashMap<MapData, Plain<Flow>, Plain<Owner>>,
+    /// `None` from layout 1, whose keys had no network namespace.
+    pub(super) dialers: Option<HashMap<MapData, Plain<Flow>, Plain<Owner>>>,
     events: RingBuf<MapData>,
 }
 
@@ -255,7 +263,7 @@ impl OldTables {
             watched: Map::HashMap(next_map(fds)?).try_into()?,
             execs: Map::HashMap(next_map(fds)?).try_into()?,
             makers: Map::LruHashMap(next_map(fds)?).try_into()?,
-            dialers: Map::LruHashMap(next_map(fds)?).try_into()?,
+            dialers: Map::LruHashMap(next_map(fds)?).try_into().ok(),
             events: Map::RingBuf(next_map(fds)?).try_into()?,
         })
     }
@@ -263,13 +271,21 @@ impl OldTables {
 
 /// Names the layout of [`OldTables`]. Raise the number when a field changes its meaning.
 pub fn layout() -> String {
+    numbered_layout(2)
+}
+
+pub fn can_take_over(layout: &str) -> bool {
+    [1, 2].map(numbered_layout).iter().any(|it| it == layout)
+}
+
+fn numbered_layout(number: u32) -> String {
     let sizes = [
         size_of::<Event>(),
         size_of::<Watched>(),
         size_of::<Exec>(),
         size_of::<Maker>(),
     ];
-    format!("1 {sizes:?}")
+    format!("{number} {sizes:?}")
 }
 
 fn next_map(fds: &mut impl Iterator<Item = OwnedFd>) -> Result<MapData> {

@@ -9,6 +9,9 @@ pub(crate) mod credentials;
 pub mod launch;
 pub mod local_socket;
 #[allow(unsafe_code)]
+pub(crate) mod lookup_program;
+pub(crate) mod network;
+#[allow(unsafe_code)]
 pub mod peer;
 #[allow(unsafe_code)]
 mod plain_data;

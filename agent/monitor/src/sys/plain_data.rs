@@ -2,7 +2,9 @@
 
 use mcpfence_ebpf::hosted::{HostContact, Opening};
 use mcpfence_ebpf::http::{Endpoint, Flow, Listener, Owner};
-use mcpfence_ebpf::types::{ChannelId, Doubt, Event, Exec, Hold, Maker, Setup, Watched};
+use mcpfence_ebpf::types::{
+    ChannelId, DockerRequests, Doubt, Event, Exec, Hold, Maker, Setup, Watched,
+};
 
 /// A value that aya may copy to and from the kernel.
 #[repr(transparent)]
@@ -17,7 +19,15 @@ macro_rules! plain {
 }
 
 plain!(ChannelId, Doubt, Event, Exec, Hold, Maker, Setup, Watched);
-plain!(Endpoint, Flow, HostContact, Listener, Opening, Owner);
+plain!(
+    DockerRequests,
+    Endpoint,
+    Flow,
+    HostContact,
+    Listener,
+    Opening,
+    Owner
+);
 
 impl<T> Plain<T>
 where

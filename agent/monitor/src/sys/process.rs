@@ -40,9 +40,13 @@ impl Process {
         self.stat.id.pid
     }
 
-    /// Fails only if the process has ended, which leaves nothing to do.
+    /// Does nothing if the process has ended, or a security module refuses it the signal.
     pub fn signal(&self, signal: Signal) {
-        let _ = process::pidfd_send_signal(&self.pidfd, signal);
+        let _ = self.try_signal(signal);
+    }
+
+    pub(crate) fn try_signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(process::pidfd_send_signal(&self.pidfd, signal)?)
     }
 
     /// Whether it has ended, or does within `patience`.

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use mcpfence_ebpf::types::ChannelId;
@@ -90,8 +91,12 @@ pub struct Status {
     pub has_seccomp: bool,
     pub capabilities: u64,
     pub ignored_signals: u64,
+    /// Sent to its whole process.
+    pub waiting_signals: u64,
     /// The user and group that count for files.
     pub for_files: Account,
+    /// Its id in each PID namespace, from ours inwards.
+    pub pids: Vec<i32>,
 }
 
 impl Status {
@@ -106,10 +111,12 @@ impl Status {
             has_seccomp: status.seccomp.unwrap_or(0) != 0,
             capabilities: status.capeff,
             ignored_signals: status.sigign,
+            waiting_signals: status.shdpnd,
             for_files: Account {
                 uid: status.fuid,
                 gid: status.fgid,
             },
+            pids: status.nspid.unwrap_or(vec![status.pid]),
         })
     }
 }
@@ -221,6 +228,13 @@ fn parse_epoll_entry(epoll: RawFd, line: &str) -> Option<EpollEntry> {
     })
 }
 
+/// The inode of our PID namespace, unless that is the host's.
+pub(crate) fn nested_pid_namespace() -> Option<u32> {
+    const HOST_S: u64 = 0xefff_fffc;
+    let inode = fs::metadata("/proc/self/ns/pid").ok()?.ino();
+    u32::try_from(inode).ok().filter(|_| inode != HOST_S)
+}
+
 pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
     numbered(&format!("/proc/{pid}/task"))
 }
@@ -236,7 +250,7 @@ pub fn has_thread(pid: u32, tid: u32) -> bool {
     fs::exists(format!("/proc/{pid}/task/{tid}")).unwrap_or(false)
 }
 
-/// Every process on the host.
+/// Every process in our PID namespace, and in those below it.
 pub fn processes() -> io::Result<Vec<u32>> {
     numbered("/proc")
 }
@@ -246,6 +260,11 @@ pub fn cgroup(pid: u32) -> io::Result<String> {
     let text = read(pid, "cgroup")?;
     let path = text.lines().find_map(|line| line.strip_prefix("0::"));
     path.map(str::to_owned).ok_or_else(unreadable)
+}
+
+/// The text of its `mountinfo`.
+pub(crate) fn mounts(pid: u32) -> io::Result<String> {
+    read(pid, "mountinfo")
 }
 
 /// Entries such as `NAME=value`, as they were at `exec` unless the process wrote over them.

@@ -64,7 +64,11 @@ impl Tracee {
     }
 
     pub fn detach(self) -> io::Result<()> {
-        self.request(libc::PTRACE_DETACH, 0)
+        self.detach_with(0)
+    }
+
+    pub fn detach_with(self, signal: i32) -> io::Result<()> {
+        self.request(libc::PTRACE_DETACH, signal)
     }
 
     /// Fails with ESRCH if the thread has ended, and with EINTR if we get a signal. Nothing is

@@ -1,4 +1,4 @@
-//! Lists the TCP sockets of our network namespace, as `ss` does.
+//! Lists the TCP sockets of this thread's network namespace, as `ss` does.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};

@@ -26,15 +26,19 @@ pub fn skip_time_wait(socket: &impl AsFd) -> io::Result<()> {
 
 /// The number by which kernel programs know our network namespace.
 pub fn namespace_cookie() -> io::Result<u64> {
+    namespace_cookie_of(&Socket::new(Domain::UNIX, Type::DGRAM, None)?)
+}
+
+/// The same for the one that a socket is in.
+pub(crate) fn namespace_cookie_of(socket: &impl AsFd) -> io::Result<u64> {
     const SO_NETNS_COOKIE: libc::c_int = 71;
-    let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
     let mut cookie = 0_u64;
     let mut size = size_of::<u64>() as libc::socklen_t;
     let place = (&raw mut cookie).cast();
     // SAFETY: the pointer and the size are those of a live integer.
     let result = unsafe {
         libc::getsockopt(
-            socket.as_raw_fd(),
+            socket.as_fd().as_raw_fd(),
             libc::SOL_SOCKET,
             SO_NETNS_COOKIE,
             place,

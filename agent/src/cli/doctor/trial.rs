@@ -12,6 +12,7 @@ use super::grade::Grade;
 use crate::config::ConfigSource;
 use crate::daemon::command::{CommandOptions, GovernedCgroup};
 use crate::daemon::setup::DaemonSetup;
+use mcpfence_gate::engine::DOCTOR_CGROUP;
 use mcpfence_link::ipc::is_readable_within;
 use mcpfence_monitor::Probe;
 use mcpfence_monitor::sys::cgroup::{Cgroup, Scope};
@@ -33,7 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The scope is an empty cgroup, and the lease is never set.
 fn ebpf() -> Result<String> {
-    let name = format!("mcpfence-doctor-{}", std::process::id());
+    let name = format!("{DOCTOR_CGROUP}-{}", std::process::id());
     let cgroup = Cgroup::own()?.create_child(&name)?;
     let attached = Probe::attach(&Scope::Cgroup(cgroup.clone()), 1).map(drop);
     cgroup.destroy()?;
@@ -72,6 +73,7 @@ fn splice() -> Result<String> {
     fs::write(&policy, rules.to_string())?;
     fs::set_permissions(&policy, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     let options = CommandOptions {
+        name: DOCTOR_CGROUP,
         parent: None,
         state_dir: Some(&state_dir),
         socket: None,

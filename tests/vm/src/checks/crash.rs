@@ -22,7 +22,7 @@ fn steps() -> Vec<&'static str> {
 }
 
 pub fn a_kill_at_each_step_of_a_splice_harms_no_server() {
-    service::enforcing();
+    let _instrumented = service::Instrumented::install();
     let trail = Trail::from_now();
     let mut idle = Session::governed("pipes");
 

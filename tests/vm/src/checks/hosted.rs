@@ -4,7 +4,9 @@ use std::fs;
 use std::net::TcpListener;
 use std::process::{Child, Stdio};
 
-use crate::host::{self, Placed, assert_says, kernel_leftovers, run, wait_for_none, wait_until};
+use crate::host::{
+    self, Placed, assert_says, kernel_leftovers, run, shell, wait_for_none, wait_until,
+};
 use crate::peers::{self, Call};
 use crate::service;
 use crate::trail::Trail;
@@ -42,10 +44,6 @@ pub fn a_connection_is_seen_and_an_idle_user_s_settings_are_read() {
 const CONFIG: &str = "[hosted]\ninspect = ['mcp.vendor.test']\n\
                       [capture]\nexempt = ['socat', 'mcpfence-vm']\n";
 const CONNECTIONS: usize = 10;
-
-fn shell(script: &str) -> String {
-    host::exits(0, host::root("sh -c").arg(script))
-}
 
 /// The names and contents of all that `trust install` may touch.
 fn trust_files() -> String {

@@ -1,10 +1,12 @@
-//! The two ways to install.
+//! The three ways to install.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::retire::assert_only_the_trail_is_left;
-use crate::host::{alice, assert_says, exists, exits, root, run};
+use crate::host::{
+    alice, assert_says, exists, exits, kernel_leftovers, root, run, shell, wait_for_none,
+};
 use crate::service::{self, POLICY, POLICY_FILE};
 use crate::session::{Reply, Session};
 use crate::trail::Trail;
@@ -74,4 +76,38 @@ pub fn the_tarball_installs_upgrades_and_uninstalls() {
     session.assert_works_ungoverned();
     session.close();
     assert_only_the_trail_is_left();
+}
+
+/// Debian's rpm knows nothing of the installed packages, so their versions are not checked here.
+pub fn the_rpm_installs_upgrades_and_uninstalls() {
+    service::absent();
+    let files = run("rpm --query --list --package mcpfence.rpm");
+    let in_deb = shell("dpkg-deb --fsys-tarfile mcpfence.deb | tar -t | grep -v '/$'");
+    for file in in_deb.lines().map(|line| line.trim_start_matches('.')) {
+        let file = file.replace("vendor-completions", "site-functions");
+        assert_says(&files, &file.replace("copyright", "LICENSE"));
+    }
+
+    run("rpm --install --nodeps mcpfence.rpm");
+    assert_eq!(service::property("UnitFileState"), "enabled");
+    assert_eq!(
+        run("stat --format %U:%a /etc/mcpfence/config.toml"),
+        "root:600\n"
+    );
+    fs::write(POLICY_FILE, POLICY).unwrap();
+    run("systemctl reload mcpfence");
+    let mut session = Session::governed("pipes");
+
+    let before = service::pid();
+    run("rpm --upgrade --nodeps upgrade.rpm");
+    assert_ne!(service::pid(), before);
+    session.assert_governed();
+
+    run("rpm --erase mcpfence");
+    session.assert_works_ungoverned();
+    session.close();
+    assert!(!exists("/usr/bin/mcpfence"));
+    assert_eq!(service::property("LoadState"), "not-found");
+    wait_for_none(kernel_leftovers);
+    service::absent();
 }

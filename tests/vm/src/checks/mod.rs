@@ -1,8 +1,11 @@
 //! The checks, in the order that needs the fewest installations.
 
 mod boot;
+mod container_networks;
+mod containers;
 mod crash;
 mod hosted;
+mod hosts;
 mod install;
 mod policy;
 mod released;
@@ -43,11 +46,51 @@ const CHECKS: &[(&str, fn())] = checks![
     retire::removal_leaves_sessions_working_and_only_the_trail_behind,
     hosted::trust_is_installed_a_host_is_inspected_behind_nat_and_removal_undoes_it_all,
     install::the_tarball_installs_upgrades_and_uninstalls,
+    install::the_rpm_installs_upgrades_and_uninstalls,
+    hosts::a_daemon_in_a_pid_namespace_governs_just_what_is_in_there,
+    hosts::the_tables_of_an_old_kernel_serve_too,
+    hosts::a_server_under_a_strict_apparmor_profile_is_not_harmed,
+    hosts::yama_s_modes_up_to_2_change_nothing,
+    containers::run_is_one_session_under_each_engine,
+    containers::exec_start_attach_and_compose_are_one_session_too,
+    containers::a_wrapper_inside_and_a_policy_for_the_program_change_nothing,
+    containers::paths_are_those_of_the_process_inside,
+    containers::two_images_with_one_program_have_their_own_pins,
+    containers::exceptions_limits_and_approvals_are_the_user_s,
+    containers::four_at_once_share_a_limit_exactly,
+    containers::short_sessions_get_their_reply_and_no_complaint,
+    containers::a_session_stays_one_over_a_crash_and_a_stop,
+    containers::a_container_that_cannot_be_reached_is_judged_at_the_engine_s_client,
+    containers::a_command_s_own_policy_follows_it_into_its_container,
+    container_networks::a_published_server_is_governed_by_every_route,
+    container_networks::naming_a_published_port_governs_another_host_s_first_call,
+    container_networks::an_engine_that_hangs_or_is_gone_delays_no_call,
+    container_networks::a_client_and_its_servers_in_one_container_are_governed,
+    container_networks::a_hosted_server_is_seen_from_inside_and_inspected_where_trusted,
+    hosts::run_works_in_a_privileged_container,
     boot::a_session_is_open_and_a_policy_is_bad_at_shutdown,
+    hosts::yama_s_mode_3_is_named_and_harms_no_server,
 ];
 
-/// `cargo xtask vm --quick` leaves these out. They take two thirds of the time.
-const SLOW: [&str; 4] = ["restart::", "crash::", "crashes_in_a_loop", "the_tarball"];
+/// `cargo xtask vm --quick` leaves these out, apart from [`QUICK`]. They take most of the time.
+const SLOW: [&str; 6] = [
+    "restart::",
+    "crash::",
+    "crashes_in_a_loop",
+    "the_tarball",
+    "container",
+    "hosts::",
+];
+const QUICK: [&str; 4] = [
+    "run_is_one_session",
+    "paths_are_those",
+    "by_every_route",
+    "in_a_pid_namespace",
+];
+
+fn is_slow(name: &str) -> bool {
+    SLOW.iter().any(|word| name.contains(word)) && !QUICK.iter().any(|word| name.contains(word))
+}
 
 /// These need a released package, which `cargo xtask vm --released` provides.
 const RELEASED_CHECKS: &[(&str, fn())] =
@@ -78,7 +121,7 @@ pub fn run(filters: &[&str], is_quick: bool) -> ExitCode {
             .iter()
             .chain(CHECKS)
             .filter(|(name, _)| filters.is_empty() || named(name))
-            .filter(|(name, _)| !(is_quick && SLOW.iter().any(|word| name.contains(word))));
+            .filter(|(name, _)| !(is_quick && is_slow(name)));
         results = wanted.map(|(name, check)| attempt(name, *check)).collect();
         if boot::is_prepared() {
             fs::write(RESULTS, serde_json::to_vec(&results).unwrap()).unwrap();

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::host::{self, kernel_leftovers, run, wait_for_none, wait_until};
+use crate::host::{
+    self, assert_says, exits, kernel_leftovers, root, run, wait_for_none, wait_until,
+};
 use crate::load::{LARGE, Load};
 use crate::service::{self, POLICY_FILE};
 use crate::session::Session;
@@ -20,6 +22,10 @@ pub fn off_and_stop_leave_sessions_working() {
         let busy = Load::of_allowed_calls(Session::governed("pipes"), LARGE);
 
         run(off);
+        assert_says(
+            &exits(2, &mut root("mcpfence status")),
+            "`sudo mcpfence on`",
+        );
         ending.assert_works_ungoverned();
         lasting.assert_works_ungoverned();
         Session::open().assert_works_ungoverned();

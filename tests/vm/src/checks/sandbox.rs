@@ -17,7 +17,9 @@ fn passwordless_sudo() -> Placed {
 pub fn doctor_passes_and_warns_of_passwordless_sudo() {
     service::enforcing();
     let trail = Trail::from_now();
+    let servers = run("mcpfence servers --json").lines().count();
     run("mcpfence doctor");
+    assert_eq!(run("mcpfence servers --json").lines().count(), servers);
     let _sudo = passwordless_sudo();
     assert_says(
         &exits(1, &mut root("mcpfence doctor")),

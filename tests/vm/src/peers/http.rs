@@ -7,8 +7,8 @@ use std::thread;
 use super::{Call, Server, report};
 
 /// Prints the address that it listens on.
-pub fn server(address: &str) {
-    let server = &Server::new();
+pub fn server(address: &str, log: Option<&str>) {
+    let server = &Server::new(log);
     let listener = TcpListener::bind(address).unwrap();
     println!("{}", listener.local_addr().unwrap());
     thread::scope(|scope| {
@@ -25,8 +25,8 @@ pub fn server(address: &str) {
     });
 }
 
-/// Makes one call and reports its reply.
-pub fn client(address: &str, order: &str) {
+/// Makes one call and reports its reply. If `is_direct`, the server must have seen our address.
+pub fn client(address: &str, order: &str, is_direct: bool) {
     let mut stream = TcpStream::connect(address).unwrap();
     let ours = format!("x-peer: {}\r\n", stream.local_addr().unwrap());
     let head = format!(
@@ -36,10 +36,14 @@ pub fn client(address: &str, order: &str) {
     let (head, reply) = read_message(&mut BufReader::new(stream)).expect("no reply came");
     let report = report(&reply);
     assert!(
-        report.ends_with("denied") || head.contains(&ours),
+        report.ends_with("denied") || !is_direct || head.contains(&ours),
         "not {ours} in {head}"
     );
-    println!("{report}");
+    let peer = head.lines().find_map(|line| line.strip_prefix("x-peer: "));
+    match peer.filter(|_| !is_direct) {
+        Some(peer) => println!("{report}\n{peer}"),
+        None => println!("{report}"),
+    }
 }
 
 fn write_message(stream: &mut TcpStream, head: &str, body: &str) {

@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
 
+/// In place of a tool: asks for the list, which counts as denied if it is empty.
+pub const LIST: &str = "tools/list";
+
 /// What the checks ask a client to send.
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -48,6 +51,9 @@ impl Call {
     }
 
     pub fn request(&self) -> String {
+        if self.tool == LIST {
+            return json!({"jsonrpc": "2.0", "id": self.id, "method": LIST}).to_string();
+        }
         let arguments = format!(
             r#"{{"path":{},"size":{},"text":"{}"}}"#,
             json!(self.path),
@@ -75,8 +81,11 @@ fn report(reply: &[u8]) -> String {
     let read = || {
         let reply: Value = serde_json::from_slice(reply).ok()?;
         let (id, result) = (reply["id"].as_u64()?, &reply["result"]);
-        if result["isError"] == true {
+        if result["isError"] == true || result["tools"] == json!([]) {
             return Some(format!("{id} denied"));
+        }
+        if result["tools"].is_array() {
+            return Some(format!("{id} allowed"));
         }
         let sent = text(id, result["size"].as_u64()? as usize);
         (result["content"][0]["text"] == sent).then(|| format!("{id} allowed"))
@@ -92,11 +101,31 @@ fn excerpt(bytes: &[u8]) -> String {
 struct Server(File);
 
 impl Server {
-    fn new() -> Self {
-        Self(File::create(log_path(std::process::id())).unwrap())
+    /// In a container, its pid does not tell it from others, and so it is given a log.
+    fn new(log: Option<&str>) -> Self {
+        let by_pid = log_path(std::process::id());
+        Self(File::create(log.unwrap_or(&by_pid)).unwrap())
+    }
+
+    /// Each image describes the tool in its own way.
+    fn list(&self, request: &[u8]) -> Option<String> {
+        let request: Value = serde_json::from_slice(request).ok()?;
+        if request["method"] != LIST {
+            return None;
+        }
+        let id = &request["id"];
+        writeln!(&self.0, "{id}").unwrap();
+        let description = fs::read_to_string("/description").unwrap_or_default();
+        let tools = json!([{"name": "echo", "description": description}]);
+        Some(json!({"jsonrpc": "2.0", "id": id, "result": {"tools": tools}}).to_string())
     }
 
     fn answer(&self, request: &[u8]) -> Option<String> {
+        if request.len() < 100
+            && let Some(list) = self.list(request)
+        {
+            return Some(list);
+        }
         let read = || {
             let request: Value = serde_json::from_slice(request).ok()?;
             let (id, arguments) = (request["id"].as_u64()?, &request["params"]["arguments"]);

@@ -5,12 +5,12 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::{env, iter, thread};
+use std::{iter, thread};
 
 use super::{Call, Server, report};
 
-pub fn server() {
-    let server = Server::new();
+pub fn server(log: Option<&str>) {
+    let server = Server::new(log);
     for request in whole_lines(io::stdin()).filter(|line| !line.trim_ascii().is_empty()) {
         if let Some(reply) = server.answer(&request)
             && io::stdout().write_all((reply + "\n").as_bytes()).is_err()
@@ -21,11 +21,11 @@ pub fn server() {
 }
 
 /// Prints the server's pid, a line for each reply, and at last `closed` with the server's status.
-pub fn client(channel: &str) {
+pub fn client(channel: &str, command: &[&str]) {
     let (server_input, requests) = connect(channel);
     let (replies, server_output) = connect(channel);
-    let mut server = Command::new(env::current_exe().unwrap())
-        .arg("server")
+    let mut server = Command::new(command[0])
+        .args(&command[1..])
         .stdin(server_input)
         .stdout(server_output)
         .spawn()

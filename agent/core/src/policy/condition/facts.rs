@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::mount::Mount;
 use crate::identity::ServerName;
 
 /// What only the host can tell. Each is asked for when a condition needs it; `None` is unknown.
@@ -11,6 +12,14 @@ pub trait Facts {
     /// The same for the top of a tree that a rule names. Here `None` means no other name is known.
     fn resolve_tree(&mut self, top: &str) -> Option<String> {
         self.resolve(top)
+    }
+    /// The same on the host, for a server in a container.
+    fn resolve_tree_on_host(&mut self, _top: &str) -> Option<String> {
+        None
+    }
+    /// For a server in a container: the mount that an absolute path lies in.
+    fn mount_of(&mut self, _path: &str) -> Option<Mount> {
+        None
     }
     /// The other names that a server has had.
     fn former_names(&mut self, _server: &str) -> Vec<String> {
@@ -68,6 +77,11 @@ impl Origins {
     /// Behind a bridge or a container engine, the process that we see opens no file.
     pub fn exist_for(server: &ServerName) -> bool {
         !server.as_str().starts_with("url:") && !server.as_str().starts_with("oci:")
+    }
+
+    /// The same for a server with several names: in a container, one of them is its program's.
+    pub fn exist_for_any(names: &[ServerName]) -> bool {
+        names.iter().any(Self::exist_for) && !names.iter().any(|it| it.as_str().starts_with("url:"))
     }
 
     /// Whether a server is known to refuse every path outside its folders.

@@ -62,7 +62,8 @@ impl Tree {
         })
     }
 
-    fn holds(&self, path: &str, context: &mut Context<'_>) -> Truth {
+    /// `on_host` has the path's names outside its container.
+    fn holds(&self, path: &str, on_host: &[String], context: &mut Context<'_>) -> Truth {
         let base = match self.base {
             Base::Root => String::new(),
             Base::Project => match context.facts.project() {
@@ -77,22 +78,38 @@ impl Tree {
                 _ => return context.unknown("the user's home is not known"),
             },
         };
+        let over = context.over;
         let top = self.top_from(&base);
-        if self.holds_from(&top, path, context.over) {
+        let is_on_host_under = |top: &str| on_host.iter().any(|it| self.holds_from(top, it, over));
+        if self.holds_from(&top, path, over) || is_on_host_under(&top) {
             return Truth::True;
         }
-        // What is forbidden stays so under its real name. What is allowed must not grow by a
-        // link that the agent can make, so there only the home directory is followed.
-        let real = match (context.over, self.base) {
-            (Quantifier::Any, _) if !top.is_empty() => context.facts.resolve_tree(&top),
-            (Quantifier::All, Base::Home) => {
-                let home = context.facts.resolve_tree(&base);
-                home.map(|home| self.top_from(&home))
-            }
+        let facts = &mut *context.facts;
+        let real = self.real_top(&base, over, |it| facts.resolve_tree(it));
+        if real.is_some_and(|top| self.holds_from(&top, path, over)) {
+            return Truth::True;
+        }
+        if on_host.is_empty() {
+            return Truth::False;
+        }
+        let real = self.real_top(&base, over, |it| facts.resolve_tree_on_host(it));
+        real.is_some_and(|top| is_on_host_under(&top)).into()
+    }
+
+    /// What is forbidden stays so under its real name. What is allowed must not grow by a link
+    /// that the agent can make, so there only the home directory is followed.
+    fn real_top(
+        &self,
+        base: &str,
+        over: Quantifier,
+        resolve: impl FnOnce(&str) -> Option<String>,
+    ) -> Option<String> {
+        let top = self.top_from(base);
+        match (over, self.base) {
+            (Quantifier::Any, _) if !top.is_empty() => resolve(&top),
+            (Quantifier::All, Base::Home) => resolve(base).map(|home| self.top_from(&home)),
             _ => None,
-        };
-        real.is_some_and(|top| self.holds_from(&top, path, context.over))
-            .into()
+        }
     }
 
     fn top_from(&self, base: &str) -> String {
@@ -188,5 +205,7 @@ fn is_within(trees: &[Tree], except: &[Tree], path: &str, context: &mut Context<
 }
 
 fn is_in_any(trees: &[Tree], path: &str, context: &mut Context<'_>) -> Truth {
-    Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, context)))
+    let mount = context.facts.mount_of(path);
+    let on_host = mount.map(|it| it.on_host(path)).unwrap_or_default();
+    Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, &on_host, context)))
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mcpfence_core::identity::{ServerName, SessionInfo};
-use mcpfence_core::policy::{Facts, Origins};
+use mcpfence_core::policy::{Facts, Mount, Origins};
 
 use super::origins;
 use super::server_files::{Files, ServerFiles};
@@ -21,6 +21,8 @@ pub(crate) struct Places {
     /// `${project}`, once it was looked for. The agent cannot move it afterwards.
     project: OnceLock<Option<String>>,
     surroundings: OnceLock<ServerPlace>,
+    /// Of the server's container, whose engine makes them before it starts.
+    mounts: OnceLock<Vec<Mount>>,
     /// Every folder that the client has given the server as a root.
     pub roots: Vec<String>,
 }
@@ -30,6 +32,7 @@ impl Places {
         Self {
             project: OnceLock::new(),
             surroundings: OnceLock::new(),
+            mounts: OnceLock::new(),
             roots,
         }
     }
@@ -78,6 +81,9 @@ pub(crate) struct HostFacts<'s> {
     /// The outer `None` until they are asked for.
     pub origins: Option<Option<Origins>>,
     pub resolved: BTreeMap<String, Option<String>>,
+    /// Those in which a path lay.
+    pub mounts: Vec<Mount>,
+    pub tops_on_host: BTreeMap<String, Option<String>>,
 }
 
 impl<'s> HostFacts<'s> {
@@ -97,6 +103,8 @@ impl<'s> HostFacts<'s> {
             project: None,
             origins: None,
             resolved: BTreeMap::new(),
+            mounts: Vec::new(),
+            tops_on_host: BTreeMap::new(),
         }
     }
 
@@ -170,6 +178,31 @@ impl Facts for HostFacts<'_> {
         }
         self.tops.insert(top.into(), real.clone());
         real
+    }
+
+    fn resolve_tree_on_host(&mut self, top: &str) -> Option<String> {
+        if let Some(known) = self.tops_on_host.get(top) {
+            return known.clone();
+        }
+        let client = self.session.info.engine_client()?;
+        let real = self.look(|files| files.with(client, |files| files.resolve(top)))?;
+        let real = real.filter(|real| real != top);
+        self.tops_on_host.insert(top.into(), real.clone());
+        real
+    }
+
+    fn mount_of(&mut self, path: &str) -> Option<Mount> {
+        self.session.info.container.as_ref()?;
+        let places = self.places;
+        if places.mounts.get().is_none() {
+            let found = self.look(|files| files.mounts())??;
+            places.mounts.get_or_init(|| found);
+        }
+        let mount = Mount::holding(places.mounts.get()?, path)?;
+        if !self.mounts.contains(mount) {
+            self.mounts.push(mount.clone());
+        }
+        Some(mount.clone())
     }
 
     fn former_names(&mut self, server: &str) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mcpfence_core::identity::SessionInfo;
+use mcpfence_core::identity::{ProcessId, SessionInfo};
 use mcpfence_core::policy::Origins;
 
 use super::server_files::{Files, ServerFiles};
@@ -11,17 +11,27 @@ use super::server_files::{Files, ServerFiles};
 const MAX_FOLDERS: usize = 16;
 const MAX_ARGUMENTS: usize = 256;
 
-/// The repository of the server's directory, or else of the client's, or else of its roots.
+/// For a server behind an engine's client, that is the project on the host, or else the one inside.
 pub(super) fn project(
     files: &ServerFiles<'_>,
     info: &SessionInfo,
     roots: &[String],
 ) -> Option<String> {
+    let on_host = info.engine_client().and_then(|client| {
+        files.with(client, |files| project_of(files, Some(client), info, roots))
+    });
+    on_host.or_else(|| project_of(files, info.server_process, info, roots))
+}
+
+/// The repository of the server's directory, or else of the client's, or else of its roots.
+fn project_of(
+    files: &ServerFiles<'_>,
+    server: Option<ProcessId>,
+    info: &SessionInfo,
+    roots: &[String],
+) -> Option<String> {
     let home = info.caller.home.as_deref();
-    for process in [info.server_process, info.caller.process]
-        .into_iter()
-        .flatten()
-    {
+    for process in [server, info.caller.process].into_iter().flatten() {
         if let Some(directory) = files.directory_of(process)
             && let Some(project) = repository(files, &directory, home)
         {
@@ -45,7 +55,7 @@ pub(super) fn origins(
 ) -> Option<Origins> {
     // Before we joined, the client may have given roots that we never saw.
     let may_have_unseen_roots = info.adopted && roots.is_empty();
-    if may_have_unseen_roots || !Origins::exist_for(&info.server) {
+    if may_have_unseen_roots || !Origins::exist_for_any(&info.names()) {
         return None;
     }
     let directory = files.directory_of(info.server_process?)?;
@@ -79,7 +89,7 @@ pub(super) fn origins(
         home: home.and_then(|home| files.resolve(home)),
         directory,
         folders,
-        confined: Origins::confine(&info.server),
+        confined: info.names().iter().any(Origins::confine),
         variables: Some(
             names
                 .filter(|name| !Origins::is_in_capitals(name))

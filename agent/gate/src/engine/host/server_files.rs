@@ -5,6 +5,8 @@ use std::io;
 use std::time::Instant;
 
 use mcpfence_core::identity::ProcessId;
+use mcpfence_core::policy::Mount;
+use mcpfence_link::container::MountFacts;
 use mcpfence_link::message::Ask;
 use mcpfence_link::process::{ProcessFacts, ProcessKey, ProgramFacts};
 use serde::de::DeserializeOwned;
@@ -31,6 +33,26 @@ impl ServerFiles<'_> {
     pub fn program(&self) -> Option<ProgramFacts> {
         self.ask::<ProcessFacts>(&Ask::Describe(self.server))?
             .program
+    }
+
+    /// The same, as another process sees it.
+    pub fn with<T>(&self, process: ProcessId, look: impl FnOnce(&Self) -> T) -> T {
+        let other = Self {
+            server: key_of(process),
+            is_late: self.is_late.clone(),
+            ..*self
+        };
+        let seen = look(&other);
+        self.is_late.set(other.is_late.get());
+        seen
+    }
+
+    pub fn mounts(&self) -> Option<Vec<Mount>> {
+        let mounts: Vec<MountFacts> = self.ask(&Ask::Mounts(self.server))?;
+        let mounts = mounts.into_iter();
+        Some(Vec::from_iter(mounts.map(
+            |MountFacts { inside, outside }| Mount { inside, outside },
+        )))
     }
 
     pub fn directory_of(&self, process: ProcessId) -> Option<String> {

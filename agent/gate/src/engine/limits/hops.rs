@@ -1,4 +1,5 @@
-//! Recognises a call that reaches us again after a hop, such as `docker run -i` or `mcp-remote`.
+//! Recognises a call that reaches us again after a hop, such as `mcp-remote`, or a `docker run -i`
+//! whose two ends could not be joined.
 //!
 //! Two clients can send the same call, so that is not enough: the first call must still be
 //! unanswered, and its server must be what feeds the second session. A call can be claimed once.
@@ -126,6 +127,7 @@ fn related(monitor: &MonitorClient, ask: &Ask) -> Vec<ProcessId> {
 fn runs_container(first: &SessionInfo, second: &SessionInfo) -> bool {
     let shim = &second.caller;
     first.server.as_str().starts_with("oci:")
+        && first.attachment.is_none()
         && first.started <= second.started
         && (shim.uid == Some(0) || shim.uid == first.caller.uid)
         && shim

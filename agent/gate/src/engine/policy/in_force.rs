@@ -22,6 +22,8 @@ use crate::engine::store::{lines, state_log};
 use crate::engine::view::{FileStatus, PolicyStatus};
 use crate::monitor::{MonitorClient, key_of};
 
+/// How the name of the cgroup starts in which `doctor` runs its trial.
+pub const DOCTOR_CGROUP: &str = "mcpfence-doctor";
 const LAST_GOOD: &str = "last-good-policy.json";
 
 #[derive(Clone, Default)]
@@ -66,6 +68,14 @@ impl InForce {
             || self.overlays.iter().any(|overlay| {
                 overlay.policy.names_server(names) && overlay.covers(&Caller::default(), process)
             })
+    }
+
+    /// Whether the session is `doctor`'s trial. Only root can add an overlay, so its name is proof.
+    pub(crate) fn is_doctor_s(&self, info: &SessionInfo) -> bool {
+        self.overlays.iter().any(|overlay| {
+            let name = overlay.cgroup.rsplit('/').next().unwrap_or_default();
+            name.starts_with(DOCTOR_CGROUP) && overlay.covers(&info.caller, info.server_process)
+        })
     }
 
     pub(crate) fn policies(&self) -> impl Iterator<Item = &Policy> {
@@ -177,7 +187,8 @@ impl CurrentPolicy {
     pub(crate) fn select(&self, info: &SessionInfo) -> Arc<Selected> {
         let generation = self.generation();
         let current = self.current();
-        let (selection, hash) = current.select(&info.names(), &info.caller, info.server_process);
+        let (selection, hash) =
+            current.select(&info.names(), &info.caller, info.launched_process());
         let selected = Arc::new(Selected {
             selection,
             hash,

@@ -1,4 +1,4 @@
-//! The hop that `docker run -i` makes, which no test can set up without a container engine.
+//! The hop that `docker run -i` makes where its two ends could not be joined.
 
 use mcpfence_core::identity::ProcessId;
 

@@ -126,6 +126,9 @@ fn info(id: &str) -> SessionInfo {
         transport: Transport::Stdio,
         server: ServerName::new("npm:demo"),
         former_name: None,
+        other_names: Vec::new(),
+        container: None,
+        attachment: None,
         instance: None,
         server_process: None,
         caller: Caller {

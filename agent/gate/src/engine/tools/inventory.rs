@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::uninspected::Uninspected;
 use crate::engine::store::state_log::{State, StateLog};
 
-const MAX_FORMER_NAMES: usize = 4;
+const MAX_FORMER_NAMES: usize = 8;
 const MAX_COMMANDS: usize = 16;
 /// A server chooses the texts of a diff, and its session waits for the result.
 pub(crate) const MAX_DIFF_TIME: Duration = Duration::from_millis(2);
@@ -63,7 +63,7 @@ pub(crate) struct Sighting {
     pub misses: u64,
     /// Why the latest one to start could not be governed.
     pub uncovered: Option<String>,
-    /// What version 0.1.0 called it, the latest first.
+    /// What earlier versions called it, and what a policy may call an image, the latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<ServerName>,
     /// The digests of the command lines with which it has answered in MCP, the latest first.
@@ -304,14 +304,43 @@ impl StateLog<Inventory> {
             sighting
                 .uninspected
                 .take_if(|contact| is_inspected || contact.is_old());
-            if let Some(former) = &info.former_name
-                && !former.may_hold_secret()
-                && !sighting.former_names.contains(former)
-            {
-                sighting.former_names.insert(0, former.clone());
-                sighting.former_names.truncate(MAX_FORMER_NAMES);
+            for former in info.names().into_iter().skip(1).rev() {
+                if !former.may_hold_secret() && !sighting.former_names.contains(&former) {
+                    sighting.former_names.insert(0, former);
+                    sighting.former_names.truncate(MAX_FORMER_NAMES);
+                }
             }
         });
+    }
+
+    /// A listener's misses are noted under its own user or under none, whoever calls it later.
+    pub(crate) fn forget_misses_on_port(&self, info: &SessionInfo, port: u16) {
+        let on_port = format!(": port {port}: ");
+        let mut inventory = self.lock();
+        let mut entries = Vec::new();
+        for user in inventory.users.values() {
+            for name in info.names() {
+                let Some(Server { sighting, .. }) = user.servers.get(&name) else {
+                    continue;
+                };
+                if sighting
+                    .uncovered
+                    .as_ref()
+                    .is_some_and(|why| why.contains(&on_port))
+                {
+                    entries.push(InventoryEntry::Server {
+                        server: name,
+                        sighting: Box::new(Sighting {
+                            uncovered: None,
+                            ..sighting.clone()
+                        }),
+                    });
+                }
+            }
+        }
+        if !entries.is_empty() {
+            inventory.commit(entries);
+        }
     }
 
     /// Notes that the server was running just now, and what it calls itself.
@@ -376,6 +405,7 @@ impl StateLog<Inventory> {
         sighting.caller = Caller {
             process: None,
             command: None,
+            container: None,
             ..caller.clone()
         };
         sighting.last_seen = now;

@@ -172,17 +172,25 @@ fn own_tool(inventory: &Inventory, info: &SessionInfo, name: &str) -> Option<Arc
     server.tools.get(&(name.to_owned(), code(info))).cloned()
 }
 
-/// The tool as version 0.1.0 stored it, and the server's name there.
+/// The tool as an earlier version stored it, and the server's name there.
 fn former_tool(
     inventory: &Inventory,
     info: &SessionInfo,
     name: &str,
 ) -> Option<(ServerName, Arc<Tool>)> {
-    let key = (name.to_owned(), None);
-    info.names().into_iter().rev().find_map(|server_name| {
-        let server = inventory.server(info.caller.uid, &server_name)?;
-        Some((server_name, server.tools.get(&key)?.clone()))
-    })
+    let stored = |server_name: &ServerName, code| {
+        let server = inventory.server(info.caller.uid, server_name)?;
+        let tool = server.tools.get(&(name.to_owned(), code))?;
+        Some((server_name.clone(), tool.clone()))
+    };
+    // Version 0.1.0 stored no code. Later ones named a session by its engine's client.
+    let under_former_name = info.former_name.as_ref().and_then(|former| {
+        let by_engine_client = info
+            .engine_client()
+            .and_then(|_| stored(former, code(info)));
+        by_engine_client.or_else(|| stored(former, None))
+    });
+    under_former_name.or_else(|| stored(&info.server, None))
 }
 
 fn has_room(inventory: &Inventory, info: &SessionInfo, name: &str) -> bool {

@@ -98,7 +98,11 @@ impl HttpConnection {
     }
 
     fn open_session(&self, info: SessionInfo) -> HttpSession {
-        let judge = self.shared.judges.open(info.clone());
+        let judges = &self.shared.judges;
+        let judge = judges.open(info.clone());
+        if self.hosted.is_none() {
+            judges.listener_governed(&info, self.local.port());
+        }
         HttpSession::new(info, self.permit.peer, judge, self.shared.limits)
     }
 

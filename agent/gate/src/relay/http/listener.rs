@@ -322,7 +322,7 @@ fn describe(listener: &ServerListener) -> SavedListener {
 fn server_of(identifier: &Identifier, id: ListenerId, address: SocketAddr) -> Option<NamedServer> {
     let process: Option<Option<ProcessFacts>> = identifier.monitor.ask(&Ask::Server(id));
     Some(match process? {
-        Some(process) => identifier.server(&process),
+        Some(process) => identifier.http_server(&process),
         None => NamedServer::named(&format!("url:localhost:{}", address.port())),
     })
 }

@@ -1,14 +1,13 @@
 //! The tables of the HTTP programs.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, IterableMap, MapData, SockMap};
-use aya::programs::sk_lookup::SkLookupLink;
+use aya::maps::{Array, HashMap, IterableMap, MapData, SockHash};
 use mcpfence_ebpf::http::{Endpoint, Flow, Listener, Owner, quiet_key, steering};
 use parking_lot::Mutex;
 
@@ -32,8 +31,9 @@ pub struct HttpProbe {
     stand_ins: KernelTable<Plain<Flow>, Plain<Endpoint>>,
     left_behind: KernelTable<Plain<Flow>, Plain<Endpoint>>,
     quiet: KernelTable<u64, u8>,
-    pub(super) landing: Mutex<SockMap<MapData>>,
-    pub(super) lookup: Mutex<Option<SkLookupLink>>,
+    listening_reported: Mutex<Array<MapData, u32>>,
+    published: Mutex<Array<MapData, u32>>,
+    pub(super) landing: Mutex<SockHash<MapData, [u32; 2]>>,
 }
 
 impl HttpProbe {
@@ -52,7 +52,8 @@ impl HttpProbe {
             left_behind: Mutex::new(take_map(ebpf, "LEFT_BEHIND")?.try_into()?),
             quiet: Mutex::new(take_map(ebpf, "QUIET")?.try_into()?),
             landing: Mutex::new(take_map(ebpf, "DOORS")?.try_into()?),
-            lookup: Mutex::default(),
+            listening_reported: Mutex::new(take_map(ebpf, "LISTENING_REPORTED")?.try_into()?),
+            published: Mutex::new(take_map(ebpf, "PUBLISHED")?.try_into()?),
         })
     }
 
@@ -65,9 +66,53 @@ impl HttpProbe {
         Ok(self.ports.lock().insert(u32::from(port), 1, 0)?)
     }
 
-    pub fn listener_at(&self, address: SocketAddr) -> Option<Listener> {
+    /// The tables that the program for `sk_lookup` reads.
+    pub(super) fn lookup_tables(&self) -> BTreeMap<&'static str, RawFd> {
+        BTreeMap::from([
+            ("LISTENERS", raw_fd(self.listeners.lock().map())),
+            ("STEERING", raw_fd(self.steering.lock().map())),
+            ("PORTS", raw_fd(self.ports.lock().map())),
+            ("STAND_INS", raw_fd(self.stand_ins.lock().map())),
+            ("DOORS", raw_fd(self.landing.lock().map())),
+        ])
+    }
+
+    pub fn listener_at(&self, endpoint: Endpoint) -> Option<Listener> {
         let table = self.listeners.lock();
-        Endpoint::from(address).listener(|bound| Some(table.get(&Plain(*bound), 0).ok()?.0))
+        endpoint.listener(|bound| Some(table.get(&Plain(*bound), 0).ok()?.0))
+    }
+
+    /// Where each listener is bound.
+    pub fn listeners(&self) -> Vec<Endpoint> {
+        let table = self.listeners.lock();
+        table.keys().flatten().map(|bound| bound.0).collect()
+    }
+
+    /// Where those on named ports are bound. The next one in another network namespace is reported.
+    pub fn declared_listeners(&self) -> Vec<Endpoint> {
+        let _ = self.listening_reported.lock().set(0, 0, 0);
+        let mut listeners = self.listeners();
+        listeners.retain(|bound| self.is_declared(bound.port));
+        listeners
+    }
+
+    fn is_declared(&self, port: u32) -> bool {
+        self.ports.lock().get(&port, 0).is_ok()
+    }
+
+    pub fn is_forwarder(&self, listener: u64) -> bool {
+        self.steering.lock().get(&listener, 0).ok() == Some(steering::FORWARDER)
+    }
+
+    /// Does what the kernel programs do when a forwarder begins to listen.
+    pub(super) fn add_forwarder(&self, listener: u64, port: u32) {
+        let _ = self
+            .steering
+            .lock()
+            .insert(listener, steering::FORWARDER, 0);
+        if self.is_declared(port) {
+            let _ = self.published.lock().set(0, 1, 0);
+        }
     }
 
     pub fn steer(&self, listener: u64, steered: bool) {
@@ -87,12 +132,14 @@ impl HttpProbe {
         let _ = self.quiet.lock().insert(quiet_key(listener, route), 1, 0);
     }
 
+    pub fn dialer(&self, flow: Flow) -> Option<Owner> {
+        Some(self.dialers.lock().get(&Plain(flow), 0).ok()?.0)
+    }
+
     /// The entry is used up, so that it cannot speak for a later connection.
-    pub fn take_dialer(&self, from: SocketAddr, to: SocketAddr) -> Option<Owner> {
-        let mut table = self.dialers.lock();
-        let flow = flow(from, to);
-        let owner = table.get(&flow, 0).ok()?.0;
-        let _ = table.remove(&flow);
+    pub fn take_dialer(&self, flow: Flow) -> Option<Owner> {
+        let owner = self.dialer(flow)?;
+        let _ = self.dialers.lock().remove(&Plain(flow));
         Some(owner)
     }
 
@@ -102,34 +149,31 @@ impl HttpProbe {
 
     /// The old programs knew the processes of which our census found only the users.
     pub fn copy_dialers(&self, old: &OldTables) {
-        for (flow, owner) in old.dialers.iter().flatten() {
+        for (flow, owner) in old.dialers.iter().flat_map(HashMap::iter).flatten() {
             let _ = self.dialers.lock().insert(flow, owner, 0);
         }
     }
 
-    pub fn stand_in(&self, from: SocketAddr, to: SocketAddr, client: SocketAddr) -> io::Result<()> {
+    pub fn stand_in(&self, ours: Flow, client: Endpoint) -> io::Result<()> {
         self.stand_ins
             .lock()
-            .insert(flow(from, to), Plain(client.into()), 0)
+            .insert(Plain(ours), Plain(client), 0)
             .map_err(io::Error::other)
     }
 
-    pub fn stand_down(&self, from: SocketAddr, to: SocketAddr, left_behind: Option<SocketAddr>) {
+    pub fn stand_down(&self, ours: Flow, left_behind: Option<Endpoint>) {
         if let Some(client) = left_behind {
             let _ = self
                 .left_behind
                 .lock()
-                .insert(flow(from, to), Plain(client.into()), 0);
+                .insert(Plain(ours), Plain(client), 0);
         }
-        let _ = self.stand_ins.lock().remove(&flow(from, to));
+        let _ = self.stand_ins.lock().remove(&Plain(ours));
     }
 }
 
-pub(super) fn flow(client: SocketAddr, server: SocketAddr) -> Plain<Flow> {
-    Plain(Flow {
-        client: client.into(),
-        server: server.into(),
-    })
+fn raw_fd(table: &MapData) -> RawFd {
+    table.fd().as_fd().as_raw_fd()
 }
 
 #[cfg(test)]

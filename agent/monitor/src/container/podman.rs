@@ -1,0 +1,47 @@
+//! Podman's containers. Its client talks straight to a container's conmon.
+
+use mcpfence_link::container::{ContainerFacts, StreamsId};
+use serde::Deserialize;
+
+use super::keeper::{Keeper, is_native, read_json};
+
+#[derive(Deserialize)]
+struct StoredContainer {
+    id: String,
+    /// JSON again.
+    #[serde(default)]
+    metadata: String,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    #[serde(rename = "image-name")]
+    image: String,
+}
+
+pub(super) fn complete(facts: &mut ContainerFacts, conmon: &Keeper) {
+    facts.name = conmon.option("-n").map(Into::into);
+    facts.image = image(conmon, &facts.id);
+    facts.is_main = conmon.option("-u") == Some(&facts.id);
+}
+
+pub(super) fn streams(conmon: &Keeper) -> StreamsId {
+    StreamsId(format!("{}/{}", conmon.process.pid, conmon.process.start))
+}
+
+/// Whether a server would read these streams from a pipe, on this kernel.
+pub(super) fn can_hold_reader(conmon: &Keeper) -> bool {
+    conmon.option("-r").is_some_and(is_native) && !conmon.has_switch("-t")
+}
+
+fn image(conmon: &Keeper, id: &str) -> Option<String> {
+    let (store, _) = conmon.option("-b")?.split_once(id)?;
+    for file in ["containers.json", "volatile-containers.json"] {
+        let all: Option<Vec<StoredContainer>> = read_json(conmon.process, &[store, file].concat());
+        if let Some(stored) = all.into_iter().flatten().find(|it| it.id == id) {
+            let metadata: Metadata = serde_json::from_str(&stored.metadata).ok()?;
+            return Some(metadata.image);
+        }
+    }
+    None
+}
