@@ -77,8 +77,8 @@ impl Tally {
     fn is_of_command(&self, event: &Event, cgroup: &str, child: u32) -> bool {
         match event {
             Event::SessionStart(start) => {
-                is_inside(&start.cgroup, cgroup)
-                    || start.server_process.is_some_and(|it| it.pid == child)
+                let launched = start.engine_client.or(start.server_process);
+                is_inside(&start.cgroup, cgroup) || launched.is_some_and(|it| it.pid == child)
             }
             Event::Call(call) => is_inside(&call.cgroup, cgroup) || self.has_session(&call.party),
             Event::Refusal(refusal) => self.has_session(&refusal.party),

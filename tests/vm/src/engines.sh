@@ -52,3 +52,7 @@ ip address add 10.9.0.1/24 dev remote
 ip link set remote up
 printf 'link set lo up\naddress add 10.9.0.2/24 dev eth0\nlink set eth0 up\n' |
     ip -netns remote -batch -
+# It shares this kernel, which would know its callers by their ports.
+ip netns exec remote nft -f - <<EOF
+table ip hide { chain out { type nat hook postrouting priority 100; oif eth0 masquerade random; }; }
+EOF

@@ -121,6 +121,9 @@ pub struct SessionStart {
     /// The server's, or else the client's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Arc<Container>>,
+    /// The process that leads to a server in a container, such as `docker run -i`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine_client: Option<ProcessId>,
 }
 
 impl SessionStart {
@@ -137,6 +140,7 @@ impl SessionStart {
             client_program: info.caller.program.clone(),
             instance: info.instance.as_ref().map(|it| it.id.clone()),
             container: info.any_container(),
+            engine_client: info.engine_client(),
         }
     }
 }

@@ -192,6 +192,10 @@ impl Conversation {
         }
     }
 
+    pub(super) fn awaits_any(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     pub(super) fn awaits_list(&self) -> bool {
         self.open_not_calls > 0 && self.open.iter().any(OpenRequest::is_list)
     }

@@ -195,6 +195,11 @@ impl StdioSession {
         self.framer.buffered()
     }
 
+    /// Whether the server has yet to answer a call, a request for a list or a handshake.
+    pub fn awaits_reply(&self) -> bool {
+        self.lines.conversation.awaits_any()
+    }
+
     pub fn replies(&self) -> &ReplyReader {
         &self.lines.replies
     }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::process::Stdio;
-use std::thread;
+use std::{fs, thread};
 
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ fn run_line(rest: &str) -> String {
 fn calls_in_status() -> u64 {
     let output = host::root("mcpfence status --json").output().unwrap();
     let status: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let counts = status["judge"]["calls"].as_object().unwrap().values();
+    let counts = status["calls"].as_object().unwrap().values();
     counts.filter_map(Value::as_u64).sum()
 }
 
@@ -180,9 +180,6 @@ tools:
         }
         trail.assert_records(&session.close());
     }
-    let replay = "mcpfence policy replay /etc/mcpfence/policy.d --server oci:echo --json";
-    let changes = host::root(replay).output().unwrap().stdout;
-    println!("{}", String::from_utf8_lossy(&changes));
 }
 
 pub fn two_images_with_one_program_have_their_own_pins() {
@@ -328,10 +325,13 @@ pub fn a_command_s_own_policy_follows_it_into_its_container() {
     let _job = Placed::new("/tmp/job.yaml", &denying("deploy"));
     let docker = format!("docker {} /srv/echo server", run_line("echo"));
     let line = format!("{PEERS} client pipes mcpfence run --policy /tmp/job.yaml -- {docker}");
-    let mut session = session_of(host::root(&line));
+    let mut client = host::root(&line);
+    client.stderr(fs::File::create("/tmp/summary").unwrap());
+    let mut session = session_of(client);
     assert_eq!(
         [session.call("deploy"), session.call("echo")],
         [Denied, Allowed]
     );
     session.close();
+    assert_says(&run("cat /tmp/summary"), "1 allowed, 1 denied in 1 session");
 }

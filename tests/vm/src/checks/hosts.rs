@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::sandbox::HttpServer;
 use crate::engine::{self, DOCKER};
 use crate::host::{self, PEERS, Placed, assert_says, exits, root, run, wait_until};
-use crate::peers::Call;
 use crate::service::{self, POLICY_FILE};
 use crate::session::{Reply, Session};
 use crate::trail::Trail;
@@ -82,26 +81,21 @@ pub fn the_tables_of_an_old_kernel_serve_too() {
     assert_eq!(replies, [Reply::Denied, Reply::Allowed, Reply::Denied]);
 }
 
-/// It lets the server get no signal, not even the one that ends our stop, and make no socket.
-const PROFILE: &str = "abi <abi/3.0>,\nprofile strict {\n  file,\n  deny network,\n}\n";
+/// It lets the server get no signal, not even the one that ends our stop.
+const PROFILE: &str = "abi <abi/3.0>,\nprofile strict {\n  file,\n  network unix,\n}\n";
 
-pub fn a_server_under_a_strict_apparmor_profile_is_not_harmed() {
+pub fn a_server_under_a_strict_apparmor_profile_is_governed() {
     service::enforcing();
     let _profile = Placed::new("/tmp/strict", PROFILE);
     run("apparmor_parser --replace /tmp/strict");
-    let line = |channel| format!("{PEERS} client {channel} aa-exec -p strict {PEERS} server");
-    for _ in 0..100 {
-        let mut session = Session::start(host::alice(&line("pipes")));
+    for channel in ["pipes", "sockets"].repeat(100) {
+        let line = format!("{PEERS} client {channel} aa-exec -p strict {PEERS} server");
+        let mut session = Session::start(host::alice(&line));
         session.assert_governed();
         let label = fs::read_to_string(format!("/proc/{}/attr/current", session.server));
         assert_eq!(label.unwrap(), "strict (enforce)\n");
         session.close();
     }
-    let trail = Trail::from_now();
-    let mut session = Session::start(host::alice(&line("sockets")));
-    assert_eq!(session.call("echo"), Reply::Allowed);
-    session.close();
-    println!("{:?}", trail.records("miss"));
     run("apparmor_parser --remove /tmp/strict");
 }
 

@@ -49,7 +49,7 @@ const CHECKS: &[(&str, fn())] = checks![
     install::the_rpm_installs_upgrades_and_uninstalls,
     hosts::a_daemon_in_a_pid_namespace_governs_just_what_is_in_there,
     hosts::the_tables_of_an_old_kernel_serve_too,
-    hosts::a_server_under_a_strict_apparmor_profile_is_not_harmed,
+    hosts::a_server_under_a_strict_apparmor_profile_is_governed,
     hosts::yama_s_modes_up_to_2_change_nothing,
     containers::run_is_one_session_under_each_engine,
     containers::exec_start_attach_and_compose_are_one_session_too,

@@ -163,3 +163,43 @@ fn a_continuation_is_free_and_needs_approval_only_if_it_had_none() {
         assert_eq!(replayed.verdict, verdict, "{record:?}");
     }
 }
+
+#[test]
+fn a_path_in_a_container_is_judged_by_its_names_on_the_host_too() {
+    let mount = |inside: &str, outside: &[&str]| crate::policy::Mount {
+        inside: inside.into(),
+        outside: outside.iter().map(ToString::to_string).collect(),
+    };
+    let mounts = vec![
+        mount("/projects", &["/pool/app", "/home/dev/app"]),
+        mount("/projects/cache", &[]),
+        mount("/keys", &["/home/dev/.ssh"]),
+        mount("/v", &["/data/vault"]),
+    ];
+    let rules = policy(
+        "all_tools:
+  require: [{conditions: [{path: args.to, op: path_under, value: ['${project}'], optional: true}]}]
+  deny_if: [{conditions: [{path: args.from, op: path_under, value: ['/**/.ssh', '~/secret'], optional: true}]}]",
+    );
+    for (name, path, verdict) in [
+        ("to", "/projects/src/x", Allow),
+        ("to", "/projects2/x", Deny),
+        ("to", "/projects/cache/x", Deny),
+        ("from", "/keys/id", Deny),
+        ("from", "/v/note", Deny),
+        ("from", "/keys2/id", Allow),
+    ] {
+        let mut record = CallRecord {
+            method: "tools/call".into(),
+            home: Some("/home/dev".into()),
+            project: Some("/home/dev/app".into()),
+            resolved: [(path.into(), Some(path.into()))].into(),
+            resolved_on_host: [("/home/dev/secret".into(), "/data/vault".into())].into(),
+            mounts: mounts.clone(),
+            ..CallRecord::default()
+        };
+        record.keep_args(&format!(r#"{{"{name}":"{path}"}}"#));
+        let example = Example::from_record(&record, at(0));
+        assert_eq!(judge(&rules, &example).verdict, verdict, "{path}");
+    }
+}

@@ -9,6 +9,8 @@ use rustix::event::epoll::EventFlags;
 use super::session::{Directions, RelayedSession};
 use crate::relay::budget::{MemoryCharge, MemoryGrant};
 
+const MAX_END_DELAYS: u8 = 10;
+
 /// Which descriptor an event is about.
 #[derive(Clone, Copy)]
 pub(super) struct Token {
@@ -42,6 +44,8 @@ pub(super) struct CarriedSession {
     pub awaits_silence: bool,
     /// How often a silence did not count, because the process had work to do.
     pub extensions: u8,
+    /// How many silences the end of the input has waited for.
+    pub end_delays: u8,
     pub is_list_review_due: bool,
 }
 
@@ -55,6 +59,19 @@ impl CarriedSession {
 
     pub fn wants_to_read(&mut self, direction: Toward) -> bool {
         self.session.wants_to_read(direction) && self.memory(direction).is_granted()
+    }
+
+    /// After a silence, stops delaying the end of the input unless a reply is likely to come.
+    pub fn count_delay_of_end(&mut self) {
+        let session = &mut *self.session;
+        if !session.is_delaying_end() {
+            return;
+        }
+        self.end_delays += 1;
+        let server = session.info.server_process;
+        let is_due = session.flow.as_ref().is_some_and(|it| it.awaits_reply())
+            || server.is_some_and(|server| session.slot.is_working(server));
+        session.delays_end = is_due && self.end_delays < MAX_END_DELAYS;
     }
 
     /// Counts what the session holds. Returns whether the client's unfinished line must be given up.

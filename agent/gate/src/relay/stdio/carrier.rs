@@ -260,6 +260,7 @@ impl Carrier {
         };
         let session = &mut *entry.session;
         session.flush();
+        let is_delaying_end = session.is_delaying_end();
         let Some(flow) = &mut session.flow else {
             return;
         };
@@ -269,7 +270,7 @@ impl Carrier {
                 session.slot.mark_busy();
             }
         }
-        let awaits = flow.awaits_silence();
+        let awaits = flow.awaits_silence() || is_delaying_end;
         if !std::mem::replace(&mut entry.awaits_silence, awaits) && awaits {
             let end = Instant::now() + BOUNDARY_PATIENCE;
             self.silences.push_back((end, slot));
@@ -311,6 +312,7 @@ impl Carrier {
             return;
         };
         entry.awaits_silence = false;
+        entry.count_delay_of_end();
         let Some(flow) = &mut entry.session.flow else {
             return;
         };
@@ -366,6 +368,7 @@ impl Carrier {
                     reply_memory: MemoryCharge::new(&self.budget, None, REPLY_PATIENCE),
                     awaits_silence: false,
                     extensions: 0,
+                    end_delays: 0,
                     // The policy may have changed while no daemon had the session.
                     is_list_review_due: true,
                 });

@@ -92,6 +92,17 @@ impl SessionFlow {
         self.trial.as_ref().is_some_and(|trial| trial.is_waiting())
     }
 
+    pub(super) fn awaits_reply(&self) -> bool {
+        self.session().is_some_and(StdioSession::awaits_reply)
+    }
+
+    /// Whether more may be due to the client, or is on its way there.
+    pub(super) fn may_owe_reply(&self) -> bool {
+        self.standing() == Some(Standing::Undecided)
+            || self.awaits_reply()
+            || !self.out.to_client.is_empty()
+    }
+
     pub(super) fn standing(&self) -> Option<Standing> {
         self.trial.as_ref()?.standing()
     }

@@ -150,6 +150,7 @@ impl Handover {
             out: self.saved.unsent.unwrap_or_default(),
         };
         RelayedSession {
+            delays_end: self.saved.info.attachment.is_some(),
             info: self.saved.info,
             server_input: self.saved.server_input,
             duplex: self.saved.duplex,

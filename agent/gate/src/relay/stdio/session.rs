@@ -75,7 +75,7 @@ impl ChannelPair {
     }
 
     /// Writes what it can, and returns whether the direction stays open.
-    fn flush(&mut self, bytes: &mut Vec<u8>) -> bool {
+    fn flush(&mut self, bytes: &mut Vec<u8>, may_end: bool) -> bool {
         if let Some(unsent @ [_, ..]) = bytes.get(self.sent..) {
             match self.sink.write(unsent) {
                 Ok(count) => self.sent += count,
@@ -87,7 +87,7 @@ impl ChannelPair {
         if self.sent * 2 >= bytes.len() {
             self.forget_sent(bytes);
         }
-        !(self.draining && bytes.is_empty())
+        !(may_end && self.draining && bytes.is_empty())
     }
 
     fn forget_sent(&mut self, bytes: &mut Vec<u8>) {
@@ -102,6 +102,9 @@ pub struct RelayedSession {
     /// One socket serves both directions, so closing a descriptor ends neither.
     pub(super) duplex: bool,
     pub(super) directions: Directions,
+    /// The end of the input waits until the replies have gone out. A server exits at that end, and
+    /// Podman drops whatever reaches it after a container's exit.
+    pub(super) delays_end: bool,
     /// `None` while a worker has it.
     pub(super) flow: Option<Box<SessionFlow>>,
     pub(super) slot: StoreSlot,
@@ -117,6 +120,7 @@ impl RelayedSession {
         flow: SessionFlow,
     ) -> Self {
         Self {
+            delays_end: info.attachment.is_some(),
             info,
             server_input,
             duplex: to_server.source.is_socket()
@@ -159,7 +163,7 @@ impl RelayedSession {
             if flow.out.to_server.is_empty() {
                 flow.out.to_server.extend_from_slice(filler);
             }
-            to_server.flush(&mut flow.out.to_server);
+            to_server.flush(&mut flow.out.to_server, true);
             to_server.forget_sent(&mut flow.out.to_server);
         }
     }
@@ -186,19 +190,31 @@ impl RelayedSession {
         if let (Some(to_server), Some(flow)) = (&mut self.directions.to_server, &self.flow) {
             to_server.draining &= !flow.awaits_answer();
         }
-        for direction in Toward::BOTH {
+        for direction in [Toward::Client, Toward::Server] {
+            let may_end = direction == Toward::Client || !self.is_delaying_end();
             let Some(bytes) = self.flow.as_mut().map(|flow| outbox(flow, direction)) else {
                 return;
             };
             match self.directions.get_mut(direction) {
                 Some(pair) => {
-                    if !pair.flush(bytes) {
+                    if !pair.flush(bytes, may_end) {
                         self.close(direction);
                     }
                 }
                 None => bytes.clear(),
             }
         }
+    }
+
+    pub(super) fn is_delaying_end(&self) -> bool {
+        self.delays_end
+            && self
+                .directions
+                .to_server
+                .as_ref()
+                .is_some_and(|it| it.draining)
+            && self.directions.to_client.is_some()
+            && self.flow.as_ref().is_some_and(|flow| flow.may_owe_reply())
     }
 
     /// Leaves in the outboxes only what is still to be written.
