@@ -190,6 +190,7 @@ pub struct Miss {
     pub transport: Transport,
     pub server: Option<ServerName>,
     pub server_process: Option<ProcessId>,
+    /// Its container is the server's, if that has one.
     pub caller: Caller,
     /// The server was ended rather than left to run ungoverned.
     pub killed: bool,
@@ -204,7 +205,10 @@ impl Miss {
             transport: info.transport,
             server: Some(info.server.clone()),
             server_process: info.server_process,
-            caller: info.caller.clone(),
+            caller: Caller {
+                container: info.any_container(),
+                ..info.caller.clone()
+            },
             killed: false,
             detail: "it was fed what no client sends, and so was left alone until it answered in \
                      MCP; its later requests are judged"

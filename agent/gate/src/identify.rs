@@ -82,6 +82,7 @@ impl Identifier {
             container: inside.map(container::shown),
             other_names: Vec::new(),
             attachment: None,
+            is_in_pipeline: false,
         }
     }
 

@@ -123,6 +123,10 @@ pub enum Release {
     UntilMcp,
     /// The same, and it is taken for a bystander.
     Bystander(Watch),
+    /// An engine's client, whose requests may be judged in its container. Its input stays as it is.
+    Attached(Watch),
+    /// It is watched no more, while the next program on its input is.
+    Unwatch,
     /// The configuration exempts its program.
     Exempt,
     /// It cannot be governed. The monitor obeys only if `on_failure` says to kill.

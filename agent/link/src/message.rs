@@ -175,11 +175,15 @@ pub enum Ask {
     Mounts(ProcessKey),
     /// `()`: its input is never held again.
     Dismiss(ProcessKey),
+    /// `()`: as [`crate::hold::Release::Unwatch`].
+    Unwatch(ProcessKey),
     /// `()`: offers the two ends of a stored session again, if they hold its channels.
     Reclaim {
         id: SessionId,
         server: Option<ProcessKey>,
         client: Option<ProcessKey>,
+        /// For a server in a container.
+        engine_client: Option<ProcessKey>,
         server_input: u64,
     },
     /// `Vec<ListenerId>`: the offered listeners that still listen.

@@ -56,6 +56,12 @@ impl MonitorShared {
         self.dismissed.fetch_add(1, Ordering::Relaxed);
     }
 
+    /// Holds this process no more. The next program on its input starts afresh.
+    pub fn unwatch(&self, pid: u32, input: ChannelId) {
+        self.tables.unwatch(pid);
+        self.strikes.lock().remove(&input);
+    }
+
     /// Counts a hold that led to nothing, and dismisses an input that has had too many.
     pub fn strike(&self, pid: u32, input: ChannelId) {
         let mut strikes = self.strikes.lock();

@@ -149,6 +149,7 @@ fn nothing_that_was_not_offered_is_touched_or_told() {
                 id: SessionId(id),
                 server: Some(key),
                 client: Some(key),
+                engine_client: Some(key),
                 server_input: 0,
             });
         }
@@ -156,6 +157,8 @@ fn nothing_that_was_not_offered_is_touched_or_told() {
         for ask in [
             Ask::Describe(key),
             Ask::Cgroup(key),
+            Ask::Container(key),
+            Ask::Mounts(key),
             Ask::Parent(key),
             Ask::Ancestors(key),
             Ask::SocketPeers(key),
@@ -168,6 +171,7 @@ fn nothing_that_was_not_offered_is_touched_or_told() {
             assert_eq!(impostor.ask::<u8>(&ask), 0, "{ask:?}");
         }
         impostor.ask::<()>(&Ask::Dismiss(key));
+        impostor.ask::<()>(&Ask::Unwatch(key));
     }
     assert!(
         impostor

@@ -329,8 +329,8 @@ impl Facts for ExampleFacts<'_> {
         self.example.resolved_on_host.get(top).cloned()
     }
 
-    fn mount_of(&mut self, path: &str) -> Option<Mount> {
-        Mount::holding(&self.example.mounts, path).cloned()
+    fn mount_of(&mut self, path: &str) -> Option<Option<Mount>> {
+        Some(Mount::holding(&self.example.mounts, path).cloned())
     }
 
     fn former_names(&mut self, server: &str) -> Vec<String> {

@@ -86,6 +86,7 @@ impl Attachments {
             return;
         };
         server.take_name_of_image();
+        server.is_in_pipeline = !matches!(ends.peer, FarEnd::Client(_));
         let table = self.0.lock();
         let streams = table.by_streams.get(id);
         let mut engine_client = None;

@@ -53,16 +53,18 @@ pub(crate) fn handle(capture: &Capture, held: &HeldRequest, socket: UnixStream) 
     if !socket.release(release, &capture.hold_time) {
         return;
     }
+    let mut caller = if reason == MissReason::Stranger {
+        Caller::default()
+    } else {
+        accounts::user(held.uid)
+    };
+    caller.container = server.container;
     capture.judges.missed(Miss {
         reason,
         transport: Transport::Http,
         server: Some(server.name),
         server_process: server.process,
-        caller: if reason == MissReason::Stranger {
-            Caller::default()
-        } else {
-            accounts::user(held.uid)
-        },
+        caller,
         killed,
         detail: match held.kind {
             HoldKind::UnixSocket => detail,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::os::unix::net::UnixStream;
 
-use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
+use mcpfence_core::identity::{Caller, Miss, MissReason, SessionInfo, Transport};
 use mcpfence_core::session::Trial;
 use mcpfence_core::wire::Sniff;
 use mcpfence_link::hold::{
@@ -30,6 +30,8 @@ enum Conclusion {
     /// An engine's client, whose requests are judged in its container. If it answers before a
     /// server there was spliced, it is governed itself.
     Attached(Watch),
+    /// The same, and that server has been spliced.
+    GovernedInside,
     /// Its next read may tell.
     Undecided,
     /// JSON-RPC that an MCP client, an MCP server or another protocol could have sent.
@@ -44,7 +46,7 @@ impl fmt::Display for Conclusion {
         f.write_str(match self {
             Self::Spliced(_) => "governed",
             Self::Unrelated | Self::Bystander(_) => "not an MCP session",
-            Self::Attached(_) => "judged in its container",
+            Self::Attached(_) | Self::GovernedInside => "judged in its container",
             Self::Undecided | Self::Unclear => "not known yet",
             Self::Missed(_, detail) => detail,
             Self::AlreadyMissed => FRAMED,
@@ -56,7 +58,7 @@ struct Examination<'a> {
     capture: &'a Capture,
     held: &'a HeldInput,
     socket: HoldSocket,
-    server: Option<ServerName>,
+    server: Option<NamedServer>,
     caller: Option<Caller>,
     /// The bytes are an MCP client's, so a failure from here on is a miss.
     is_mcp: bool,
@@ -77,7 +79,10 @@ pub(crate) fn handle(capture: &Capture, held: &HeldInput, socket: UnixStream) {
     let conclusion = examination
         .run()
         .unwrap_or_else(|error| examination.failed(error));
-    let server = examination.server.as_ref().map_or("", ServerName::as_str);
+    let server = examination
+        .server
+        .as_ref()
+        .map_or("", |it| it.name.as_str());
     tracing::debug!(
         "held process {}, {server}: {conclusion}",
         held.process.key.pid
@@ -91,15 +96,16 @@ impl Examination<'_> {
         let held = self.held;
         let mut seen = SeenInput::new(held);
         let process = id_of(held.process.key);
-        if capture.identifier.is_exempt(&held.process)
-            || capture.attachments.is_governed_inside(process)
-        {
+        if capture.identifier.is_exempt(&held.process) {
             return Ok(Conclusion::Unrelated);
+        }
+        if capture.attachments.is_governed_inside(process) {
+            return Ok(Conclusion::GovernedInside);
         }
         let mut server = capture.identifier.server(&held.process);
         let mut ends = self.find_container_ends(&mut server);
         let is_attached = ends.as_ref().is_some_and(|it| self.attach(&server, it));
-        self.server = Some(server.name.clone());
+        self.server = Some(server.clone());
         let mut is_known = server.is_known(&*capture.judges, Some(held.uid))
             || capture.doubts.has_answered(process);
         if let Some(FarEnd::Client(client)) = ends.as_ref().map(|it| &it.peer) {
@@ -119,7 +125,11 @@ impl Examination<'_> {
             return Ok(Conclusion::Undecided);
         };
         if is_attached {
-            return self.leave_to_container(&server, &ends, &seen);
+            match self.watch_for_answer(&server, &ends, &seen)? {
+                // Nothing would show if the server inside could not be held.
+                Watch::Stop => capture.attachments.detach(process),
+                watch => return Ok(Conclusion::Attached(watch)),
+            }
         }
         let caller = match self.caller(&ends.peer, is_known) {
             Ok(caller) => caller,
@@ -207,20 +217,19 @@ impl Examination<'_> {
         }
     }
 
-    fn leave_to_container(
+    fn watch_for_answer(
         &self,
         server: &NamedServer,
         ends: &FarEnds,
         seen: &SeenInput,
-    ) -> Result<Conclusion, HoldError> {
-        let FarEnd::Client(client) = &ends.peer else {
-            return Ok(Conclusion::Attached(Watch::AsBefore));
+    ) -> Result<Watch, HoldError> {
+        let client = match &ends.peer {
+            FarEnd::Client(it) | FarEnd::Feeder(it) | FarEnd::Onlooker(Some(it)) => it,
+            FarEnd::Onlooker(None) => &self.held.process,
         };
-        let caller = self.capture.identifier.caller(client);
-        let info = server.new_session(Transport::Stdio, caller);
+        let info = server.new_session(Transport::Stdio, self.capture.identifier.caller(client));
         let doubts = &self.capture.doubts;
-        let watch = doubts.add(info.map_err(failure)?, seen, self.held.consumed);
-        Ok(Conclusion::Attached(watch))
+        Ok(doubts.add(info.map_err(failure)?, seen, self.held.consumed))
     }
 
     /// Who is at the other end, or what it means that nobody is.
@@ -288,7 +297,9 @@ impl Examination<'_> {
     fn close(self, conclusion: Conclusion) {
         let release = match conclusion {
             Conclusion::Unrelated | Conclusion::AlreadyMissed => Release::Dismiss,
-            Conclusion::Bystander(watch) | Conclusion::Attached(watch) => Release::Bystander(watch),
+            Conclusion::Bystander(watch) => Release::Bystander(watch),
+            Conclusion::Attached(watch) => Release::Attached(watch),
+            Conclusion::GovernedInside => Release::Unwatch,
             Conclusion::Undecided => Release::Undecided,
             Conclusion::Unclear => Release::UntilMcp,
             Conclusion::Spliced(spliced) => return self.carry(*spliced),
@@ -304,7 +315,7 @@ impl Examination<'_> {
         if let Some(client) = info.engine_client() {
             self.capture
                 .monitor
-                .ask::<()>(&Ask::Dismiss(key_of(client)));
+                .ask::<()>(&Ask::Unwatch(key_of(client)));
         }
         self.release(Release::Undecided);
         self.capture.stdio.carry(spliced.session);
@@ -339,12 +350,16 @@ impl Examination<'_> {
     }
 
     fn record_miss(self, reason: MissReason, detail: String, killed: bool) {
+        let mut caller = self.caller.unwrap_or_else(|| accounts::user(self.held.uid));
+        if let Some(container) = self.server.as_ref().and_then(|it| it.container.clone()) {
+            caller.container = Some(container);
+        }
         self.capture.judges.missed(Miss {
             reason,
             transport: Transport::Stdio,
-            server: self.server,
+            server: self.server.map(|server| server.name),
             server_process: Some(id_of(self.held.process.key)),
-            caller: self.caller.unwrap_or_else(|| accounts::user(self.held.uid)),
+            caller,
             killed,
             detail,
         });

@@ -11,7 +11,6 @@ use mcpfence_link::message::Ask;
 
 use super::session::{Session, micros_since};
 use super::shared::{Engine, Shared};
-use crate::container;
 use crate::monitor::key_of;
 
 impl Judges for Engine {
@@ -223,11 +222,6 @@ impl Shared {
         let mut record = MissRecord::from(miss);
         if let (None, Some(server)) = (&record.cgroup, miss.server_process) {
             record.cgroup = self.monitor.ask(&Ask::Cgroup(key_of(server)));
-        }
-        if let Some(server) = miss.server_process
-            && let Some(facts) = container::facts(&self.monitor, key_of(server), miss.caller.uid)
-        {
-            record.container = Some(container::shown(&facts));
         }
         self.record(Event::Miss(record));
     }

@@ -23,6 +23,9 @@ pub struct NamedServer {
     pub container: Option<Arc<Container>>,
     #[serde(skip)]
     pub attachment: Option<Attachment>,
+    /// It has only one of its container's streams, as `tee` in front of a server does.
+    #[serde(skip)]
+    pub is_in_pipeline: bool,
 }
 
 impl NamedServer {
@@ -36,6 +39,7 @@ impl NamedServer {
             other_names: Vec::new(),
             container: None,
             attachment: None,
+            is_in_pipeline: false,
         }
     }
 
@@ -90,7 +94,7 @@ impl NamedServer {
     pub fn is_known(&self, judges: &dyn Judges, uid: Option<u32>) -> bool {
         let mut names = self.names();
         let is_named_by_image = self.container.is_some() && self.name.as_str().starts_with("oci:");
-        if is_named_by_image && self.is_filter() {
+        if is_named_by_image && self.is_in_pipeline && self.is_filter() {
             names.retain(|name| !name.as_str().starts_with("oci:"));
         }
         let marked = if is_named_by_image {

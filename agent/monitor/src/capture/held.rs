@@ -7,6 +7,7 @@ use mcpfence_ebpf::types::{Hold, action, traffic};
 use mcpfence_link::channel::UnsafeChannel;
 use mcpfence_link::hold::{HoldError, HoldErrorCause, HoldKind};
 use mcpfence_link::message::{MonitorMiss, MonitorMissCause};
+use mcpfence_link::thread::spawn_vital;
 use nix::unistd::Pid;
 use rustix::process::Signal;
 
@@ -204,7 +205,8 @@ pub(super) fn abandon(shared: &MonitorShared, hold: &Hold, error: &io::Error) {
             .is_err()
         && let Ok(process) = Process::open(key_from_kernel(hold.pid, hold.process_start))
     {
-        resume(&process, || ());
+        // Other holds wait for this thread. With none to spare, there is no way left.
+        let _ = spawn_vital("resume", move || resume(&process, || ()));
     }
     shared.tables.holds.remove(hold.tid);
     if !is_gone(error) {

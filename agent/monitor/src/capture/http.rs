@@ -14,9 +14,9 @@ use super::take;
 use crate::host::facts;
 use crate::offers::Role;
 use crate::shared::MonitorShared;
-use crate::sys::Plain;
 use crate::sys::process::key_from_kernel;
 use crate::sys::procfs::Stat;
+use crate::sys::{Plain, network};
 
 struct HttpHold<'a> {
     shared: &'a MonitorShared,
@@ -143,6 +143,11 @@ impl HttpHold<'_> {
 }
 
 /// The server's.
-pub(super) fn endpoint_in(event: &Event) -> Endpoint {
-    Plain::<Endpoint>::from_bytes(event.bytes()).unwrap_or_default()
+fn endpoint_in(event: &Event) -> Endpoint {
+    let endpoint = Plain::<Endpoint>::from_bytes(&event.window).unwrap_or_default();
+    // The programs of an earlier version, whose holds we take over, gave no namespace.
+    if event.bytes().len() < size_of::<Endpoint>() {
+        return endpoint.within(network::own().unwrap_or(0));
+    }
+    endpoint
 }

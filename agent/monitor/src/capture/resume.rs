@@ -14,7 +14,8 @@ use crate::sys::procfs;
 use crate::sys::ptrace::{Stop, Tracee, is_gone};
 
 /// For a thread to come to its next system call.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_ATTEMPTS: usize = 8;
 
 /// `let_go` must end our own trace of the process, if there is one. It is called only if the signal
 /// is refused.
@@ -24,19 +25,29 @@ pub(super) fn resume(process: &Process, let_go: impl FnOnce()) {
         .is_err_and(|it| !is_gone(&it))
     {
         let_go();
-        if let Err(error) = resume_as_tracer(process)
-            && !is_gone(&error)
-        {
-            tracing::error!("process {} stays stopped: {error}", process.pid());
+        let threads = procfs::threads(process.pid()).unwrap_or_default();
+        let mut attempts = threads.into_iter().take(MAX_ATTEMPTS);
+        if !attempts.any(|tid| attempt(process, tid)) && !process.dies_within(Duration::ZERO) {
+            tracing::error!("process {} stays stopped", process.pid());
         }
     }
 }
 
-fn resume_as_tracer(process: &Process) -> io::Result<()> {
+/// On a thread of its own, whose end lets go of a tracee that makes no system call.
+fn attempt(process: &Process, tid: u32) -> bool {
+    std::thread::scope(|scope| {
+        let tracer = std::thread::Builder::new().spawn_scoped(scope, || as_tracer(process, tid));
+        tracer.is_ok_and(|tracer| matches!(tracer.join(), Ok(Ok(()))))
+    })
+}
+
+fn as_tracer(process: &Process, tid: u32) -> io::Result<()> {
     let _alarm = Alarm::after(PATIENCE)?;
-    let mut threads = procfs::threads(process.pid())?.into_iter();
-    let thread = threads.find_map(|tid| Tracee::seize(tid).ok());
-    let thread = thread.ok_or(io::ErrorKind::PermissionDenied)?;
+    let thread = Tracee::seize(tid)?;
+    // The thread may have ended before, and its id gone to another process.
+    if !procfs::has_thread(process.pid(), tid) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
     thread.interrupt()?;
     loop {
         match thread.wait()? {

@@ -231,6 +231,8 @@ impl StdioHold<'_> {
                 self.watch_writes(watch);
                 tables.dismiss_as_bystander(input);
             }
+            Release::Attached(watch) => self.watch_writes(watch),
+            Release::Unwatch => return self.shared.unwatch(pid, input),
             Release::Kill { .. } => self.held.kill_for_gate(),
             Release::Undecided | Release::Dismiss | Release::Exempt | Release::Reset => {}
         }

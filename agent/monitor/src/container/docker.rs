@@ -100,7 +100,7 @@ pub(super) fn complete(facts: &mut ContainerFacts, shim: &Keeper, child: &Stat, 
     };
     let mut stored = root.container(&facts.id);
     if stored.is_none() && may_scan {
-        stored = daemons().find_map(|daemon| {
+        stored = daemons_for(shim.process).find_map(|daemon| {
             root.path = DataRoot::of(daemon.id)?.path;
             root.container(&facts.id)
         });
@@ -121,7 +121,9 @@ pub(super) fn streams(shim: &Keeper, child: &Stat) -> Option<StreamsId> {
 pub(super) fn attached_to(client: ProcessKey, requests: &DockerRequests) -> Option<StreamsId> {
     let (reference, verb) = subject_and_verb(&requests.container)?;
     let sockets = relations::unix_sockets(client);
-    let daemon = daemons().find(|daemon| is_connected(&sockets, daemon))?.id;
+    let daemon = daemons_for(client)
+        .find(|daemon| is_connected(&sockets, daemon))?
+        .id;
     let root = DataRoot::of(daemon)?;
     let id = root.id_of(reference)?;
     if !is_native(&root.runtime(&id)?) {
@@ -136,7 +138,7 @@ pub(super) fn attached_to(client: ProcessKey, requests: &DockerRequests) -> Opti
 
 /// With the engine's user in it, nobody can pose as the keeper of another's container.
 fn streams_id(engine: ProcessKey, container: &str, process: &str) -> Option<StreamsId> {
-    let uid = Status::of(engine.pid).ok()?.uid;
+    let uid = uid_of(engine)?;
     Some(StreamsId(format!("{uid}/{container}/{process}")))
 }
 
@@ -165,9 +167,16 @@ fn process_name(shim: &Keeper, child: &Stat) -> Option<String> {
     })
 }
 
-fn daemons() -> impl Iterator<Item = Stat> {
+/// Root's, and those of the process's own user: anyone can give a program that name.
+fn daemons_for(process: ProcessKey) -> impl Iterator<Item = Stat> {
+    let user = uid_of(process);
     let all = procfs::processes().unwrap_or_default().into_iter();
-    all.flat_map(Stat::of).filter(|it| it.name == "dockerd")
+    let named = all.flat_map(Stat::of).filter(|it| it.name == "dockerd");
+    named.filter(move |daemon| uid_of(daemon.id).is_some_and(|uid| uid == 0 || Some(uid) == user))
+}
+
+fn uid_of(process: ProcessKey) -> Option<u32> {
+    Some(Status::of(process.pid).ok()?.uid)
 }
 
 /// A connection shows that the client may use this engine, and that it does not use another.

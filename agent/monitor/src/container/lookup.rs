@@ -21,8 +21,7 @@ const ENGINE_CLIENTS: [&str; 5] = [
 
 /// Without systemd's help, Podman gives a user's container no cgroup of its own.
 pub(crate) fn may_be_in_one(pid: u32, cgroup: Option<&str>) -> bool {
-    cgroup.and_then(cgroup::container_id).is_some()
-        || procfs::link(pid, "ns/pid").ok() != procfs::link(std::process::id(), "ns/pid").ok()
+    cgroup.and_then(cgroup::container_id).is_some() || !procfs::shares_namespace(pid, "pid")
 }
 
 pub(crate) fn is_engine_client(pid: u32) -> bool {

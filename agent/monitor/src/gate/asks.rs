@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use mcpfence_ebpf::types::ChannelId;
 use mcpfence_link::ipc::{self, MAX_MESSAGE_BYTES};
 use mcpfence_link::message::{Ask, MonitorStatus};
 use mcpfence_link::policy_files::PolicyFiles;
@@ -105,16 +106,25 @@ impl Answerer {
             Ask::Container(key) => plain(self.about(key, |key| container::describe(scope, key))),
             Ask::Mounts(key) => plain(self.about_server(key, |key| mounts::of(scope, key))),
             Ask::Dismiss(key) => {
-                self.about_server(key, |key| self.dismiss(key));
+                if let Some(input) = self.input_of(key) {
+                    shared.dismiss(key.pid, input);
+                }
+                plain(())
+            }
+            Ask::Unwatch(key) => {
+                if let Some(input) = self.input_of(key) {
+                    shared.unwatch(key.pid, input);
+                }
                 plain(())
             }
             Ask::Reclaim {
                 id,
                 server,
                 client,
+                engine_client,
                 server_input,
             } => {
-                reclaim(shared, id, server, client, server_input);
+                reclaim(shared, id, server, client, engine_client, server_input);
                 plain(())
             }
             Ask::Listeners => plain(http.live_listeners()),
@@ -174,12 +184,11 @@ impl Answerer {
         self.about_server(key, |key| paths::as_process(key, look))
     }
 
-    fn dismiss(&self, key: ProcessKey) {
-        if procfs::Stat::again(key).is_ok()
-            && let Some(watched) = self.shared.tables.watched(key.pid)
-        {
-            self.shared.dismiss(key.pid, watched.input);
-        }
+    fn input_of(&self, key: ProcessKey) -> Option<ChannelId> {
+        self.about_server(key, |key| {
+            procfs::Stat::again(key).ok()?;
+            Some(self.shared.tables.watched(key.pid)?.input)
+        })
     }
 
     fn policy(&self, is_reload: bool) -> PolicyFiles {

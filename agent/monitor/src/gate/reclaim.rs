@@ -6,6 +6,7 @@ use mcpfence_link::channel::Channel;
 use mcpfence_link::process::ProcessKey;
 use mcpfence_link::session::SessionId;
 
+use crate::container;
 use crate::offers::Role;
 use crate::shared::MonitorShared;
 use crate::sys::procfs::{self, Stat, Status, Target};
@@ -22,6 +23,7 @@ pub(super) fn reclaim(
     id: SessionId,
     server: Option<ProcessKey>,
     client: Option<ProcessKey>,
+    engine_client: Option<ProcessKey>,
     server_input: u64,
 ) {
     let fed = ChannelId(server_input);
@@ -42,6 +44,13 @@ pub(super) fn reclaim(
         return;
     }
     shared.offers.offer(server.id, Role::Server);
+    if let Some(client) = engine_client
+        && shared.settings.scope.contains(client.pid)
+        && container::may_be_in_one(server.id.pid, procfs::cgroup(server.id.pid).ok().as_deref())
+        && container::is_engine_client(client.pid)
+    {
+        shared.offers.offer(client, Role::Server);
+    }
     let mut user = server.id;
     if let Some(client) = client
         && (server.ancestors().any(|above| above.id == client)

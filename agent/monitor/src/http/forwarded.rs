@@ -61,7 +61,8 @@ impl Forwarded {
             return None;
         }
         claimed.insert(inode);
-        let client = client?;
+        // Anyone can give a program a forwarder's name, so only root's speaks for another user.
+        let client = client.filter(|client| dialer.uid == 0 || client.uid == dialer.uid)?;
         if clients.all(|other| other.is_some_and(|it| it.pid == client.pid)) {
             return Some(client);
         }

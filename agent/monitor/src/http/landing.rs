@@ -11,10 +11,11 @@ use mcpfence_ebpf::http::Endpoint;
 
 use crate::poller::Poller;
 use crate::probe::HttpProbe;
-use crate::sys::network::{self, Namespace};
+use crate::sys::network::Namespace;
 
-/// Each has three descriptors, and one message takes them all to a standby.
-const MAX_NAMESPACES: usize = 64;
+/// Of root's, and as many of users'. Each has three descriptors, and one message takes them all to a
+/// standby.
+const MAX_NAMESPACES: usize = 36;
 
 /// Empty until there is something to steer. A host with no HTTP server is spared it.
 #[derive(Default)]
@@ -47,15 +48,12 @@ impl Landings {
         if self.by_namespace.contains_key(&endpoint.namespace) {
             return Ok(());
         }
-        ensure!(
-            self.by_namespace.len() < MAX_NAMESPACES || endpoint.namespace == network::own()?,
-            "servers in {MAX_NAMESPACES} network namespaces are governed already"
-        );
         let attach = || probe.attach_peer_names().map_err(|it| format!("{it:#}"));
         let attached = self.peer_names.get_or_insert_with(attach);
         attached.clone().map_err(|why| anyhow!(why))?;
 
         let namespace = find_namespace(probe, endpoint)?;
+        self.check_room(&namespace)?;
         let (listeners, steering) = probe.start_steering(&namespace)?;
         let mut acceptors = Vec::new();
         for listener in &listeners {
@@ -69,6 +67,17 @@ impl Landings {
             namespace: Arc::new(namespace),
         };
         self.by_namespace.insert(endpoint.namespace, landing);
+        Ok(())
+    }
+
+    /// Users can make namespaces at will, and must leave room for root's.
+    fn check_room(&self, new: &Namespace) -> Result<()> {
+        let open = self.by_namespace.values().map(|landing| &landing.namespace);
+        let alike = open.filter(|it| !it.is_own && it.is_unprivileged == new.is_unprivileged);
+        ensure!(
+            new.is_own || alike.count() < MAX_NAMESPACES,
+            "servers in {MAX_NAMESPACES} such network namespaces are governed already"
+        );
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::tcp;
+use super::{procfs, tcp};
 
 pub fn own() -> io::Result<u32> {
     Ok(tcp::namespace_cookie()? as u32)
@@ -31,15 +31,18 @@ pub fn within<T>(namespace: BorrowedFd<'_>, make: impl FnOnce() -> io::Result<T>
 /// It lives on while this does.
 pub struct Namespace {
     pub id: u32,
+    /// Its process is in another user namespace, so any user could have made it.
+    pub is_unprivileged: bool,
     file: OwnedFd,
     /// Entering one takes `CAP_SYS_ADMIN`, which our own must not need.
-    is_own: bool,
+    pub is_own: bool,
 }
 
 impl Namespace {
     pub fn own() -> io::Result<Self> {
         Ok(Self {
             id: own()?,
+            is_unprivileged: false,
             file: File::open("/proc/thread-self/ns/net")?.into(),
             is_own: true,
         })
@@ -56,6 +59,7 @@ impl Namespace {
             }
             Some(Self {
                 id: within(file.as_fd(), own).ok()?,
+                is_unprivileged: !procfs::shares_namespace(pid, "user"),
                 file: file.into(),
                 is_own: false,
             })

@@ -235,6 +235,12 @@ pub(crate) fn nested_pid_namespace() -> Option<u32> {
     u32::try_from(inode).ok().filter(|_| inode != HOST_S)
 }
 
+/// Whether it is in our own namespace of this kind, such as `pid`.
+pub(crate) fn shares_namespace(pid: u32, kind: &str) -> bool {
+    let name = format!("ns/{kind}");
+    link(pid, &name).ok() == link(std::process::id(), &name).ok()
+}
+
 pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
     numbered(&format!("/proc/{pid}/task"))
 }
@@ -262,9 +268,16 @@ pub fn cgroup(pid: u32) -> io::Result<String> {
     path.map(str::to_owned).ok_or_else(unreadable)
 }
 
-/// The text of its `mountinfo`.
+/// The text of its `mountinfo`. A user can make that as long as they like.
 pub(crate) fn mounts(pid: u32) -> io::Result<String> {
-    read(pid, "mountinfo")
+    const MAX_BYTES: u64 = 4 << 20;
+    let mut bytes = Vec::new();
+    let mut file = File::open(format!("/proc/{pid}/mountinfo"))?.take(MAX_BYTES);
+    file.read_to_end(&mut bytes)?;
+    if file.limit() == 0 {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Entries such as `NAME=value`, as they were at `exec` unless the process wrote over them.

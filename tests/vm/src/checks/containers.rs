@@ -135,6 +135,22 @@ pub fn a_wrapper_inside_and_a_policy_for_the_program_change_nothing() {
     assert_eq!(shell(&filter), request + "\n");
 }
 
+pub fn the_next_server_on_the_same_channel_is_governed_too() {
+    let _policy = engine::prepare("");
+    let trail = Trail::from_now();
+    let first = format!("docker {} /bin/sh -c 'read -r call'", run_line("echo"));
+    let script = format!("{first}\ntouch /dev/shm/first-has-ended\nexec {PEERS} server\n");
+    let _script = Placed::new("/tmp/two.sh", &script);
+    let mut session =
+        Session::start(DOCKER.as_user(&format!("{PEERS} client pipes sh /tmp/two.sh")));
+    session.send(&Call::new("echo"));
+    wait_until("the container has ended", || {
+        host::exists("/dev/shm/first-has-ended")
+    });
+    session.assert_governed();
+    trail.assert_records(&session.close());
+}
+
 pub fn paths_are_those_of_the_process_inside() {
     let _policy = engine::prepare(
         "match: {server: ['oci:*']}

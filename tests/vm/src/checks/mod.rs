@@ -54,6 +54,7 @@ const CHECKS: &[(&str, fn())] = checks![
     containers::run_is_one_session_under_each_engine,
     containers::exec_start_attach_and_compose_are_one_session_too,
     containers::a_wrapper_inside_and_a_policy_for_the_program_change_nothing,
+    containers::the_next_server_on_the_same_channel_is_governed_too,
     containers::paths_are_those_of_the_process_inside,
     containers::two_images_with_one_program_have_their_own_pins,
     containers::exceptions_limits_and_approvals_are_the_user_s,

@@ -17,9 +17,9 @@ pub trait Facts {
     fn resolve_tree_on_host(&mut self, _top: &str) -> Option<String> {
         None
     }
-    /// For a server in a container: the mount that an absolute path lies in.
-    fn mount_of(&mut self, _path: &str) -> Option<Mount> {
-        None
+    /// For a server in a container: the mount that an absolute path lies in, if any.
+    fn mount_of(&mut self, _path: &str) -> Option<Option<Mount>> {
+        Some(None)
     }
     /// The other names that a server has had.
     fn former_names(&mut self, _server: &str) -> Vec<String> {

@@ -205,7 +205,9 @@ fn is_within(trees: &[Tree], except: &[Tree], path: &str, context: &mut Context<
 }
 
 fn is_in_any(trees: &[Tree], path: &str, context: &mut Context<'_>) -> Truth {
-    let mount = context.facts.mount_of(path);
+    let Some(mount) = context.facts.mount_of(path) else {
+        return context.unknown("the container's mounts are not known");
+    };
     let on_host = mount.map(|it| it.on_host(path)).unwrap_or_default();
     Quantifier::Any.over(trees.iter().map(|tree| tree.holds(path, &on_host, context)))
 }

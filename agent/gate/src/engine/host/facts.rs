@@ -191,18 +191,20 @@ impl Facts for HostFacts<'_> {
         real
     }
 
-    fn mount_of(&mut self, path: &str) -> Option<Mount> {
-        self.session.info.container.as_ref()?;
+    fn mount_of(&mut self, path: &str) -> Option<Option<Mount>> {
+        if self.session.info.container.is_none() {
+            return Some(None);
+        }
         let places = self.places;
         if places.mounts.get().is_none() {
             let found = self.look(|files| files.mounts())??;
             places.mounts.get_or_init(|| found);
         }
-        let mount = Mount::holding(places.mounts.get()?, path)?;
-        if !self.mounts.contains(mount) {
+        let mount = Mount::holding(places.mounts.get()?, path).cloned();
+        if let Some(mount) = mount.as_ref().filter(|it| !self.mounts.contains(it)) {
             self.mounts.push(mount.clone());
         }
-        Some(mount.clone())
+        Some(mount)
     }
 
     fn former_names(&mut self, server: &str) -> Vec<String> {

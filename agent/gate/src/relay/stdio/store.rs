@@ -108,6 +108,7 @@ impl StoreSlot {
                 id: self.id,
                 server: info.server_process.map(key_of),
                 client: info.caller.process.map(key_of),
+                engine_client: info.engine_client().map(key_of),
                 server_input,
             });
         }
