@@ -25,6 +25,8 @@ printf '[engine]\ncgroup_manager = "cgroupfs"\n' >/home/alice/.config/containers
 # With live restore, containers outlast dockerd. Its folder is not the usual one.
 echo '{"live-restore": true, "data-root": "/srv/docker"}' >/etc/docker/daemon.json
 systemctl start docker
+# Docker drops what is forwarded to anyone else, such as to a port that Podman publishes.
+iptables -I DOCKER-USER -o podman0 -j ACCEPT
 
 image=$(mktemp -d)
 mkdir -p "$image/srv" "$image/bin" "$image/data" "$image/tmp"

@@ -107,9 +107,11 @@ pub fn exec_start_attach_and_compose_are_one_session_too() {
     let container = assert_one_session(DOCKER, || session_of(DOCKER.as_user(&line)));
     assert_says(container["name"].as_str().unwrap(), "app_tools_run");
 
-    let pod = PODMAN.run("pod create --infra=false team");
+    // Only a pod with an infra container has a cgroup.
+    let pod =
+        host::shell("podman pod create --infra-image echo --infra-command '/bin/sleep 1d' team");
     let open = || PODMAN.session(&run_line("--pod team echo"));
-    assert_eq!(assert_one_session(PODMAN, open)["pod"], pod);
+    assert_eq!(assert_one_session(PODMAN, open)["pod"], pod.trim());
     PODMAN.run("pod rm --force team");
 }
 
