@@ -16,8 +16,8 @@ use crate::sys::network;
 use crate::sys::process::Process;
 use crate::sys::procfs::{self, Stat};
 
-/// Podman's dials inside the container, for its parent.
-const DIALS_FOR_PARENT: &str = "rootlessport-ch";
+/// Podman's runs /proc/self/exe inside the container, and has that dial for it.
+const DIALS_FOR_PARENT: &str = "exe";
 
 #[derive(Default)]
 pub(super) struct Forwarded {
@@ -74,12 +74,14 @@ impl Forwarded {
 }
 
 fn forwarder(dialer: u32) -> Option<Process> {
-    let process = Stat::of(dialer).ok()?;
-    match process.name.as_str() {
-        DIALS_FOR_PARENT => Process::by_pid(process.parent).ok(),
-        name if is_forwarder(word(name)) => Process::open(process.id).ok(),
-        _ => None,
+    let mut process = Stat::of(dialer).ok()?;
+    if process.name == DIALS_FOR_PARENT {
+        process = Stat::of(process.parent).ok()?;
     }
+    if !is_forwarder(word(&process.name)) {
+        return None;
+    }
+    Process::open(process.id).ok()
 }
 
 /// `None` unless the socket is a client's connection to a published port.

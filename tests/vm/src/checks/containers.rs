@@ -193,7 +193,13 @@ tools:
                     ..Call::new(tool)
                 };
                 let replies = session.exchange(&[call]);
-                assert_eq!(replies, Some(vec![expected]), "{engine:?} {tool} {path}");
+                assert_eq!(
+                    replies,
+                    Some(vec![expected]),
+                    "{engine:?} {:?}\n{}",
+                    trail.records("call").last(),
+                    run("mcpfence status")
+                );
             }
         }
         trail.assert_records(&session.close());
