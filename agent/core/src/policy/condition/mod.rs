@@ -3,6 +3,7 @@
 mod context;
 mod facts;
 mod host;
+mod lexical;
 mod literal;
 mod mount;
 mod path;

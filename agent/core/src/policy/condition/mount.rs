@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::readings::{below, tidy};
+use super::lexical::{below, tidy};
 
 /// A folder or a file that is mounted in a container.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 
 use globset::GlobSet;
 
-use super::readings::{self, MAX_PATH_BYTES, below, climbs, tidy};
+use super::lexical::{below, tidy};
+use super::readings::{self, MAX_PATH_BYTES, climbs};
 use super::spelling::composed;
 use super::{Context, Quantifier, Truth};
 use crate::policy::glob;
