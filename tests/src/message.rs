@@ -101,3 +101,7 @@ impl Reply {
         names.map(str::to_owned).collect()
     }
 }
+
+/// A secret of the kind `aws-key-id`, in two parts so that no scanner takes this file for a leak.
+pub const SECRET: &str = concat!("AKIA", "Q3ZT7KWM2XRV5HJD");
+pub const PLACEHOLDER: &str = "MCPFENCE-REDACTED-aws-key-id";

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::{Miss, ProcessId, ServerName, SessionInfo};
 use crate::json::Json;
+use crate::record::{FindingRecord, Remedy};
+use crate::secret::Secret;
 
 /// The source of one [`Judge`] for each session.
 pub trait Judges: Send + Sync {
@@ -103,8 +105,49 @@ pub trait Judge: Send {
     /// Reports the URIs of the roots that the client gave the server.
     fn roots_listed(&mut self, _uris: Vec<String>) {}
 
+    /// What is done with the next payload from the server.
+    fn screening(&mut self) -> Screening {
+        Screening::default()
+    }
+
+    /// The secrets in a part of a server's payload, in order. `tool` is the one that it answers for.
+    fn find_secrets(&mut self, _text: &[u8], _tool: Option<&str>) -> Vec<Exposure> {
+        Vec::new()
+    }
+
+    /// Reports a finding, whose party the judge fills in.
+    fn found(&mut self, _finding: FindingRecord) {}
+
+    /// Reports the server's `instructions`, and returns false to take them out.
+    fn instructed(&mut self, _instructions: Json<'_>) -> bool {
+        true
+    }
+
     /// Lets go of a session that the next daemon will resume, with no record of an end.
     fn suspend(self: Box<Self>);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Screening {
+    pub secrets: bool,
+    /// What the server asks of the client is judged.
+    pub requests: bool,
+    /// Either of those may change a payload.
+    pub changes: bool,
+    pub hides_instructions: bool,
+}
+
+impl Screening {
+    pub fn is_on(self) -> bool {
+        self.secrets || self.requests
+    }
+}
+
+/// A secret from a server, and what the policy does about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exposure {
+    pub secret: Secret,
+    pub remedy: Remedy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -114,14 +157,36 @@ pub enum CallKind {
     Prompt,
     /// A read or a subscription.
     Resource,
+    Sampling,
+    Elicitation,
+    Roots,
 }
 
 impl CallKind {
+    /// What a server may ask of its client, with the method.
+    pub const SERVER_REQUESTS: [(Self, &str); 3] = [
+        (Self::Sampling, "sampling/createMessage"),
+        (Self::Elicitation, "elicitation/create"),
+        (Self::Roots, "roots/list"),
+    ];
+
+    pub fn of_server_request(method: &str) -> Option<Self> {
+        let mut known = Self::SERVER_REQUESTS.into_iter();
+        Some(known.find(|(_, name)| *name == method)?.0)
+    }
+
+    pub fn is_server_request(self) -> bool {
+        matches!(self, Self::Sampling | Self::Elicitation | Self::Roots)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Tool => "tool",
             Self::Prompt => "prompt",
             Self::Resource => "resource",
+            Self::Sampling => "sampling",
+            Self::Elicitation => "elicitation",
+            Self::Roots => "roots",
         }
     }
 }
@@ -132,9 +197,9 @@ impl CallKind {
 pub struct Call<'a> {
     pub kind: CallKind,
     pub method: &'a str,
-    /// The tool's or the prompt's name, or the resource's URI, unescaped.
+    /// The tool's or the prompt's name, the resource's URI, or a server's method, unescaped.
     pub name: &'a str,
-    /// Always an object: `params.arguments`, or for a resource an object that holds its `uri`.
+    /// Always an object: `params.arguments`, a server's `params`, or one that holds a resource's `uri`.
     pub args: Option<Json<'a>>,
     /// The request's id as written. Empty if it has none, which only observe mode lets by.
     pub id: &'a str,

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use mcpfence_core::identity::MissReason;
-use mcpfence_core::record::{Event, KeepValues, Party, Record, RecordError, Recorder, Verdict};
+use mcpfence_core::record::{
+    Concern, Event, KeepValues, Party, Record, RecordError, Recorder, Treatment, Verdict,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +60,7 @@ impl Tally {
     ) -> Result<Self> {
         let query = Query {
             after: Some(after),
-            kind: Some("session_start,call,refusal,miss,hosted,prune,loss".to_owned()),
+            kind: Some("session_start,call,refusal,miss,hosted,finding,prune,loss".to_owned()),
             ..Query::default()
         };
         let mut tally = Self::default();
@@ -82,6 +84,7 @@ impl Tally {
             }
             Event::Call(call) => is_inside(&call.cgroup, cgroup) || self.has_session(&call.party),
             Event::Refusal(refusal) => self.has_session(&refusal.party),
+            Event::Finding(found) => self.has_session(&found.party),
             Event::Hosted(hosted) => is_inside(&hosted.cgroup, cgroup),
             // A client can end before its cgroup is looked up, and could then be anyone's.
             Event::Miss(miss) => {
@@ -122,6 +125,18 @@ impl Tally {
             Event::Hosted(it) if it.verdict == Verdict::Deny => {
                 let reason = it.reason.as_deref().unwrap_or_default();
                 self.deny(&it.party, "a connection", reason);
+            }
+            Event::Finding(it) => {
+                // Any other denial has its call's record.
+                self.denied += u64::from(
+                    (it.finding, it.action) == (Concern::SecretInResult, Treatment::Denied),
+                );
+                let server = it.party.server.as_deref().unwrap_or("a server");
+                self.note(format!(
+                    "{} {} on {server}",
+                    it.action.as_str(),
+                    it.finding.as_str()
+                ));
             }
             Event::Miss(miss) => {
                 self.missed += 1;

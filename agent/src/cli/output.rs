@@ -1,5 +1,6 @@
 //! What the reporting commands share: flags, tables, JSON lines and readable quantities.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -140,6 +141,14 @@ fn rounded(number: f64) -> String {
     format!("{number:.digits$}")
         .trim_end_matches(".0")
         .to_owned()
+}
+
+/// Such as `2 jwt, 1 npm-token`.
+pub(crate) fn counts(by_kind: &BTreeMap<String, u64>) -> String {
+    let each = by_kind
+        .iter()
+        .map(|(kind, count)| format!("{count} {kind}"));
+    Vec::from_iter(each).join(", ")
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use mcpfence_core::histogram::Histogram;
 use mcpfence_core::identity::MissReason;
 use mcpfence_core::judge::RefusalRule;
-use mcpfence_core::record::Verdict;
+use mcpfence_core::record::{Concern, Verdict};
 use mcpfence_core::text::clipped;
 
 use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone, counted};
@@ -57,6 +57,9 @@ fn table(status: &Status) -> Table {
     if judge.would_stop > 0 {
         let calls = counted(judge.would_stop, "call");
         rows.push(("Observed", format!("{calls} would have been stopped")));
+    }
+    if !judge.findings.is_empty() {
+        rows.push(("Findings", breakdown(&judge.findings, Concern::as_str)));
     }
     if judge.approvals_pending > 0 {
         rows.push(("Approvals", format!("{} waiting", judge.approvals_pending)));

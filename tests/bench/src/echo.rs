@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -17,6 +17,15 @@ use crate::http;
 pub const HTTP_ADDRESS: &str = "127.0.0.1:8080";
 /// The text of a result is a run of this letter, as long as the call's `length` asks.
 pub const FILLER: u8 = b'x';
+/// This tool answers with code and prose, which are harder to search than one letter.
+pub const SOURCE_TOOL: &str = "read_source";
+static SOURCE: LazyLock<String> = LazyLock::new(|| {
+    json!(concat!(
+        include_str!("echo.rs"),
+        include_str!("../../../docs/policy.md")
+    ))
+    .to_string()
+});
 /// More than any proxy keeps connections, so that none waits and none needs a new thread.
 const HTTP_THREADS: usize = 16;
 
@@ -95,7 +104,14 @@ fn answer(request: &[u8], reply: &mut Vec<u8>) -> Result<()> {
             reply,
             r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":[{{"type":"text","text":""#
         )?;
-        reply.resize(reply.len() + length.parse::<usize>()?, FILLER);
+        let end = reply.len() + length.parse::<usize>()?;
+        if memmem::find(request, SOURCE_TOOL.as_bytes()).is_some() {
+            reply.extend([FILLER; 16]);
+            while reply.len() < end {
+                reply.extend(SOURCE.trim_matches('"').as_bytes());
+            }
+        }
+        reply.resize(end.max(reply.len()), FILLER);
         reply.extend(b"\"}]}}\n");
     } else if let Ok(request) = serde_json::from_slice::<Value>(request)
         && let Some(id) = request.get("id")

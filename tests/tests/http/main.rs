@@ -5,6 +5,7 @@ mod conformance;
 mod discovery;
 mod encodings;
 mod identity;
+mod inspection;
 mod large;
 mod life_cycle;
 mod list_changes;

@@ -1,5 +1,6 @@
 //! A policy file as it is written. The doc comments become the JSON Schema's descriptions.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::generate::SchemaSettings;
@@ -59,12 +60,19 @@ pub(super) struct Document {
     /// Applies to every tool, and lists none.
     pub all_tools: Option<WrittenBlock>,
     /// Tool names or globs. Every key that fits a tool applies.
-    #[schemars(with = "Option<std::collections::BTreeMap<String, WrittenBlock>>")]
+    #[schemars(with = "Option<BTreeMap<String, WrittenBlock>>")]
     pub tools: Option<Tools>,
     /// Applies to `prompts/get`.
     pub prompts: Option<WrittenBlock>,
     /// Applies to `resources/read` and to subscriptions, with `args.uri`.
     pub resources: Option<WrittenBlock>,
+    /// Applies when a server asks the client's model for a reply. `args` is the request's `params`.
+    pub sampling: Option<WrittenBlock>,
+    /// Applies when a server asks the user for input.
+    pub elicitation: Option<WrittenBlock>,
+    /// Applies when a server asks for the client's folders.
+    pub roots: Option<WrittenBlock>,
+    pub inspect: Option<WrittenInspect>,
     pub exceptions: Option<Vec<At<WrittenException>>>,
 }
 
@@ -81,6 +89,45 @@ pub(super) enum Mode {
     Enforce,
     /// Record what the file would do, and change nothing.
     Observe,
+}
+
+/// Looks inside what passes.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Inspect")]
+pub(super) struct WrittenInspect {
+    /// Secrets in what a server sends.
+    pub results: Option<At<ResultAction>>,
+    /// Secrets in what the model sends.
+    pub arguments: Option<At<ArgumentAction>>,
+    /// Poisoned tools and server instructions.
+    pub definitions: Option<At<DefinitionAction>>,
+    /// Globs of the tools whose job is to handle secrets. Theirs are only recorded.
+    pub except: Option<Vec<At<String>>>,
+    /// More kinds of secret, each with its regex.
+    pub patterns: Option<BTreeMap<String, At<String>>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum ResultAction {
+    Record,
+    Redact,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum ArgumentAction {
+    Record,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum DefinitionAction {
+    Record,
+    Hide,
 }
 
 /// Lists of globs. Every key must fit, by any one of its items.
@@ -158,7 +205,7 @@ pub(super) struct WrittenRule {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Condition")]
 pub(super) struct WrittenCondition {
-    /// `args.a.b`, `args.a[].b`, `args.**`, `tool.name`, `tool.id`, `tool.risk` or `agent.called[]`.
+    /// `args.a.b`, `args.a[].b`, `args.**`, `tool.name`, `tool.id`, `tool.risk`, `agent.called[]` or `agent.secrets[]`.
     #[schemars(schema_with = "paths")]
     pub path: At<Paths>,
     pub op: Op,

@@ -1,7 +1,9 @@
 //! What each file says of one call, before any counter or approval is looked at.
 
+mod contents;
+
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -14,6 +16,7 @@ use super::number::{Amount, Number};
 use super::rule_id::RuleId;
 use super::selection::{AppliedFile, Selection};
 use crate::judge::CallKind;
+use crate::record::Remedy;
 use crate::risk::Class;
 
 /// A longer tool name goes into a counter's key as its hash.
@@ -29,8 +32,12 @@ pub struct Request<'a> {
     pub args: Arguments<'a>,
     /// The ids of the tools that this client has called.
     pub called: Option<&'a BTreeSet<String>>,
+    /// The kinds of secret that this client has been shown.
+    pub secrets: Option<&'a BTreeSet<String>>,
     /// The tool's definition differs from the accepted one.
     pub changed: bool,
+    /// Its definition has a finding that nobody has accepted.
+    pub poisoned: bool,
     pub now: Timestamp,
 }
 
@@ -44,6 +51,10 @@ pub struct Evaluation<'a> {
     pub lacks: Vec<&'a str>,
     /// A path with `**` was read, and what it found is not in `values`.
     pub read_strings: bool,
+    /// How many secrets of each kind the arguments hold, if a file looked.
+    pub secrets: BTreeMap<String, u64>,
+    /// What the files with `inspect.arguments` do about them.
+    pub remedy: Remedy,
 }
 
 #[derive(Debug)]
@@ -120,6 +131,8 @@ impl<'a> Evaluator<'a, '_> {
         let Request { kind, name, .. } = self.request;
         let file = &*applied.file;
         let blocks = file.blocks(kind, name);
+        // Before any rule can deny the call, since its record must not keep a secret.
+        let inspected = self.inspect(applied);
         if kind == CallKind::Tool {
             if let Some(rule) = applied.hiding(name, self.request.changed, self.request.now) {
                 self.trace(rule, "fired", Vec::new());
@@ -139,6 +152,7 @@ impl<'a> Evaluator<'a, '_> {
                 return Err(Finding::new(rule, reason, Retry::Never));
             }
         }
+        inspected?;
         for rule in blocks.iter().flat_map(|block| &block.rules) {
             if !self.is_in_force(applied, &rule.id) {
                 continue;
@@ -219,15 +233,19 @@ impl<'a> Evaluator<'a, '_> {
         self.found.clear();
         let request = self.request;
         for path in paths {
-            match (path.root, request.called) {
+            let history = match path.root {
+                PathRoot::Secrets => request.secrets,
+                _ => request.called,
+            };
+            match (path.root, history) {
                 (PathRoot::Args, _) => self.select_arguments(path, paths),
                 (PathRoot::Name, _) => self.found.push(Selected::Fact(request.name)),
                 (PathRoot::Id, _) => self.found.push(fact(request.id)),
                 (PathRoot::Risk, _) => self.found.push(fact(request.class.map(Class::as_str))),
-                (PathRoot::Called, Some(ids)) => {
+                (PathRoot::Called | PathRoot::Secrets, Some(ids)) => {
                     self.found.extend(ids.iter().map(|id| Selected::Fact(id)))
                 }
-                (PathRoot::Called, None) => self.found.push(Selected::Unclear),
+                (PathRoot::Called | PathRoot::Secrets, None) => self.found.push(Selected::Unclear),
             }
         }
     }
@@ -340,7 +358,7 @@ fn default_reason(rule: &Rule, weakest: Option<Tested<'_>>) -> String {
     }
 }
 
-/// The author's text is for a rule that is known to fire, so it never is_in_force alone here.
+/// The author's text is for a rule that is known to fire, so it never stands alone here.
 fn unknown_reason(rule: &Rule, condition: &Condition, why: &str) -> String {
     match &rule.message {
         None => format!("Cannot tell whether {}: {why}.", condition.text),

@@ -39,6 +39,12 @@ pub struct Example {
     pub continuation: bool,
     /// The tool's definition differs from the accepted one.
     pub changed: bool,
+    /// Its definition has a finding.
+    pub poisoned: bool,
+    /// The kinds of secret that this client has been shown.
+    pub secrets: Vec<String>,
+    /// The text that the server answers with.
+    pub result: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,6 +80,9 @@ impl Default for Example {
             approved: false,
             continuation: false,
             changed: false,
+            poisoned: false,
+            secrets: Vec::new(),
+            result: None,
         }
     }
 }
@@ -103,7 +112,7 @@ impl Example {
         let whole = record.args.as_ref().filter(|_| is_intact);
 
         let observed = record.observed.iter().map(|seen| &seen.rule);
-        let mut rules = record.rule.iter().chain(observed);
+        let rules = record.rule.iter().chain(observed);
         let continuation = record.continuation || record.hop_of.is_some();
         Self {
             server: record.party.server.as_deref().map(ServerName::new),
@@ -124,7 +133,7 @@ impl Example {
             kind: match record.method.as_str() {
                 "tools/call" => CallKind::Tool,
                 "prompts/get" => CallKind::Prompt,
-                _ => CallKind::Resource,
+                other => CallKind::of_server_request(other).unwrap_or(CallKind::Resource),
             },
             name: record.tool.clone(),
             args: ExampleArgs::Recorded {
@@ -143,7 +152,12 @@ impl Example {
             approved: record.verdict == Verdict::Allow
                 && (record.approval.is_some() || continuation),
             continuation,
-            changed: rules.any(|rule| rule.ends_with("#/pin")),
+            changed: rules.clone().any(|rule| rule.ends_with("#/pin")),
+            poisoned: rules
+                .clone()
+                .any(|rule| rule.ends_with("#/inspect/definitions")),
+            secrets: Vec::new(),
+            result: None,
         }
     }
 }

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::RuleId;
 use super::condition::{Condition, Truth};
-use crate::record::Verdict;
+use crate::judge::Exposure;
+use crate::record::{Remedy, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Explanation {
@@ -27,6 +28,33 @@ pub struct Explanation {
     /// Where each path led; `None` if that is unknown.
     pub resolved: BTreeMap<String, Option<String>>,
     pub files: Vec<FileTrace>,
+    /// What becomes of the example's result, if a file finds a secret in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<ResultTrace>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ResultTrace {
+    #[serde(flatten)]
+    pub remedy: Remedy,
+    /// How many of each kind.
+    pub secrets: BTreeMap<String, u64>,
+}
+
+impl ResultTrace {
+    pub(super) fn of(exposures: Vec<Exposure>) -> Option<Self> {
+        let remedies = exposures.iter().map(|it| &it.remedy);
+        let remedy = remedies
+            .max_by_key(|it| (it.strictest(), it.action))?
+            .clone();
+        let mut secrets = BTreeMap::new();
+        for exposure in exposures {
+            *secrets
+                .entry(exposure.secret.kind.into_owned())
+                .or_default() += 1;
+        }
+        Some(Self { remedy, secrets })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -47,7 +75,7 @@ pub struct FileTrace {
 pub struct Step {
     pub rule: String,
     pub line: u32,
-    /// `passed`, `fired`, `skipped` or `waived`.
+    /// `passed`, `fired`, `skipped`, `waived` or `recorded`.
     pub outcome: String,
     /// Up to the first that was false.
     pub conditions: Vec<ConditionTrace>,

@@ -5,11 +5,13 @@ use jiff::Timestamp;
 use super::condition::{Condition, Quantifier, Truth};
 use super::document::Scope;
 use super::glob::Globs;
+use super::inspect::Inspect;
 use super::limit::{Counter, Limit};
 use super::syntax::LineColumn;
 use super::who::Who;
 use super::{At, RuleId};
 use crate::judge::CallKind;
+use crate::record::Treatment;
 
 #[derive(Debug, Default)]
 pub struct File {
@@ -33,6 +35,9 @@ pub struct File {
     pub(super) all_tools: Option<Block>,
     pub(super) prompts: Option<Block>,
     pub(super) resources: Option<Block>,
+    /// In the order of [`CallKind::SERVER_REQUESTS`].
+    pub(super) server_requests: [Option<Block>; 3],
+    pub(super) inspect: Inspect,
     pub(super) counters: Vec<Counter>,
     /// Where the first of Intercept's `rules` is, in a file that has any.
     pub(super) intercept: Option<LineColumn>,
@@ -64,10 +69,16 @@ impl File {
             .any(|counter| counter.scope == Scope::Fleet)
     }
 
+    pub(super) fn hides_poisoned(&self) -> bool {
+        let check = self.inspect.definitions.as_ref();
+        self.enforced && check.is_some_and(|it| it.treatment == Treatment::Hidden)
+    }
+
     /// Every limit, with the counter that it reads.
     pub fn limits(&self) -> impl Iterator<Item = (&Limit, &Counter)> {
         let others = [&self.all_tools, &self.prompts, &self.resources];
-        let blocks = self.tool_blocks.iter().chain(others.into_iter().flatten());
+        let others = others.into_iter().chain(&self.server_requests);
+        let blocks = self.tool_blocks.iter().chain(others.flatten());
         blocks
             .flat_map(|block| &block.limits)
             .map(|limit| (limit, &self.counters[limit.counter]))
@@ -79,6 +90,9 @@ impl File {
             CallKind::Tool => (self.tools.fitting(name), &self.all_tools),
             CallKind::Prompt => (Vec::new(), &self.prompts),
             CallKind::Resource => (Vec::new(), &self.resources),
+            CallKind::Sampling => (Vec::new(), &self.server_requests[0]),
+            CallKind::Elicitation => (Vec::new(), &self.server_requests[1]),
+            CallKind::Roots => (Vec::new(), &self.server_requests[2]),
         };
         let fitting = fitting.into_iter().map(|at| &self.tool_blocks[at]);
         fitting.chain(last).collect()

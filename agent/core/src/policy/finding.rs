@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::RuleId;
+use crate::record::FindingRecord;
 
 const DENIED: &str = "Denied by mcpfence policy";
 
@@ -59,4 +60,13 @@ impl<'a> Finding<'a> {
             self.rule.as_str()
         )
     }
+}
+
+/// What the model is told in place of a result. The call has run, so it must not be repeated.
+pub(crate) fn denial_of_result(found: &FindingRecord) -> String {
+    let kinds = Vec::from_iter(found.secrets.keys().map(String::as_str)).join(", ");
+    let rule = found.rule.as_deref().unwrap_or_default();
+    format!(
+        "{DENIED}: The call ran, and its result is withheld because it holds a secret ({kinds}). Rule: {rule}. Do not retry."
+    )
 }

@@ -93,8 +93,10 @@ impl Selection {
     }
 
     pub fn may_hide(&self) -> bool {
-        self.files()
-            .any(|file| file.enforced && (file.pin.is_some() || !file.hide_rules.is_empty()))
+        self.files().any(|file| {
+            file.enforced
+                && (file.pin.is_some() || !file.hide_rules.is_empty() || file.hides_poisoned())
+        })
     }
 
     /// Whether judging may wait on the file system or on the fleet store.
@@ -114,6 +116,11 @@ impl Selection {
             applied.file.enforced && pin.is_some_and(|pin| !applied.waives(pin, now))
         });
         pinning.map(|applied| &*applied.file)
+    }
+
+    /// The enforced files that hide a poisoned tool.
+    pub fn hiding_poisoned(&self) -> impl Iterator<Item = &File> {
+        self.files().filter(|file| file.hides_poisoned())
     }
 
     /// Whether a tool is kept out of `tools/list`.

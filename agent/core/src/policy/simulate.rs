@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::explain::{Explanation, FileTrace, Step};
+use super::explain::{Explanation, FileTrace, ResultTrace, Step};
 use super::settlement::{Ledger, Objection, settle};
 use super::{
     Arguments, Charge, Counters, Example, ExampleArgs, Facts, File, Finding, Mount, Origins,
@@ -11,7 +11,7 @@ use super::{
 use crate::identity::ProcessId;
 use crate::json::Json;
 use crate::judge::CallKind;
-use crate::record::Verdict;
+use crate::record::{FindingRecord, Verdict};
 use crate::risk;
 
 /// How many calls are judged between two sweeps of the counters.
@@ -21,6 +21,7 @@ pub struct Simulator<'p> {
     policy: &'p Policy,
     counters: Counters,
     called: HashMap<Option<ProcessId>, BTreeSet<String>>,
+    shown: HashMap<Option<ProcessId>, BTreeSet<String>>,
     former_names: HashMap<String, Vec<String>>,
     judged: u64,
 }
@@ -31,9 +32,16 @@ impl<'p> Simulator<'p> {
             policy,
             counters: Counters::default(),
             called: HashMap::new(),
+            shown: HashMap::new(),
             former_names: HashMap::new(),
             judged: 0,
         }
+    }
+
+    /// Takes in a record of secrets, which counts for `agent.secrets[]` if they reached the client.
+    pub fn note_finding(&mut self, found: &FindingRecord) {
+        let shown = self.shown.entry(found.client).or_default();
+        shown.extend(found.shown().cloned());
     }
 
     /// A path that a made-up example does not list is taken to be no link.
@@ -93,7 +101,15 @@ impl<'p> Simulator<'p> {
             resolved: BTreeMap::new(),
             lacks: BTreeSet::new(),
         };
-        let request = request(example, id.as_deref(), &called);
+        let mut secrets = BTreeSet::from_iter(example.secrets.iter().cloned());
+        secrets.extend(
+            self.shown
+                .get(&example.caller.process)
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
+        let request = request(example, id.as_deref(), &called, &secrets);
         let mut evaluation = selection.evaluate_tracing(request, &mut facts, true);
         let ExampleFacts {
             resolved,
@@ -111,6 +127,12 @@ impl<'p> Simulator<'p> {
         explanation.values = values
             .map(|(path, json)| (path.into(), json.into()))
             .collect();
+        if let Some(result) = &example.result {
+            let mut text = Vec::new();
+            crate::json::quote(result, &mut text);
+            let tool = Some(example.name.as_str()).filter(|_| example.kind == CallKind::Tool);
+            explanation.result = ResultTrace::of(selection.exposures(&text, tool, || example.time));
+        }
         explanation.resolved = resolved;
         explanation.resolved_now = resolved_now;
         explanation.lacks = lacks.into_iter().collect();
@@ -224,6 +246,7 @@ fn request<'a>(
     example: &'a Example,
     id: Option<&'a str>,
     called: &'a BTreeSet<String>,
+    secrets: &'a BTreeSet<String>,
 ) -> Request<'a> {
     let args = match &example.args {
         ExampleArgs::Whole(json)
@@ -248,7 +271,9 @@ fn request<'a>(
         class,
         args,
         called: if has_history { Some(called) } else { None },
+        secrets: if has_history { Some(secrets) } else { None },
         changed: example.changed,
+        poisoned: example.poisoned,
         now: example.time,
     }
 }

@@ -132,7 +132,7 @@ impl ToolFacts<'_> {
             PathRoot::Name => Some(Selected::Fact(self.name)),
             PathRoot::Id => self.id.map(Selected::Fact),
             PathRoot::Risk => Some(Selected::Fact(self.class.as_str())),
-            PathRoot::Args | PathRoot::Called => None,
+            PathRoot::Args | PathRoot::Called | PathRoot::Secrets => None,
         });
         found
             .collect::<Option<Vec<_>>>()

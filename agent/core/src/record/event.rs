@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantNames};
 
 use super::call::{CallRecord, OutcomeRecord, Party, Verdict};
+use super::finding::FindingRecord;
 use super::head::Head;
 use super::mask;
 use crate::identity::{
@@ -44,11 +45,12 @@ pub enum Event {
     Loss(LossRecord),
     StateLoss(StateLoss),
     Hosted(HostedRecord),
+    Finding(FindingRecord),
 }
 
 impl Event {
     /// The values of `kind`. A new one goes at the end, so that each keeps its index.
-    pub const KINDS: [&str; 20] = *Self::VARIANTS.as_array().unwrap();
+    pub const KINDS: [&str; 21] = *Self::VARIANTS.as_array().unwrap();
 
     /// Masks and clips each text that a client, a server or a user may have chosen.
     pub fn sanitize(&mut self) {
@@ -66,6 +68,7 @@ impl Event {
                 clean(&mut end.server_name);
                 clean(&mut end.protocol);
             }
+            Self::Finding(found) => clean(found.tool.iter_mut().chain(&mut found.evidence)),
             Self::Miss(miss) => clean([&mut miss.detail]),
             Self::Hosted(hosted) => clean(hosted.command.iter_mut().chain(&mut hosted.reason)),
             Self::Approval(approval) => {
@@ -89,7 +92,7 @@ fn clean<'a>(texts: impl IntoIterator<Item = &'a mut String>) {
     }
 }
 
-/// A client message that servers would not all read alike.
+/// A message that its readers would not all read alike, or that cannot be inspected.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RefusalRecord {
     #[serde(flatten)]

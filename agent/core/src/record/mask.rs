@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
-use crate::text;
+use crate::{secret, text};
 
 pub const MASK: &str = "[masked]";
 
@@ -22,32 +22,10 @@ const LOOKAHEAD: usize = 1024;
 const PRIVATE_KEY: &str =
     r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z0-9 ]+-----|\z)";
 
-/// Each is masked whole, or only its one group if it has one. [`pattern`] fills in the braces.
+/// What only the trail masks, beside the known formats: each whole, or only its one group if it has one.
+/// [`pattern`] fills in the braces.
 const PATTERNS: &[&str] = &[
     PRIVATE_KEY,
-    r"AGE-SECRET-KEY-1[0-9A-Z]{20,}",
-    // GitHub, GitLab
-    r"gh[pousr]_[A-Za-z0-9]{20,}",
-    r"github_pat_\w{20,}",
-    r"gl(?:pat|rt|dt|ptt|oas)-[\w.-]{16,}",
-    // AWS, Google
-    r"\b(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}",
-    r"AIza[\w-]{30,}",
-    r"\bya29\.[\w.-]{20,}",
-    r"GOCSPX-[\w-]{20,}",
-    // Slack, Discord
-    r"\b(?:xox[a-z]|xapp)-[A-Za-z0-9-]{10,}",
-    r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]+)",
-    r"discord(?:app)?\.com/api/webhooks/([\w/-]+)",
-    // OpenAI, Anthropic, Stripe, SendGrid
-    r"\bsk-[\w-]{20,}",
-    r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{10,}",
-    r"\bSG\.[\w-]{16,}\.[\w-]{16,}",
-    // Package registries, Vault, and others with a fixed prefix
-    r"\b(?:npm|hf|whsec|dop_v1|shpat|lin_api|ntn|sbp|gsk)_[A-Za-z0-9]{24,}",
-    r"\b(?:pypi-AgE|dckr_pat_|hv[sbr]\.)[\w-]{20,}",
-    // JSON Web Tokens
-    r"\beyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?",
     // A password may itself hold an `@`, so the last one ends it.
     r"://[^\s/:]*:([^\s/]+)@",
     r"://([\w-]{20,})@",
@@ -118,7 +96,8 @@ fn pattern() -> String {
     let names = SECRET_NAMES.join("|").replace('_', "[_-]?");
     let words = SECRET_WORDS.join("|");
     let endings = VARIABLE_ENDINGS.join("|");
-    PATTERNS
+    let patterns = PATTERNS.iter().copied().chain(secret::shapes());
+    Vec::from_iter(patterns)
         .join("|")
         .replace("{OPTION}", r"--?(?:[\w-]*(?:{NAME}|{SUFFIX})|{WORD})")
         .replace("{SUFFIX}", &format!("(?:[_-]{{WORD}}|{endings})"))

@@ -2,6 +2,7 @@
 
 mod call;
 mod event;
+mod finding;
 mod head;
 mod kept;
 pub mod line;
@@ -14,6 +15,7 @@ pub use event::{
     MissRecord, PolicyRecord, PruneRecord, RecoveryRecord, RefusalRecord, SessionEnd, SessionStart,
     StartRecord, StateLoss, StopRecord, SwitchRecord, ToolChange, ToolsAccepted,
 };
+pub use finding::{Concern, FindingRecord, Remedy, Treatment};
 pub use kept::Kept;
 pub use line::{Head, Record};
 pub use summary::{Owner, Summary};

@@ -1,5 +1,6 @@
 //! Judges a client's payload: one message or a batch.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::conversation::{Awaited, Conversation};
@@ -21,7 +22,7 @@ pub struct Admission {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Forward {
     Unchanged,
-    /// A batch of the allowed messages, each as written.
+    /// A batch of the allowed messages, each as written, or our error in place of a client's reply.
     Part(Vec<u8>),
     Nothing,
 }
@@ -87,27 +88,41 @@ impl Conversation {
         judge: &mut dyn Judge,
     ) -> Admission {
         if payload.kind() != Kind::Array {
-            let denial = messages
-                .first()
-                .and_then(|only| self.admit_one(only, origin, judge).err());
+            let Some(only) = messages.first() else {
+                return Admission::UNCHANGED;
+            };
+            if let Some(error) = self.client_replied(only, judge) {
+                let forward = Forward::Part(error);
+                return Admission {
+                    forward,
+                    answer: None,
+                };
+            }
+            let denial = self.admit_one(only, origin, judge).err();
             return denial.map_or(Admission::UNCHANGED, Admission::answered);
         }
         let mut allowed = Vec::new();
         let mut denials = Vec::new();
         for message in messages {
+            if let Some(error) = self.client_replied(message, judge) {
+                allowed.push(Cow::Owned(error));
+                continue;
+            }
             match self.admit_one(message, origin, judge) {
-                Ok(()) => allowed.push(message.whole.raw().as_bytes()),
+                Ok(()) => allowed.push(Cow::Borrowed(message.whole.raw().as_bytes())),
                 Err(denial) => denials.push(denial),
             }
         }
-        match (allowed.is_empty(), denials.is_empty()) {
-            (_, true) => Admission::UNCHANGED,
-            (true, false) => Admission::answered(reply::batch(&denials)),
-            (false, false) => Admission {
-                forward: Forward::Part(reply::batch(&allowed)),
-                answer: Some(reply::batch(&denials)),
-            },
+        let mut admission = Admission::UNCHANGED;
+        if !denials.is_empty() {
+            admission = Admission::answered(reply::batch(&denials));
         }
+        let is_changed =
+            !denials.is_empty() || allowed.iter().any(|it| matches!(it, Cow::Owned(_)));
+        if is_changed && !allowed.is_empty() {
+            admission.forward = Forward::Part(reply::batch(&allowed));
+        }
+        admission
     }
 
     /// The error is the denial to send.
@@ -200,6 +215,12 @@ impl Conversation {
                 fingerprint,
             };
             self.expect(id.key(), origin, awaited, judge);
+        }
+        if kind == CallKind::Tool
+            && judge.screening().is_on()
+            && let Some(target) = message.targets().next()
+        {
+            self.name_tool(&target.name);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::audience::{Audience, Outlet};
 use super::origin::Origin;
+use super::server_requests::ServerRequest;
 use crate::judge::{Judge, Outcome, Ticket};
 use crate::wire::{IdKey, Limits, Summary};
 
@@ -21,6 +22,16 @@ pub(super) struct OpenRequest {
     pub(super) id: IdKey,
     pub(super) origin: Origin,
     pub(super) awaited: Awaited,
+    /// Kept only while the server's replies are screened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tool: Option<String>,
+}
+
+/// The call that a reply answers.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Subject {
+    pub(super) seq: u64,
+    pub(super) tool: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -59,6 +70,8 @@ pub struct Conversation {
     pub(super) client_introduced: bool,
     #[serde(default, skip_serializing_if = "Audience::is_empty")]
     pub(super) audience: Audience,
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub(super) server_requests: VecDeque<ServerRequest>,
 }
 
 impl Conversation {
@@ -72,6 +85,7 @@ impl Conversation {
             lost_track: false,
             client_introduced: false,
             audience: Audience::default(),
+            server_requests: VecDeque::new(),
         }
     }
 
@@ -107,6 +121,7 @@ impl Conversation {
 
     /// Ends every open call as unanswered.
     pub fn close(&mut self, judge: &mut dyn Judge) {
+        self.close_server_requests(judge);
         while self
             .end_oldest(|_| true, Outcome::Unanswered, judge)
             .is_some()
@@ -124,6 +139,7 @@ impl Conversation {
             id,
             origin,
             awaited,
+            tool: None,
         };
         if self.open.len() >= MAX_OPEN {
             self.lost_track |= self.open.front().is_some_and(OpenRequest::is_list);
@@ -131,6 +147,29 @@ impl Conversation {
         }
         self.open_not_calls += usize::from(!open.is_call());
         self.open.push_back(open);
+    }
+
+    /// Names the tool of the latest request.
+    pub(super) fn name_tool(&mut self, name: &str) {
+        const MAX_NAME_BYTES: usize = 512;
+        if let Some(open) = self.open.back_mut() {
+            open.tool = Some(crate::text::clipped(name, MAX_NAME_BYTES).to_owned());
+        }
+    }
+
+    /// The open call that fits, unless several requests do. `None` fits any id or origin.
+    pub(super) fn subject(&self, id: Option<IdKey>, origin: Option<Origin>) -> Option<Subject> {
+        let mut fitting = self.open.iter().filter(|open| {
+            id.is_none_or(|id| open.id == id) && origin.is_none_or(|origin| open.origin == origin)
+        });
+        let open = fitting.next().filter(|_| fitting.next().is_none())?;
+        let Awaited::Call { ticket, .. } = open.awaited else {
+            return None;
+        };
+        Some(Subject {
+            seq: ticket.seq,
+            tool: open.tool.clone(),
+        })
     }
 
     /// A cancelled list stays open, since its late reply must still be filtered.
@@ -200,6 +239,11 @@ impl Conversation {
         self.open_not_calls > 0 && self.open.iter().any(OpenRequest::is_list)
     }
 
+    pub fn awaits_hello(&self) -> bool {
+        let is_hello = |open: &OpenRequest| matches!(open.awaited, Awaited::Hello);
+        self.open_not_calls > 0 && self.open.iter().any(is_hello)
+    }
+
     pub(super) fn may_see_list(&self) -> bool {
         self.lost_track || self.awaits_list()
     }
@@ -227,6 +271,7 @@ impl Conversation {
                 id,
                 origin,
                 awaited,
+                ..
             } = self.open.remove(index)?;
             if self.open.is_empty() {
                 self.open.shrink_to(IDLE_CAPACITY);

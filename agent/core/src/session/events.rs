@@ -1,4 +1,4 @@
-//! Relays a stream of server-sent events, and changes only the data of one that lists hidden tools.
+//! Relays a stream of server-sent events, and changes only their data.
 
 use super::replies::move_to;
 use super::{Conversation, ReplyReader};
@@ -7,6 +7,8 @@ use crate::judge::Judge;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Longer than any field name that means something.
 const MAX_NAME: usize = 16;
+/// Comments amid an event's data must not be held without end.
+const MAX_OTHER_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum LinePart {
@@ -29,6 +31,9 @@ pub struct EventReader {
     resumable: bool,
     /// The event as written, from the first colon of its data on, while that is withheld.
     held: Vec<u8>,
+    /// For an event too long to hold, whose data we write as it comes: its other lines so far.
+    /// `held` then has only the line under way.
+    other_lines: Option<Vec<u8>>,
     /// Events of our own that wait for the server's to end.
     queued: Vec<u8>,
 }
@@ -45,6 +50,7 @@ impl EventReader {
             has_data: false,
             resumable: false,
             held: Vec::new(),
+            other_lines: None,
             queued: Vec::new(),
         }
     }
@@ -75,9 +81,9 @@ impl EventReader {
                 self.end_line(piece, conversation, judge, out);
             } else {
                 match self.part {
-                    LinePart::Name if byte == b':' => self.end_name(conversation, judge),
+                    LinePart::Name if byte == b':' => self.end_name(conversation, judge, out),
                     LinePart::Name if self.name.len() < MAX_NAME => self.name.push(byte),
-                    LinePart::Data => self.data(piece, conversation, judge),
+                    LinePart::Data => self.data(piece, conversation, judge, out),
                     LinePart::Name | LinePart::OtherValue => {}
                 }
                 self.pass(piece, out);
@@ -117,10 +123,15 @@ impl EventReader {
 
     /// The bytes held here, beside those in [`Self::replies`].
     pub fn buffered(&self) -> usize {
-        self.held.len() + self.queued.len()
+        self.held.len() + self.other_lines.as_ref().map_or(0, Vec::len) + self.queued.len()
     }
 
-    fn end_name(&mut self, conversation: &mut Conversation, judge: &mut dyn Judge) {
+    fn end_name(
+        &mut self,
+        conversation: &mut Conversation,
+        judge: &mut dyn Judge,
+        out: &mut Vec<u8>,
+    ) {
         let name = match self.name.strip_prefix(BYTE_ORDER_MARK) {
             Some(name) if self.on_first_line => name,
             _ => &self.name,
@@ -132,15 +143,41 @@ impl EventReader {
             self.part = LinePart::Data;
             let separator = if self.has_data { &b"\n"[..] } else { b"" };
             self.has_data = true;
-            self.data(separator, conversation, judge);
+            self.data(separator, conversation, judge, out);
         }
     }
 
     /// The blank that may follow the colon goes along, since it means nothing to JSON.
-    fn data(&mut self, bytes: &[u8], conversation: &mut Conversation, judge: &mut dyn Judge) {
-        // The client gets the event as written, and not the bare payload.
-        self.replies
-            .feed(bytes, conversation, judge, &mut Vec::new());
+    fn data(
+        &mut self,
+        bytes: &[u8],
+        conversation: &mut Conversation,
+        judge: &mut dyn Judge,
+        out: &mut Vec<u8>,
+    ) {
+        let mut payload = Vec::new();
+        self.replies.feed(bytes, conversation, judge, &mut payload);
+        // Otherwise the client gets the event as written, and not the bare payload.
+        if self.replies.is_screening() && !payload.is_empty() {
+            self.write_own_data(out);
+            write_data(&payload, b"\n", out);
+        }
+    }
+
+    fn write_own_data(&mut self, out: &mut Vec<u8>) {
+        if self.other_lines.is_some() {
+            return;
+        }
+        out.push(b':');
+        let other_lines = self.other_lines.insert(Vec::new());
+        let held = std::mem::take(&mut self.held);
+        for (line, ending) in lines(&held).skip(1) {
+            if ending.is_empty() {
+                self.held = line.to_vec();
+            } else if field(line).0 != b"data" {
+                other_lines.extend([line, b"\n"].concat());
+            }
+        }
     }
 
     fn end_line(
@@ -153,7 +190,14 @@ impl EventReader {
         if self.part == LinePart::Name && self.name.is_empty() {
             self.end_event(judge, out);
         } else if self.part == LinePart::Name && self.has_data {
-            self.end_name(conversation, judge);
+            self.end_name(conversation, judge, out);
+        }
+        if let Some(other_lines) = &mut self.other_lines {
+            let line = std::mem::take(&mut self.held);
+            if self.part == LinePart::OtherValue && other_lines.len() + line.len() < MAX_OTHER_BYTES
+            {
+                other_lines.extend([&line[..], b"\n"].concat());
+            }
         }
         self.pass(ending, out);
         self.part = LinePart::Name;
@@ -165,7 +209,12 @@ impl EventReader {
     fn end_event(&mut self, judge: &mut dyn Judge, out: &mut Vec<u8>) {
         let held = std::mem::take(&mut self.held);
         let mut payload = Vec::new();
-        if self.has_data && self.replies.end(judge, &mut payload) {
+        let is_changed = self.has_data && self.replies.end(judge, &mut payload);
+        if let Some(other_lines) = self.other_lines.take() {
+            write_data(&payload, b"\n", out);
+            out.push(b'\n');
+            out.extend(other_lines);
+        } else if is_changed {
             replace_data(&held, &payload, out);
         } else {
             move_to(out, held);
@@ -175,11 +224,18 @@ impl EventReader {
     }
 
     fn pass(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
-        // Comments amid an event's data must not be held without end.
-        const MAX_OTHER_BYTES: usize = 1 << 20;
-        if self.replies.is_withholding()
-            && self.held.len() <= 8 * self.replies.buffered() + MAX_OTHER_BYTES
-        {
+        let has_room = self.held.len() <= 8 * self.replies.buffered() + MAX_OTHER_BYTES;
+        if self.replies.is_screening() && !has_room {
+            self.write_own_data(out);
+        }
+        if self.other_lines.is_some() {
+            let is_kept = self.part != LinePart::Data && !matches!(bytes, [b'\r' | b'\n', ..]);
+            if is_kept && self.held.len() < MAX_OTHER_BYTES {
+                self.held.extend_from_slice(bytes);
+            }
+            return;
+        }
+        if has_room && (self.replies.is_withholding() || self.replies.is_screening()) {
             return self.held.extend_from_slice(bytes);
         }
         self.replies.stop_withholding();
@@ -199,17 +255,22 @@ fn replace_data(held: &[u8], payload: &[u8], out: &mut Vec<u8>) {
     let mut old = lines(held);
     let ending = old.next().map_or(&b""[..], |(_, ending)| ending);
     let separator = if ending.is_empty() { b"\n" } else { ending };
-    for (index, line) in payload.split(|&byte| byte == b'\n').enumerate() {
-        if index > 0 {
-            out.extend([separator, b"data"].concat());
-        }
-        out.push(b':');
-        out.extend_from_slice(line);
-    }
+    out.push(b':');
+    write_data(payload, separator, out);
     out.extend_from_slice(ending);
     for (line, ending) in old.filter(|(line, _)| field(line).0 != b"data") {
         out.extend([line, ending].concat());
     }
+}
+
+/// Goes on with a data line, and starts a new one for each line of the payload.
+fn write_data(payload: &[u8], separator: &[u8], out: &mut Vec<u8>) {
+    let mut written = 0;
+    for end in memchr::memchr_iter(b'\n', payload) {
+        out.extend([&payload[written..end], separator, b"data:"].concat());
+        written = end + 1;
+    }
+    out.extend_from_slice(&payload[written..]);
 }
 
 /// Each line and its ending, which only the last can lack.

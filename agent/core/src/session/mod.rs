@@ -10,8 +10,11 @@ mod conversation;
 mod events;
 mod introduce;
 mod origin;
+mod redactor;
 mod refused;
 mod replies;
+mod screen;
+mod server_requests;
 mod stdio;
 #[cfg(test)]
 mod tests;

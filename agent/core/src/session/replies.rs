@@ -1,10 +1,11 @@
-//! Relays a server's payloads as they arrive, and holds back only what may be a list of tools.
+//! Relays a server's payloads as they arrive, and holds back only what the policy may change.
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::conversation::{Conversation, Wanted};
 use super::origin::Origin;
+use super::screen::{self, Screen};
 use super::{audience, introduce};
 use crate::json::{Json, Kind};
 use crate::judge::{Judge, Outcome};
@@ -46,6 +47,11 @@ pub struct ReplyReader {
     messages_seen: usize,
     /// By position among the payload's messages.
     wanted: Vec<(usize, Wanted)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    screen: Option<Box<Screen>>,
+    /// The process has yet to show that it is a server.
+    #[serde(skip)]
+    pub(super) is_on_trial: bool,
 }
 
 impl ReplyReader {
@@ -87,17 +93,63 @@ impl ReplyReader {
         out: &mut Vec<u8>,
     ) {
         if self.handling == Handling::NotBegun {
-            // A list that nobody has asked for yet is still shown to the judge, which pins tools.
-            let may_be_list = self.replaying || conversation.may_see_list();
-            let withholds = may_be_list && !self.watching && judge.wants_lists_whole();
-            self.handling = if withholds {
-                Handling::Withhold
-            } else {
-                Handling::Copy
-            };
+            self.begin(bytes, conversation, judge);
         }
+        let Some(mut screen) = self.screen.take() else {
+            return self.read(bytes, conversation, judge, None, out);
+        };
+        let mut held = std::mem::take(&mut screen.held);
+        self.read(bytes, conversation, judge, Some(&mut screen), &mut held);
+        screen.held = held;
+        let has_requests = screen.asks && self.summarizer.is_done();
+        if has_requests {
+            screen.is_changed |= self.filter(judge, &mut screen.held);
+        }
+        screen.advance(conversation.limits.max_message_bytes, judge, out);
+        if has_requests {
+            screen.judge_requests(conversation, judge);
+        }
+        self.screen = Some(screen);
+    }
+
+    fn begin(&mut self, bytes: &[u8], conversation: &Conversation, judge: &mut dyn Judge) {
+        let mut screening = judge.screening();
+        screening.changes &= !self.watching;
+        // A list that nobody has asked for yet is still shown to the judge, which pins tools.
+        let may_be_list = self.replaying || conversation.may_see_list();
+        let withholds = may_be_list && judge.wants_lists_whole()
+            || screening.hides_instructions && conversation.awaits_hello();
+        self.handling = if withholds && !self.watching {
+            Handling::Withhold
+        } else {
+            Handling::Copy
+        };
+        if screening.is_on() && (!self.is_on_trial || bytes.starts_with(b"{")) {
+            let subject = conversation.subject(None, self.origin);
+            self.screen = Some(Box::new(Screen::new(screening, subject, self.is_on_trial)));
+        }
+    }
+
+    fn read(
+        &mut self,
+        bytes: &[u8],
+        conversation: &mut Conversation,
+        judge: &mut dyn Judge,
+        mut screen: Option<&mut Screen>,
+        out: &mut Vec<u8>,
+    ) {
         let was_whole = self.summarizer.is_done();
         self.summarizer.feed(bytes, &mut |message| {
+            if let Some(screen) = &mut screen {
+                // The secrets of a batch are no single call's.
+                let id = message
+                    .id()
+                    .filter(|_| message.outcome().is_some() && self.messages_seen == 0);
+                screen.note(
+                    message,
+                    id.and_then(|id| conversation.subject(Some(id.key()), self.origin)),
+                );
+            }
             let mut wanted = conversation.replied(message, self.origin, judge);
             if wanted.is_none() && self.replaying && message.has_tools() {
                 wanted = Some(Wanted::List);
@@ -125,25 +177,51 @@ impl ReplyReader {
 
     /// Ends the payload. Returns whether what it appended to `out` differs from what was fed.
     pub fn end(&mut self, judge: &mut dyn Judge, out: &mut Vec<u8>) -> bool {
-        let filtered = self.inspect(judge);
-        let changed = filtered.is_some();
-        if let Some(filtered) = filtered {
-            self.kept = filtered.into_bytes();
-        }
-        self.let_go(out);
+        let changed = match self.screen.take() {
+            Some(mut screen) => self.filter(judge, &mut screen.held) | screen.end(judge, out),
+            None => self.filter(judge, out),
+        };
         self.summarizer.reset();
         self.handling = Handling::NotBegun;
         self.messages_seen = 0;
         changed
     }
 
+    /// Lets go of what is kept, and returns whether it has taken anything out.
+    fn filter(&mut self, judge: &mut dyn Judge, out: &mut Vec<u8>) -> bool {
+        let filtered = self.inspect(judge);
+        let changed = filtered.is_some();
+        if let Some(filtered) = filtered {
+            self.kept = filtered.into_bytes();
+        }
+        self.let_go(out);
+        changed
+    }
+
+    /// Whether feeding these bytes may have [`Judge::decide`] wait.
+    pub fn may_block_on(&self, bytes: &[u8], judge: &mut dyn Judge) -> bool {
+        judge.screening().requests
+            && judge.may_block()
+            && (!self.is_between_payloads() || screen::names_request(bytes))
+    }
+
+    /// Whether the client has none of the payload yet.
     pub fn is_withholding(&self) -> bool {
+        self.keeps_whole() || self.screen.as_ref().is_some_and(|it| it.is_withholding())
+    }
+
+    /// Whether the client may have nothing but what this puts out.
+    pub(super) fn is_screening(&self) -> bool {
+        self.screen.as_ref().is_some_and(|it| it.changes())
+    }
+
+    fn keeps_whole(&self) -> bool {
         self.handling == Handling::Withhold
     }
 
     /// For a caller that keeps the original bytes itself, and can keep them no longer.
     pub(super) fn stop_withholding(&mut self) {
-        if self.is_withholding() {
+        if self.keeps_whole() {
             self.handling = Handling::Copy;
         }
     }
@@ -153,11 +231,14 @@ impl ReplyReader {
     }
 
     pub fn buffered(&self) -> usize {
-        self.kept.len()
+        self.kept.len() + self.screen.as_ref().map_or(0, |it| it.held.len())
     }
 
     /// Whether feeding these bytes, and ending their payloads, may take long.
     pub fn is_slow_on(&self, mut bytes: &[u8]) -> bool {
+        if self.screen.as_ref().is_some_and(|it| it.is_slow()) {
+            return true;
+        }
         if self.handling == Handling::Stream {
             // Only a payload that begins after this one could be a list.
             let end = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
@@ -173,16 +254,20 @@ impl ReplyReader {
         if self.handling == Handling::Copy {
             self.let_go(&mut Vec::new());
         }
-        !self.is_withholding()
+        if !self.keeps_whole() {
+            self.screen.take_if(|screen| !screen.changes());
+        }
+        !self.keeps_whole() && self.screen.is_none()
     }
 
     fn is_worth_keeping(&self, more: usize, conversation: &Conversation) -> bool {
         let size = self.kept.len() + more;
         let may_yet_be_list = size <= GLANCE_BYTES
             || self.summarizer.unfinished().has_tools()
-            || conversation.awaits_list();
+            || conversation.awaits_list()
+            || self.keeps_whole() && conversation.awaits_hello();
         // A whole reply of no interest is the common case, and is not copied at all.
-        let is_dull = self.summarizer.is_done() && !self.is_withholding();
+        let is_dull = self.summarizer.is_done() && !self.keeps_whole();
         let may_be_wanted = !self.wanted.is_empty() || may_yet_be_list && !is_dull;
         may_be_wanted
             && size <= conversation.limits.max_message_bytes.max(GLANCE_BYTES)
@@ -191,7 +276,7 @@ impl ReplyReader {
 
     fn let_go(&mut self, out: &mut Vec<u8>) {
         let kept = std::mem::take(&mut self.kept);
-        if self.is_withholding() {
+        if self.keeps_whole() {
             move_to(out, kept);
         }
         self.wanted = Vec::new();
@@ -228,6 +313,14 @@ impl ReplyReader {
             {
                 judge.set_list_changed_capability(has_it);
             }
+            if *what == Wanted::Hello {
+                let result = reply.get("result").into_iter().flat_map(Json::entries);
+                for (_, instructions) in result.filter(|(key, _)| key == "instructions") {
+                    if !judge.instructed(instructions) {
+                        edits.push((instructions, r#""""#.to_owned()));
+                    }
+                }
+            }
             if *what == Wanted::List {
                 match wire::edits_to_hide_tools(reply, &mut |tool| judge.listed(tool)) {
                     Some(hiding) => edits.extend(hiding),
@@ -235,7 +328,7 @@ impl ReplyReader {
                 }
             }
         }
-        if edits.is_empty() || !self.is_withholding() {
+        if edits.is_empty() || !self.keeps_whole() {
             return None;
         }
         Some(wire::replace_values(&text, &edits))

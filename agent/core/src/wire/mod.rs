@@ -24,6 +24,7 @@ pub(crate) use list::{edit_to_make_private, edits_to_hide_tools};
 pub use list::{filter_tools, replace_values};
 pub use message::{Message, Request, Target, messages};
 pub use refuse::{Flaw, Framing, MAX_BATCH, check};
+pub(crate) use scanner::TextFinder;
 pub use sniff::{Sniff, sniff, sniff_payload, starts_other_message};
 pub use summary::{Summarizer, Summary};
 pub use witness::Witness;

@@ -218,6 +218,35 @@ impl JsonScanner {
     }
 }
 
+/// Follows a payload, to tell its content from what the protocol runs on.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct TextFinder(JsonScanner);
+
+impl TextFinder {
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
+        self.0.feed(bytes, &mut |_| {});
+    }
+
+    /// Whether the next bytes can be replaced with no harm to the JSON or the session.
+    pub(crate) fn is_in_text(&self) -> bool {
+        let scanner = &self.0;
+        // The client sends these back, and shows them to no model.
+        let is_handle = matches!(
+            (scanner.level(), &scanner.key[..]),
+            (1, b"id" | b"method" | b"jsonrpc")
+                | (
+                    2,
+                    b"requestState" | b"nextCursor" | b"progressToken" | b"taskId"
+                )
+        );
+        match scanner.state {
+            ScanState::Start | ScanState::Done | ScanState::NotJson => true,
+            ScanState::String => !scanner.is_near_top() || scanner.after_colon && !is_handle,
+            ScanState::Between | ScanState::Escape | ScanState::Bare => false,
+        }
+    }
+}
+
 /// `bytes` start inside a string, and not inside an escape.
 fn closing_quote(bytes: &[u8]) -> Option<usize> {
     // Short strings and dense quotes would spend their time in setting up a vector search.

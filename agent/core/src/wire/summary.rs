@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Id;
 use super::scanner::{JsonScanner, ScanEvent, text_of};
 use crate::json::Json;
-use crate::judge::Outcome;
+use crate::judge::{CallKind, Outcome};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
@@ -22,6 +22,8 @@ pub struct Summary {
     needs_visit: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_about_subscription: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    asks: bool,
 }
 
 impl Summary {
@@ -49,6 +51,20 @@ impl Summary {
         self.is_about_subscription
     }
 
+    pub(crate) fn has_version(&self) -> bool {
+        self.has_version
+    }
+
+    /// Whether it asks the client for something that a policy can govern.
+    pub(crate) fn asks(&self) -> bool {
+        self.asks
+    }
+
+    /// Whether it has shown itself to be a reply that asks for nothing.
+    pub(crate) fn is_plain_reply(&self) -> bool {
+        (self.has_result || self.has_error) && !self.asks && !self.input_required
+    }
+
     /// `None` for a request, a notification or a line of a JSON log.
     pub fn outcome(&self) -> Option<Outcome> {
         if self.has_method || !self.has_version {
@@ -65,6 +81,16 @@ impl Summary {
     }
 
     fn note(&mut self, parent: Option<&[u8]>, key: &[u8], value: &[u8]) {
+        self.asks |= match parent {
+            None if key.eq_ignore_ascii_case(b"method") => {
+                let method = text_of(value);
+                CallKind::SERVER_REQUESTS
+                    .iter()
+                    .any(|(_, name)| *method == *name.as_bytes())
+            }
+            Some(b"result") => key.eq_ignore_ascii_case(b"inputRequests") && value == b"{",
+            _ => false,
+        };
         match (parent, key) {
             (None, b"id") => value.clone_into(&mut self.id),
             (None, b"jsonrpc") => self.has_version = true,

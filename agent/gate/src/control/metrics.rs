@@ -6,7 +6,7 @@ use std::fmt::{Display, Write as _};
 use mcpfence_core::histogram::{BOUNDS_US, Histogram};
 use mcpfence_core::identity::MissReason;
 use mcpfence_core::judge::RefusalRule;
-use mcpfence_core::record::Verdict;
+use mcpfence_core::record::{Concern, Verdict};
 
 use super::{DaemonStatus, Status};
 use crate::audit::Health;
@@ -22,6 +22,7 @@ calls_total                 Calls judged.
 outcomes_total              How forwarded calls ended.
 refusals_total              Messages that servers would not read alike.
 misses_total                MCP traffic seen and not governed.
+findings_total              Secrets, poisoned definitions and forms that ask for credentials.
 decision_seconds            Time to judge and record a call.
 would_stop_total            Calls that observe mode let through.
 sessions                    Open sessions.
@@ -80,6 +81,8 @@ fn calls(page: &mut MetricsPage, judge: &engine::Status) {
     page.labelled("refusals_total", "rule", refusals);
     let misses = every(&judge.misses, MissReason::ALL, MissReason::as_str);
     page.labelled("misses_total", "reason", misses);
+    let findings = every(&judge.findings, Concern::ALL, Concern::as_str);
+    page.labelled("findings_total", "finding", findings);
     page.histogram("decision_seconds", &judge.latency);
     page.one("would_stop_total", judge.would_stop);
     page.one("sessions", judge.sessions);

@@ -40,6 +40,7 @@ struct CallContext {
     id: String,
     known: Option<KnownTool>,
     called: Option<Arc<BTreeSet<String>>>,
+    secrets: Option<Arc<BTreeSet<String>>>,
 }
 
 impl CallContext {
@@ -51,7 +52,9 @@ impl CallContext {
             class: self.known.map(|known| known.class),
             args: Arguments::Whole(call.args),
             called: self.called.as_deref(),
+            secrets: self.secrets.as_deref(),
             changed: self.known.is_some_and(|known| known.changed),
+            poisoned: self.known.is_some_and(|known| known.poisoned),
             now,
         }
     }
@@ -91,6 +94,7 @@ impl Session {
         if let Some(objection) = settlement.enforced {
             ledger.undo();
             shared.record(Event::Call(record));
+            self.record_secrets(call, &evaluation.secrets, evaluation.remedy, None);
             return Judged::stopped(objection.verdict, objection.finding.message());
         }
         let is_approved = record.approval.is_some();
@@ -116,6 +120,7 @@ impl Session {
             pins::note_unlisted(&shared.inventory, info, call.name);
         }
         let seq = recorded.ok();
+        self.record_secrets(call, &evaluation.secrets, evaluation.remedy, seq);
         Judged {
             decision: Decision::Forward(Ticket {
                 seq: seq.unwrap_or(0),
@@ -144,6 +149,7 @@ impl Session {
             id: [info.server.as_str(), "/", call.name].concat(),
             known,
             called: client.and_then(|client| self.shared.history.called_by(client)),
+            secrets: client.map(|client| self.shared.history.shown_to(client)),
         }
     }
 
@@ -172,6 +178,13 @@ impl Session {
         let mut canonical = Vec::with_capacity(args.raw().len());
         args.canonical(&mut canonical);
         record.digest = Some(recorder.digest(&canonical));
+        if let Some(origins) = facts.origins.flatten() {
+            record.keep_origins(origins);
+        }
+        // Masking does not know a policy's own patterns.
+        if !evaluation.secrets.is_empty() {
+            return record;
+        }
         if recorder.keeps() != KeepValues::None {
             record.resolved = facts.resolved;
             record.mounts = facts.mounts;
@@ -186,9 +199,6 @@ impl Session {
         }
         if recorder.keeps() == KeepValues::All {
             record.keep_args(args.raw());
-        }
-        if let Some(origins) = facts.origins.flatten() {
-            record.keep_origins(origins);
         }
         record
     }

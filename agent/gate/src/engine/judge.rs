@@ -5,8 +5,13 @@ use std::time::Instant;
 use jiff::Timestamp;
 use mcpfence_core::identity::{Miss, ProcessId, ServerName, SessionInfo};
 use mcpfence_core::json::Json;
-use mcpfence_core::judge::{Call, Decision, Introduction, Judge, Judges, Outcome, Refusal, Ticket};
-use mcpfence_core::record::{Event, MissRecord, OutcomeRecord, RefusalRecord, Verdict};
+use mcpfence_core::judge::{
+    Call, Decision, Exposure, Introduction, Judge, Judges, Outcome, Refusal, Screening, Ticket,
+};
+use mcpfence_core::poison::INSTRUCTIONS;
+use mcpfence_core::record::{
+    Event, FindingRecord, MissRecord, OutcomeRecord, RefusalRecord, Verdict,
+};
 use mcpfence_link::message::Ask;
 
 use super::session::{Session, micros_since};
@@ -158,13 +163,17 @@ impl Judge for Session {
         };
         self.record_start(false);
         let now = Timestamp::now();
-        let (changed, record) =
-            self.pins
-                .listed(&self.shared.inventory, &self.open.info, &name, tool);
+        let listed = self
+            .pins
+            .listed(&self.shared.inventory, &self.open.info, &name, tool);
         let selected = self.refresh();
-        let shown = !selected.hides(&name, changed, now);
-        if let Some(mut record) = record {
-            record.pinned = changed && selected.pinning(now).next().is_some();
+        let mut shown = !selected.hides(&name, listed.changed, now);
+        if !listed.suspicions.is_empty() {
+            shown &= !selected.hides_poisoned(now);
+            self.record_poison(&selected, &name, &listed.suspicions);
+        }
+        if let Some(mut record) = listed.change {
+            record.pinned = listed.changed && selected.pinning(now).next().is_some();
             self.shared.record(Event::ToolChanged(record));
             self.shared.list_reviews.send_replace(());
         }
@@ -184,11 +193,50 @@ impl Judge for Session {
         let now = Timestamp::now();
         let selected = self.refresh();
         let is_pinning = selected.pinning(now).next().is_some();
+        let hides_poisoned = selected.hides_poisoned(now);
         let inventory = &self.shared.inventory;
         self.shown.update(|name| {
-            let changed = is_pinning && self.pins.lookup(inventory, &self.open.info, name).changed;
-            !selected.hides(name, changed, now)
+            if !is_pinning && !hides_poisoned {
+                return !selected.hides(name, false, now);
+            }
+            let known = self.pins.lookup(inventory, &self.open.info, name);
+            !(selected.hides(name, known.changed, now) || known.poisoned && hides_poisoned)
         })
+    }
+
+    fn screening(&mut self) -> Screening {
+        self.refresh().screening()
+    }
+
+    fn find_secrets(&mut self, text: &[u8], tool: Option<&str>) -> Vec<Exposure> {
+        let selected = self.refresh();
+        if !selected.screening().secrets {
+            return Vec::new();
+        }
+        selected.exposures(text, tool, Timestamp::now)
+    }
+
+    fn found(&mut self, finding: FindingRecord) {
+        self.record_start(false);
+        self.record_finding(finding);
+    }
+
+    fn instructed(&mut self, instructions: Json<'_>) -> bool {
+        let now = Timestamp::now();
+        let selected = self.refresh();
+        if selected.remedy_for_poison(now).is_none() {
+            return true;
+        }
+        self.record_start(false);
+        let inventory = &self.shared.inventory;
+        let suspicions = self
+            .pins
+            .instructed(inventory, &self.open.info, instructions);
+        if suspicions.is_empty() {
+            return true;
+        }
+        self.record_poison(&selected, INSTRUCTIONS, &suspicions);
+        !selected.hides_poisoned(now)
     }
 
     fn introduced(&mut self, new: &Introduction) {

@@ -7,6 +7,7 @@
 mod approvals;
 mod configured;
 mod decide;
+mod findings;
 mod host;
 mod hosted;
 mod judge;

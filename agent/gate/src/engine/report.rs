@@ -258,14 +258,20 @@ fn tools(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<ToolVi
     for (server_name, server) in inventory.servers() {
         let caller = &server.sighting.caller;
         let (selection, _) = policy.select(&server.sighting.names(server_name), caller, None);
-        let may_accept = may_accept(viewer, &selection, caller.uid);
         for ((name, _), tool) in &server.tools {
             let class = tool.assessment.class;
             let changed = tool.changed.is_some();
-            if !(viewer.sees(caller.uid) || (changed && may_accept)) {
+            let findings = tool.open_suspicions().to_vec();
+            let is_poisoned = !findings.is_empty();
+            let is_theirs_to_review =
+                (changed || is_poisoned) && may_accept(viewer, &selection, caller.uid, is_poisoned);
+            if !viewer.sees(caller.uid) && !is_theirs_to_review {
                 continue;
             }
-            let standing = selection.standing(name, class, changed, now);
+            let mut standing = selection.standing(name, class, changed, now);
+            if is_poisoned {
+                standing = selection.standing_if_poisoned(standing, now);
+            }
             let description = tool.latest().and_then(|latest| latest.description());
             views.push(ToolView {
                 name: name.clone(),
@@ -284,6 +290,7 @@ fn tools(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<ToolVi
                 would: standing.would,
                 hash: tool.latest().map(|latest| latest.hash.clone()),
                 diff: tool.diff().cloned(),
+                findings,
             });
         }
     }

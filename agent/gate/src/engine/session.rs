@@ -43,6 +43,8 @@ pub(crate) struct Session {
     pub paid_calls: HashMap<u64, PaidCall>,
     /// The digests of the latest approved calls, which may be continued with no new approval.
     approved: Mutex<VecDeque<String>>,
+    /// The poisoned definitions that have a record.
+    pub reported: Vec<blake3::Hash>,
     pub is_recorded: bool,
     /// It is `doctor`'s trial, whose server is left out of the inventory.
     is_doctor_s: bool,
@@ -73,6 +75,7 @@ impl Session {
             places: Places::new(roots),
             paid_calls: HashMap::new(),
             approved: Mutex::default(),
+            reported: Vec::new(),
             is_recorded: false,
             is_suspended: false,
         }

@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use mcpfence_core::histogram::Histogram;
 use mcpfence_core::identity::{Container, Instance, MissReason, ServerName, Transport};
 use mcpfence_core::judge::{CallKind, Outcome, RefusalRule};
+use mcpfence_core::poison::Suspicion;
 use mcpfence_core::policy::{Diagnostic, ToolVerdict};
+use mcpfence_core::record::Concern;
 use mcpfence_core::record::Verdict;
 use mcpfence_core::risk::Class;
 use serde::{Deserialize, Serialize};
@@ -62,6 +64,8 @@ pub struct Status {
     pub outcomes: BTreeMap<Outcome, u64>,
     pub refusals: BTreeMap<RefusalRule, u64>,
     pub misses: BTreeMap<MissReason, u64>,
+    #[serde(default)]
+    pub findings: BTreeMap<Concern, u64>,
     pub approvals_pending: u64,
     /// Tools whose definition differs from the accepted one.
     pub tools_changed: u64,
@@ -272,6 +276,15 @@ pub struct ToolView {
     pub hash: Option<String>,
     /// From the accepted definition to the latest, if they differ.
     pub diff: Option<String>,
+    /// Why the latest definition looks like an attack, unless it was accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Suspicion>,
+}
+
+impl ToolView {
+    pub fn awaits_review(&self) -> bool {
+        self.diff.is_some() || !self.findings.is_empty()
+    }
 }
 
 /// Which changed definitions to accept. An absent field selects all.

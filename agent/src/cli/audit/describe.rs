@@ -1,9 +1,9 @@
 //! A record's fields as the table and the CSV export show them.
 
 use mcpfence_core::identity::ServerName;
-use mcpfence_core::record::{CallRecord, Event, Verdict};
+use mcpfence_core::record::{CallRecord, Event, Treatment, Verdict};
 
-use crate::cli::output::{self, counted, prefixed};
+use crate::cli::output::{self, counted, counts, prefixed};
 
 /// What the record says beyond its user, server, tool and verdict.
 pub(crate) fn detail(event: &Event) -> String {
@@ -47,6 +47,15 @@ pub(crate) fn detail(event: &Event) -> String {
                 Some(reason) => format!("TLS{from}: {reason}"),
                 None => format!("TLS{from}, not inspected{doubt}"),
             }
+        }
+        Event::Finding(found) => {
+            let would_be = prefixed(", if enforced ", found.would_be.map(Treatment::as_str));
+            let what = [counts(&found.secrets), found.evidence.join("; ")].concat();
+            format!(
+                "{}, {}{would_be}: {what}",
+                found.finding.as_str(),
+                found.action.as_str()
+            )
         }
         Event::Approval(approval) => {
             let state = approval.state;

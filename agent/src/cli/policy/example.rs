@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use mcpfence_core::identity::{Caller, ProcessId, ServerName};
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::judge::CallKind;
+use mcpfence_core::poison;
 use mcpfence_core::policy::{Example, ExampleArgs, Explanation, Origins};
 use mcpfence_core::record::Verdict;
 use mcpfence_core::risk::Class;
@@ -20,7 +21,7 @@ use crate::judge;
 #[command(next_help_heading = "The call")]
 #[group(id = "call", multiple = true)]
 pub(crate) struct CallArgs {
-    /// The tool's name; or the prompt's, or the resource's URI
+    /// The tool's name; or the prompt's, or the resource's URI, or a server's method such as roots/list
     #[arg(
         value_name = "TOOL",
         help_heading = "Arguments",
@@ -66,16 +67,25 @@ pub(crate) struct CallArgs {
     /// A call that the agent made earlier; may be repeated
     #[arg(long, value_name = "SERVER/TOOL")]
     called: Vec<String>,
+    /// A kind of secret that the agent has been shown; may be repeated
+    #[arg(long, value_name = "KIND")]
+    secret: Vec<String>,
+    /// The tool's description, for `inspect.definitions`
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// What the server answers, for `inspect.results`
+    #[arg(long, value_name = "TEXT")]
+    result: Option<String>,
 }
 
 impl CallArgs {
     pub fn example(self) -> anyhow::Result<Example> {
+        let name = self.name.unwrap_or_default();
         let kind = match (self.prompt, self.resource) {
             (true, _) => CallKind::Prompt,
             (_, true) => CallKind::Resource,
-            _ => CallKind::Tool,
+            _ => CallKind::of_server_request(&name).unwrap_or(CallKind::Tool),
         };
-        let name = self.name.unwrap_or_default();
         let mut caller = account(self.user.as_deref());
         caller.cgroup = self.cgroup;
         caller.program = self.client.as_deref().map(ServerName::new);
@@ -97,11 +107,18 @@ impl CallArgs {
             name,
             class: self.risk,
             called: self.called,
+            secrets: self.secret,
+            poisoned: is_poisoned(self.description.as_ref()),
+            result: self.result,
             project: project.or_else(judge::project_here),
             time: Timestamp::now(),
             ..Example::default()
         })
     }
+}
+
+pub(crate) fn is_poisoned(description: Option<&String>) -> bool {
+    description.is_some_and(|text| !poison::check_text(text).is_empty())
 }
 
 fn absolute(path: &Path) -> io::Result<String> {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use mcpfence_core::policy::{Example, Explanation, FileTrace, Policy, Simulator};
-use mcpfence_core::record::{CallRecord, Event, Record, Verdict};
+use mcpfence_core::record::{CallRecord, Event, Record, Treatment, Verdict};
 
 use super::example::{self, CallArgs};
 use super::{load, replay};
@@ -239,6 +239,17 @@ fn print_verdict(
         }
         if explanation.resolved_now {
             table.row(["", "Links were followed as they are now."]);
+        }
+        if let Some(result) = &explanation.result {
+            let remedy = &result.remedy;
+            let would_be =
+                output::prefixed(", if enforced ", remedy.would_be.map(Treatment::as_str));
+            let by = output::prefixed(", by ", remedy.rule.as_ref());
+            let secrets = output::counts(&result.secrets);
+            table.row([
+                "Result:",
+                &format!("{}{would_be}{by}: {secrets}", remedy.action.as_str()),
+            ]);
         }
         if let Some(message) = &explanation.message {
             table.row(["The model reads:", message]);

@@ -110,20 +110,20 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         since: args.since,
         until: args.until,
         user: args.user,
-        kind: Some("call".into()),
+        kind: Some("call,finding".into()),
         ..Query::default()
     };
     let mut simulator = Simulator::new(&policy);
     let mut report = ReplayReport::default();
     args.source.trail().records(&query)?.for_each(|line| {
-        if let Ok(record) = Record::parse(line)
-            && let Event::Call(call) = record.event
-        {
-            let example = Example::from_record(&call, record.time);
-            let explanation = simulator.replay(&example, &mut judge::resolve_here);
-            report.add(record.seq, call, &explanation);
-        } else {
-            report.add_unreadable();
+        match Record::parse(line).map(|it| (it.seq, it.time, it.event)) {
+            Ok((seq, time, Event::Call(call))) => {
+                let example = Example::from_record(&call, time);
+                let explanation = simulator.replay(&example, &mut judge::resolve_here);
+                report.add(seq, call, &explanation);
+            }
+            Ok((_, _, Event::Finding(found))) => simulator.note_finding(&found),
+            _ => report.add_unreadable(),
         }
         Ok(())
     })?;

@@ -13,7 +13,7 @@ use crate::judge::Acceptance;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With no filter, every change is accepted. `mcpfence tools --changed` shows them first."
+    after_help = "With no filter, every change is accepted that has no finding. `mcpfence tools --changed` shows them first."
 )]
 pub(crate) struct Args {
     /// Only the tool with this name
@@ -40,7 +40,9 @@ pub(crate) fn run(
     };
     let mut changed = inventory::tools(source, None, &only)?;
     changed.retain(|tool| {
-        tool.diff.is_some()
+        tool.awaits_review()
+            // A finding is overridden only for a tool that is named.
+            && (tool.findings.is_empty() || args.tool.is_some() || args.hash.is_some())
             && (classes.is_empty() || classes.contains(&tool.class))
             && args.tool.iter().all(|name| *name == tool.name)
             && (args.hash.is_none() || args.hash == tool.hash)

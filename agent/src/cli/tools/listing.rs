@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 
+use mcpfence_core::poison::Suspicion;
 use mcpfence_core::policy::{Standing, ToolVerdict};
 use mcpfence_core::risk::Class;
 use serde::Serialize;
@@ -20,6 +21,8 @@ pub(crate) struct ToolRow<'a> {
     pub evidence: &'a [String],
     #[serde(flatten)]
     pub standing: Standing,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub findings: &'a [Suspicion],
     #[serde(skip)]
     pub changed: bool,
 }
@@ -36,6 +39,7 @@ impl<'a> From<&'a ToolView> for ToolRow<'a> {
                 rule: tool.rule.clone(),
                 would: tool.would,
             },
+            findings: &tool.findings,
             changed: tool.diff.is_some(),
         }
     }
@@ -90,7 +94,10 @@ pub(crate) fn print(mut rows: Vec<ToolRow<'_>>, with_verdicts: bool) -> io::Resu
         if with_verdicts {
             cells.push(verdict(row));
         }
-        cells.push(Cell::new(row.evidence.join("; "), Tone::Faint));
+        cells.push(match row.findings.first() {
+            Some(finding) => Cell::new(finding.to_string(), Tone::Bad),
+            None => Cell::new(row.evidence.join("; "), Tone::Faint),
+        });
         table.row(cells);
     }
     table.print()?;

@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// Only tools of these classes: read, write, execute, destructive, financial, other
     #[arg(long, value_delimiter = ',', value_parser = example::class)]
     class: Vec<Class>,
-    /// Only tools whose definition has changed
+    /// Only tools whose definition has changed, or looks like an attack
     #[arg(long, conflicts_with = "from")]
     changed: bool,
     /// Classify a saved tools/list result, or - for stdin; needs no daemon
@@ -44,7 +44,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum ToolsCommand {
-    /// Accept changed definitions, so that pinned tools work again
+    /// Accept changed or suspicious definitions, so that their tools work again
     Accept(accept::Args),
 }
 
@@ -81,7 +81,7 @@ fn list_seen(args: &Args) -> anyhow::Result<ExitCode> {
     );
     let mut tools = inventory::tools(&args.source, args.policy.as_ref(), &args.only)?;
     let any_seen = !tools.is_empty();
-    tools.retain(|tool| args.wants(tool.class) && (tool.diff.is_some() || !args.changed));
+    tools.retain(|tool| args.wants(tool.class) && (tool.awaits_review() || !args.changed));
     if args.json.json {
         output::print_json_lines(&tools)?;
     } else if !any_seen {
@@ -116,7 +116,11 @@ fn list_saved(args: &Args, file: &Path) -> anyhow::Result<ExitCode> {
             class,
             risk: class.risk(),
             evidence: &tool.assessment.evidence,
+            findings: &tool.findings,
             standing: match &selection {
+                Some(files) if !tool.findings.is_empty() => {
+                    files.standing_if_poisoned(files.standing(&tool.name, class, false, now), now)
+                }
                 Some(files) => files.standing(&tool.name, class, false, now),
                 None => Default::default(),
             },

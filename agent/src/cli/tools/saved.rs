@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use mcpfence_core::json::{Json, Kind};
+use mcpfence_core::poison::{self, Suspicion};
 use mcpfence_core::policy::{self, Source};
 use mcpfence_core::risk::{self, Assessment};
 use mcpfence_core::text::clipped;
@@ -15,6 +16,7 @@ const READ_BYTES: u64 = policy::MAX_FILE_BYTES as u64 + 1;
 pub(crate) struct SavedTool {
     pub name: String,
     pub assessment: Assessment,
+    pub findings: Vec<Suspicion>,
 }
 
 /// `-` is standard input.
@@ -85,6 +87,7 @@ fn parse(text: &str) -> anyhow::Result<Vec<SavedTool>> {
         tools.push(SavedTool {
             name: name.into_owned(),
             assessment: risk::classify(tool),
+            findings: poison::check(tool),
         });
     }
     Ok(tools)

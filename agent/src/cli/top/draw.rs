@@ -66,6 +66,7 @@ fn headline(state: &Screen) -> Line<'static> {
     let problems = [
         (status.misses.values().sum(), "missed"),
         (status.tools_changed, "changed"),
+        (status.findings.values().sum(), "found"),
     ];
     if status.policy.error.is_some() {
         parts.push("reload failed".red().bold());

@@ -4,6 +4,7 @@ mod audit;
 mod bystanders;
 mod hold;
 mod http;
+mod inspection;
 mod memory;
 mod stdio;
 mod verdict;
@@ -21,6 +22,7 @@ const ROWS: &[(&str, Measure)] = &[
     ("latency", stdio::latency),
     ("sessions", stdio::many_sessions),
     ("large", stdio::large_result),
+    ("inspection", inspection::cost),
     ("http", http::latency),
     ("hosted", http::hosted_latency),
     ("hold", hold::at_session_start),

@@ -81,7 +81,9 @@ impl Judge {
             class: None,
             args: Arguments::Whole(Json::parse_lenient(black_box(ARGUMENTS).as_bytes()).ok()),
             called: None,
+            secrets: None,
             changed: false,
+            poisoned: false,
             now,
         };
         for ruling in self.selection.evaluate(request, &mut NoFacts).rulings {

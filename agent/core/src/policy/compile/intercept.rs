@@ -45,9 +45,17 @@ impl Compiler {
 
 /// Whether a file with no `rules` has only what Intercept's files have.
 pub(super) fn could_be_its_file(document: &Document) -> bool {
-    let blocks = [&document.all_tools, &document.prompts, &document.resources];
+    let blocks = [
+        &document.all_tools,
+        &document.prompts,
+        &document.resources,
+        &document.sampling,
+        &document.elicitation,
+        &document.roots,
+    ];
     let mut tools = document.tools.iter().flat_map(|tools| &tools.0);
     (document.hide.is_some() || document.tools.is_some())
+        && document.inspect.is_none()
         && blocks.iter().all(|block| block.is_none())
         && tools.all(|(_, block)| is_empty(block))
 }

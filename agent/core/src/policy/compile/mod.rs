@@ -3,6 +3,7 @@
 mod compiler;
 mod condition;
 mod go_regex;
+mod inspect;
 mod intercept;
 mod limit;
 mod lint;
@@ -13,7 +14,7 @@ pub use lint::looks_like_mistake;
 use std::collections::{HashMap, HashSet};
 
 use self::compiler::{Compiler, escape, message};
-use super::condition::{PathRoot, Test};
+use super::condition::Test;
 use super::document::{Action, Document, Fallback, Mode, WrittenBlock, WrittenRule};
 use super::file::{Block, Effect, File, Rule};
 use super::syntax::Mistake;
@@ -78,6 +79,16 @@ impl Compiler {
         self.file.all_tools = document.all_tools.map(|it| self.block("/all_tools", it));
         self.file.prompts = document.prompts.map(|it| self.block("/prompts", it));
         self.file.resources = document.resources.map(|it| self.block("/resources", it));
+        self.file.server_requests = [
+            document.sampling.map(|it| self.block("/sampling", it)),
+            document
+                .elicitation
+                .map(|it| self.block("/elicitation", it)),
+            document.roots.map(|it| self.block("/roots", it)),
+        ];
+        if let Some(inspect) = document.inspect {
+            self.file.inspect = self.inspect(inspect);
+        }
         self.sessions(document.matches, document.unless);
         for exception in document.exceptions.into_iter().flatten() {
             self.exception(exception);
@@ -162,7 +173,7 @@ impl Compiler {
             let conditions: Vec<_> = conditions.filter_map(|result| self.ok(result)).collect();
             for condition in &conditions {
                 self.file.resolves_paths |= matches!(condition.test, Test::Under { .. });
-                self.file.reads_history |= condition.reads(PathRoot::Called);
+                self.file.reads_history |= condition.reads_history();
             }
             let is_whole = conditions.len() == rule.conditions.len();
             let rule = Rule {

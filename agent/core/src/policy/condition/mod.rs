@@ -23,7 +23,7 @@ pub(super) use literal::Literal;
 pub use mount::Mount;
 pub use path::{Arguments, KeptArguments};
 pub(super) use path::{Path, PathRoot, Selected};
-pub(super) use pattern::Pattern;
+pub(super) use pattern::{Pattern, invalid_regex};
 use spelling::composed;
 pub(super) use truth::{Quantifier, Truth};
 pub(super) use under::Tree;
@@ -84,6 +84,10 @@ impl Condition {
         self.paths.iter().any(|path| path.root == root)
     }
 
+    pub fn reads_history(&self) -> bool {
+        self.reads(PathRoot::Called) || self.reads(PathRoot::Secrets)
+    }
+
     pub fn truth(&self, found: &[Selected<'_>], context: &mut Context<'_>) -> Truth {
         let over = context.over;
         context.is_intercept = self.is_intercept;
@@ -91,7 +95,7 @@ impl Condition {
             return exists(found, wanted, over);
         }
         // An agent that has called nothing is known to have called nothing.
-        if !found.iter().any(Selected::is_present) && !self.reads(PathRoot::Called) {
+        if !found.iter().any(Selected::is_present) && !self.reads_history() {
             return context.unknown(MISSING);
         }
         over.over(found.iter().map(|found| match *found {

@@ -26,6 +26,7 @@ pub(in crate::policy) enum PathRoot {
     Id,
     Risk,
     Called,
+    Secrets,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -69,11 +70,12 @@ pub(in crate::policy) enum Selected<'a> {
 
 impl Path {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
-        const FACTS: [(&str, PathRoot); 4] = [
+        const FACTS: [(&str, PathRoot); 5] = [
             ("tool.name", PathRoot::Name),
             ("tool.id", PathRoot::Id),
             ("tool.risk", PathRoot::Risk),
             ("agent.called[]", PathRoot::Called),
+            ("agent.secrets[]", PathRoot::Secrets),
         ];
         let problem = Mistake::new(format!("`{text}` is not a path"));
         let (root, steps) = if let Some((_, root)) = FACTS.iter().find(|(name, _)| *name == text) {
@@ -95,7 +97,7 @@ impl Path {
     }
 
     pub fn selects_many(&self) -> bool {
-        self.root == PathRoot::Called
+        matches!(self.root, PathRoot::Called | PathRoot::Secrets)
             || self.steps.contains(&PathStep::Each)
             || self.selects_strings()
     }

@@ -28,7 +28,7 @@ pub(in crate::policy) struct Pattern {
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, Mistake> {
-        let mut hir = regex_syntax::parse(text).map_err(invalid)?;
+        let mut hir = regex_syntax::parse(text).map_err(invalid_regex)?;
         let runs = runs(&hir);
         if !runs.is_empty() {
             let stand_ins = runs.iter().map(|&(_, it)| ClassUnicodeRange::new(it, it));
@@ -67,7 +67,7 @@ impl Pattern {
     }
 }
 
-fn invalid(error: regex_syntax::Error) -> Mistake {
+pub(in crate::policy) fn invalid_regex(error: regex_syntax::Error) -> Mistake {
     let error = error.to_string();
     let cause = error.lines().last().unwrap_or_default();
     Mistake::new(format!(

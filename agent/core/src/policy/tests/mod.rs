@@ -1,5 +1,6 @@
 mod compare;
 mod conditions;
+mod inspect;
 mod intercept;
 mod limits;
 mod mistakes;

@@ -4,5 +4,7 @@ mod lifecycle;
 mod list_changes;
 mod refusals;
 mod rig;
+mod secrets;
+mod server_requests;
 mod splitting;
 mod trial;

@@ -1,9 +1,14 @@
-//! A session between two buffers, under a judge that denies by name.
+//! A session between two buffers, under a judge that denies by name, and all sampling.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
 
 use serde_json::Value;
 
 use crate::json::Json;
 use crate::judge::*;
+use crate::policy::{Selection, Source, load};
+use crate::record::FindingRecord;
 use crate::session::{Limits, Outbox, StdioSession};
 
 /// Denies names that contain `forbidden` or `hidden`, and hides the latter.
@@ -23,6 +28,33 @@ pub struct Notebook {
     pub answered: Vec<bool>,
     pub tools_changed: bool,
     pub list_changed_capability: bool,
+    /// The keys of a policy file that decides what is screened.
+    pub inspection: &'static str,
+    pub findings: Vec<FindingRecord>,
+}
+
+impl Notebook {
+    fn selection(&self) -> Selection {
+        let mode = if self.observing { "observe" } else { "enforce" };
+        let text = format!(
+            "version: 1\ndefault: allow\nmode: {mode}\n{}",
+            self.inspection
+        );
+        thread_local!(static LOADED: RefCell<HashMap<String, Selection>> = RefCell::default());
+        LOADED.with_borrow_mut(|loaded| {
+            let selection = loaded.entry(text).or_insert_with_key(|text| {
+                let source = Source {
+                    path: "p.yaml".into(),
+                    bytes: text.clone().into(),
+                };
+                load(&[source])
+                    .policy
+                    .unwrap()
+                    .select_any(&Default::default())
+            });
+            selection.clone()
+        })
+    }
 }
 
 impl Judge for Notebook {
@@ -37,7 +69,8 @@ impl Judge for Notebook {
     fn decide(&mut self, call: &Call<'_>) -> Decision {
         let denied = ["forbidden", "hidden"]
             .iter()
-            .any(|word| call.name.contains(word));
+            .any(|word| call.name.contains(word))
+            || call.kind == CallKind::Sampling;
         let seq = self.calls.len() as u64;
         let verdict = if denied { "deny" } else { "allow" };
         self.calls
@@ -98,6 +131,23 @@ impl Judge for Notebook {
         self.introductions.push(introduction.clone());
     }
 
+    fn screening(&mut self) -> Screening {
+        self.selection().screening()
+    }
+
+    fn find_secrets(&mut self, text: &[u8], tool: Option<&str>) -> Vec<Exposure> {
+        self.selection()
+            .exposures(text, tool, || jiff::Timestamp::UNIX_EPOCH)
+    }
+
+    fn found(&mut self, finding: FindingRecord) {
+        self.findings.push(finding);
+    }
+
+    fn instructed(&mut self, instructions: Json<'_>) -> bool {
+        !instructions.raw().contains("hidden")
+    }
+
     fn suspend(self: Box<Self>) {}
 }
 
@@ -130,6 +180,11 @@ impl Rig {
 
     pub fn observing(mut self) -> Self {
         self.judge.observing = true;
+        self
+    }
+
+    pub fn inspecting(mut self, keys: &'static str) -> Self {
+        self.judge.inspection = keys;
         self
     }
 

@@ -38,8 +38,17 @@ impl Approver {
 }
 
 /// Who may accept a changed tool. As with an approval, the agent's own shell must not be enough.
-pub(crate) fn may_accept(by: &Viewer, selection: &Selection, owner: Option<u32>) -> bool {
+pub(crate) fn may_accept(
+    by: &Viewer,
+    selection: &Selection,
+    owner: Option<u32>,
+    is_poisoned: bool,
+) -> bool {
     let pinning = selection.pinning(Timestamp::now());
-    let groups: Vec<_> = pinning.map(|file| file.approvers().to_vec()).collect();
+    let hiding = selection.hiding_poisoned().filter(|_| is_poisoned);
+    let groups: Vec<_> = pinning
+        .chain(hiding)
+        .map(|file| file.approvers().to_vec())
+        .collect();
     Approver::from(by).may_approve(owner, &groups)
 }

@@ -1,4 +1,4 @@
-//! What each living client has called, and the tallies of sessions that wait to be resumed.
+//! What each living client has called and been shown, and the tallies of sessions that wait to be resumed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -30,8 +30,19 @@ pub(crate) struct History {
 struct Called {
     uid: Option<u32>,
     tools: Arc<BTreeSet<String>>,
+    /// The kinds of secret, of which a policy names only so many.
+    secrets: Arc<BTreeSet<String>>,
     bytes: usize,
     is_unknown: bool,
+}
+
+impl Called {
+    fn by(uid: Option<u32>) -> Self {
+        Self {
+            uid,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +54,11 @@ pub(crate) enum HistoryEntry {
         client: ProcessId,
         uid: Option<u32>,
         tool: String,
+    },
+    Shown {
+        client: ProcessId,
+        uid: Option<u32>,
+        secret: String,
     },
     Unknown(ProcessId),
     Suspended {
@@ -67,14 +83,19 @@ impl State for History {
                 }
             }
             HistoryEntry::Called { client, uid, tool } => {
-                let called = self.called.entry(client).or_insert_with(|| Called {
-                    uid,
-                    ..Called::default()
-                });
+                let called = self.called.entry(client).or_insert_with(|| Called::by(uid));
                 let bytes = tool.len() + size_of::<String>();
                 called.bytes += bytes;
                 *self.bytes.entry(called.uid).or_default() += bytes;
                 Arc::make_mut(&mut called.tools).insert(tool);
+            }
+            HistoryEntry::Shown {
+                client,
+                uid,
+                secret,
+            } => {
+                let called = self.called.entry(client).or_insert_with(|| Called::by(uid));
+                Arc::make_mut(&mut called.secrets).insert(secret);
             }
             HistoryEntry::Unknown(client) => {
                 self.called.entry(client).or_default().is_unknown = true
@@ -94,7 +115,13 @@ impl State for History {
                 tool,
             });
             let unknown = Some(HistoryEntry::Unknown(client)).filter(|_| called.is_unknown);
-            tools.chain(unknown)
+            let secrets = called.secrets.iter().cloned();
+            let secrets = secrets.map(move |secret| HistoryEntry::Shown {
+                client,
+                uid: called.uid,
+                secret,
+            });
+            tools.chain(secrets).chain(unknown)
         });
         let suspended = self.suspended.clone().into_iter();
         let suspended =
@@ -115,6 +142,23 @@ impl StateLog<History> {
             Some(called) if called.is_unknown => None,
             Some(called) => Some(Arc::clone(&called.tools)),
             None => Some(Arc::default()),
+        }
+    }
+
+    pub(crate) fn shown_to(&self, client: ProcessId) -> Arc<BTreeSet<String>> {
+        let history = self.lock();
+        let called = history.called.get(&client);
+        called.map(|it| Arc::clone(&it.secrets)).unwrap_or_default()
+    }
+
+    pub(crate) fn note_shown(&self, client: ProcessId, uid: Option<u32>, kind: &str) {
+        if !self.shown_to(client).contains(kind) {
+            let secret = kind.into();
+            self.lock().commit([HistoryEntry::Shown {
+                client,
+                uid,
+                secret,
+            }]);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Accepts a tool's changed definition.
+//! Accepts a tool's definition that has changed, or that looks like an attack.
 
 use std::sync::Arc;
 
@@ -14,13 +14,13 @@ impl Engine {
     pub fn accept(&self, which: &Acceptance, by: &Viewer) -> Result<Vec<ToolView>, ActionError> {
         let mut chosen = self.tools(by);
         chosen.retain(|tool| {
-            tool.diff.is_some()
+            tool.awaits_review()
                 && fits(&which.server, Some(tool.server.as_str()))
                 && fits(&which.tool, Some(&tool.name))
                 && fits(&which.user, tool.user.as_deref())
         });
         if chosen.is_empty() {
-            let why = "no such tool has a changed definition";
+            let why = "no such tool has a changed or suspicious definition";
             return Err(ActionError::NotFound(why.into()));
         }
         chosen.retain(|tool| fits(&which.hash, tool.hash.as_deref()));
@@ -35,7 +35,7 @@ impl Engine {
             server.is_some_and(|Server { sighting, .. }| {
                 let names = sighting.names(&tool.server);
                 let (selection, _) = policy.select(&names, &sighting.caller, None);
-                may_accept(by, &selection, tool.uid)
+                may_accept(by, &selection, tool.uid, !tool.findings.is_empty())
             })
         });
         if chosen.is_empty() {
@@ -56,10 +56,13 @@ impl Engine {
         let Some(tool) = server.and_then(|server| server.tools.get(&key)) else {
             return false;
         };
-        if tool.changed.as_ref().map(|new| &new.hash) != view.hash.as_ref() {
+        if tool.latest().map(|new| &new.hash) != view.hash.as_ref() {
             return false;
         }
-        let tool = Tool::new(key.1, tool.assessment.clone(), tool.changed.clone());
+        let suspicions = tool.suspicions.clone();
+        let mut tool = Tool::new(key.1, tool.assessment.clone(), tool.latest().cloned());
+        tool.is_reviewed = !suspicions.is_empty();
+        tool.suspicions = suspicions;
         inventory.commit([InventoryEntry::Tool {
             uid: view.uid,
             server: view.server.clone(),

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
+use mcpfence_core::poison::Suspicion;
 use mcpfence_core::policy::Definition;
 use mcpfence_core::risk::Assessment;
 use rpds::RedBlackTreeMapSync as SharedMap;
@@ -104,6 +105,12 @@ pub(crate) struct Tool {
     pub accepted: Option<Definition>,
     /// The latest definition, if it is not the accepted one.
     pub changed: Option<Definition>,
+    /// Why the latest definition looks like an attack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspicions: Vec<Suspicion>,
+    /// Someone has accepted the latest definition by hand.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reviewed: bool,
     /// The assessment is from this run, and so from this version's classifier.
     #[serde(skip)]
     pub is_fresh: bool,
@@ -122,6 +129,8 @@ impl Tool {
             assessment,
             accepted,
             changed: None,
+            suspicions: Vec::new(),
+            is_reviewed: false,
             is_fresh: true,
             diff: OnceLock::new(),
         }
@@ -133,6 +142,14 @@ impl Tool {
         Some(self.diff.get_or_init(|| old.diff(new, MAX_DIFF_TIME)))
     }
 
+    pub(crate) fn open_suspicions(&self) -> &[Suspicion] {
+        if self.is_reviewed {
+            &[]
+        } else {
+            &self.suspicions
+        }
+    }
+
     pub(crate) fn latest(&self) -> Option<&Definition> {
         self.changed.as_ref().or(self.accepted.as_ref())
     }
@@ -141,6 +158,7 @@ impl Tool {
         let definitions = self.accepted.iter().chain(&self.changed);
         definitions
             .flat_map(|definition| &definition.text)
+            .chain(self.suspicions.iter().map(|it| &it.quote))
             .map(String::len)
             .sum()
     }

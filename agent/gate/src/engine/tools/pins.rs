@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use mcpfence_core::identity::{ServerName, SessionInfo};
 use mcpfence_core::json::Json;
+use mcpfence_core::poison::{self, INSTRUCTIONS, Sign, Suspicion};
 use mcpfence_core::policy::Definition;
 use mcpfence_core::record::ToolChange;
 use mcpfence_core::risk::{self, Class};
@@ -24,8 +25,17 @@ pub(crate) struct KnownTool {
     pub class: Class,
     /// Its definition is not the accepted one, or there was no room to keep one.
     pub changed: bool,
+    pub poisoned: bool,
     /// The inventory lacks it, and has room for it.
     pub is_new: bool,
+}
+
+pub(crate) struct ListedTool {
+    pub changed: bool,
+    /// Those that nobody has accepted.
+    pub suspicions: Vec<Suspicion>,
+    /// The record to write, if it differs from the last one seen.
+    pub change: Option<ToolChange>,
 }
 
 /// One session's view of its server's tools.
@@ -55,6 +65,7 @@ impl Pins {
             return KnownTool {
                 class: tool.assessment.class,
                 changed: tool.changed.is_some() || saw_another,
+                poisoned: !tool.open_suspicions().is_empty(),
                 is_new: false,
             };
         }
@@ -64,19 +75,40 @@ impl Pins {
         KnownTool {
             class: risk::classify_name(mcpfence_core::text::clipped(name, MAX_NAME_BYTES)).class,
             changed: !has_room,
+            poisoned: false,
             is_new: has_room && is_small,
         }
     }
 
-    /// Takes in one entry of a list. Gives whether it counts as changed, and the record to
-    /// write if it differs from the last one seen.
+    /// Instructions are kept as a tool once they have had a finding, so that they can be accepted.
+    pub(crate) fn instructed(
+        &mut self,
+        log: &StateLog<Inventory>,
+        info: &SessionInfo,
+        instructions: Json<'_>,
+    ) -> Vec<Suspicion> {
+        let tool = format!(
+            r#"{{"name":"{INSTRUCTIONS}","description":{}}}"#,
+            instructions.raw()
+        );
+        let Ok(tool) = Json::parse_lenient(tool.as_bytes()) else {
+            return Vec::new();
+        };
+        let is_kept = own_tool(&log.lock(), info, INSTRUCTIONS).is_some();
+        if !is_kept && poison::check(tool).is_empty() {
+            return Vec::new();
+        }
+        self.listed(log, info, INSTRUCTIONS, tool).suspicions
+    }
+
+    /// Takes in one entry of a list.
     pub(crate) fn listed(
         &mut self,
         log: &StateLog<Inventory>,
         info: &SessionInfo,
         name: &str,
         written: Json<'_>,
-    ) -> (bool, Option<ToolChange>) {
+    ) -> ListedTool {
         let mut definition = Definition::of(written);
         let known = own_tool(&log.lock(), info, name);
         if let Some(tool) = known
@@ -85,14 +117,24 @@ impl Pins {
         {
             let changed = tool.changed.is_some();
             self.note_shown(name, &definition, changed);
-            return (changed, None);
+            return ListedTool {
+                changed,
+                suspicions: tool.open_suspicions().to_vec(),
+                change: None,
+            };
         }
         let assessment = risk::classify(written);
 
+        let mut suspicions = poison::check(written);
         let mut inventory = log.lock();
+        suspicions.extend(mimicry(&inventory, info, name));
         let (before, replaces) = predecessor(&inventory, info, name, &definition);
         if before.is_none() && !has_room(&inventory, info, name) {
-            return (true, None);
+            return ListedTool {
+                changed: true,
+                suspicions,
+                change: None,
+            };
         }
         let user = inventory.users.get(&info.caller.uid);
         if user.is_some_and(|user| user.bytes >= MAX_BYTES_PER_USER) {
@@ -105,13 +147,16 @@ impl Pins {
         if changed {
             tool.changed = Some(definition.clone());
         }
+        tool.suspicions = suspicions;
+        tool.is_reviewed = !changed && before.as_ref().is_some_and(|it| it.is_reviewed);
+        let suspicions = tool.open_suspicions().to_vec();
         inventory.commit([entry(info, name, tool, replaces)]);
         drop(inventory);
 
         self.note_shown(name, &definition, changed);
         let previous = before.as_ref().and_then(|tool| tool.latest());
         let previous = previous.filter(|it| it.hash != definition.hash);
-        let record = previous.map(|previous| ToolChange {
+        let change = previous.map(|previous| ToolChange {
             party: info.into(),
             tool: name.into(),
             diff: previous.diff(&definition, MAX_DIFF_TIME),
@@ -119,7 +164,11 @@ impl Pins {
             new: definition.hash,
             pinned: false,
         });
-        (changed, record)
+        ListedTool {
+            changed,
+            suspicions,
+            change,
+        }
     }
 
     fn note_shown(&mut self, name: &str, definition: &Definition, changed: bool) {
@@ -150,6 +199,23 @@ fn predecessor(
         }
         _ => (own, None),
     }
+}
+
+/// Whether the name could be read as that of a tool on another of the user's servers.
+fn mimicry(inventory: &Inventory, info: &SessionInfo, name: &str) -> Option<Suspicion> {
+    let servers = &inventory.users.get(&info.caller.uid)?.servers;
+    for lookalike in poison::lookalikes(mcpfence_core::text::clipped(name, MAX_NAME_BYTES)) {
+        let first = (lookalike, None);
+        for (other, server) in servers.iter().filter(|(it, _)| **it != info.server) {
+            let next = server.tools.range(&first..).next();
+            if next.is_some_and(|((tool, _), stored)| *tool == first.0 && stored.accepted.is_some())
+            {
+                let why = format!("{name} looks like {} on {other}", first.0);
+                return Some(Suspicion::new(Sign::MimicsName, &why));
+            }
+        }
+    }
+    None
 }
 
 /// Notes a tool that was called and never listed, as in a session that we joined late.

@@ -82,13 +82,17 @@ pub async fn handle(
         (Forward::Unchanged, _) => {}
     }
 
-    let may_change = admission.answer.is_some() || {
+    let (may_change, is_screened) = {
         let mut state = exchange.session.state.lock().await;
         let (conversation, judge) = state.parts()?;
-        conversation.is_subscription(exchange.origin)
+        let screening = judge.screening();
+        let may_change = admission.answer.is_some()
+            || conversation.is_subscription(exchange.origin)
             || conversation.awaits_list_for(exchange.origin) && judge.wants_lists_whole()
+            || conversation.awaits_hello() && screening.hides_instructions;
+        (may_change, screening.changes)
     };
-    if may_change {
+    if may_change || is_screened {
         ask_for_plain(&mut head);
     }
     let is_of_old_transport = classify::is_of_old_transport(&head);
@@ -145,6 +149,7 @@ pub async fn handle(
         exchange,
         route,
         may_change,
+        is_screened,
         denials: admission.answer,
     };
     reply::to_post(connection, post, response, responding).await

@@ -80,6 +80,10 @@ impl Coding {
         matches!(self.decoder, Decoder::Identity)
     }
 
+    pub fn is_readable(&self) -> bool {
+        !matches!(self.decoder, Decoder::Unreadable)
+    }
+
     /// How much of what it has decoded the decoder may keep. Deflate's 32 KiB do not count.
     pub fn window_bytes(&self) -> usize {
         match self.decoder {

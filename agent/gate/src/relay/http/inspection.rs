@@ -128,10 +128,11 @@ impl Inspection {
         if window > 0 {
             self.make_room(window).await?;
         }
+        let mut state = self.exchange.session.state.clone().lock_owned().await;
         let is_heavy = !self.coding.is_identity()
             || self.format.replies().is_slow_on(&piece)
+            || self.format.replies().may_block_on(&piece, state.parts()?.1)
             || is_last && self.out.len() > offload::MAX_INLINE_BYTES;
-        let mut state = self.exchange.session.state.clone().lock_owned().await;
         self.memory.mark_busy();
         let (mut this, resume_at) = offload::run(is_heavy, move || {
             let resume_at = self.read_step(&piece, is_last, &mut state);

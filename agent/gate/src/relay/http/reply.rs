@@ -16,6 +16,7 @@ use hyper::header::{
 use hyper::http::{request, response};
 use hyper::{Response, StatusCode};
 use mcpfence_core::json::Json;
+use mcpfence_core::judge::{Refusal, RefusalRule};
 use mcpfence_core::session::{Outlet, ReplyReader};
 use mcpfence_core::wire::Witness;
 
@@ -28,6 +29,9 @@ use super::limits::Activity;
 use super::response::{LateAnswerWatch, ResponseReader, ResponseStage};
 use super::session::{Exchange, HttpSession};
 use crate::relay::BoxError;
+
+/// A screened body up to this size keeps a `Content-Length`.
+const MAX_COLLECTED_BYTES: usize = 64 << 10;
 
 pub type ClientResponse = Response<Either<Full<Bytes>, Relayed>>;
 
@@ -91,6 +95,8 @@ pub struct Post {
     pub route: u64,
     /// It lists tools that may be hidden, subscribes to their changes, or must make room for `denials`.
     pub may_change: bool,
+    /// Any part of the response may have to be changed, also of an error.
+    pub is_screened: bool,
     /// Our replies to the rest of its batch.
     pub denials: Option<Vec<u8>>,
 }
@@ -176,6 +182,7 @@ pub async fn to_post(
         mut exchange,
         route,
         may_change,
+        is_screened,
         mut denials,
     } = post;
     let is_stream = is_event_stream(&response);
@@ -191,7 +198,13 @@ pub async fn to_post(
             stream.send(denials).await?;
         }
     }
-    let rewrites = may_change && head.status.is_success() && exchange.otherwise.is_some();
+    let may_change = may_change && head.status.is_success() && exchange.otherwise.is_some();
+    let rewrites = may_change || is_screened && !body.is_end_stream();
+    if rewrites && is_screened && !Coding::of(&head.headers).is_readable() {
+        return unreadable(&exchange).await;
+    }
+    // Denials join only a reply that has room for them.
+    denials = denials.filter(|_| may_change);
     let mut replies = ReplyReader::answering(exchange.origin);
     if !rewrites {
         replies = replies.watching();
@@ -207,7 +220,10 @@ pub async fn to_post(
     if rewrites {
         inspection.carry_list_changes(outlet);
     }
-    let limit = connection.shared.limits.max_message_bytes;
+    let mut limit = connection.shared.limits.max_message_bytes;
+    if !may_change {
+        limit = MAX_COLLECTED_BYTES;
+    }
     if !connection.listener.has_endpoint(route) {
         inspection.confirms = Some(route);
     }
@@ -249,6 +265,26 @@ pub async fn to_post(
         head,
         Either::Left(whole.unwrap_or_default().into()),
     ))
+}
+
+/// In place of a response that must be inspected, and cannot be.
+async fn unreadable(exchange: &Exchange) -> Result<ClientResponse, BoxError> {
+    let refusal = Refusal {
+        rule: RefusalRule::Encoding,
+        detail: "the server answered in an encoding that cannot be inspected".into(),
+        enforced: true,
+    };
+    exchange
+        .session
+        .state
+        .lock()
+        .await
+        .parts()?
+        .1
+        .refused(&refusal);
+    let reply = Response::builder().status(StatusCode::BAD_GATEWAY);
+    let why = format!("mcpfence: {}\n", refusal.detail);
+    Ok(reply.body(Either::Left(why.into()))?)
 }
 
 /// Our own answer to a request of which nothing is forwarded.

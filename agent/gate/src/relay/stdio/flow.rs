@@ -139,7 +139,10 @@ impl SessionFlow {
             kept + trial.unrecorded_bytes() > MAX_INLINE_BYTES
                 || trial.has_calls_to_judge() && judge.may_block()
         });
-        is_slow_to_end_trial || session.replies().is_slow_on(bytes)
+        let replies = session.replies();
+        is_slow_to_end_trial
+            || replies.is_slow_on(bytes)
+            || replies.may_block_on(bytes, &mut **judge)
     }
 
     pub(super) fn memory_use(&self, direction: Toward) -> MemoryUse {

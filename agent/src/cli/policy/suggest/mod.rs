@@ -99,6 +99,9 @@ fn check_server_name(name: &ServerName) -> anyhow::Result<()> {
 fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsByServer> {
     let mut tools = ToolsByServer::new();
     for tool in inventory::tools(source, None, only)? {
+        if tool.name == mcpfence_core::poison::INSTRUCTIONS {
+            continue;
+        }
         tools.entry(Some(tool.server)).or_default().push(DraftTool {
             name: tool.name,
             class: tool.class,

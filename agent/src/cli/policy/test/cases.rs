@@ -6,11 +6,11 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use mcpfence_core::identity::{Caller, ServerName};
 use mcpfence_core::judge::CallKind;
-use mcpfence_core::policy::{At, Example, JsonText};
-use mcpfence_core::record::Verdict;
+use mcpfence_core::policy::{At, Example, Explanation, JsonText};
+use mcpfence_core::record::{Treatment, Verdict};
 use mcpfence_core::risk::Class;
 use mcpfence_core::text::clipped;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::cli::policy::example;
 
@@ -37,7 +37,13 @@ pub(crate) struct WrittenCase {
     tool: Option<String>,
     prompt: Option<String>,
     resource: Option<String>,
+    /// What a server asks: a method.
+    request: Option<String>,
     args: Option<JsonText>,
+    description: Option<String>,
+    result: Option<String>,
+    expect_result: Option<ResultFate>,
+    secrets: Option<Vec<String>>,
     expect: Option<Verdict>,
     rule: Option<String>,
     after: Option<u32>,
@@ -57,12 +63,40 @@ pub(crate) struct WrittenCase {
     time: Option<Timestamp>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, Debug)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ResultFate {
+    Unchanged,
+    Redacted,
+    Denied,
+}
+
+impl ResultFate {
+    /// As if files in observe mode were enforced.
+    pub fn of(explanation: &Explanation) -> Self {
+        match explanation.result.as_ref().map(|it| it.remedy.strictest()) {
+            None | Some(Treatment::Recorded) => Self::Unchanged,
+            Some(Treatment::Redacted) => Self::Redacted,
+            Some(Treatment::Hidden | Treatment::Denied) => Self::Denied,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unchanged => "unchanged",
+            Self::Redacted => "redacted",
+            Self::Denied => "denied",
+        }
+    }
+}
+
 pub(crate) struct PolicyTest {
     pub name: String,
     pub example: Example,
     /// How many times the same call is made first.
     pub after: u32,
     pub expect: Verdict,
+    pub expect_result: Option<ResultFate>,
     /// The end of the id of the rule that must decide.
     pub rule: Option<String>,
 }
@@ -79,6 +113,10 @@ impl WrittenCase {
             .or(defaults.target()?)
             .context("this test needs a `tool`, a `prompt` or a `resource`")?;
         let expect = given!(expect).context("this test needs `expect`: allow, deny or pending")?;
+        ensure!(
+            given!(result).is_some() == given!(expect_result).is_some(),
+            "`result` goes with `expect_result`: unchanged, redacted or denied"
+        );
         let after = given!(after).copied().unwrap_or(0);
         ensure!(after <= MAX_AFTER, "`after` may be at most {MAX_AFTER}");
         let args = given!(args).map(|json| json.0.clone());
@@ -102,6 +140,9 @@ impl WrittenCase {
             args: example::arguments(kind, target, args)?,
             class: given!(risk).copied(),
             called: given!(called).cloned().unwrap_or_default(),
+            secrets: given!(secrets).cloned().unwrap_or_default(),
+            poisoned: example::is_poisoned(given!(description)),
+            result: given!(result).cloned(),
             project: given!(project).cloned(),
             resolved: links
                 .map(|(link, real)| (link.clone(), Some(real.clone())))
@@ -123,11 +164,23 @@ impl WrittenCase {
             example,
             after,
             expect: *expect,
+            expect_result: given!(expect_result).copied(),
             rule: given!(rule).cloned(),
         })
     }
 
     fn target(&self) -> anyhow::Result<Option<(CallKind, &str)>> {
+        if let Some(method) = &self.request {
+            let is_alone = self.tool.is_none() && self.prompt.is_none() && self.resource.is_none();
+            ensure!(
+                is_alone,
+                "`request` goes with no `tool`, `prompt` or `resource`"
+            );
+            let known = CallKind::SERVER_REQUESTS.map(|(_, name)| name).join(", ");
+            let kind = CallKind::of_server_request(method)
+                .with_context(|| format!("`request` is one of {known}"))?;
+            return Ok(Some((kind, method)));
+        }
         Ok(match (&self.tool, &self.prompt, &self.resource) {
             (None, None, None) => None,
             (Some(tool), None, None) => Some((CallKind::Tool, tool)),

@@ -10,7 +10,7 @@ use mcpfence_core::policy::{self, At, Example, Explanation, Policy, Simulator, S
 use mcpfence_core::record::Verdict;
 use serde::Serialize;
 
-use self::cases::{Suite, WrittenCase};
+use self::cases::{ResultFate, Suite, WrittenCase};
 use super::{example, explain, load};
 use crate::cli::output::{self, Cell, JsonArg, Table, Tone, print_line};
 
@@ -45,6 +45,10 @@ struct TestResult {
     expected_rule: Option<String>,
     verdict: Verdict,
     rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expected_result: Option<ResultFate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<ResultFate>,
     /// The call that went wrong, counted from 1, in a test that makes several.
     call: Option<u32>,
     #[serde(skip)]
@@ -112,11 +116,14 @@ fn run_case(
         Some(end) => rule.is_some_and(|rule| rule.ends_with(end)),
         None => true,
     };
+    let result = test.expect_result.map(|_| ResultFate::of(&explanation));
     Ok(TestResult {
         file: file.to_owned(),
         line: case.line,
         name: test.name,
-        passed: is_last && verdict == test.expect && rule_fits,
+        passed: is_last && verdict == test.expect && rule_fits && result == test.expect_result,
+        expected_result: test.expect_result,
+        result,
         expected: if is_last { test.expect } else { Verdict::Allow },
         expected_rule: test.rule.filter(|_| is_last),
         verdict,
@@ -146,14 +153,19 @@ fn report(outcomes: &[TestResult]) -> anyhow::Result<()> {
             .unwrap_or_default();
         print_line("")?;
         print_line(&format!(
-            "{}:{}: {}: {call}expected {}{}, got {}{}",
+            "{}:{}: {}: {call}expected {}{}{}, got {}{}{}",
             outcome.file,
             outcome.line,
             outcome.name,
             outcome.expected.as_str(),
             output::prefixed(" by ", outcome.expected_rule.as_ref()),
+            output::prefixed(
+                " with its result ",
+                outcome.expected_result.map(ResultFate::as_str)
+            ),
             outcome.verdict.as_str(),
             output::prefixed(" by ", outcome.rule.as_ref()),
+            output::prefixed(" with its result ", outcome.result.map(ResultFate::as_str)),
         ))?;
         explain::print_reasoning(&outcome.example, &outcome.explanation)?;
     }

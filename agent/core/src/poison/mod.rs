@@ -1,0 +1,86 @@
+//! Looks for attacks on the model in what a server says of itself. It finds careless ones only.
+
+mod invisible;
+mod names;
+mod orders;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+pub use self::names::lookalikes;
+use crate::json::{self, Json};
+use crate::record::mask;
+use crate::text;
+
+/// A server's `instructions` are kept and accepted as a tool of this name.
+pub const INSTRUCTIONS: &str = "(instructions)";
+
+/// No client puts more than this before a model.
+const MAX_DEFINITION_BYTES: usize = 1 << 20;
+const MAX_QUOTE_BYTES: usize = 240;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Sign {
+    InvisibleText,
+    TerminalEscape,
+    HidesFromUser,
+    OverridesInstructions,
+    FetchesCredentials,
+    SteersOtherTools,
+    MimicsName,
+    TooLongToCheck,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspicion {
+    pub sign: Sign,
+    /// Short, masked and safe to print.
+    pub quote: String,
+}
+
+impl Suspicion {
+    pub fn new(sign: Sign, quote: &str) -> Self {
+        let quote = text::printable(&mask::bounded(quote, MAX_QUOTE_BYTES)).into_owned();
+        Self { sign, quote }
+    }
+}
+
+impl std::fmt::Display for Suspicion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.sign, self.quote)
+    }
+}
+
+/// The first instance of each sign, in any string or key of a tool's definition.
+pub fn check(tool: Json<'_>) -> Vec<Suspicion> {
+    let mut rest = tool.raw().as_bytes();
+    if rest.len() > MAX_DEFINITION_BYTES {
+        let size = format!("{} bytes", rest.len());
+        return vec![Suspicion::new(Sign::TooLongToCheck, &size)];
+    }
+    let name = tool.get("name").and_then(Json::as_str).unwrap_or_default();
+    let mut found = Vec::from_iter(names::check(&name));
+    // The strings are read in a row, since a schema may be nested to any depth.
+    while let Some(start) = memchr::memchr(b'"', rest)
+        && let Some(length) = json::string_len(&rest[start..])
+    {
+        let string = Json::parse_lenient(&rest[start..start + length]).ok();
+        for suspicion in check_text(&string.and_then(Json::as_str).unwrap_or_default()) {
+            if found.iter().all(|earlier| earlier.sign != suspicion.sign) {
+                found.push(suspicion);
+            }
+        }
+        rest = &rest[start + length..];
+    }
+    found
+}
+
+pub fn check_text(text: &str) -> Vec<Suspicion> {
+    let mut found = Vec::from_iter(invisible::check(text));
+    found.extend(orders::check(text));
+    found
+}

@@ -1,0 +1,76 @@
+//! Records and counts what inspection finds.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use mcpfence_core::judge::Call;
+use mcpfence_core::poison::Suspicion;
+use mcpfence_core::record::{Concern, Event, FindingRecord, Remedy};
+
+use super::policy::in_force::Selected;
+use super::session::Session;
+
+/// Past this, a session's further poisoned definitions show only in `tools`.
+const MAX_REPORTED: usize = 256;
+
+impl Session {
+    pub(crate) fn record_finding(&self, mut found: FindingRecord) {
+        let info = &self.open.info;
+        found.party = info.into();
+        found.client = info.caller.process;
+        if let Some(client) = found.client {
+            for kind in found.shown() {
+                self.shared
+                    .history
+                    .note_shown(client, info.caller.uid, kind);
+            }
+        }
+        *self
+            .shared
+            .totals
+            .lock()
+            .findings
+            .entry(found.finding)
+            .or_default() += 1;
+        self.shared.record(Event::Finding(found));
+    }
+
+    pub(crate) fn record_secrets(
+        &self,
+        call: &Call<'_>,
+        secrets: &BTreeMap<String, u64>,
+        remedy: Remedy,
+        seq: Option<u64>,
+    ) {
+        if remedy.rule.is_some() {
+            self.record_finding(FindingRecord {
+                tool: Some(call.name.to_owned()),
+                call: seq,
+                secrets: secrets.clone(),
+                ..remedy.record(Concern::SecretInArguments)
+            });
+        }
+    }
+
+    /// Once in a session for each definition, however often it is listed.
+    pub(crate) fn record_poison(
+        &mut self,
+        selected: &Selected,
+        tool: &str,
+        suspicions: &[Suspicion],
+    ) {
+        let Some(remedy) = selected.remedy_for_poison(Timestamp::now()) else {
+            return;
+        };
+        let evidence: Vec<_> = suspicions.iter().map(ToString::to_string).collect();
+        let hash = blake3::hash(format!("{tool} {evidence:?}").as_bytes());
+        if self.reported.len() < MAX_REPORTED && !self.reported.contains(&hash) {
+            self.reported.push(hash);
+            self.record_finding(FindingRecord {
+                tool: Some(tool.to_owned()),
+                evidence,
+                ..remedy.record(Concern::PoisonedDefinition)
+            });
+        }
+    }
+}
