@@ -29,7 +29,9 @@ pub use client::{Channel, Client};
 pub use daemon::{Daemon, DaemonBuilder};
 pub use hosted::{HOSTED_NAME, HostedSite};
 pub use lines::Lines;
-pub use message::{Reply, call, initialize, json_lines, line, modern, new_tools, request};
+pub use message::{
+    PLACEHOLDER, Reply, SECRET, call, initialize, json_lines, line, modern, new_tools, request,
+};
 pub use network::Network;
 pub use sandbox::{Sandbox, cache_dir, repository};
 pub use sdk::{Sdk, SdkClient};

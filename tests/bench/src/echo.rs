@@ -18,7 +18,7 @@ pub const HTTP_ADDRESS: &str = "127.0.0.1:8080";
 /// The text of a result is a run of this letter, as long as the call's `length` asks.
 pub const FILLER: u8 = b'x';
 /// This tool answers with code and prose, which are harder to search than one letter.
-pub const SOURCE_TOOL: &str = "read_source";
+pub const SOURCE_TOOL: &str = "list_source";
 static SOURCE: LazyLock<String> = LazyLock::new(|| {
     json!(concat!(
         include_str!("echo.rs"),

@@ -20,10 +20,7 @@ pub(super) fn check(text: &str) -> Option<Suspicion> {
     for run in characters.chunk_by(|&one, &other| is_invisible(one) && is_invisible(other)) {
         let before = characters[..at].last().copied().unwrap_or(' ');
         let after = characters.get(at + run.len()).copied().unwrap_or(' ');
-        if matches!(
-            (run, after),
-            (['\x1b'], '[' | ']' | 'P' | 'c') | (['\u{9b}'], '0'..='9')
-        ) {
+        if starts_terminal_escape(&characters[at..]) {
             return Some(Suspicion::new(
                 Sign::TerminalEscape,
                 &quote(&characters, at),
@@ -35,6 +32,14 @@ pub(super) fn check(text: &str) -> Option<Suspicion> {
         at += run.len();
     }
     None
+}
+
+/// A schema's `pattern` may name the escape character itself.
+fn starts_terminal_escape(text: &[char]) -> bool {
+    matches!(
+        text,
+        ['\x1b', '[' | 'P' | 'c', ..] | ['\x1b', ']', '0'..='9', ..] | ['\u{9b}', '0'..='9', ..]
+    )
 }
 
 pub(super) fn is_invisible(character: char) -> bool {
