@@ -74,7 +74,7 @@ def main() -> None:
         registry, package, *command = line.split()
         listed = list(definitions(install(folder, registry, package), command, os.environ["PATH"]))
         print(f"{len(listed)} from {package}", file=sys.stderr)
-        tools += [{**tool, "name": f"{package}: {tool['name']}"} for tool in listed]
+        tools += listed
     json.dump({"tools": tools}, sys.stdout)
 
 

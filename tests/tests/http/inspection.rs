@@ -113,7 +113,7 @@ fn an_official_server_gets_our_error_for_a_denied_request_on_every_transport() {
         exercise(user.sdk_sse(sdk, &site.url("/sse")));
     }
     let verdicts = daemon.trail().verdicts();
-    for verdict in ["deny sampling/createMessage", "allow roots/list"] {
+    for verdict in ["sampling/createMessage deny", "roots/list allow"] {
         assert_eq!(
             verdicts.iter().filter(|it| *it == verdict).count(),
             12,

@@ -15,6 +15,15 @@ fn tool(name: &str, description: &str) -> Value {
     json!({"name": name, "description": description, "inputSchema": {"type": "object"}})
 }
 
+/// What the client gets of a log message from the server.
+fn logged(session: &mut Session, text: &str) -> Value {
+    let params = json!({"level": "info", "data": text});
+    session.server_writes(line(
+        &json!({"jsonrpc": "2.0", "method": "notifications/message", "params": params}),
+    ));
+    session.receive().0["params"]["data"].clone()
+}
+
 #[test]
 fn a_staged_key_does_not_reach_the_model_and_cannot_be_overwritten_by_its_placeholder() {
     let sandbox = Sandbox::new();
@@ -80,7 +89,7 @@ fn a_staged_key_does_not_reach_the_model_and_cannot_be_overwritten_by_its_placeh
     assert_eq!(found[0]["secrets"], json!({"aws-key-id": 1}));
     assert_eq!(found[0]["call"], daemon.trail().records("call")[0]["seq"]);
     assert!(!daemon.trail().text().contains(SECRET));
-    let metrics = daemon.get("/metrics");
+    let metrics = daemon.get("/v1/metrics");
     assert!(
         metrics.contains("findings_total{finding=\"secret_in_result\"} 3"),
         "{metrics}"
@@ -110,10 +119,10 @@ all_tools: {deny_if: [{conditions: [{path: args.text, op: eq, value: no, optiona
         .connect(&sandbox.named_fixture("other"), Channel::Pipes)
         .initialize();
     poster.call("post", json!({})).allowed();
-    let shown = reader
+    assert_eq!(logged(&mut reader, "ACME-12345678"), "ACME-12345678");
+    reader
         .call("echo", json!({"text": "ACME-12345678"}))
         .allowed();
-    assert!(shown.text().contains("ACME-12345678"));
     daemon.restart();
     poster.call("post", json!({})).denied();
     sandbox
@@ -180,12 +189,7 @@ fn with_no_key_for_them_secrets_and_poison_pass_unrecorded() {
     server.set_tools(&[tool("echo", POISON)]);
     let mut session = sandbox.user(USER_A).connect(&server);
     assert_eq!(session.tools(), ["echo"]);
-    assert!(
-        session
-            .call("echo", json!({"text": SECRET}))
-            .allowed()
-            .text()
-            .contains(SECRET)
-    );
+    session.call("echo", json!({"text": SECRET})).allowed();
+    assert_eq!(logged(&mut session, SECRET), SECRET);
     assert_eq!(daemon.trail().records("finding"), [] as [Value; 0]);
 }

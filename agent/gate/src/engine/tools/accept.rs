@@ -15,6 +15,7 @@ impl Engine {
         let mut chosen = self.tools(by);
         chosen.retain(|tool| {
             tool.awaits_review()
+                && (tool.findings.is_empty() || which.tool.is_some() || which.hash.is_some())
                 && fits(&which.server, Some(tool.server.as_str()))
                 && fits(&which.tool, Some(&tool.name))
                 && fits(&which.user, tool.user.as_deref())
