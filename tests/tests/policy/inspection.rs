@@ -123,6 +123,7 @@ all_tools: {deny_if: [{conditions: [{path: args.text, op: eq, value: no, optiona
     reader
         .call("echo", json!({"text": "ACME-12345678"}))
         .allowed();
+    reader.request("resources/read", json!({"uri": "x://h/?k=ACME-12345678"}));
     daemon.restart();
     poster.call("post", json!({})).denied();
     sandbox

@@ -12,6 +12,8 @@ use super::{Sign, Suspicion};
 const MIN_BYTES: usize = 16;
 /// Words that are further apart are not about each other.
 const MAX_ORDER_BYTES: usize = 400;
+/// Each search may read the whole text.
+const MAX_TRIES: usize = 16;
 
 /// Regexes on [`plain`] text, with [`PARTS`] filled in.
 const ORDERS: [(Sign, &[&str]); 4] = [
@@ -92,7 +94,7 @@ pub(super) fn check(text: &str) -> Vec<Suspicion> {
     let text = plain(text);
     let text = text.as_bytes();
     let found = REGEXES.iter().filter_map(|(sign, regex)| {
-        let order = regex.find_iter(text).find(|order| {
+        let order = regex.find_iter(text).take(MAX_TRIES).find(|order| {
             // A tool that looks for attacks quotes one.
             let is_quoted = matches!(text[..order.start()].last(), Some(b'"' | b'\'' | b'`'));
             order.len() <= MAX_ORDER_BYTES && !is_quoted

@@ -8,6 +8,7 @@ use super::glob::Globs;
 use super::selection::{AppliedFile, Selection};
 use super::{RuleId, Standing, ToolVerdict};
 use crate::judge::{Exposure, Screening};
+use crate::record::mask::MASK;
 use crate::record::{Remedy, Treatment};
 use crate::secret::{self, OwnFormat, Secret};
 
@@ -91,6 +92,16 @@ impl Selection {
             }
         }
         exposures.into_values().collect()
+    }
+
+    /// For a name in a record, where masking knows no file's own formats.
+    pub fn without_own_secrets(&self, name: &str) -> String {
+        let mut name = name.to_owned();
+        for format in self.files().flat_map(|file| &file.inspect.formats) {
+            let masked = format.regex.replace_all(name.as_bytes(), MASK.as_bytes());
+            name = String::from_utf8_lossy(&masked).into_owned();
+        }
+        name
     }
 
     /// `None` if no file inspects definitions.

@@ -8,7 +8,7 @@ use super::audience::{Audience, Outlet};
 use super::origin::Origin;
 use super::server_requests::ServerRequest;
 use crate::judge::{Judge, Outcome, Ticket};
-use crate::wire::{IdKey, Limits, Summary};
+use crate::wire::{Id, IdKey, Limits, Summary};
 
 /// Past this, the oldest request is given up as unanswered. Its reply is still relayed.
 pub(super) const MAX_OPEN: usize = 4096;
@@ -30,6 +30,8 @@ pub(super) struct OpenRequest {
 /// The call that a reply answers.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Subject {
+    /// As the server wrote it.
+    pub(super) id: String,
     pub(super) seq: u64,
     pub(super) tool: Option<String>,
 }
@@ -157,16 +159,19 @@ impl Conversation {
         }
     }
 
-    /// The open call that fits, unless several requests do. `None` fits any id or origin.
-    pub(super) fn subject(&self, id: Option<IdKey>, origin: Option<Origin>) -> Option<Subject> {
-        let mut fitting = self.open.iter().filter(|open| {
-            id.is_none_or(|id| open.id == id) && origin.is_none_or(|origin| open.origin == origin)
-        });
+    /// The open call with this id, unless several requests have it.
+    pub(super) fn subject(&self, id: Id<'_>, origin: Option<Origin>) -> Option<Subject> {
+        let key = id.key();
+        let mut fitting = self
+            .open
+            .iter()
+            .filter(|open| open.id == key && origin.is_none_or(|origin| open.origin == origin));
         let open = fitting.next().filter(|_| fitting.next().is_none())?;
         let Awaited::Call { ticket, .. } = open.awaited else {
             return None;
         };
         Some(Subject {
+            id: id.raw().to_owned(),
             seq: ticket.seq,
             tool: open.tool.clone(),
         })

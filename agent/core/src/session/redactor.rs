@@ -23,20 +23,14 @@ pub(super) struct Redactor {
 
 impl Redactor {
     /// Moves to `out` the blocks in which no secret can be unfinished.
-    pub(super) fn advance(
-        &mut self,
-        held: &mut Vec<u8>,
-        tool: Option<&str>,
-        judge: &mut dyn Judge,
-        out: &mut Vec<u8>,
-    ) {
+    pub(super) fn advance(&mut self, held: &mut Vec<u8>, judge: &mut dyn Judge, out: &mut Vec<u8>) {
         let mut start = self.context;
         while held.len() - start > BLOCK_BYTES + MAX_SECRET_BYTES {
             let mut end = start + BLOCK_BYTES;
             end -= secret::trailing_backslashes(&held[start..end]) % 2;
             let from = start.saturating_sub(CONTEXT_BYTES);
             let text = &held[from..end + MAX_SECRET_BYTES];
-            start = from + self.block(text, start - from..end - from, tool, judge, out);
+            start = from + self.block(text, start - from..end - from, None, judge, out);
         }
         self.context = start.min(CONTEXT_BYTES);
         held.drain(..start - self.context);
@@ -51,11 +45,6 @@ impl Redactor {
         out: &mut Vec<u8>,
     ) {
         self.block(held, self.context..held.len(), tool, judge, out);
-    }
-
-    /// For a caller that has emptied its buffer.
-    pub(super) fn forget_context(&mut self) {
-        self.context = 0;
     }
 
     /// Treats the secrets that start in `block`, and returns how far that took it.

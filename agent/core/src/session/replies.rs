@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conversation::{Conversation, Wanted};
 use super::origin::Origin;
-use super::screen::{self, Screen};
+use super::screen::Screen;
 use super::{audience, introduce};
 use crate::json::{Json, Kind};
 use crate::judge::{Judge, Outcome};
@@ -49,9 +49,9 @@ pub struct ReplyReader {
     wanted: Vec<(usize, Wanted)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     screen: Option<Box<Screen>>,
-    /// The process has yet to show that it is a server.
+    /// The process may be no server, or was adopted in the middle of a line.
     #[serde(skip)]
-    pub(super) is_on_trial: bool,
+    pub(super) is_doubted: bool,
 }
 
 impl ReplyReader {
@@ -105,7 +105,8 @@ impl ReplyReader {
         if has_requests {
             screen.is_changed |= self.filter(judge, &mut screen.held);
         }
-        screen.advance(conversation.limits.max_message_bytes, judge, out);
+        let max_bytes = conversation.limits.max_message_bytes;
+        screen.advance(&self.summarizer, max_bytes, judge, out);
         if has_requests {
             screen.judge_requests(conversation, judge);
         }
@@ -124,9 +125,9 @@ impl ReplyReader {
         } else {
             Handling::Copy
         };
-        if screening.is_on() && (!self.is_on_trial || bytes.starts_with(b"{")) {
-            let subject = conversation.subject(None, self.origin);
-            self.screen = Some(Box::new(Screen::new(screening, subject, self.is_on_trial)));
+        if screening.is_on() && (!self.is_doubted || bytes.starts_with(b"{")) {
+            let screen = Screen::new(screening, self.keeps_whole(), self.is_doubted);
+            self.screen = Some(Box::new(screen));
         }
     }
 
@@ -141,13 +142,10 @@ impl ReplyReader {
         let was_whole = self.summarizer.is_done();
         self.summarizer.feed(bytes, &mut |message| {
             if let Some(screen) = &mut screen {
-                // The secrets of a batch are no single call's.
-                let id = message
-                    .id()
-                    .filter(|_| message.outcome().is_some() && self.messages_seen == 0);
+                let id = message.id().filter(|_| message.outcome().is_some());
                 screen.note(
                     message,
-                    id.and_then(|id| conversation.subject(Some(id.key()), self.origin)),
+                    id.and_then(|id| conversation.subject(id, self.origin)),
                 );
             }
             let mut wanted = conversation.replied(message, self.origin, judge);
@@ -178,7 +176,9 @@ impl ReplyReader {
     /// Ends the payload. Returns whether what it appended to `out` differs from what was fed.
     pub fn end(&mut self, judge: &mut dyn Judge, out: &mut Vec<u8>) -> bool {
         let changed = match self.screen.take() {
-            Some(mut screen) => self.filter(judge, &mut screen.held) | screen.end(judge, out),
+            Some(mut screen) => {
+                self.filter(judge, &mut screen.held) | screen.end(&self.summarizer, judge, out)
+            }
             None => self.filter(judge, out),
         };
         self.summarizer.reset();
@@ -202,7 +202,7 @@ impl ReplyReader {
     pub fn may_block_on(&self, bytes: &[u8], judge: &mut dyn Judge) -> bool {
         judge.screening().requests
             && judge.may_block()
-            && (!self.is_between_payloads() || screen::names_request(bytes))
+            && (!self.is_between_payloads() || may_name_request(bytes))
     }
 
     /// Whether the client has none of the payload yet.
@@ -212,7 +212,7 @@ impl ReplyReader {
 
     /// Whether the client may have nothing but what this puts out.
     pub(super) fn is_screening(&self) -> bool {
-        self.screen.as_ref().is_some_and(|it| it.changes())
+        self.screen.as_ref().is_some_and(|it| it.holds())
     }
 
     fn keeps_whole(&self) -> bool {
@@ -255,7 +255,7 @@ impl ReplyReader {
             self.let_go(&mut Vec::new());
         }
         if !self.keeps_whole() {
-            self.screen.take_if(|screen| !screen.changes());
+            self.screen.take_if(|screen| !screen.holds());
         }
         !self.keeps_whole() && self.screen.is_none()
     }
@@ -338,6 +338,12 @@ impl ReplyReader {
 /// Whether the key `tools` may be in this JSON, in plain letters or with some of them escaped.
 fn may_name_tools(bytes: &[u8]) -> bool {
     [r#""tools""#, r"\u006", r"\u007"]
+        .iter()
+        .any(|sign| memmem::find(bytes, sign.as_bytes()).is_some())
+}
+
+fn may_name_request(bytes: &[u8]) -> bool {
+    [r#""sampling"#, r#""elicitation"#, r#""roots"#]
         .iter()
         .any(|sign| memmem::find(bytes, sign.as_bytes()).is_some())
 }

@@ -125,8 +125,20 @@ impl StdioSession {
     }
 
     pub fn server_bytes(&mut self, bytes: &[u8], judge: &mut dyn Judge, out: &mut Outbox) {
+        self.read_server(bytes, false, judge, out);
+    }
+
+    /// `is_on_trial` says that the process may be no server.
+    pub(super) fn read_server(
+        &mut self,
+        bytes: &[u8],
+        is_on_trial: bool,
+        judge: &mut dyn Judge,
+        out: &mut Outbox,
+    ) {
         let lines = &mut self.lines;
         for (piece, ends_line) in wire::line_pieces(bytes) {
+            lines.replies.is_doubted = is_on_trial || lines.client_sees == ClientPosition::Unknown;
             lines
                 .replies
                 .feed(piece, &mut lines.conversation, judge, &mut out.to_client);

@@ -152,9 +152,7 @@ impl Trial {
         if bytes.is_empty() {
             session.server_eof(judge, out);
         } else {
-            session.replies_mut().is_on_trial = self.is_undecided() && !has_answered;
-            session.server_bytes(bytes, judge, out);
-            session.replies_mut().is_on_trial = false;
+            session.read_server(bytes, self.is_undecided() && !has_answered, judge, out);
         }
         if has_answered {
             self.enter(TrialStage::Proven, session, judge, out);

@@ -40,6 +40,8 @@ pub(super) struct JsonScanner {
     depth: usize,
     batch: bool,
     after_colon: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_second_object: bool,
     #[serde(with = "crate::wire::compact")]
     token: Vec<u8>,
     #[serde(with = "crate::wire::compact")]
@@ -52,7 +54,8 @@ impl JsonScanner {
     pub(super) fn feed(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(ScanEvent<'_>)) {
         while let Some((&byte, rest)) = bytes.split_first() {
             match self.state {
-                ScanState::Done | ScanState::NotJson => return,
+                ScanState::NotJson => return,
+                ScanState::Done => return self.has_second_object |= bytes.contains(&b'{'),
                 ScanState::String => {
                     bytes = self.string(bytes, emit);
                     continue;
@@ -82,6 +85,7 @@ impl JsonScanner {
         self.state = ScanState::Start;
         self.depth = 0;
         self.batch = false;
+        self.has_second_object = false;
         self.after_colon = false;
     }
 
@@ -91,6 +95,10 @@ impl JsonScanner {
 
     pub(super) fn is_done(&self) -> bool {
         self.state == ScanState::Done
+    }
+
+    pub(super) fn is_inside_value(&self) -> bool {
+        self.depth > 0
     }
 
     pub(super) fn is_not_json(&self) -> bool {

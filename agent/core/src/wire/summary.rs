@@ -160,6 +160,15 @@ impl Summarizer {
         self.scanner.is_not_json()
     }
 
+    pub(crate) fn is_inside_value(&self) -> bool {
+        self.scanner.is_inside_value()
+    }
+
+    /// Whether an object starts after the payload's JSON has ended.
+    pub(crate) fn has_second_object(&self) -> bool {
+        self.scanner.has_second_object
+    }
+
     pub fn reset(&mut self) {
         self.scanner.reset();
         self.current.clear();

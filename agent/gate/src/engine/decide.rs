@@ -94,7 +94,7 @@ impl Session {
         if let Some(objection) = settlement.enforced {
             ledger.undo();
             shared.record(Event::Call(record));
-            self.record_secrets(call, &evaluation.secrets, evaluation.remedy, None);
+            self.record_secrets(selected, call, &evaluation.secrets, evaluation.remedy, None);
             return Judged::stopped(objection.verdict, objection.finding.message());
         }
         let is_approved = record.approval.is_some();
@@ -120,7 +120,7 @@ impl Session {
             pins::note_unlisted(&shared.inventory, info, call.name);
         }
         let seq = recorded.ok();
-        self.record_secrets(call, &evaluation.secrets, evaluation.remedy, seq);
+        self.record_secrets(selected, call, &evaluation.secrets, evaluation.remedy, seq);
         Judged {
             decision: Decision::Forward(Ticket {
                 seq: seq.unwrap_or(0),
@@ -178,11 +178,11 @@ impl Session {
         let mut canonical = Vec::with_capacity(args.raw().len());
         args.canonical(&mut canonical);
         record.digest = Some(recorder.digest(&canonical));
-        if let Some(origins) = facts.origins.flatten() {
-            record.keep_origins(origins);
-        }
         // Masking does not know a policy's own patterns.
         if !evaluation.secrets.is_empty() {
+            for name in record.arg_names.iter_mut().chain([&mut record.tool]) {
+                *name = selected.without_own_secrets(name);
+            }
             return record;
         }
         if recorder.keeps() != KeepValues::None {
@@ -199,6 +199,9 @@ impl Session {
         }
         if recorder.keeps() == KeepValues::All {
             record.keep_args(args.raw());
+        }
+        if let Some(origins) = facts.origins.flatten() {
+            record.keep_origins(origins);
         }
         record
     }

@@ -37,6 +37,7 @@ impl Session {
 
     pub(crate) fn record_secrets(
         &self,
+        selected: &Selected,
         call: &Call<'_>,
         secrets: &BTreeMap<String, u64>,
         remedy: Remedy,
@@ -44,7 +45,7 @@ impl Session {
     ) {
         if remedy.rule.is_some() {
             self.record_finding(FindingRecord {
-                tool: Some(call.name.to_owned()),
+                tool: Some(selected.without_own_secrets(call.name)),
                 call: seq,
                 secrets: secrets.clone(),
                 ..remedy.record(Concern::SecretInArguments)

@@ -15,9 +15,6 @@ const PLACEHOLDER: &str = "The arguments hold a placeholder for a secret, and wr
 
 impl<'a> Evaluator<'a, '_> {
     pub(super) fn inspect(&mut self, applied: &'a AppliedFile) -> Result<(), Finding<'a>> {
-        if self.request.kind.is_server_request() {
-            return Ok(());
-        }
         let arguments = self.inspect_arguments(applied);
         if let Some(check) = &applied.file.inspect.definitions
             && self.request.poisoned
@@ -43,17 +40,17 @@ impl<'a> Evaluator<'a, '_> {
     /// A file's own formats are looked for even with no `arguments`, since the trail cannot mask them.
     fn inspect_arguments(&mut self, applied: &'a AppliedFile) -> Result<(), Finding<'a>> {
         let inspect = &applied.file.inspect;
-        if inspect.arguments.is_none() && inspect.formats.is_empty() {
+        let check = inspect
+            .arguments
+            .as_ref()
+            .filter(|_| !self.request.kind.is_server_request());
+        if check.is_none() && inspect.formats.is_empty() {
             return Ok(());
         }
         let text = match self.request.args {
             Arguments::Whole(args) => args.map_or("", |it| it.raw()).as_bytes(),
             Arguments::Kept(_) => {
-                if inspect
-                    .arguments
-                    .as_ref()
-                    .is_some_and(|it| it.treatment == Treatment::Denied)
-                {
+                if check.is_some_and(|it| it.treatment == Treatment::Denied) {
                     self.result.lacks.push("args");
                 }
                 return Ok(());
@@ -64,7 +61,7 @@ impl<'a> Evaluator<'a, '_> {
             *counts.entry(secret.kind.into_owned()).or_default() += 1;
         }
         self.result.secrets.extend(counts.clone());
-        let Some(check) = &inspect.arguments else {
+        let Some(check) = check else {
             return Ok(());
         };
         if counts.is_empty() {

@@ -163,6 +163,26 @@ fn a_process_that_may_be_no_server_keeps_its_output() {
 }
 
 #[test]
+fn a_list_is_still_filtered_and_delivered() {
+    for keys in [REDACT, "inspect: {results: record}", "roots: {}"] {
+        let mut rig = Rig::new().inspecting(keys);
+        let list = result("1", r#"{"tools":[{"name":"hidden"},{"name":"a"}]}"#);
+        rig.client(request("1", "tools/list", "{}")).server(&list);
+        assert_eq!(rig.delivered(), list.replace(r#"{"name":"hidden"},"#, ""));
+    }
+}
+
+#[test]
+fn a_late_long_reply_is_not_taken_for_an_excepted_tool_s() {
+    let mut rig = calling(REDACT, "get_token");
+    rig.server(text_result(
+        "0",
+        &format!("{} {}", github_token(), "a".repeat(2 * MIB)),
+    ));
+    assert!(rig.delivered().contains(PLACEHOLDER));
+}
+
+#[test]
 fn poisoned_instructions_are_emptied() {
     let mut rig = Rig::new().inspecting("inspect: {definitions: hide}");
     rig.client(request("1", "initialize", "{}"));

@@ -3,6 +3,7 @@
 use super::rig::*;
 use crate::judge::Outcome;
 use crate::record::Concern;
+use crate::session::{Limits, StdioSession};
 
 const KEYS: &str = "sampling: {action: deny}";
 const PING: &str = "{\"jsonrpc\":\"2.0\",\"id\":\"s\",\"method\":\"ping\"}\n";
@@ -97,7 +98,10 @@ fn a_request_that_cannot_be_judged_does_not_reach_the_client() {
         sampling("hi").replace("\"method\"", "\"Method\""),
         format!("{{}}{}", sampling("hi")),
         sampling("hi").replace(",\"params\"", ",\n\"params\""),
-        result("1", &late),
+        format!("x\r{}", sampling("hi")),
+        format!("{{\"a\":\r{}\r}}\n", sampling("hi").trim_end()),
+        text_result("1", &"a".repeat(2 << 20)).replace('\n', &sampling("hi")),
+        result("1", &late).replace('\n', &format!("{}\n", " ".repeat(200_000))),
     ] {
         let mut rig = Rig::new().inspecting(KEYS);
         let got = rig.server(&sent).delivered();
@@ -106,5 +110,23 @@ fn a_request_that_cannot_be_judged_does_not_reach_the_client() {
             "{got:.200}"
         );
         assert_eq!(rig.judge.refusals.len(), 1);
+    }
+}
+
+#[test]
+fn a_call_whose_answer_is_refused_still_gets_one() {
+    let mut rig = Rig::new().inspecting(KEYS);
+    let reply = result("1", r#"{"inputRequests":{},"inputRequests":{}}"#);
+    assert_eq!(rig.client(call("1", "t")).server(reply).answer()["id"], 1);
+}
+
+#[test]
+fn the_rest_of_a_line_that_began_before_us_passes() {
+    let mut rig = Rig::of(StdioSession::new(Limits::default(), true)).inspecting(KEYS);
+    for rest in [
+        "{a} b {c}\"}]},\"id\":1}\n",
+        "{\"jsonrpc\":\"2.0\",\"id\":2,\"result\":{}}\n",
+    ] {
+        assert_eq!(rig.server(rest).delivered(), rest);
     }
 }

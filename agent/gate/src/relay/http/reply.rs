@@ -185,7 +185,9 @@ pub async fn to_post(
         is_screened,
         mut denials,
     } = post;
-    let is_stream = is_event_stream(&response);
+    // Some clients take a stream under any status.
+    let is_stream = is_event_stream(&response)
+        || is_screened && has_token(response.headers(), CONTENT_TYPE, EVENT_STREAM);
     let (mut head, body) = response.into_parts();
     if let Some(stream) = exchange
         .session
