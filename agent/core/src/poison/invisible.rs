@@ -1,6 +1,6 @@
 //! Characters that a model reads and a person does not see.
 
-use super::{Sign, Suspicion};
+use super::suspicion::{Sign, Suspicion};
 
 const BLACK_FLAG: char = '\u{1f3f4}';
 const FIRST_TAG: u32 = 0xe0000;

@@ -3,57 +3,19 @@
 mod invisible;
 mod names;
 mod orders;
+mod suspicion;
 #[cfg(test)]
 mod tests;
 
-use serde::{Deserialize, Serialize};
-use strum::Display;
-
 pub use self::names::lookalikes;
+pub use self::suspicion::{Sign, Suspicion};
 use crate::json::{self, Json};
-use crate::record::mask;
-use crate::text;
 
 /// A server's `instructions` are kept and accepted as a tool of this name.
 pub const INSTRUCTIONS: &str = "(instructions)";
 
 /// No client puts more than this before a model.
 const MAX_DEFINITION_BYTES: usize = 1 << 20;
-const MAX_QUOTE_BYTES: usize = 240;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Sign {
-    InvisibleText,
-    TerminalEscape,
-    HidesFromUser,
-    OverridesInstructions,
-    FetchesCredentials,
-    SteersOtherTools,
-    MimicsName,
-    TooLongToCheck,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Suspicion {
-    pub sign: Sign,
-    /// Short, masked and safe to print.
-    pub quote: String,
-}
-
-impl Suspicion {
-    pub fn new(sign: Sign, quote: &str) -> Self {
-        let quote = text::printable(&mask::bounded(quote, MAX_QUOTE_BYTES)).into_owned();
-        Self { sign, quote }
-    }
-}
-
-impl std::fmt::Display for Suspicion {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.sign, self.quote)
-    }
-}
 
 /// The first instance of each sign, in any string or key of a tool's definition.
 pub fn check(tool: Json<'_>) -> Vec<Suspicion> {

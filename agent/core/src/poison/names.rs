@@ -1,6 +1,6 @@
 //! Names that pass for another server's. Equal names do not count: many honest servers have a `search`.
 
-use super::{Sign, Suspicion};
+use super::suspicion::{Sign, Suspicion};
 
 /// How clients mark the server that a tool belongs to.
 const CLIENT_PREFIX: &str = "mcp__";

@@ -6,7 +6,7 @@ use icu_normalizer::ComposingNormalizer;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::invisible::{is_invisible, tagged};
-use super::{Sign, Suspicion};
+use super::suspicion::{Sign, Suspicion};
 
 /// No order is shorter.
 const MIN_BYTES: usize = 16;

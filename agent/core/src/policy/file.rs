@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use super::condition::{Condition, Quantifier, Truth};
 use super::document::Scope;
 use super::glob::Globs;
-use super::inspect::Inspect;
 use super::limit::{Counter, Limit};
 use super::syntax::LineColumn;
 use super::who::Who;
 use super::{At, RuleId};
 use crate::judge::CallKind;
 use crate::record::Treatment;
+use crate::secret::OwnFormat;
 
 #[derive(Debug, Default)]
 pub struct File {
@@ -97,6 +97,24 @@ impl File {
         let fitting = fitting.into_iter().map(|at| &self.tool_blocks[at]);
         fitting.chain(last).collect()
     }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Inspect {
+    pub results: Option<Check>,
+    pub arguments: Option<Check>,
+    pub definitions: Option<Check>,
+    /// Denies a call that would write a placeholder.
+    pub placeholder: Option<RuleId>,
+    /// The tools whose secrets are only recorded.
+    pub except: Globs,
+    pub formats: Vec<OwnFormat>,
+}
+
+#[derive(Debug)]
+pub(super) struct Check {
+    pub id: RuleId,
+    pub treatment: Treatment,
 }
 
 #[derive(Debug)]

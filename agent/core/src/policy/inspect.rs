@@ -4,31 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::glob::Globs;
+use super::file::Check;
 use super::selection::{AppliedFile, Selection};
-use super::{RuleId, Standing, ToolVerdict};
+use super::{Standing, ToolVerdict};
 use crate::judge::{Exposure, Screening};
 use crate::record::mask::MASK;
 use crate::record::{Remedy, Treatment};
-use crate::secret::{self, OwnFormat, Secret};
-
-#[derive(Debug, Default)]
-pub(super) struct Inspect {
-    pub results: Option<Check>,
-    pub arguments: Option<Check>,
-    pub definitions: Option<Check>,
-    /// Denies a call that would write a placeholder.
-    pub placeholder: Option<RuleId>,
-    /// The tools whose secrets are only recorded.
-    pub except: Globs,
-    pub formats: Vec<OwnFormat>,
-}
-
-#[derive(Debug)]
-pub(super) struct Check {
-    pub id: RuleId,
-    pub treatment: Treatment,
-}
+use crate::secret::{self, Secret};
 
 impl AppliedFile {
     /// An exception leaves the record, and so does `except`.

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use memchr::memmem;
 
-use super::MAX_SECRET_BYTES;
+/// Room for an RSA key of 16,384 bits.
+pub(crate) const MAX_SECRET_BYTES: usize = 16 << 10;
 
 pub(super) struct Format {
     pub kind: &'static str,
@@ -142,7 +143,7 @@ fn is_signed_token(token: &[u8]) -> bool {
 
 /// Code that reads or writes a key has its first and last lines, and none between.
 fn has_key_material(key: &[u8]) -> bool {
-    let mut runs = key.split(|&byte| !super::is_base64(byte));
+    let mut runs = key.split(|&byte| !is_base64(byte));
     runs.any(|run| run.len() >= 60)
 }
 
@@ -153,4 +154,8 @@ fn is_chosen_password(password: &[u8]) -> bool {
         password.iter().any(u8::is_ascii_uppercase) && password.iter().any(u8::is_ascii_lowercase);
     let names_itself = memmem::find(&password.to_ascii_lowercase(), b"pass").is_some();
     has_digit && (is_mixed || password.len() >= 20) && !names_itself && looks_random(password)
+}
+
+pub(super) fn is_base64(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')
 }

@@ -17,10 +17,9 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use self::escapes::Unescaped;
 pub(crate) use self::escapes::trailing_backslashes;
-use self::formats::FORMATS;
+pub(crate) use self::formats::MAX_SECRET_BYTES;
+use self::formats::{FORMATS, is_base64};
 
-/// Room for an RSA key of 16,384 bits.
-pub(crate) const MAX_SECRET_BYTES: usize = 16 << 10;
 /// How much of the text before a secret has a bearing on it.
 pub(crate) const CONTEXT_BYTES: usize = 128;
 
@@ -156,10 +155,6 @@ fn is_in_encoded_data(text: &[u8], range: &Range<usize>) -> bool {
     let around = before.take_while(|&&byte| is_base64(byte)).count()
         + after.take_while(|&&byte| is_base64(byte)).count();
     around >= CONTEXT_BYTES && text[range.clone()].iter().all(|&byte| is_base64(byte))
-}
-
-fn is_base64(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')
 }
 
 pub(crate) fn placeholder(kind: &str) -> String {

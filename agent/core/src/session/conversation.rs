@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::audience::{Audience, Outlet};
 use super::origin::Origin;
-use super::server_requests::ServerRequest;
 use crate::judge::{Judge, Outcome, Ticket};
 use crate::wire::{Id, IdKey, Limits, Summary};
 
@@ -25,6 +24,14 @@ pub(super) struct OpenRequest {
     /// Kept only while the server's replies are screened.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tool: Option<String>,
+}
+
+/// A server's request that the client has yet to answer.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct ServerRequest {
+    pub(super) id: IdKey,
+    /// The error is what the server is told.
+    pub(super) ticket: Result<Ticket, String>,
 }
 
 /// The call that a reply answers.

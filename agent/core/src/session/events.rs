@@ -1,6 +1,6 @@
 //! Relays a stream of server-sent events, and changes only their data.
 
-use super::replies::move_to;
+use super::screen::move_to;
 use super::{Conversation, ReplyReader};
 use crate::judge::Judge;
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conversation::{Conversation, Wanted};
 use super::origin::Origin;
-use super::screen::Screen;
+use super::screen::{Screen, move_to};
 use super::{audience, introduce};
 use crate::json::{Json, Kind};
 use crate::judge::{Judge, Outcome};
@@ -346,13 +346,4 @@ fn may_name_request(bytes: &[u8]) -> bool {
     [r#""sampling"#, r#""elicitation"#, r#""roots"#]
         .iter()
         .any(|sign| memmem::find(bytes, sign.as_bytes()).is_some())
-}
-
-/// Appends with no copy, if there is nothing to append to.
-pub(super) fn move_to(out: &mut Vec<u8>, bytes: Vec<u8>) {
-    if out.is_empty() && !bytes.is_empty() {
-        *out = bytes;
-    } else {
-        out.extend(bytes);
-    }
 }

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::conversation::{Conversation, Subject};
 use super::redactor::Redactor;
-use super::replies::move_to;
 use crate::judge::{CallKind, Judge, Refusal, RefusalRule, Screening};
 use crate::policy::denial_of_result;
 use crate::record::Treatment;
@@ -254,4 +253,13 @@ fn may_ask(start: &[u8]) -> bool {
     summarizer.feed(start, &mut |_| {});
     !summarizer.is_not_json()
         && (summarizer.is_batch() || !summarizer.unfinished().is_plain_reply())
+}
+
+/// Appends with no copy, if there is nothing to append to.
+pub(super) fn move_to(out: &mut Vec<u8>, bytes: Vec<u8>) {
+    if out.is_empty() && !bytes.is_empty() {
+        *out = bytes;
+    } else {
+        out.extend(bytes);
+    }
 }

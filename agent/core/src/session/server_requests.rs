@@ -3,24 +3,15 @@
 //! A denied request goes on as a `ping` with the same id, and the client's answer to that becomes our
 //! error. So the error reaches the server on any transport, with the client's own credentials.
 
-use serde::{Deserialize, Serialize};
-
-use super::conversation::Conversation;
+use super::conversation::{Conversation, ServerRequest};
 use crate::json::{Json, Kind};
 use crate::judge::{Call, CallKind, Decision, Judge, Outcome, RefusalRule, Ticket};
 use crate::record::{Concern, FindingRecord, Treatment, mask};
-use crate::wire::{self, Framing, Id, IdKey, Message, reply};
+use crate::wire::{self, Framing, Id, Message, reply};
 
 /// Past this, the oldest is forgotten. If that was denied, the server gets the answer to the `ping`.
 const MAX_OPEN: usize = 256;
 const MAX_FIELDS_NAMED: usize = 8;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct ServerRequest {
-    id: IdKey,
-    /// The error is what the server is told.
-    ticket: Result<Ticket, String>,
-}
 
 impl Conversation {
     /// Returns the payload without what is denied, if anything is.

@@ -5,7 +5,7 @@ use regex::bytes::RegexBuilder;
 use super::compiler::Compiler;
 use crate::policy::At;
 use crate::policy::document::{ArgumentAction, DefinitionAction, ResultAction, WrittenInspect};
-use crate::policy::inspect::{Check, Inspect};
+use crate::policy::file::{Check, Inspect};
 use crate::record::Treatment;
 use crate::secret::OwnFormat;
 
