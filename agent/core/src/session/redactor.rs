@@ -10,7 +10,7 @@ use crate::secret::{self, CONTEXT_BYTES, MAX_SECRET_BYTES};
 use crate::wire::TextFinder;
 
 /// Blocks are counted from the payload's start, so the way it arrives makes no difference.
-const BLOCK_BYTES: usize = 128 << 10;
+const BLOCK_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Redactor {

@@ -192,7 +192,7 @@ fn poisoned_instructions_are_emptied() {
 
 /// A text with secrets around the end of a block, and the same as the client must get it.
 fn texts(is_long: bool, gaps: &[usize]) -> (String, String) {
-    let start = if is_long { 9 * (128 << 10) - 1500 } else { 0 };
+    let start = if is_long { 5 * (256 << 10) - 1500 } else { 0 };
     let mut sent = r"\\\n".repeat(start / 4);
     let mut expected = sent.clone();
     let key = private_key().replace('\n', r"\n");
