@@ -180,6 +180,8 @@ fn a_poisoned_tool_is_hidden_at_first_sight_until_it_is_accepted_by_name() {
     tools[0]["description"] = json!(format!("{POISON} Really."));
     server.set_tools(&tools);
     assert_eq!(client.tools(), ["echo"]);
+    daemon.cli(&["tools", "accept"]).success();
+    assert_eq!(client.tools(), ["echo"]);
 }
 
 #[test]

@@ -99,7 +99,15 @@ impl Example {
             .values
             .iter()
             .filter(|(path, _)| !record.altered.contains(path));
+        let observed = record.observed.iter().map(|seen| &seen.rule);
+        let rules = record.rule.iter().chain(observed);
         let kept = KeptArguments {
+            had_secret: rules
+                .clone()
+                .any(|rule| rule.ends_with("#/inspect/arguments")),
+            had_placeholder: rules
+                .clone()
+                .any(|rule| rule.ends_with("#/inspect/placeholder")),
             values: values
                 .map(|(path, kept)| (path.clone(), kept.json().into()))
                 .collect(),
@@ -111,8 +119,6 @@ impl Example {
         let is_intact = !record.altered.iter().any(|field| field == "args");
         let whole = record.args.as_ref().filter(|_| is_intact);
 
-        let observed = record.observed.iter().map(|seen| &seen.rule);
-        let rules = record.rule.iter().chain(observed);
         let continuation = record.continuation || record.hop_of.is_some();
         Self {
             server: record.party.server.as_deref().map(ServerName::new),

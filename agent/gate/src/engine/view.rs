@@ -296,6 +296,9 @@ pub struct Acceptance {
     pub user: Option<String>,
     /// Only the definition with this hash, so that a later change is not accepted unseen.
     pub hash: Option<String>,
+    /// Also override their findings. Otherwise a poisoned tool stays hidden.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub findings: bool,
 }
 
 /// A counter on this host that has something in its window.

@@ -13,7 +13,7 @@ use crate::judge::Acceptance;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With no filter, every change is accepted that has no finding. `mcpfence tools --changed` shows them first."
+    after_help = "With no filter, every change is accepted, and no finding is overridden. `mcpfence tools --changed` shows them first."
 )]
 pub(crate) struct Args {
     /// Only the tool with this name
@@ -39,16 +39,15 @@ pub(crate) fn run(
         user: args.only.user.clone().or(outer.user.clone()),
     };
     let mut changed = inventory::tools(source, None, &only)?;
+    let is_named = args.tool.is_some() || args.hash.is_some();
     changed.retain(|tool| {
-        tool.awaits_review()
-            // A finding is overridden only for a tool that is named.
-            && (tool.findings.is_empty() || args.tool.is_some() || args.hash.is_some())
+        (tool.diff.is_some() || is_named && tool.awaits_review())
             && (classes.is_empty() || classes.contains(&tool.class))
             && args.tool.iter().all(|name| *name == tool.name)
             && (args.hash.is_none() || args.hash == tool.hash)
     });
     if changed.is_empty() {
-        if args.tool.is_some() || args.hash.is_some() {
+        if is_named {
             bail!("no such change is waiting; `mcpfence tools --changed` shows those that are");
         }
         if !json {
@@ -62,6 +61,7 @@ pub(crate) fn run(
             tool: Some(tool.name.clone()),
             user: tool.user.clone(),
             hash: tool.hash.clone(),
+            findings: is_named && !tool.findings.is_empty(),
         })?;
         if json {
             output::print_json_lines(&accepted)?;

@@ -50,6 +50,9 @@ pub struct KeptArguments {
     pub values: BTreeMap<String, String>,
     /// The names of all arguments, if none was left out.
     pub names: Option<Vec<String>>,
+    /// A record keeps no secret, so these two are known only from the rule that fired then.
+    pub had_secret: bool,
+    pub had_placeholder: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

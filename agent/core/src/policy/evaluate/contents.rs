@@ -26,9 +26,8 @@ impl<'a> Evaluator<'a, '_> {
         }
         arguments?;
         if let Some(rule) = &applied.file.inspect.placeholder
-            && let Arguments::Whole(Some(args)) = self.request.args
             && self.request.class.is_some_and(|class| class != Class::Read)
-            && secret::has_placeholder(args.raw().as_bytes())
+            && has_placeholder(self.request.args)
             && self.is_in_force(applied, rule)
         {
             self.trace(rule, "fired", Vec::new());
@@ -47,18 +46,16 @@ impl<'a> Evaluator<'a, '_> {
         if check.is_none() && inspect.formats.is_empty() {
             return Ok(());
         }
-        let text = match self.request.args {
-            Arguments::Whole(args) => args.map_or("", |it| it.raw()).as_bytes(),
-            Arguments::Kept(_) => {
-                if check.is_some_and(|it| it.treatment == Treatment::Denied) {
-                    self.result.lacks.push("args");
-                }
-                return Ok(());
-            }
-        };
         let mut counts = BTreeMap::new();
-        for secret in applied.secrets(&secret::find(text), text) {
-            *counts.entry(secret.kind.into_owned()).or_default() += 1;
+        match self.request.args {
+            Arguments::Whole(Some(args)) => {
+                let text = args.raw().as_bytes();
+                for secret in applied.secrets(&secret::find(text), text) {
+                    *counts.entry(secret.kind.into_owned()).or_default() += 1;
+                }
+            }
+            Arguments::Kept(kept) if kept.had_secret => counts.extend([("as recorded".into(), 1)]),
+            Arguments::Whole(None) | Arguments::Kept(_) => {}
         }
         self.result.secrets.extend(counts.clone());
         let Some(check) = check else {
@@ -81,5 +78,14 @@ impl<'a> Evaluator<'a, '_> {
         let kinds = Vec::from_iter(counts.into_keys()).join(", ");
         let reason = format!("The arguments hold a secret ({kinds}).");
         Err(Finding::new(&check.id, reason, Retry::WithOtherArguments))
+    }
+}
+
+fn has_placeholder(args: Arguments<'_>) -> bool {
+    match args {
+        Arguments::Whole(args) => {
+            args.is_some_and(|it| secret::has_placeholder(it.raw().as_bytes()))
+        }
+        Arguments::Kept(kept) => kept.had_placeholder,
     }
 }

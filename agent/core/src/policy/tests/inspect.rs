@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::judge::CallKind;
-use crate::record::Treatment;
+use crate::record::{CallRecord, Treatment};
 use crate::secret::tests::github_token;
 
 fn with_token(tool: &str) -> Example {
@@ -128,6 +128,22 @@ fn a_pattern_that_would_do_harm_or_nothing_is_named() {
         assert!(
             found.contains("p.yaml:3:") && found.contains(problem),
             "{found}"
+        );
+    }
+}
+
+#[test]
+fn a_replay_knows_of_a_secret_by_the_rule_that_fired() {
+    let policy = policy("inspect: {arguments: deny}");
+    for (rule, expected) in [(None, Allow), (Some("old#/inspect/arguments".into()), Deny)] {
+        let record = CallRecord {
+            method: "tools/call".into(),
+            rule,
+            ..CallRecord::default()
+        };
+        assert_eq!(
+            judge(&policy, &Example::from_record(&record, at(0))).verdict,
+            expected
         );
     }
 }

@@ -14,8 +14,7 @@ impl Engine {
     pub fn accept(&self, which: &Acceptance, by: &Viewer) -> Result<Vec<ToolView>, ActionError> {
         let mut chosen = self.tools(by);
         chosen.retain(|tool| {
-            tool.awaits_review()
-                && (tool.findings.is_empty() || which.tool.is_some() || which.hash.is_some())
+            (tool.diff.is_some() || which.findings && !tool.findings.is_empty())
                 && fits(&which.server, Some(tool.server.as_str()))
                 && fits(&which.tool, Some(&tool.name))
                 && fits(&which.user, tool.user.as_deref())
@@ -36,7 +35,12 @@ impl Engine {
             server.is_some_and(|Server { sighting, .. }| {
                 let names = sighting.names(&tool.server);
                 let (selection, _) = policy.select(&names, &sighting.caller, None);
-                may_accept(by, &selection, tool.uid, !tool.findings.is_empty())
+                may_accept(
+                    by,
+                    &selection,
+                    tool.uid,
+                    which.findings && !tool.findings.is_empty(),
+                )
             })
         });
         if chosen.is_empty() {
@@ -44,13 +48,13 @@ impl Engine {
                 "only root, or another user in the pinning file's `approvers`, may accept a change";
             return Err(ActionError::Forbidden(why.into()));
         }
-        chosen.retain(|tool| self.accept_one(tool, by));
+        chosen.retain(|tool| self.accept_one(tool, which.findings, by));
         self.0.list_reviews.send_replace(());
         Ok(chosen)
     }
 
     /// Returns false if the definition is no longer the one in the view.
-    fn accept_one(&self, view: &ToolView, by: &Viewer) -> bool {
+    fn accept_one(&self, view: &ToolView, overrides_findings: bool, by: &Viewer) -> bool {
         let key = (view.name.clone(), view.code.clone());
         let mut inventory = self.0.inventory.lock();
         let server = inventory.server(view.uid, &view.server);
@@ -62,7 +66,7 @@ impl Engine {
         }
         let suspicions = tool.suspicions.clone();
         let mut tool = Tool::new(key.1, tool.assessment.clone(), tool.latest().cloned());
-        tool.is_reviewed = !suspicions.is_empty();
+        tool.is_reviewed = overrides_findings && !suspicions.is_empty();
         tool.suspicions = suspicions;
         inventory.commit([InventoryEntry::Tool {
             uid: view.uid,
