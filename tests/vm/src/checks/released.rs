@@ -24,6 +24,7 @@ pub fn an_upgrade_and_the_way_back_lose_nothing() {
     fs::write(POLICY_FILE, POLICY).unwrap();
     let _scarce = Placed::new("/etc/mcpfence/policy.d/scarce.yaml", SCARCE);
     run("dpkg --install released.deb");
+    let released_owner = run("stat --format %U /var/lib/mcpfence");
     let trail = Trail::from_now();
     let mut sessions = ["pipes", "sockets"].map(Session::governed);
     let site = HttpServer::start("127.0.0.1:0");
@@ -37,7 +38,10 @@ pub fn an_upgrade_and_the_way_back_lose_nothing() {
         waiting.push((call, record["approval"].as_str().unwrap().to_owned()));
     }
 
-    let steps = [("upgrade.deb", "mcpfence-gate"), ("released.deb", "root")];
+    let steps = [
+        ("upgrade.deb", "mcpfence-gate"),
+        ("released.deb", released_owner.trim()),
+    ];
     for ((package, owner), (call, id)) in steps.into_iter().zip(waiting) {
         run(&format!("dpkg --install {package}"));
         assert_eq!(service::property("ActiveState"), "active");
