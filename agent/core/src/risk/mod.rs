@@ -17,6 +17,7 @@ mod tests;
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 pub use class::Class;
 
@@ -28,6 +29,34 @@ use reading::Reading;
 pub struct Assessment {
     pub class: Class,
     pub evidence: Vec<String>,
+    #[serde(default)]
+    pub confidence: Confidence,
+    #[serde(default)]
+    pub reach: Reach,
+}
+
+/// How far the sources of a class agree.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Confidence {
+    #[default]
+    Low,
+    Medium,
+    High,
+}
+
+/// The three things that together let injected text steal data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reach {
+    /// It can return data that is not public.
+    pub private_data: bool,
+    /// It can return text that a stranger wrote.
+    pub untrusted_content: bool,
+    /// It can carry data to a place that a stranger reads.
+    pub way_out: bool,
 }
 
 /// Classifies one entry of a `tools/list` result.
@@ -121,9 +150,16 @@ fn conclude(readings: Vec<Reading>) -> Assessment {
         return Assessment {
             class: Class::Other,
             evidence: vec!["no known verb in the name or description".into()],
+            confidence: Confidence::Low,
+            reach: Reach::default(),
         };
     };
     let agreeing = readings.into_iter().filter(|it| it.class == class);
     let evidence = agreeing.rev().map(|it| it.why).collect();
-    Assessment { class, evidence }
+    Assessment {
+        class,
+        evidence,
+        confidence: Confidence::Low,
+        reach: Reach::default(),
+    }
 }
