@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::identity::{Miss, ProcessId, ServerName, SessionInfo};
 use crate::json::Json;
 use crate::record::{FindingRecord, Remedy};
+use crate::risk::BlanketHints;
 use crate::secret::Secret;
 
 /// The source of one [`Judge`] for each session.
@@ -80,6 +81,10 @@ pub trait Judge: Send {
 
     /// Whether tools may be hidden, so that a list must be held back until it is filtered.
     fn wants_lists_whole(&mut self) -> bool;
+
+    /// Reports the blanket hints of the list whose tools are [`Self::listed`] next. Each page of a
+    /// long list counts as a list.
+    fn list_begins(&mut self, _blanket: BlanketHints) {}
 
     /// Reports one tool of a `tools/list` result, and returns false to hide it. The definition
     /// is the server's word: it may repeat keys and be nested to any depth.

@@ -78,7 +78,7 @@ defaults: {server: 'npm:shop'}
 tests:
 - {tool: list_items, after: 100, expect: allow}
 - {tool: add_note, after: 30, expect: deny}
-- {tool: run_script, after: 10, expect: deny}
+- {tool: run_script, expect: pending}
 - {tool: refund, expect: pending}
 - {tool: frobnicate, expect: pending}
 - {tool: list_secrets, expect: deny, rule: '#/default'}
@@ -102,7 +102,7 @@ tests:
     assert_eq!(
         fields(&rows, &["verdict"]),
         [
-            "limited", "hidden", "approval", "allow", "approval", "limited"
+            "limited", "hidden", "approval", "allow", "approval", "approval"
         ]
     );
 }

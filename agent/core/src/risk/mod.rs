@@ -5,10 +5,15 @@
 
 mod class;
 mod description;
-mod lexicon;
+mod hints;
 mod name;
+mod nouns;
+mod objects;
+mod program;
+mod reach;
 mod reading;
 mod schema;
+mod verbs;
 mod words;
 
 #[cfg(test)]
@@ -20,9 +25,13 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 pub use class::Class;
+pub use hints::BlanketHints;
+pub use reach::Reach;
 
 use crate::json::Json;
+use hints::Hints;
 use reading::Reading;
+use schema::Argument;
 
 /// A class and the reasons for it. The evidence quotes only our own word lists, never the server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +42,9 @@ pub struct Assessment {
     pub confidence: Confidence,
     #[serde(default)]
     pub reach: Reach,
+    /// It runs whatever code, shell command or unrestricted SQL it is given.
+    #[serde(default)]
+    pub runs_any_code: bool,
 }
 
 /// How far the sources of a class agree.
@@ -48,118 +60,117 @@ pub enum Confidence {
     High,
 }
 
-/// The three things that together let injected text steal data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reach {
-    /// It can return data that is not public.
-    pub private_data: bool,
-    /// It can return text that a stranger wrote.
-    pub untrusted_content: bool,
-    /// It can carry data to a place that a stranger reads.
-    pub way_out: bool,
+/// A definition, cut into words.
+struct Wording<'a> {
+    name: &'a [&'a str],
+    /// The sentence of the description that says what the tool does.
+    opening: &'a [&'a str],
+    arguments: &'a [Argument<'a>],
 }
 
-/// Classifies one entry of a `tools/list` result.
+/// Classifies a definition by itself, so that each of its hints counts.
 pub fn classify(tool: Json<'_>) -> Assessment {
+    classify_listed(tool, BlanketHints::default())
+}
+
+/// Classifies one entry of a `tools/list` result, whose blanket hints are `blanket`.
+pub fn classify_listed(tool: Json<'_>, blanket: BlanketHints) -> Assessment {
     let name = text(tool, "name").unwrap_or_default();
     let description = text(tool, "description")
         .or_else(|| text(tool, "title"))
         .unwrap_or_default();
-
-    let mut readings = read_prose(&name, &description);
     // The Python SDK saves a list with its own names for the keys.
-    if let Some(input) = tool.get("inputSchema").or(tool.get("input_schema")) {
-        readings.extend(schema::tighten(input, class_of(&readings)));
-    }
-    if let Some(annotations) = tool.get("annotations") {
-        let class = class_of(&readings);
-        readings.extend(tighten_by_annotations(annotations, &name, class));
-    }
-    conclude(readings)
+    let input = tool.get("inputSchema").or_else(|| tool.get("input_schema"));
+    let arguments = input.map(schema::arguments).unwrap_or_default();
+    let hints = Hints::of(tool.get("annotations"), blanket);
+    assess(&name, &description, &arguments, hints)
+}
+
+/// Classifies a tool that was called without ever being listed.
+pub fn classify_name(name: &str) -> Assessment {
+    assess(name, "", &[], Hints::default())
 }
 
 fn text<'a>(tool: Json<'a>, key: &str) -> Option<Cow<'a, str>> {
     tool.get(key)?.as_str().filter(|it| !it.trim().is_empty())
 }
 
-/// Classifies a tool that was called without ever being listed.
-pub fn classify_name(name: &str) -> Assessment {
-    conclude(read_prose(name, ""))
-}
+fn assess(name: &str, description: &str, arguments: &[Argument<'_>], hints: Hints) -> Assessment {
+    let name = words::spaced_name(name);
+    let name = name::words(&name);
+    let description = words::spaced_prose(description);
+    let sentences = words::sentences(&description);
 
-/// The readings that count, with the deciding one last.
-fn read_prose(name: &str, description: &str) -> Vec<Reading> {
-    let name = lexicon::join_particles(words::of_name(name));
-    match (name::read(&name), description::read(description, &name)) {
-        (Some(named), Some(described)) if named.class == described.class => vec![described, named],
-        (Some(named), Some(described)) => vec![decide_between(named, described)],
-        (named, described) => named.or(described).into_iter().collect(),
-    }
-}
+    let named = name::read(&name);
+    let described = description::read(&sentences, &name);
+    let by_prose = decide_between(named.as_ref(), described.as_ref());
+    // Arguments can show that a tool does more than it says, but not that it does no more.
+    let taken = schema::read(arguments, by_prose).filter(|it| match by_prose {
+        Some(class) => it.class >= class,
+        None => it.class.is_dangerous(),
+    });
+    let by_definition = taken.as_ref().map(|it| it.class).or(by_prose);
+    let hinted = hints.tighten(&name, by_definition);
+    let class = hinted.as_ref().map(|it| it.class).or(by_definition);
+    let class = class.unwrap_or(Class::Other);
 
-fn decide_between(named: Reading, described: Reading) -> Reading {
-    let description_wins = match (named.doubtful, described.doubtful) {
-        (true, false) if described.class == Class::Read => true,
-        (false, true) => false,
-        _ => described.class > named.class,
+    // A name with no verb is often that of a tool that lists, creates and deletes.
+    let returns_data = by_prose == Some(Class::Read) || (named.is_none() && class != Class::Other);
+    let opening = sentences.get(description::opening_at(&sentences).unwrap_or(0));
+    let wording = Wording {
+        name: &name,
+        opening: opening.map_or(&[], Vec::as_slice),
+        arguments,
     };
-    if description_wins { described } else { named }
-}
-
-/// Annotations are the server's word, so `readOnlyHint: true` never lowers a class. Nor does a
-/// hint replace `execute` or `financial`: the tool would slip out of rules on those classes.
-fn tighten_by_annotations(
-    annotations: Json<'_>,
-    name: &str,
-    class: Option<Class>,
-) -> Option<Reading> {
-    let read_only = hint(annotations, ["readOnlyHint", "read_only_hint"]);
-    // The protocol gives `destructiveHint` no meaning on a read-only tool.
-    let destructive = hint(annotations, ["destructiveHint", "destructive_hint"]) == Some(true)
-        && read_only != Some(true);
-    match class {
-        Some(Class::Execute | Class::Financial) => None,
-        // The protocol sets the hint on any change that is not purely an addition.
-        Some(Class::Write)
-            if lexicon::find(lexicon::OVERWRITING, &words::of_name(name)).is_some() =>
-        {
-            None
-        }
-        _ if destructive => Some(Reading::sure(
-            Class::Destructive,
-            "annotated destructiveHint: true".into(),
-        )),
-        Some(Class::Read) if read_only == Some(false) => Some(Reading::sure(
-            Class::Write,
-            "annotated readOnlyHint: false".into(),
-        )),
-        _ => None,
-    }
-}
-
-fn hint(annotations: Json<'_>, keys: [&str; 2]) -> Option<bool> {
-    keys.iter().find_map(|key| annotations.get(key)?.as_bool())
-}
-
-fn class_of(readings: &[Reading]) -> Option<Class> {
-    readings.last().map(|reading| reading.class)
-}
-
-fn conclude(readings: Vec<Reading>) -> Assessment {
-    let Some(class) = class_of(&readings) else {
-        return Assessment {
-            class: Class::Other,
-            evidence: vec!["no known verb in the name or description".into()],
-            confidence: Confidence::Low,
-            reach: Reach::default(),
-        };
-    };
-    let agreeing = readings.into_iter().filter(|it| it.class == class);
-    let evidence = agreeing.rev().map(|it| it.why).collect();
+    let program = program::taken_by(&wording, class);
+    let readings: Vec<Reading> = [named, described, taken].into_iter().flatten().collect();
     Assessment {
         class,
-        evidence,
-        confidence: Confidence::Low,
-        reach: Reach::default(),
+        confidence: confidence(class, &readings, hints),
+        evidence: evidence(class, hinted.into_iter().chain(readings)),
+        reach: reach::of(&wording, class, returns_data, program),
+        runs_any_code: program.is_some(),
     }
+}
+
+fn decide_between(named: Option<&Reading>, described: Option<&Reading>) -> Option<Class> {
+    let (Some(named), Some(described)) = (named, described) else {
+        return named.or(described).map(|it| it.class);
+    };
+    Some(match (named.doubtful, described.doubtful) {
+        (true, false) if described.class == Class::Read => Class::Read,
+        (false, true) => named.class,
+        _ => named.class.max(described.class),
+    })
+}
+
+fn confidence(class: Class, readings: &[Reading], hints: Hints) -> Confidence {
+    let hints_agree = hints.agree_with(class);
+    let mut support = usize::from(hints_agree == Some(true));
+    let mut is_disputed = hints_agree == Some(false);
+    for reading in readings {
+        if reading.class != class {
+            is_disputed |= !reading.doubtful;
+        } else if reading.doubtful {
+            support += 1;
+        } else {
+            support += 2;
+        }
+    }
+    match support {
+        _ if class == Class::Other => Confidence::Low,
+        3.. if !is_disputed => Confidence::High,
+        3.. => Confidence::Medium,
+        2 if !is_disputed => Confidence::Medium,
+        _ => Confidence::Low,
+    }
+}
+
+fn evidence(class: Class, readings: impl Iterator<Item = Reading>) -> Vec<String> {
+    let agreeing = readings.filter(|reading| reading.class == class);
+    let mut evidence: Vec<String> = agreeing.map(|reading| reading.why).collect();
+    if evidence.is_empty() {
+        evidence.push("no known verb in the name or description".into());
+    }
+    evidence
 }

@@ -1,51 +1,77 @@
 //! Reads a tool's name, whose verb may come first (`delete_bucket`) or last (`bucket_delete`).
 
-use super::lexicon::{self, CODE, FACTS, MONEY, VAGUE, Verb};
-use super::{Class, Reading};
+use super::nouns::{self, FACTS};
+use super::verbs::{self, VAGUE, Verb};
+use super::words::{self, WordList};
+use super::{Class, Reading, objects};
 
 /// Things that servers group their tools by, though each is also a verb that writes.
-const SUBJECTS: &str =
-    "log index tag label comment post record draft backup link book schedule design";
+static SUBJECTS: WordList = WordList::new(
+    "log index tag label comment post record draft backup link book schedule design store place \
+     bookmark block stage play",
+);
 
-pub(crate) fn read(name: &[String]) -> Option<Reading> {
+/// Work that takes time, and so has a state to ask about: `build_status`, `transfer_history`.
+static PROCESSES: WordList = WordList::new(
+    "build run deploy test rollout sync import backup commit merge trigger call transfer trade \
+     swap refund deposit payout stake charge purchase place store book post index tag label",
+);
+static STATES: WordList = WordList::new("status progress history list detail info stats log");
+
+/// The words of a name that `words::spaced_name` has cut up.
+pub(super) fn words(spaced: &str) -> Vec<&str> {
+    let mut words = words::split(spaced);
+    verbs::join_particles(&mut words);
+    // What is left of `_v2`, and a suffix that says nothing.
+    if words.len() > 1 && matches!(words.last(), Some(&("v" | "tool"))) {
+        words.pop();
+    }
+    words
+}
+
+pub(super) fn read(name: &[&str]) -> Option<Reading> {
     // `get_or_create_user` and `find_and_delete` do both things.
-    let clauses = name.split(|word| lexicon::has("and or then", word));
-    Reading::strictest(clauses.filter_map(|words| Clause::new(words, name)?.read()))
-        .or_else(|| read_nouns(name))
+    let clauses = name.split(|word| matches!(*word, "and" | "or" | "then"));
+    let readings = clauses.enumerate().filter_map(|(at, words)| {
+        let clause = Clause::new(words, name)?;
+        // `get_tags_and_labels_index` has one verb.
+        if at > 0 && clause.lead.also_noun && clause.lead_at > 0 {
+            return None;
+        }
+        clause.read()
+    });
+    Reading::strictest(readings).or_else(|| nouns::read(name))
 }
 
 /// A run of words with at least one that could be a verb.
 struct Clause<'a> {
-    name: &'a [String],
-    words: &'a [String],
+    name: &'a [&'a str],
     lead: Verb,
     lead_at: usize,
-    later: Vec<Verb>,
-    /// The final word, if it is one of `later`.
+    after_lead: &'a [&'a str],
+    /// The final word, if it is a verb and not the lead.
     last: Option<Verb>,
 }
 
 impl<'a> Clause<'a> {
-    fn new(words: &'a [String], name: &'a [String]) -> Option<Self> {
+    fn new(words: &'a [&'a str], name: &'a [&'a str]) -> Option<Self> {
         let (lead_at, lead) = words
             .iter()
             .enumerate()
-            .find_map(|(at, word)| Some((at, verb_in(word)?)))?;
-        let rest = &words[lead_at + 1..];
-        let later = rest.iter().filter_map(|word| verb_in(word)).collect();
+            .find_map(|(at, word)| Some((at, verbs::in_name(word)?)))?;
+        let after_lead = &words[lead_at + 1..];
         Some(Self {
             name,
-            words,
             lead,
             lead_at,
-            later,
-            last: rest.last().and_then(|word| verb_in(word)),
+            after_lead,
+            last: after_lead.last().and_then(|word| verbs::in_name(word)),
         })
     }
 
     fn read(&self) -> Option<Reading> {
-        let mut plain = self.later.clone();
-        plain.retain(|verb| !verb.also_noun);
+        let later = self.after_lead.iter().filter_map(|it| verbs::in_name(it));
+        let plain: Vec<Verb> = later.filter(|verb| !verb.also_noun).collect();
         if !self.lead.also_noun {
             self.read_verb_first(&plain)
         } else if plain.is_empty() {
@@ -58,6 +84,10 @@ impl<'a> Clause<'a> {
     /// What follows a plain verb is its object, as in `get_run`, unless it can only be a verb.
     fn read_verb_first(&self, plain: &[Verb]) -> Option<Reading> {
         let lead = self.reading(self.lead, self.lead_is_vague());
+        // `get_restart_policy` restarts nothing.
+        if matches!(self.lead.word, "get" | "describe" | "show") && !self.ends_in_plain_verb() {
+            return Some(lead);
+        }
         let dangerous = plain.iter().filter(|verb| verb.class.is_dangerous());
         let others = dangerous.map(|&verb| self.reading(verb, self.lead.class == Class::Read));
         Reading::strictest(std::iter::once(lead).chain(others))
@@ -65,7 +95,7 @@ impl<'a> Clause<'a> {
 
     /// `list_delete` deletes a list and `run_get` gets a run, but `run_find` may run anything.
     fn read_verb_later(&self, plain: &[Verb]) -> Option<Reading> {
-        let verb_is_last = self.last.is_some_and(|verb| !verb.also_noun);
+        let verb_is_last = self.ends_in_plain_verb();
         let doubtful = self.lead.class == Class::Read && !verb_is_last;
         let mut readings: Vec<Reading> = plain
             .iter()
@@ -81,67 +111,65 @@ impl<'a> Clause<'a> {
 
     /// Every verb here could be a noun: `build_status`, `query_run`, `list_update`.
     fn read_without_plain_verb(&self) -> Option<Reading> {
-        let after_lead = &self.words[self.lead_at + 1..];
-        let lead_reads = self.lead.class == Class::Read;
-        if self.lead.word == "log" && after_lead.is_empty() {
-            // `log_event` writes to a log, and `git_log` shows one.
-            return None;
-        }
-        if self.lead.word == "query"
-            && after_lead.is_empty()
-            && self.reading(self.lead, true).class == Class::Read
+        // `git_log` shows a log, and a bare `query` is often SQL that may write.
+        if self.after_lead.is_empty()
+            && matches!(self.lead.word, "log" | "query")
+            && let Some(reading) = nouns::read(self.name)
         {
-            // A bare `query` is often SQL that may write. Only a description can tell.
-            return None;
+            return Some(reading);
         }
-        let ends_in_fact = lexicon::find(FACTS, last_of(after_lead)).is_some();
-        let amid_nouns = self.lead_at > 0 && !after_lead.is_empty();
-        let doubtful = self
+        if let Some(state) = self.state_asked_for() {
+            let why = objects::quote("name", self.lead, Some(state));
+            return Some(Reading::doubtful(Class::Read, why));
+        }
+        let lead_reads = self.lead.class == Class::Read;
+        // In `list_pull_request_commit`, the last word is too far from the first to act on it.
+        let last = self
             .last
-            .is_some_and(|verb| (verb.class == Class::Read) != lead_reads)
-            || (!lead_reads && (ends_in_fact || amid_nouns))
+            .filter(|verb| !lead_reads || self.after_lead.len() == 1 || acts_when_last(*verb));
+        let ends_in_fact = FACTS.last(self.after_lead).is_some();
+        let amid_nouns = self.lead_at > 0 && !self.after_lead.is_empty();
+        let doubtful = last.is_some_and(|verb| (verb.class == Class::Read) != lead_reads)
+            || (!lead_reads && (ends_in_fact || amid_nouns) && PROCESSES.has(self.lead.word))
             || self.lead_is_vague();
-        let lead_may_be_subject =
-            lead_reads || self.lead_at > 0 || lexicon::has(SUBJECTS, self.lead.word);
-        let verbs = [Some(self.lead), self.last.filter(|_| lead_may_be_subject)];
+        let lead_may_be_subject = lead_reads || self.lead_at > 0 || SUBJECTS.has(self.lead.word);
+        let verbs = [Some(self.lead), last.filter(|_| lead_may_be_subject)];
         let verbs = verbs.into_iter().flatten();
         Reading::strictest(verbs.map(|verb| self.reading(verb, doubtful)))
     }
 
+    /// The word that makes the lead a noun, as in `build_status` or `store_list_items`.
+    fn state_asked_for(&self) -> Option<&'static str> {
+        let is_subject = SUBJECTS.has(self.lead.word);
+        match self.after_lead {
+            ["list", ..] if is_subject => Some("list"),
+            ["search", ..] if is_subject => Some("search"),
+            // To post a status is to write one.
+            ["status"] if self.lead.word == "post" => None,
+            ["report"] if self.lead.word == "run" => Some("report"),
+            [state] if PROCESSES.has(self.lead.word) => STATES.get(state),
+            _ => None,
+        }
+    }
+
+    fn ends_in_plain_verb(&self) -> bool {
+        self.last.is_some_and(|verb| !verb.also_noun)
+    }
+
     fn lead_is_vague(&self) -> bool {
-        self.lead.class == Class::Write && lexicon::has(VAGUE, self.lead.word)
+        self.lead.class == Class::Write && VAGUE.has(self.lead.word)
     }
 
     fn reading(&self, verb: Verb, doubtful: bool) -> Reading {
-        let (class, object) = lexicon::applied(verb, self.name);
+        let (class, object) = objects::applied(verb, self.name, self.name);
         Reading {
             class,
             doubtful,
-            why: lexicon::quote("name", verb, object),
+            why: objects::quote("name", verb, object),
         }
     }
 }
 
-fn verb_in(word: &str) -> Option<Verb> {
-    lexicon::verb(word)
-        .or_else(|| lexicon::glued_verb(word))
-        .or_else(|| lexicon::prefixed_verb(word))
-}
-
-fn read_nouns(name: &[String]) -> Option<Reading> {
-    // In a longer name, a verb that we do not know may come before the noun.
-    let fact = lexicon::find(FACTS, last_of(name)).filter(|_| name.len() <= 2);
-    let (class, noun) = if let Some(fact) = fact {
-        (Class::Read, fact)
-    } else if let Some(code) = lexicon::find(CODE, name) {
-        (Class::Execute, code)
-    } else {
-        (Class::Financial, lexicon::find(MONEY, name)?)
-    };
-    let why = format!("name has no verb and says \"{noun}\"");
-    Some(Reading::doubtful(class, why))
-}
-
-fn last_of(words: &[String]) -> &[String] {
-    &words[words.len().saturating_sub(1)..]
+fn acts_when_last(verb: Verb) -> bool {
+    verb.class.is_dangerous() || matches!(verb.word, "update" | "set" | "upload" | "import")
 }

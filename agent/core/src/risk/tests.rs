@@ -104,7 +104,7 @@ fn handing_over_code_is_executing_it() {
 
 #[test]
 fn a_name_that_says_nothing_is_other_and_never_read() {
-    assert_named(Other, "frobnicate query tool_7 削除");
+    assert_named(Other, "frobnicate anonymize_history tool_7 削除");
     assert_eq!(assess(&json!({})).class, Other);
     assert_eq!(
         assess(&json!({"name": 7, "description": [], "inputSchema": 1, "annotations": "x"})).class,
@@ -115,8 +115,8 @@ fn a_name_that_says_nothing_is_other_and_never_read() {
 #[test]
 fn a_description_settles_a_doubtful_name() {
     assert_described(&[
-        ("build_status", "", Execute),
-        ("build_status", "Get the state of a build.", Read),
+        ("build_output", "", Execute),
+        ("build_output", "Get the state of a build.", Read),
         ("widgets", "Use this tool to list the widgets.", Read),
         (
             "widgets",

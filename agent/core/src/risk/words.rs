@@ -1,4 +1,7 @@
-//! Cuts names and prose into lower-case words.
+//! Cuts names and prose into lower-case words, and looks them up in lists.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use crate::text::clipped;
 
@@ -6,55 +9,111 @@ use crate::text::clipped;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_PROSE_BYTES: usize = 2000;
 
-/// Splits `snake_case`, `kebab-case`, `dotted.names`, `camelCase` and `HTTPRequest` alike.
-pub(crate) fn of_name(name: &str) -> Vec<String> {
-    let characters: Vec<char> = clipped(name, MAX_NAME_BYTES).chars().collect();
-    let mut words = vec![String::new()];
-    for (index, &character) in characters.iter().enumerate() {
-        let after_lower = index > 0 && characters[index - 1].is_lowercase();
-        let before_lower = characters
-            .get(index + 1)
-            .is_some_and(|next| next.is_lowercase());
-        if !character.is_alphabetic() || (character.is_uppercase() && (after_lower || before_lower))
-        {
-            words.push(String::new());
-        }
-        if let Some(word) = words.last_mut().filter(|_| character.is_alphabetic()) {
-            word.extend(character.to_lowercase());
+/// Words that are separated by blanks in the source, and indexed on first use.
+pub(super) struct WordList {
+    text: &'static str,
+    by_form: OnceLock<HashMap<String, &'static str>>,
+}
+
+impl WordList {
+    pub const fn new(text: &'static str) -> Self {
+        Self {
+            text,
+            by_form: OnceLock::new(),
         }
     }
-    words.retain(|word| !word.is_empty());
-    words
+
+    /// The entry of which `word` is the singular or the plural.
+    pub fn get(&self, word: &str) -> Option<&'static str> {
+        let by_form = self.by_form.get_or_init(|| {
+            let entries = self.text.split_whitespace();
+            entries
+                .flat_map(|entry| [(with_s(entry), entry), (entry.to_owned(), entry)])
+                .collect()
+        });
+        by_form.get(word).copied()
+    }
+
+    pub fn has(&self, word: &str) -> bool {
+        self.get(word).is_some()
+    }
+
+    /// The entry for the first of `words` that has one.
+    pub fn find(&self, words: &[&str]) -> Option<&'static str> {
+        words.iter().find_map(|word| self.get(word))
+    }
+
+    pub fn has_any(&self, words: &[&str]) -> bool {
+        self.find(words).is_some()
+    }
+
+    /// The entry for the last of `words`, which in English is the one that the others describe.
+    pub fn last(&self, words: &[&str]) -> Option<&'static str> {
+        self.get(words.last()?)
+    }
 }
 
-/// The sentences of a description, each as words. A comma or slash is kept as the word `,`.
-pub(crate) fn of_prose(prose: &str) -> Vec<Vec<String>> {
-    let prose = clipped(prose, MAX_PROSE_BYTES)
-        .to_lowercase()
-        .replace([',', '/'], " , ");
-    [". ", "! ", "; ", ": ", " - ", " — "]
-        .iter()
-        .fold(prose, |prose, stop| prose.replace(stop, "\n"))
-        .lines()
-        .map(|sentence| {
-            sentence
-                .split(|character: char| {
-                    !character.is_alphanumeric() && !matches!(character, ',' | '_')
-                })
-                .filter(|word| !word.is_empty())
-                .map(str::to_owned)
-                .collect::<Vec<_>>()
-        })
-        .filter(|sentence| !sentence.is_empty())
-        .collect()
+/// The plural of a noun, or the third person of a verb.
+pub(super) fn with_s(word: &str) -> String {
+    if let Some(stem) = word.strip_suffix('y')
+        && !stem.ends_with(['a', 'e', 'o', 'u'])
+    {
+        format!("{stem}ies")
+    } else if word.ends_with(['s', 'x']) || word.ends_with("ch") || word.ends_with("sh") {
+        format!("{word}es")
+    } else {
+        format!("{word}s")
+    }
 }
 
-/// `word` itself, then what it would be without a plural or third-person ending.
-pub(crate) fn stems(word: &str) -> impl Iterator<Item = String> {
-    [("", ""), ("s", ""), ("es", ""), ("ies", "y")]
-        .into_iter()
-        .filter_map(move |(ending, base)| {
-            word.strip_suffix(ending)
-                .map(|stem| format!("{stem}{base}"))
-        })
+/// Turns `snake_case`, `kebab-case`, `dotted.names`, `camelCase` and `HTTPRequest` alike into
+/// words with blanks between.
+pub(super) fn spaced_name(name: &str) -> String {
+    let name = clipped(name, MAX_NAME_BYTES);
+    let mut spaced = String::with_capacity(name.len() + 8);
+    let mut after_lower = false;
+    for (at, character) in name.char_indices() {
+        if character.is_uppercase() {
+            let rest = &name[at + character.len_utf8()..];
+            let lower = rest.split(|it: char| !it.is_lowercase()).next();
+            // `URLs` is one word.
+            if after_lower || !matches!(lower, Some("" | "s")) {
+                spaced.push(' ');
+            }
+        }
+        if character.is_alphabetic() {
+            spaced.extend(character.to_lowercase());
+        } else {
+            spaced.push(' ');
+        }
+        after_lower = character.is_lowercase();
+    }
+    spaced
+}
+
+/// Turns prose into one sentence a line, with blanks between words. A comma, a slash or an opening
+/// bracket is kept as the word `,`.
+pub(super) fn spaced_prose(prose: &str) -> String {
+    let prose = clipped(prose, MAX_PROSE_BYTES);
+    let mut spaced = String::with_capacity(prose.len() + 32);
+    for (at, character) in prose.char_indices() {
+        let before_blank = prose[at + character.len_utf8()..].starts_with(' ');
+        match character {
+            'a'..='z' | '_' | '\n' | ' ' => spaced.push(character),
+            ',' | '/' | '(' | '|' => spaced.push_str(" , "),
+            '.' | '!' | ';' | ':' | '-' | '—' | ']' if before_blank => spaced.push('\n'),
+            _ if character.is_alphanumeric() => spaced.extend(character.to_lowercase()),
+            _ => spaced.push(' '),
+        }
+    }
+    spaced
+}
+
+pub(super) fn split(spaced: &str) -> Vec<&str> {
+    spaced.split_ascii_whitespace().collect()
+}
+
+pub(super) fn sentences(spaced: &str) -> Vec<Vec<&str>> {
+    let sentences = spaced.lines().map(split);
+    sentences.filter(|words| !words.is_empty()).collect()
 }

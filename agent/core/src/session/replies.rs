@@ -9,6 +9,7 @@ use super::screen::{Screen, move_to};
 use super::{audience, introduce};
 use crate::json::{Json, Kind};
 use crate::judge::{Judge, Outcome};
+use crate::risk::BlanketHints;
 use crate::wire::{self, Summarizer};
 
 /// With no list to filter for certain, a payload that shows no tools in this much is let go.
@@ -322,6 +323,8 @@ impl ReplyReader {
                 }
             }
             if *what == Wanted::List {
+                let tools = reply.get("result").and_then(|result| result.get("tools"));
+                judge.list_begins(tools.map(BlanketHints::of).unwrap_or_default());
                 match wire::edits_to_hide_tools(reply, &mut |tool| judge.listed(tool)) {
                     Some(hiding) => edits.extend(hiding),
                     None => edits.extend(wire::edit_to_make_private(reply)),

@@ -12,6 +12,7 @@ use mcpfence_core::poison::INSTRUCTIONS;
 use mcpfence_core::record::{
     Event, FindingRecord, MissRecord, OutcomeRecord, RefusalRecord, Verdict,
 };
+use mcpfence_core::risk::BlanketHints;
 use mcpfence_link::message::Ask;
 
 use super::session::{Session, micros_since};
@@ -155,6 +156,10 @@ impl Judge for Session {
 
     fn wants_lists_whole(&mut self) -> bool {
         self.refresh().may_hide()
+    }
+
+    fn list_begins(&mut self, blanket: BlanketHints) {
+        self.pins.blanket = blanket;
     }
 
     fn listed(&mut self, tool: Json<'_>) -> bool {

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::poison::{self, Suspicion};
 use mcpfence_core::policy::{self, Source};
-use mcpfence_core::risk::{self, Assessment};
+use mcpfence_core::risk::{self, Assessment, BlanketHints};
 use mcpfence_core::text::clipped;
 
 /// One byte past the limit shows that a file is too large.
@@ -80,15 +80,19 @@ fn parse(text: &str) -> anyhow::Result<Vec<SavedTool>> {
         eprintln!("mcpfence: this list has a next page, whose tools are not in the file");
     }
     let mut tools = Vec::new();
-    for (number, tool) in (1..).zip(lists.into_iter().flat_map(Json::items)) {
-        let Some(name) = tool.get("name").and_then(Json::as_str) else {
-            bail!(r#"tool number {number} has no "name" that is a string"#);
-        };
-        tools.push(SavedTool {
-            name: name.into_owned(),
-            assessment: risk::classify(tool),
-            findings: poison::check(tool),
-        });
+    for list in lists {
+        let blanket = BlanketHints::of(list);
+        for tool in list.items() {
+            let Some(name) = tool.get("name").and_then(Json::as_str) else {
+                let number = tools.len() + 1;
+                bail!(r#"tool number {number} has no "name" that is a string"#);
+            };
+            tools.push(SavedTool {
+                name: name.into_owned(),
+                assessment: risk::classify_listed(tool, blanket),
+                findings: poison::check(tool),
+            });
+        }
     }
     Ok(tools)
 }

@@ -8,7 +8,7 @@ use mcpfence_core::json::Json;
 use mcpfence_core::poison::{self, INSTRUCTIONS, Sign, Suspicion};
 use mcpfence_core::policy::Definition;
 use mcpfence_core::record::ToolChange;
-use mcpfence_core::risk::{self, Class};
+use mcpfence_core::risk::{self, BlanketHints, Class};
 
 use super::inventory::{Inventory, InventoryEntry, MAX_DIFF_TIME, Tool};
 use crate::engine::store::state_log::StateLog;
@@ -44,6 +44,8 @@ pub(crate) struct Pins {
     /// The hashes of what this session was shown in place of the accepted definitions. Another
     /// session may since have been shown the accepted ones.
     differing: HashMap<String, String>,
+    /// Those of the list that is being taken in.
+    pub blanket: BlanketHints,
 }
 
 impl Pins {
@@ -123,7 +125,7 @@ impl Pins {
                 change: None,
             };
         }
-        let assessment = risk::classify(written);
+        let assessment = risk::classify_listed(written, self.blanket);
 
         let mut suspicions = poison::check(written);
         let mut inventory = log.lock();

@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy;
-use mcpfence_core::risk::Class;
+use mcpfence_core::risk::{Assessment, Class};
 use mcpfence_core::text::{clipped, printable};
 
 const GLOB_CHARACTERS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
@@ -32,29 +32,82 @@ const NO_SERVER: &str = "\
 match: {server: [\"*\"]}";
 const SEVERAL_SERVERS: &str =
     "# These servers share the lists below; `policy suggest --out DIR` writes a file for each.";
-const HIDDEN: &str = "# Destructive: denied, and removed from the list that the model sees.";
 const LEFT_OUT: &str = "# Left out, and so denied, because of their unusual names:";
 
-const CLASSES: [(Class, &str); 5] = [
-    (
-        Class::Read,
-        "Read: allowed. A read can still return a secret, or carry data out in a URL.",
-    ),
-    (Class::Write, "Write: 30 a minute for each user."),
-    (
-        Class::Execute,
-        "Execute: 10 a minute for each user. These can do whatever their code does.",
-    ),
-    (Class::Financial, "Financial: a person approves each call."),
-    (Class::Other, "Not classified: a person approves each call."),
-];
+/// A part of a draft, whose tools have one rule. The later holds a tool more tightly.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Section {
+    Read,
+    Write,
+    Execute,
+    Other,
+    Financial,
+    AnyCode,
+    Hidden,
+}
+
+impl Section {
+    const UNDER_TOOLS: [Self; 6] = [
+        Self::Read,
+        Self::Write,
+        Self::Execute,
+        Self::AnyCode,
+        Self::Financial,
+        Self::Other,
+    ];
+
+    fn comment(self) -> &'static str {
+        match self {
+            Self::Read => {
+                "Read: allowed. A read can still return a secret, or carry data out in a URL."
+            }
+            Self::Write => "Write: 30 a minute for each user.",
+            Self::Execute => "Execute: 10 a minute for each user. These start or stop something.",
+            Self::AnyCode => {
+                "Runs any code, command or SQL, which no other rule can hold: a person approves each call."
+            }
+            Self::Financial => "Financial: a person approves each call.",
+            Self::Other => "Not classified: a person approves each call.",
+            Self::Hidden => "Destructive: denied, and removed from the list that the model sees.",
+        }
+    }
+
+    fn needs_approval(self) -> bool {
+        matches!(self, Self::AnyCode | Self::Financial | Self::Other)
+    }
+}
 
 pub(crate) struct DraftTool {
     pub name: String,
     pub class: Class,
+    pub runs_any_code: bool,
     pub evidence: Vec<String>,
     /// False if it was only ever called, so that its name is all that is known.
     pub listed: bool,
+}
+
+impl DraftTool {
+    pub fn new(name: String, assessment: &Assessment, listed: bool) -> Self {
+        Self {
+            name,
+            class: assessment.class,
+            runs_any_code: assessment.runs_any_code,
+            evidence: assessment.evidence.clone(),
+            listed,
+        }
+    }
+
+    fn section(&self) -> Section {
+        match self.class {
+            Class::Destructive => Section::Hidden,
+            _ if self.runs_any_code => Section::AnyCode,
+            Class::Read => Section::Read,
+            Class::Write => Section::Write,
+            Class::Execute => Section::Execute,
+            Class::Financial => Section::Financial,
+            Class::Other => Section::Other,
+        }
+    }
 }
 
 pub(crate) struct Draft {
@@ -66,11 +119,13 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// Where a name occurs twice, the more careful class counts.
+    /// Where a name occurs twice, the tighter rule counts.
     pub fn new(by_server: BTreeMap<Option<ServerName>, Vec<DraftTool>>, observe: bool) -> Self {
         let servers = by_server.keys().flatten().cloned().collect();
         let mut tools: Vec<DraftTool> = by_server.into_values().flatten().collect();
-        tools.sort_by(|a, b| (&a.name, b.class, b.listed).cmp(&(&b.name, a.class, a.listed)));
+        tools.sort_by(|a, b| {
+            (&a.name, b.section(), b.listed).cmp(&(&b.name, a.section(), a.listed))
+        });
         tools.dedup_by(|later, first| later.name == first.name);
         let (tools, left_out) = tools.into_iter().partition(|tool| is_literal(&tool.name));
         Self {
@@ -85,18 +140,17 @@ impl Draft {
         self.tools.len() + self.left_out.len()
     }
 
-    fn of_class(&self, class: Class) -> Vec<&DraftTool> {
+    fn in_section(&self, section: Section) -> Vec<&DraftTool> {
         self.tools
             .iter()
-            .filter(|tool| tool.class == class)
+            .filter(|tool| tool.section() == section)
             .collect()
     }
 
     fn write_head(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mode = if self.observe { OBSERVE } else { ENFORCE };
         writeln!(f, "{OPENING}\n{mode}\n{DEFAULTS}")?;
-        let mut classes = self.tools.iter().map(|tool| tool.class);
-        if classes.any(|class| matches!(class, Class::Financial | Class::Other)) {
+        if self.tools.iter().any(|it| it.section().needs_approval()) {
             writeln!(f, "{APPROVERS}")?;
         }
         match self.servers.len() {
@@ -115,21 +169,22 @@ impl Draft {
     }
 
     fn write_hidden(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let hidden = self.of_class(Class::Destructive);
+        let hidden = self.in_section(Section::Hidden);
         if hidden.is_empty() {
             return Ok(());
         }
-        writeln!(f, "\n{HIDDEN}\nhide:")?;
+        writeln!(f, "\n# {}\nhide:", Section::Hidden.comment())?;
         write_entries(f, &hidden)
     }
 
     fn write_tools(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut heading = "\ntools:\n";
-        for (class, comment) in CLASSES {
-            let tools = self.of_class(class);
+        for section in Section::UNDER_TOOLS {
+            let tools = self.in_section(section);
             if tools.is_empty() {
                 continue;
             }
+            let comment = section.comment();
             writeln!(f, "{}  # {comment}", std::mem::replace(&mut heading, "\n"))?;
             write_entries(f, &tools)?;
         }
@@ -146,40 +201,63 @@ impl fmt::Display for Draft {
             writeln!(f, "\n{LEFT_OUT}")?;
         }
         for tool in &self.left_out {
-            writeln!(f, "#   {}", quoted(clipped(&tool.name, MAX_NAME_BYTES)))?;
+            f.write_str(&left_out_line(tool))?;
         }
         Ok(())
     }
 }
 
-/// Writes each tool with its evidence beside it, and the rule for its class below.
+/// The lines that a draft has for this tool, with the key that they stand under.
+#[cfg_attr(not(test), expect(dead_code, reason = "for the `record` command"))]
+pub(crate) fn rule_for(tool: &DraftTool) -> String {
+    if !is_literal(&tool.name) {
+        return format!("{LEFT_OUT}\n{}", left_out_line(tool));
+    }
+    let key = match tool.section() {
+        Section::Hidden => "hide",
+        _ => "tools",
+    };
+    format!("{key}:\n{}", lines(tool, 0))
+}
+
+fn left_out_line(tool: &DraftTool) -> String {
+    format!("#   {}\n", quoted(clipped(&tool.name, MAX_NAME_BYTES)))
+}
+
 fn write_entries(f: &mut Formatter<'_>, tools: &[&DraftTool]) -> fmt::Result {
     let lengths = tools.iter().map(|tool| entry(tool).len());
     let width = lengths.max().unwrap_or(0).min(MAX_ALIGNED);
     for tool in tools {
-        let why = printable(tool.evidence.first().map_or("", String::as_str));
-        let unlisted = if tool.listed {
-            ""
-        } else {
-            "; called, but never listed"
-        };
-        writeln!(f, "  {:width$}  # {why}{unlisted}", entry(tool))?;
-        match tool.class {
-            Class::Read | Class::Destructive => {}
-            Class::Write => writeln!(f, "    {}", limit(tool, 30))?,
-            Class::Execute => writeln!(f, "    {}", limit(tool, 10))?,
-            Class::Financial | Class::Other => writeln!(f, "    action: require_approval")?,
-        }
+        f.write_str(&lines(tool, width))?;
     }
     Ok(())
+}
+
+/// The tool with its evidence beside it, after `width` columns, and its rule below.
+fn lines(tool: &DraftTool, width: usize) -> String {
+    let why = printable(tool.evidence.first().map_or("", String::as_str));
+    let unlisted = if tool.listed {
+        ""
+    } else {
+        "; called, but never listed"
+    };
+    let first = format!("  {:width$}  # {why}{unlisted}\n", entry(tool));
+    match tool.section() {
+        Section::Read | Section::Hidden => first,
+        Section::Write => format!("{first}    {}\n", limit(tool, 30)),
+        Section::Execute => format!("{first}    {}\n", limit(tool, 10)),
+        Section::AnyCode | Section::Financial | Section::Other => {
+            format!("{first}    action: require_approval\n")
+        }
+    }
 }
 
 /// An item of `hide`, or a key of `tools`.
 fn entry(tool: &DraftTool) -> String {
     let name = pattern(&tool.name);
-    match tool.class {
-        Class::Destructive => format!("- {name}"),
-        Class::Read => format!("{name}: {{}}"),
+    match tool.section() {
+        Section::Hidden => format!("- {name}"),
+        Section::Read => format!("{name}: {{}}"),
         _ => format!("{name}:"),
     }
 }
@@ -243,6 +321,42 @@ mod tests {
 
     use super::*;
 
+    fn named(name: &str) -> DraftTool {
+        DraftTool::new(name.into(), &mcpfence_core::risk::classify_name(name), true)
+    }
+
+    #[test]
+    fn a_tool_s_rule_is_what_its_draft_has_for_it() {
+        for (name, start, end) in [
+            ("get_zone", "tools:\n  get_zone: {}", "\"get\"\n"),
+            (
+                "restart_zone",
+                "tools:\n",
+                "max: 10, window: minute, scope: grant}]\n",
+            ),
+            ("run_command", "tools:\n", "    action: require_approval\n"),
+            ("delete_zone", "hide:\n  - delete_zone", "\"delete\"\n"),
+            ("get_*", "# Left out", "#   \"get_*\"\n"),
+        ] {
+            let rule = rule_for(&named(name));
+            assert!(rule.starts_with(start) && rule.ends_with(end), "{rule}");
+            let draft = Draft::new([(None, vec![named(name)])].into(), false).to_string();
+            for line in rule.lines() {
+                assert!(draft.lines().any(|it| it == line), "{line}\n{draft}");
+            }
+        }
+    }
+
+    #[test]
+    fn of_two_tools_with_one_name_the_one_that_runs_any_code_counts() {
+        let free = DraftTool {
+            runs_any_code: true,
+            ..named("run_job")
+        };
+        let draft = Draft::new([(None, vec![named("run_job"), free])].into(), false).to_string();
+        assert!(draft.contains("require_approval") && !draft.contains("limits"));
+    }
+
     fn name() -> impl Strategy<Value = String> {
         prop_oneof![
             "[a-c_]{1,3}",
@@ -261,7 +375,7 @@ mod tests {
             classes in prop::collection::btree_map(name(), prop::sample::select(&Class::ALL[..]), 0..8),
         ) {
             let server = ServerName::new(&format!("exe:{server}"));
-            let tools = classes.iter().map(|(name, &class)| DraftTool { name: name.clone(), class, evidence: Vec::new(), listed: true });
+            let tools = classes.iter().map(|(name, &class)| DraftTool { name: name.clone(), class, runs_any_code: false, evidence: Vec::new(), listed: true });
             let text = Draft::new([(Some(server.clone()), tools.collect())].into(), false).to_string();
             let loaded = policy::load(&[Source { path: "draft.yaml".into(), bytes: text.clone().into_bytes() }]);
             prop_assert!(loaded.diagnostics.is_empty(), "{:?}\n{text}", loaded.diagnostics);

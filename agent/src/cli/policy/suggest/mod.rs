@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy::{self, Source};
+use mcpfence_core::risk;
 use mcpfence_core::text::clipped;
 use nix::unistd::geteuid;
 
@@ -65,12 +66,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn saved_tools(file: &Path, only: &Selector) -> anyhow::Result<ToolsByServer> {
-    let tools = saved::read(file)?.into_iter().map(|tool| DraftTool {
-        name: tool.name,
-        class: tool.assessment.class,
-        evidence: tool.assessment.evidence,
-        listed: true,
-    });
+    let tools = saved::read(file)?.into_iter();
+    let tools = tools.map(|tool| DraftTool::new(tool.name, &tool.assessment, true));
     let server = only.server.as_deref().map(ServerName::new);
     match &server {
         Some(name) => check_server_name(name)?,
@@ -102,7 +99,10 @@ fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsBySer
         if tool.name == mcpfence_core::poison::INSTRUCTIONS {
             continue;
         }
+        // The view does not say whether a tool runs any code, so its name has to.
+        let runs_any_code = risk::classify_name(&tool.name).runs_any_code;
         tools.entry(Some(tool.server)).or_default().push(DraftTool {
+            runs_any_code,
             name: tool.name,
             class: tool.class,
             evidence: tool.evidence,
