@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::fixture::Options;
 use crate::isolation::bind;
 use crate::sandbox::{Sandbox, cache_dir, unique};
+use crate::users::ROOT;
 
 /// A server's command line. Every session started from one fixture shares its log and its tools.
 #[derive(Clone, Debug)]
@@ -64,6 +65,19 @@ impl Sandbox {
     pub fn node_server(&self, program: &str, args: &[&str]) -> Server {
         let script = self.path("node_modules/.bin").join(program);
         self.server(&[&["node", script.to_str().unwrap()], args].concat())
+    }
+
+    /// Has the format's own library check `text`, and returns what that prints.
+    #[track_caller]
+    pub fn check_format(&self, format: &str, text: &str) -> String {
+        let file = self.write(unique("checked-"), text);
+        let python = cache_dir().join("python-formats/bin/python");
+        let script = format!(
+            "{} peers/python/check_format.py {format} <{}",
+            python.display(),
+            file.display()
+        );
+        self.outside(ROOT).sh(&script).success().stdout
     }
 
     /// A program of the Python 2.x environment: `python`, or `mcp-server-time`, `-git` or `-fetch`.

@@ -241,7 +241,8 @@ pub fn python_tools() -> Result<()> {
     Ok(())
 }
 
-/// An environment for each major version of the Python SDK, and a server for uvx to start offline.
+/// An environment for each major version of the Python SDK, one that checks what we write against
+/// published formats, and a server for uvx to start offline.
 fn python_peers() -> Result<()> {
     let program = cache_dir()?.join("bin/uv");
     let uv = |args: &[&str]| {
@@ -250,11 +251,11 @@ fn python_peers() -> Result<()> {
         uv.envs([("UV_COMPILE_BYTECODE", "1"), ("UV_LINK_MODE", "copy")]);
         uv
     };
-    let requirements = |major| root().join(format!("tests/peers/python/requirements-{major}.txt"));
-    for major in [1, 2] {
-        let pins = requirements(major);
+    let requirements = |name| root().join(format!("tests/peers/python/requirements-{name}.txt"));
+    for name in ["1", "2", "formats"] {
+        let pins = requirements(name);
         install(
-            &format!("python-{major}"),
+            &format!("python-{name}"),
             &fs::read_to_string(&pins)?,
             |dir| {
                 shell::run(uv(&["venv", "--python", PYTHON]).arg(dir))?;
@@ -262,7 +263,7 @@ fn python_peers() -> Result<()> {
             },
         )?;
     }
-    let pins = requirements(2);
+    let pins = requirements("2");
     install("uv-tools", &fs::read_to_string(&pins)?, |dir| {
         let mut tool = uv(&["tool", "install", "mcp-server-time", "--python", PYTHON]);
         tool.env("UV_TOOL_DIR", dir);

@@ -125,6 +125,9 @@ pub struct Instance {
     pub directory: String,
     /// The names in its environment.
     pub variables: Vec<String>,
+    /// The variables and options whose names say that they hold a credential.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
 }
 
 /// What is known of a session when it opens.

@@ -53,6 +53,9 @@ pub trait Judge: Send {
     /// be called on an event loop.
     fn may_block(&mut self) -> bool;
 
+    /// Comes before each payload from the client, where it may wait if [`Self::may_block`] says so.
+    fn prepare(&mut self) {}
+
     /// Judges a call. Its audit line is written before this returns.
     fn decide(&mut self, call: &Call<'_>) -> Decision;
 
@@ -107,6 +110,12 @@ pub trait Judge: Send {
     /// Reports what a peer says of itself.
     fn introduced(&mut self, introduction: &Introduction);
 
+    /// Reports that the server has asked its client for something, judged or not.
+    fn asked(&mut self, _kind: CallKind) {}
+
+    /// Reports what an HTTP server's response showed of its authentication.
+    fn saw_access(&mut self, _access: HttpAccess) {}
+
     /// Reports the URIs of the roots that the client gave the server.
     fn roots_listed(&mut self, _uris: Vec<String>) {}
 
@@ -155,7 +164,26 @@ pub struct Exposure {
     pub remedy: Remedy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HttpAccess {
+    pub auth: HttpAuth,
+    /// The server has turned the request away for want of a credential.
+    pub was_refused: bool,
+    /// Whether it listens where other hosts can reach it, if that is known.
+    pub beyond_loopback: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HttpAuth {
+    /// It has answered a request that had no credential.
+    Open,
+    Token,
+    /// It has sent a client to an authorization server.
+    OAuth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CallKind {
     Tool,
@@ -312,4 +340,13 @@ pub struct Introduction {
     /// The server's name and version.
     pub server: Option<String>,
     pub protocol: Option<String>,
+    /// What the server offers beside tools.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offers: Option<Offers>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offers {
+    pub resources: bool,
+    pub prompts: bool,
 }

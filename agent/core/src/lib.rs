@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod code;
 pub mod histogram;
 pub mod identity;
 pub mod json;
@@ -9,6 +10,7 @@ pub mod judge;
 pub mod naming;
 pub mod poison;
 pub mod policy;
+pub mod profile;
 pub mod record;
 pub mod risk;
 pub mod secret;

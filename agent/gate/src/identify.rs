@@ -186,7 +186,7 @@ impl Surroundings for ProcessView<'_> {
     }
 }
 
-fn launch_of(invocation: &Invocation) -> Launch {
+pub(crate) fn launch_of(invocation: &Invocation) -> Launch {
     Launch {
         program: invocation.program.clone(),
         command_line: invocation.command_line.clone(),

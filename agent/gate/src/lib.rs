@@ -9,6 +9,7 @@ pub mod accounts;
 pub mod audit;
 mod capture;
 pub mod client_settings;
+pub mod code;
 pub mod config;
 mod container;
 pub mod control;

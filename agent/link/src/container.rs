@@ -9,6 +9,8 @@ pub struct ContainerFacts {
     pub name: Option<String>,
     /// As the engine keeps it, with any registry and tag.
     pub image: Option<String>,
+    /// The digest by which the engine knows that image.
+    pub image_id: Option<String>,
     /// As the cgroup names it.
     pub pod: Option<String>,
     /// The process is the container's first, or descends from that, and came of no `exec`.

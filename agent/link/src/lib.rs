@@ -12,6 +12,7 @@
 #[allow(unsafe_code)]
 pub mod cells;
 pub mod channel;
+pub mod code;
 pub mod container;
 pub mod hold;
 pub mod homes;

@@ -173,6 +173,9 @@ pub enum Ask {
     Container(ProcessKey),
     /// `Option<Vec<MountFacts>>`, for a server, in the order in which they were made.
     Mounts(ProcessKey),
+    /// `Option<Result<Vec<u8>, String>>`: a reader's answer to this question about a server's code.
+    /// Slow.
+    Code(ProcessKey, Vec<u8>),
     /// `()`: its input is never held again.
     Dismiss(ProcessKey),
     /// `()`: as [`crate::hold::Release::Unwatch`].
@@ -190,6 +193,8 @@ pub enum Ask {
     Listeners,
     /// `Option<Option<ProcessFacts>>`: who listens. The outer `None` if it may not be relayed to.
     Server(ListenerId),
+    /// `Option<SocketAddr>`: where it is bound, if that is in our own network namespace.
+    BoundTo(ListenerId),
     /// `()`: sends the listener's new connections to the gate, or no longer does.
     Steer(ListenerId, bool),
     /// `()`: holds the listener no more for requests to this route.

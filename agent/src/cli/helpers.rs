@@ -35,6 +35,9 @@ pub enum Helper {
     /// Name the servers in one user's MCP settings, with that user's rights
     #[command(hide = true)]
     ReadClientSettings,
+    /// Examine one server's code, with that server's rights
+    #[command(hide = true)]
+    ReadCode,
 }
 
 pub fn run(helper: Helper) -> Result<ExitCode> {
@@ -50,6 +53,7 @@ pub fn run(helper: Helper) -> Result<ExitCode> {
         Helper::ReadClientSettings => {
             mcpfence_gate::client_settings::serve(&become_companion(c"mcpfence-reader")?)?;
         }
+        Helper::ReadCode => mcpfence_gate::code::serve(&become_companion(c"mcpfence-reader")?)?,
         Helper::Witness => mcpfence_monitor::serve_as_witness()?,
         Helper::Standby { accepts: None } => mcpfence_monitor::serve_as_standby()?,
         Helper::Standby {

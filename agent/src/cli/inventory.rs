@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy::{Diagnostic, Policy};
+use mcpfence_core::profile::Profile;
 
 use super::output::SourceArgs;
 use super::policy::load;
 use crate::control::Client;
-use crate::judge::{self, ServerView, ToolView};
+use crate::judge::{self, ProfileQuery, ServerView, ToolView};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub(crate) struct Selector {
@@ -46,7 +47,7 @@ impl Selector {
     }
 }
 
-fn has_in_order(name: &str, pattern: &str) -> bool {
+pub(crate) fn has_in_order(name: &str, pattern: &str) -> bool {
     let rest = pattern
         .split('*')
         .try_fold(name, |rest, part| Some(rest.split_once(part)?.1));
@@ -85,11 +86,23 @@ fn saved(
     directory: &Path,
     policy: Option<&PathBuf>,
 ) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
-    let policy = match judge::saved_policy(directory).filter(|_| policy.is_none()) {
-        Some(saved) => saved,
-        None => load::named_or_installed(policy)?,
-    };
-    judge::saved_inventory(directory, &policy)
+    judge::saved_inventory(directory, &policy_for(directory, policy)?)
+}
+
+pub(crate) fn profiles(
+    source: &SourceArgs,
+    policy: Option<&PathBuf>,
+    query: &ProfileQuery,
+) -> anyhow::Result<Vec<Profile>> {
+    let trail = source.trail();
+    trail.profiles(query, |directory| policy_for(directory, policy))
+}
+
+fn policy_for(directory: &Path, named: Option<&PathBuf>) -> anyhow::Result<Policy> {
+    match judge::saved_policy(directory).filter(|_| named.is_none()) {
+        Some(saved) => Ok(saved),
+        None => load::named_or_installed(named),
+    }
 }
 
 /// Warnings about the names in a policy that fit nothing seen.

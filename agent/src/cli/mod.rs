@@ -13,6 +13,7 @@ mod off;
 mod on;
 pub mod output;
 mod policy;
+mod record;
 mod reject;
 mod run;
 mod servers;
@@ -48,6 +49,8 @@ enum Command {
     Sessions(sessions::Args),
     /// List the servers seen on this host
     Servers(servers::Args),
+    /// Show one server's identity, credentials, grade and recommended policy
+    Record(record::Args),
     /// List tools with their risk and verdict
     Tools(tools::Args),
     /// Watch sessions, calls and approvals live
@@ -89,6 +92,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Sessions(args) => sessions::run(args),
         Command::Servers(args) => servers::run(args),
+        Command::Record(args) => record::run(args),
         Command::Tools(args) => tools::run(args),
         Command::Top(args) => top::run(args),
         Command::Audit(args) => audit::run(args),

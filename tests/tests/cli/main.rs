@@ -8,6 +8,7 @@ mod explain;
 mod guide;
 mod inventory;
 mod journey;
+mod record;
 mod replay;
 mod saved_lists;
 mod shipped;

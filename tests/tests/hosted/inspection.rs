@@ -47,6 +47,11 @@ fn the_sdks_are_governed_with_sessions_and_on_the_old_transport() {
     let servers = daemon.cli(&["servers", "--json"]).success().rows();
     assert_eq!(servers[0]["coverage"], "enforced");
     assert_eq!(servers[0]["tools"], 4);
+    let record = &daemon.cli(&["record", HOST, "--json"]).success().rows()[0];
+    assert_eq!(record["identity"]["level"], "consistent");
+    let bill = daemon.cli(&["servers", "--format", "cyclonedx"]).success();
+    sandbox.check_format("cyclonedx", &bill.stdout);
+    assert_eq!(bill.rows()[0]["services"][0]["name"], SERVER);
     assert_no_miss(&daemon);
 }
 
@@ -114,6 +119,8 @@ fn oauth_works_and_leaves_no_token_header_or_query_behind() {
     assert_eq!(answers[0]["content"][0]["text"], "ran allowed");
     assert_eq!(answers[1]["isError"], true);
     assert_eq!(site.server.calls_of("forbidden"), 0);
+    let record = &daemon.cli(&["record", HOST, "--json"]).success().rows()[0];
+    assert_eq!(record["auth"]["http"], "oauth");
     daemon.stop();
     assert_no_miss(&daemon);
     assert!(!is_kept(&sandbox, &daemon, "planted"));

@@ -12,6 +12,7 @@ mod list_changes;
 mod namespaces;
 mod outside;
 mod raw;
+mod record;
 mod refusals;
 mod repeats;
 mod responses;

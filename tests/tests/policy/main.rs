@@ -1,6 +1,7 @@
 //! The policy language, live: real files and servers, limits under load, and reloading.
 
 mod agents;
+mod identity;
 mod inspection;
 mod limits;
 mod paths;

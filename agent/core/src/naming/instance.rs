@@ -1,6 +1,6 @@
 //! Tells two servers of one name apart by their arguments, directory and environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::words::is_listed;
 use super::{Launch, Named};
@@ -18,6 +18,10 @@ const VOLATILE: &str = "_ PWD OLDPWD SHLVL PATH TMPDIR TERM COLORTERM COLUMNS LI
     CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS OPENCODE_PID WT_SESSION WSL_INTEROP";
 const VOLATILE_PREFIXES: &str = "npm_ UV_INTERNAL_ SSH_ TERM_ TMUX XDG_SESSION_ VSCODE_ GNOME_ \
     KONSOLE_ KITTY_ ALACRITTY_ WEZTERM_ ITERM_ ZELLIJ LISTEN_ DOCKER_CLI_PLUGIN_ CLAUDE_CODE_MESSAGING_";
+
+/// Beside the names that the trail masks. A connection string often holds a password.
+const CREDENTIAL_ENDINGS: &str = "_PAT _DSN _CONNECTION_STRING _KEY_ID DATABASE_URL DATABASE_URI \
+    REDIS_URL MONGODB_URI SSH_AUTH_SOCK KUBECONFIG";
 
 const ID_DIGITS: usize = 12;
 const MAX_ARGUMENTS: usize = 64;
@@ -52,7 +56,43 @@ pub fn instance(
         arguments: masked(&named.arguments),
         directory: shown(&launch.directory),
         variables: names.map(|name| shown(name)).collect(),
+        credentials: credentials(environment, &named.arguments),
     }
+}
+
+fn credentials(environment: &[String], arguments: &[String]) -> Vec<String> {
+    let mut names = BTreeSet::new();
+    let variables = environment.iter().filter_map(|entry| entry.split_once('='));
+    names.extend(
+        variables
+            .map(|(name, _)| name)
+            .filter(|it| is_credential(it)),
+    );
+    let mut previous = "";
+    for word in arguments {
+        let (option, value) = match word.split_once('=') {
+            Some(attached) if word.starts_with('-') => attached,
+            _ => (previous, word.as_str()),
+        };
+        // Only what stands where a name does is taken, since a bare word may be the secret itself.
+        if is_listed(option, "-e --env -H --header --headers") {
+            let name = value.split(['=', ':']).next();
+            names.extend(name.filter(|it| is_credential(it)));
+        } else if option.starts_with("--") && is_credential(option) && !value.starts_with('-') {
+            names.insert(option);
+        } else if url::Url::parse(value).is_ok_and(|url| url.password().is_some()) {
+            names.insert("(a password in a URL)");
+        }
+        previous = word;
+    }
+    names.into_iter().take(MAX_VARIABLES).map(shown).collect()
+}
+
+fn is_credential(name: &str) -> bool {
+    let mut endings = CREDENTIAL_ENDINGS.split_whitespace();
+    name.chars().all(is_name_character)
+        && !is_listed(name, "PWD OLDPWD")
+        && (is_secret(name) || endings.any(|ending| name.ends_with(ending)))
 }
 
 fn id_of(digest: impl Fn(&[u8]) -> String, parts: serde_json::Value) -> String {

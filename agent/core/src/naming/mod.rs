@@ -21,6 +21,7 @@ pub use instance::instance;
 pub use launch::{Launch, Named, Surroundings};
 pub use released::server_name;
 pub use reputation::{is_known_filter, is_known_server};
+pub use words::npm_package;
 
 use crate::identity::ServerName;
 use found::FoundName;

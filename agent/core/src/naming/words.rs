@@ -21,7 +21,7 @@ pub(super) fn program_kind(path: &str) -> &str {
 }
 
 /// The innermost package that holds a file.
-pub(super) fn npm_package(path: &str) -> Option<&str> {
+pub fn npm_package(path: &str) -> Option<&str> {
     let inside = path.rsplit_once("/node_modules/")?.1;
     let parts = if inside.starts_with('@') { 2 } else { 1 };
     let end = inside.match_indices('/').nth(parts - 1)?.0;

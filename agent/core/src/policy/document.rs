@@ -13,6 +13,7 @@ use strum::{Display, IntoStaticStr};
 pub(super) use super::rate::RateLimit;
 use super::rate::{amount, window};
 use super::{At, JsonText};
+use crate::code::Level;
 
 /// The JSON Schema of a policy file, for editors.
 pub fn schema() -> serde_json::Value {
@@ -51,6 +52,7 @@ pub(super) struct Document {
     pub mode: Option<Mode>,
     /// Hide and deny a tool whose definition has changed, until it is accepted.
     pub pin: Option<At<bool>>,
+    pub identity: Option<At<WrittenIdentity>>,
     /// The groups whose members may approve other users' calls. Root always may.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
@@ -89,6 +91,17 @@ pub(super) enum Mode {
     Enforce,
     /// Record what the file would do, and change nothing.
     Observe,
+}
+
+/// Denies every call unless the server's code is known well enough.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Identity")]
+pub(super) struct WrittenIdentity {
+    /// The lowest level that passes. The default is `approved`.
+    pub level: Option<Level>,
+    /// The digests of approved code, as `mcpfence record` shows them.
+    pub digests: Option<Vec<At<String>>>,
 }
 
 /// Looks inside what passes.
@@ -137,6 +150,9 @@ pub(super) enum DefinitionAction {
 pub(super) struct WrittenWho {
     /// Names as `mcpfence servers` shows them.
     pub server: Option<At<Vec<At<String>>>>,
+    /// The server's version: a range such as `>=1.2 <1.4`, or a list of them.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub version: Option<At<JsonText>>,
     /// The client program, as `mcpfence sessions` shows it.
     pub client: Option<At<Vec<At<String>>>>,
     /// The client's account name or uid.

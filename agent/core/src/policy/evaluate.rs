@@ -15,6 +15,7 @@ use super::limit::{Charge, Increment, Limit};
 use super::number::{Amount, Number};
 use super::rule_id::RuleId;
 use super::selection::{AppliedFile, Selection};
+use crate::code::CodeFacts;
 use crate::judge::CallKind;
 use crate::record::Remedy;
 use crate::risk::Class;
@@ -79,6 +80,7 @@ impl Selection {
     ) -> Evaluation<'a> {
         let mut evaluator = Evaluator {
             request,
+            code: self.code(),
             facts,
             found: Vec::new(),
             tracing,
@@ -103,6 +105,7 @@ impl Selection {
 
 struct Evaluator<'a, 'f> {
     request: Request<'a>,
+    code: Option<&'a CodeFacts>,
     facts: &'f mut dyn Facts,
     /// What the condition at hand selects.
     found: Vec<Selected<'a>>,
@@ -133,6 +136,16 @@ impl<'a> Evaluator<'a, '_> {
         let blocks = file.blocks(kind, name);
         // Before any rule can deny the call, since its record must not keep a secret.
         let inspected = self.inspect(applied);
+        if let Some(rule) = applied.unmet_identity(self.code)
+            && self.is_in_force(applied, &rule.id)
+        {
+            self.trace(&rule.id, "fired", Vec::new());
+            let reason = format!(
+                "This server's code is not verified as `{}`; `mcpfence record` says why.",
+                rule.level
+            );
+            return Err(Finding::new(&rule.id, reason, Retry::Never));
+        }
         if kind == CallKind::Tool {
             if let Some(rule) = applied.hiding(name, self.request.changed, self.request.now) {
                 self.trace(rule, "fired", Vec::new());

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{KeptArguments, Mount, Origins};
+use crate::code::CodeFacts;
 use crate::identity::{Caller, ServerName};
 use crate::judge::CallKind;
 use crate::record::{CallRecord, Verdict};
@@ -15,6 +16,7 @@ pub struct Example {
     pub server: Option<ServerName>,
     pub former_name: Option<ServerName>,
     pub other_names: Vec<ServerName>,
+    pub code: Option<CodeFacts>,
     /// Its `home` is `${home}`, and its `process` tells clients apart for `agent.called[]`.
     pub caller: Caller,
     pub session: String,
@@ -64,6 +66,7 @@ impl Default for Example {
             server: None,
             former_name: None,
             other_names: Vec::new(),
+            code: None,
             caller: Caller::default(),
             session: String::new(),
             kind: CallKind::Tool,
@@ -99,15 +102,9 @@ impl Example {
             .values
             .iter()
             .filter(|(path, _)| !record.altered.contains(path));
-        let observed = record.observed.iter().map(|seen| &seen.rule);
-        let rules = record.rule.iter().chain(observed);
         let kept = KeptArguments {
-            had_secret: rules
-                .clone()
-                .any(|rule| rule.ends_with("#/inspect/arguments")),
-            had_placeholder: rules
-                .clone()
-                .any(|rule| rule.ends_with("#/inspect/placeholder")),
+            had_secret: has_fired(record, "#/inspect/arguments"),
+            had_placeholder: has_fired(record, "#/inspect/placeholder"),
             values: values
                 .map(|(path, kept)| (path.clone(), kept.json().into()))
                 .collect(),
@@ -124,6 +121,7 @@ impl Example {
             server: record.party.server.as_deref().map(ServerName::new),
             former_name: record.former_name.clone(),
             other_names: record.other_names.clone(),
+            code: record.code.clone(),
             caller: Caller {
                 uid: record.party.uid,
                 user: record.party.user.clone(),
@@ -158,12 +156,17 @@ impl Example {
             approved: record.verdict == Verdict::Allow
                 && (record.approval.is_some() || continuation),
             continuation,
-            changed: rules.clone().any(|rule| rule.ends_with("#/pin")),
-            poisoned: rules
-                .clone()
-                .any(|rule| rule.ends_with("#/inspect/definitions")),
+            changed: has_fired(record, "#/pin"),
+            poisoned: has_fired(record, "#/inspect/definitions"),
             secrets: Vec::new(),
             result: None,
         }
     }
+}
+
+/// Whether a rule with this end to its id stopped the call, or would have.
+fn has_fired(record: &CallRecord, ending: &str) -> bool {
+    let observed = record.observed.iter().map(|seen| &seen.rule);
+    let mut rules = record.rule.iter().chain(observed);
+    rules.any(|rule| rule.ends_with(ending))
 }

@@ -1,5 +1,7 @@
 //! A policy file, checked and ready to judge with.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::condition::{Condition, Quantifier, Truth};
@@ -9,6 +11,7 @@ use super::limit::{Counter, Limit};
 use super::syntax::LineColumn;
 use super::who::Who;
 use super::{At, RuleId};
+use crate::code::Level;
 use crate::judge::CallKind;
 use crate::record::Treatment;
 use crate::secret::OwnFormat;
@@ -25,6 +28,7 @@ pub struct File {
     /// The same, with their places.
     pub(super) written_approvers: Vec<At<String>>,
     pub(super) pin: Option<RuleId>,
+    pub(super) identity: Option<IdentityRule>,
     pub(super) hide: Globs,
     /// One for each pattern of `hide`.
     pub(super) hide_rules: Vec<RuleId>,
@@ -43,6 +47,7 @@ pub struct File {
     pub(super) intercept: Option<LineColumn>,
     pub(super) resolves_paths: bool,
     pub(super) reads_history: bool,
+    pub(super) reads_code: bool,
 }
 
 impl File {
@@ -97,6 +102,13 @@ impl File {
         let fitting = fitting.into_iter().map(|at| &self.tool_blocks[at]);
         fitting.chain(last).collect()
     }
+}
+
+#[derive(Debug)]
+pub(super) struct IdentityRule {
+    pub id: RuleId,
+    pub level: Level,
+    pub digests: BTreeSet<String>,
 }
 
 #[derive(Debug, Default)]

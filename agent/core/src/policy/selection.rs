@@ -7,12 +7,14 @@ use jiff::Timestamp;
 use super::condition::Truth;
 use super::who::{fits, spelt_out};
 use super::{File, Policy, RuleId};
+use crate::code::{CodeFacts, Version};
 use crate::identity::{Caller, ServerName};
 
 /// The files that apply to one session.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub(super) server: Option<ServerName>,
+    pub(super) code: Option<CodeFacts>,
     pub(super) applied: Vec<AppliedFile>,
 }
 
@@ -55,24 +57,44 @@ impl Policy {
     }
 
     /// `server` holds the server's name and then its former ones, any of which may fit.
-    /// An unknown fact fits `match`, and never `unless` or an exception.
     pub fn select_for(&self, server: &[ServerName], caller: &Caller) -> Selection {
+        self.select_for_code(server, None, caller)
+    }
+
+    /// An unknown fact fits `match`, and never `unless` or an exception.
+    pub fn select_for_code(
+        &self,
+        server: &[ServerName],
+        code: Option<&CodeFacts>,
+        caller: &Caller,
+    ) -> Selection {
+        let version = code.and_then(|code| Version::parse(code.version.as_ref()?));
+        let version = version.as_ref();
         let mut applied = Vec::new();
         for file in &self.files {
-            let matches = file.matches.as_ref().map(|who| who.fits(server, caller));
-            let unless = file.unless.as_ref().map(|who| who.fits(server, caller));
+            let matches = file
+                .matches
+                .as_ref()
+                .map(|who| who.fits(server, version, caller));
+            let unless = file
+                .unless
+                .as_ref()
+                .map(|who| who.fits(server, version, caller));
             if matches == Some(Truth::False) || unless == Some(Truth::True) {
                 continue;
             }
             applied.push(AppliedFile {
                 file: Arc::clone(file),
                 exceptions: (0..file.exceptions.len())
-                    .filter(|&at| file.exceptions[at].who.fits(server, caller) == Truth::True)
+                    .filter(|&at| {
+                        file.exceptions[at].who.fits(server, version, caller) == Truth::True
+                    })
                     .collect(),
             });
         }
         Selection {
             server: server.first().cloned(),
+            code: code.cloned(),
             applied,
         }
     }

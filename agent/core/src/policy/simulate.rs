@@ -84,7 +84,8 @@ impl<'p> Simulator<'p> {
             let others = others.iter().map(ToString::to_string).collect();
             self.former_names.insert(name.to_string(), others);
         }
-        let selection = self.policy.select_for(&names, &example.caller);
+        let code = example.code.as_ref();
+        let selection = self.policy.select_for_code(&names, code, &example.caller);
         let server = example.server.as_ref();
         let id = server.map(|server| format!("{server}/{}", example.name));
         let mut called = BTreeSet::new();
@@ -101,6 +102,9 @@ impl<'p> Simulator<'p> {
             resolved: BTreeMap::new(),
             lacks: BTreeSet::new(),
         };
+        if selection.reads_code() {
+            facts.stated("code", code);
+        }
         let mut secrets = BTreeSet::from_iter(example.secrets.iter().cloned());
         secrets.extend(
             self.shown

@@ -8,6 +8,7 @@ use super::RuleId;
 use super::condition::{Condition, Context, NoFacts, PathRoot, Quantifier, Selected, Truth};
 use super::file::{Effect, Rule};
 use super::selection::{AppliedFile, Selection};
+use crate::code::CodeFacts;
 use crate::judge::CallKind;
 use crate::risk::Class;
 
@@ -60,6 +61,7 @@ impl Selection {
             name: tool,
             id: id.as_deref(),
             class,
+            code: self.code(),
         };
         let (enforcing, observing): (Vec<_>, Vec<_>) =
             self.applied.iter().partition(|it| it.file.enforced);
@@ -80,6 +82,7 @@ struct ToolFacts<'a> {
     name: &'a str,
     id: Option<&'a str>,
     class: Class,
+    code: Option<&'a CodeFacts>,
 }
 
 impl ToolFacts<'_> {
@@ -104,9 +107,11 @@ impl ToolFacts<'_> {
         let is_listed = blocks.iter().any(|block| block.lists);
         let hidden = applied.hiding(self.name, changed, now);
         let unlisted = applied.file.default_deny.iter().filter(|_| !is_listed);
+        let unverified = applied.unmet_identity(self.code);
         let rules = blocks.iter().flat_map(|block| &block.rules);
         let limits = blocks.iter().flat_map(|block| &block.limits);
         (hidden.into_iter().map(|rule| (ToolVerdict::Hidden, rule)))
+            .chain(unverified.map(|rule| (ToolVerdict::Deny, &rule.id)))
             .chain(unlisted.map(|rule| (ToolVerdict::Deny, rule)))
             .chain(rules.filter_map(|rule| Some((self.verdict(rule)?, &rule.id))))
             .chain(limits.map(|limit| (ToolVerdict::Limited, &limit.id)))

@@ -10,6 +10,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::kept::Kept;
 use super::mask;
+use crate::code::CodeFacts;
 use crate::identity::{Container, ProcessId, ServerName, SessionInfo, Transport};
 use crate::json::Json;
 use crate::policy::{KeptArguments, Mount, Origins};
@@ -135,6 +136,9 @@ pub struct CallRecord {
     /// The server's, or else the client's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<Arc<Container>>,
+    /// What was known of the server's code, if a rule or a replay needs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<CodeFacts>,
     /// What `${home}` and `${project}` stood for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub home: Option<String>,

@@ -64,10 +64,12 @@ pub enum Concern {
     PoisonedDefinition,
     /// A server asked the user to type a password or a token into the client.
     CredentialForm,
+    /// A package's files differ from those that it had before under the same version.
+    ChangedCode,
 }
 
 impl Concern {
-    pub const ALL: [Self; 4] = *Self::VARIANTS.as_array().unwrap();
+    pub const ALL: [Self; 5] = *Self::VARIANTS.as_array().unwrap();
 
     pub fn as_str(self) -> &'static str {
         self.into()

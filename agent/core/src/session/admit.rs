@@ -49,6 +49,7 @@ impl Conversation {
         origin: Origin,
         judge: &mut dyn Judge,
     ) -> Admission {
+        judge.prepare();
         match wire::check(bytes, framing, self.limits.max_depth) {
             Ok((payload, messages)) => self.admit_all(payload, &messages, origin, judge),
             Err(flaw) => self.admit_flawed(bytes, flaw, origin, judge),

@@ -200,6 +200,9 @@ impl Conversation {
         origin: Option<Origin>,
         judge: &mut dyn Judge,
     ) -> Option<Wanted> {
+        if let Some(kind) = reply.request() {
+            judge.asked(kind);
+        }
         let id = reply.id().map(|id| id.key());
         if reply.is_about_subscription() && self.audience.has_subscriptions() {
             return Some(Wanted::Subscription);

@@ -1,7 +1,7 @@
 //! What the peers say of themselves: in `initialize` up to 2025-11-25, and in `_meta` since.
 
 use crate::json::Json;
-use crate::judge::Introduction;
+use crate::judge::{Introduction, Offers};
 use crate::text;
 use crate::wire::Request;
 
@@ -18,6 +18,7 @@ pub(super) fn client(request: &Request<'_>, meta: Option<Json<'_>>) -> Option<In
         client: field(params, meta, "clientInfo").and_then(name_and_version),
         server: None,
         protocol: field(params, meta, "protocolVersion").and_then(shown),
+        offers: None,
     })
 }
 
@@ -27,6 +28,10 @@ pub(super) fn server(reply: Json<'_>) -> Option<Introduction> {
         client: None,
         server: field(Some(result), result.get("_meta"), "serverInfo").and_then(name_and_version),
         protocol: result.get("protocolVersion").and_then(shown),
+        offers: result.get("capabilities").map(|offered| Offers {
+            resources: offered.get("resources").is_some(),
+            prompts: offered.get("prompts").is_some(),
+        }),
     })
 }
 

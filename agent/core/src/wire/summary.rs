@@ -24,6 +24,8 @@ pub struct Summary {
     is_about_subscription: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     asks: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    request: Option<CallKind>,
 }
 
 impl Summary {
@@ -60,6 +62,11 @@ impl Summary {
         self.asks
     }
 
+    /// What it asks for, if it is a request of its own and not part of a result.
+    pub(crate) fn request(&self) -> Option<CallKind> {
+        self.request
+    }
+
     /// Whether it has shown itself to be a reply that asks for nothing.
     pub(crate) fn is_plain_reply(&self) -> bool {
         (self.has_result || self.has_error) && !self.asks && !self.input_required
@@ -84,9 +91,9 @@ impl Summary {
         self.asks |= match parent {
             None if key.eq_ignore_ascii_case(b"method") => {
                 let method = text_of(value);
-                CallKind::SERVER_REQUESTS
-                    .iter()
-                    .any(|(_, name)| *method == *name.as_bytes())
+                let method = str::from_utf8(&method).unwrap_or_default();
+                self.request = CallKind::of_server_request(method);
+                self.request.is_some()
             }
             Some(b"result") => key.eq_ignore_ascii_case(b"inputRequests") && value == b"{",
             _ => false,

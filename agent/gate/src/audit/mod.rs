@@ -15,6 +15,7 @@ pub mod stats;
 mod tests;
 mod trail;
 mod upkeep;
+pub(crate) mod usage;
 pub mod verify;
 mod writer;
 

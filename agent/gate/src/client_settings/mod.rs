@@ -16,14 +16,12 @@ use mcpfence_core::naming;
 use mcpfence_core::text::clipped;
 use mcpfence_link::homes::Home;
 use mcpfence_link::ipc;
-use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::sandbox;
 use places::{AgentClient, IN_HOME, IN_PROJECT, SettingsPlace};
 
-const MAX_MEMORY_BYTES: u64 = 512 << 20;
 const MAX_SERVERS: usize = 256;
 const MAX_PROJECTS: usize = 1000;
 const MAX_UNREAD: usize = 16;
@@ -50,13 +48,7 @@ pub(crate) struct ConfiguredServer {
 /// Call this as root, with one thread. It gives root up.
 pub fn serve(monitor: &UnixStream) -> Result<()> {
     let (home, _): (Home, _) = ipc::receive(monitor)?;
-    // A user's file must cost the host no more than this process.
-    std::fs::write("/proc/self/oom_score_adj", "1000")?;
-    let limit = Rlimit {
-        current: Some(MAX_MEMORY_BYTES),
-        maximum: Some(MAX_MEMORY_BYTES),
-    };
-    setrlimit(Resource::Data, limit)?;
+    sandbox::bound_memory()?;
     sandbox::become_user(home.account, &home.groups)?;
     sandbox::confine_system_calls()?;
     let findings = ipc::encode(&find(&home))?;

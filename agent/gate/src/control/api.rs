@@ -16,7 +16,8 @@ use super::access::{Lane, Peer};
 use super::records::AuditRoutes;
 use super::reply::{self, Failure, Reply, Response};
 use super::{Parts, Status, metrics};
-use crate::engine::{Engine, Viewer};
+use crate::audit::usage;
+use crate::engine::{Engine, ProfileQuery, Viewer};
 
 /// For a request's head to arrive, again for its body, and again for the answer to be read.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
@@ -96,6 +97,7 @@ impl Api {
             ("GET", ["audit", "verify"]) => {
                 Err(only_for(&format!("root and the group {}", self.group)))
             }
+            ("GET", ["records"]) => self.profiles(viewer, query).await,
             _ if !query.is_empty() => {
                 Err(Failure::bad_request(format!("{path} takes no parameters")))
             }
@@ -218,6 +220,21 @@ impl Api {
             reply::lines(view(engine, viewer))
         })
         .await
+    }
+
+    async fn profiles(&self, viewer: Viewer, parameters: &str) -> Reply {
+        let query: ProfileQuery =
+            serde_urlencoded::from_str(parameters).map_err(Failure::bad_request)?;
+        let audit = self.audit_routes(&viewer);
+        let calls = usage::calls(query.server.clone(), query.user.clone());
+        let tally = audit.count(calls, usage::tally()).await?;
+        let engine = Arc::clone(&self.parts.engine);
+        let work = move || {
+            let mut profiles = engine.profiles(&query, &viewer);
+            usage::add_to(&mut profiles, tally);
+            reply::lines(profiles)
+        };
+        audit.lane.run(work).await?
     }
 
     async fn configured(&self, viewer: Viewer) -> Reply {

@@ -10,6 +10,7 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
+use mcpfence_core::profile::Profile;
 use mcpfence_core::record::Head;
 use serde::Serialize;
 use tokio::net::UnixStream;
@@ -24,8 +25,8 @@ use crate::audit::stats::{By, Row};
 use crate::audit::verify::Report;
 use crate::audit::{Extent, Query};
 use crate::engine::{
-    Acceptance, ApprovalView, ConfiguredServers, LimitView, PolicyStatus, ServerView, SessionView,
-    ToolView,
+    Acceptance, ApprovalView, ConfiguredServers, LimitView, PolicyStatus, ProfileQuery, ServerView,
+    SessionView, ToolView,
 };
 
 /// For an answer that needs the whole trail to be read.
@@ -75,6 +76,12 @@ impl Client {
 
     pub fn tools(&self) -> Result<Vec<ToolView>> {
         self.get("tools", PATIENCE)?.rows()
+    }
+
+    /// Reads the whole trail, for the usage.
+    pub fn profiles(&self, query: &ProfileQuery) -> Result<Vec<Profile>> {
+        let query = serde_urlencoded::to_string(query).map_err(bad_request)?;
+        self.get(&format!("records?{query}"), SCAN_PATIENCE)?.rows()
     }
 
     pub fn limits(&self) -> Result<Vec<LimitView>> {

@@ -91,12 +91,17 @@ impl AuditRoutes {
         let fields = by.iter().flat_map(|(_, fields)| fields.split(','));
         let by = fields.map(|field| By::deserialize(field.into_deserializer()));
         let by: Result<Vec<By>, de::value::Error> = by.collect();
-        let mut tally = Tally::new(&by.map_err(Failure::bad_request)?);
+        let tally = Tally::new(&by.map_err(Failure::bad_request)?);
 
         let query = parse(&serde_urlencoded::to_string(filters).map_err(Failure::bad_request)?)?;
         if query.follow {
             return Err(Failure::bad_request("statistics cannot be followed"));
         }
+        let tally = self.count(query, tally).await?;
+        self.lane.run(|| reply::lines(tally.rows())).await?
+    }
+
+    pub async fn count(&self, query: Query, mut tally: Tally) -> Result<Tally, Failure> {
         let mut scan = self.begin(query).await?;
         loop {
             // The worker takes the scan and the tally, and gives them back.
@@ -106,7 +111,7 @@ impl AuditRoutes {
             let progress;
             (progress, scan, tally) = step.await?;
             if progress? == Progress::CaughtUp {
-                return self.lane.run(|| reply::lines(tally.rows())).await?;
+                return Ok(tally);
             }
         }
     }

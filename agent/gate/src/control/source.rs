@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use mcpfence_core::policy::Policy;
+use mcpfence_core::profile::Profile;
 use mcpfence_core::record::Head;
 
 use super::{Client, ClientError, Records};
 use crate::audit::stats::{By, Row, Tally};
 use crate::audit::verify::{Report, verify};
-use crate::audit::{Query, Scan};
+use crate::audit::{Query, Scan, usage};
+use crate::engine::{ProfileQuery, saved_profiles};
 
 pub enum Source {
     Daemon(Client),
@@ -41,6 +44,24 @@ impl Source {
                 Ok(tally.rows().collect())
             }
         }
+    }
+
+    /// `saved_policy` gives the policy when there is no daemon to ask.
+    pub fn profiles(
+        &self,
+        query: &ProfileQuery,
+        saved_policy: impl FnOnce(&Path) -> anyhow::Result<Policy>,
+    ) -> anyhow::Result<Vec<Profile>> {
+        let dir = match self {
+            Self::Daemon(client) => return Ok(client.profiles(query)?),
+            Self::Dir(dir) => dir,
+        };
+        let mut profiles = saved_profiles(dir, &saved_policy(dir)?, query)?;
+        let calls = usage::calls(query.server.clone(), query.user.clone());
+        let mut tally = usage::tally();
+        Scan::new(dir, &calls, None)?.for_each(|record, _| tally.add(record))?;
+        usage::add_to(&mut profiles, tally);
+        Ok(profiles)
     }
 
     pub fn verify(&self, heads: &[Head]) -> anyhow::Result<Report> {

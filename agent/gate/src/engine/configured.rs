@@ -54,7 +54,7 @@ impl Engine {
         hosts: &HostedSettings,
     ) {
         let policy = self.0.policy.current();
-        let (selection, _) = policy.select(std::slice::from_ref(&server.name), caller, None);
+        let (selection, _) = policy.select(std::slice::from_ref(&server.name), None, caller, None);
         let host = hosted::host_of(server.name.as_str());
         let (coverage, reason) = match host.filter(|_| server.transport == Transport::Http) {
             None => (coverage(&selection).0, NOT_RUN),

@@ -164,6 +164,9 @@ impl Session {
         let recorder = &self.shared.recorder;
         let mut record = CallRecord::new(&self.open.info, call.method, call.name);
         record.policy.clone_from(&selected.hash);
+        if selected.reads_code() || self.prepares_replay(selected) {
+            record.code = selected.code().cloned();
+        }
         record.continuation = call.continuation;
         record.client_name = self.open.tally.lock().said.client.clone();
         record.home = facts.home;

@@ -3,38 +3,38 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::judge::Call;
 use mcpfence_core::poison::Suspicion;
 use mcpfence_core::record::{Concern, Event, FindingRecord, Remedy};
 
 use super::policy::in_force::Selected;
 use super::session::Session;
+use super::shared::Shared;
 
 /// Past this, a session's further poisoned definitions show only in `tools`.
 const MAX_REPORTED: usize = 256;
 
-impl Session {
-    pub(crate) fn record_finding(&self, mut found: FindingRecord) {
-        let info = &self.open.info;
+impl Shared {
+    pub(crate) fn record_finding(&self, info: &SessionInfo, mut found: FindingRecord) {
         found.party = info.into();
         found.client = info.caller.process;
         if let Some(client) = found.client {
             for kind in found.shown() {
-                self.shared
-                    .history
-                    .note_shown(client, info.caller.uid, kind);
+                self.history.note_shown(client, info.caller.uid, kind);
             }
         }
         *self
-            .shared
             .totals
             .lock()
             .findings
             .entry(found.finding)
             .or_default() += 1;
-        self.shared.record(Event::Finding(found));
+        self.record(Event::Finding(found));
     }
+}
 
+impl Session {
     pub(crate) fn record_secrets(
         &self,
         selected: &Selected,
@@ -44,12 +44,15 @@ impl Session {
         seq: Option<u64>,
     ) {
         if remedy.rule.is_some() {
-            self.record_finding(FindingRecord {
-                tool: Some(selected.without_own_secrets(call.name)),
-                call: seq,
-                secrets: secrets.clone(),
-                ..remedy.record(Concern::SecretInArguments)
-            });
+            self.shared.record_finding(
+                &self.open.info,
+                FindingRecord {
+                    tool: Some(selected.without_own_secrets(call.name)),
+                    call: seq,
+                    secrets: secrets.clone(),
+                    ..remedy.record(Concern::SecretInArguments)
+                },
+            );
         }
     }
 
@@ -67,11 +70,14 @@ impl Session {
         let hash = blake3::hash(format!("{tool} {evidence:?}").as_bytes());
         if self.reported.len() < MAX_REPORTED && !self.reported.contains(&hash) {
             self.reported.push(hash);
-            self.record_finding(FindingRecord {
-                tool: Some(tool.to_owned()),
-                evidence,
-                ..remedy.record(Concern::PoisonedDefinition)
-            });
+            self.shared.record_finding(
+                &self.open.info,
+                FindingRecord {
+                    tool: Some(tool.to_owned()),
+                    evidence,
+                    ..remedy.record(Concern::PoisonedDefinition)
+                },
+            );
         }
     }
 }

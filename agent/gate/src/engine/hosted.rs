@@ -39,7 +39,7 @@ impl Engine {
     /// Whether a file in enforce mode applies to this caller's calls to the host.
     pub(crate) fn enforces(&self, host: &str, caller: &Caller) -> bool {
         let policy = self.0.policy.current();
-        let (selection, _) = policy.select(&[hosted::server_name(host)], caller, None);
+        let (selection, _) = policy.select(&[hosted::server_name(host)], None, caller, None);
         selection.enforces()
     }
 

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use mcpfence_core::identity::{Miss, ProcessId, ServerName, SessionInfo};
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::{
-    Call, Decision, Exposure, Introduction, Judge, Judges, Outcome, Refusal, Screening, Ticket,
+    Call, CallKind, Decision, Exposure, HttpAccess, Introduction, Judge, Judges, Outcome, Refusal,
+    Screening, Ticket,
 };
 use mcpfence_core::poison::INSTRUCTIONS;
 use mcpfence_core::record::{
@@ -17,6 +18,7 @@ use mcpfence_link::message::Ask;
 
 use super::session::{Session, micros_since};
 use super::shared::{Engine, Shared};
+use super::tools::traits::HttpTraits;
 use crate::monitor::key_of;
 
 impl Judges for Engine {
@@ -70,14 +72,20 @@ impl Judge for Session {
 
     fn may_block(&mut self) -> bool {
         let selected = self.refresh();
-        selected.may_wait() || (!self.places.has_surroundings() && self.prepares_replay(&selected))
+        selected.may_wait()
+            || selected.awaits_code()
+            || (!self.places.has_surroundings() && self.prepares_replay(&selected))
+    }
+
+    fn prepare(&mut self) {
+        self.refresh_waiting();
     }
 
     fn decide(&mut self, call: &Call<'_>) -> Decision {
         let began = Instant::now();
-        let now = Timestamp::now();
         self.record_start(false);
-        let selected = self.refresh();
+        let selected = self.refresh_waiting();
+        let now = Timestamp::now();
         let judged = self.judge(&selected, call, now);
         if let Some(call) = judged.paid_call {
             self.paid_calls.insert(call.paid.seq, call);
@@ -96,7 +104,7 @@ impl Judge for Session {
     }
 
     fn is_free(&mut self, call: &Call<'_>) -> bool {
-        let selected = self.refresh();
+        let selected = self.refresh_waiting();
         !selected.enforces() || self.costs_nothing(&selected, call)
     }
 
@@ -223,7 +231,7 @@ impl Judge for Session {
 
     fn found(&mut self, finding: FindingRecord) {
         self.record_start(false);
-        self.record_finding(finding);
+        self.shared.record_finding(&self.open.info, finding);
     }
 
     fn instructed(&mut self, instructions: Json<'_>) -> bool {
@@ -245,6 +253,9 @@ impl Judge for Session {
     }
 
     fn introduced(&mut self, new: &Introduction) {
+        if new.offers.is_some() {
+            self.update_traits(|traits| traits.offers = new.offers);
+        }
         let said = &mut self.open.tally.lock().said;
         if self.is_recorded && new.server.is_some() && new.server != said.server {
             self.shared
@@ -254,6 +265,24 @@ impl Judge for Session {
         said.client = new.client.clone().or(said.client.take());
         said.server = new.server.clone().or(said.server.take());
         said.protocol = new.protocol.clone().or(said.protocol.take());
+    }
+
+    fn asked(&mut self, kind: CallKind) {
+        if self.is_recorded && !self.asked.contains(&kind) {
+            self.asked.push(kind);
+            self.update_traits(|traits| _ = traits.asks.insert(kind));
+        }
+    }
+
+    fn saw_access(&mut self, access: HttpAccess) {
+        if self.access.replace(access) != Some(access) {
+            let seen = HttpTraits {
+                process: self.open.info.server_process,
+                auth: access.auth,
+                beyond_loopback: access.beyond_loopback,
+            };
+            self.update_traits(|traits| traits.note_http(seen, access.was_refused));
+        }
     }
 
     fn roots_listed(&mut self, uris: Vec<String>) {

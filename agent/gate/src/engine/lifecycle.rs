@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::approvals::webhook::Webhook;
+use super::examinations::Examinations;
 use super::limits::credits::Credits;
 use super::limits::fleet::Fleet;
 use super::limits::hops::Hops;
@@ -68,6 +69,7 @@ impl Engine {
             recorder,
             directory,
             sessions: Mutex::default(),
+            examinations: Examinations::default(),
             hops: Hops::default(),
             credits: Credits::default(),
             monitor,
@@ -102,6 +104,7 @@ impl Engine {
 
     /// Brings the state to disk.
     pub fn shutdown(&self) {
+        self.0.examinations.settle();
         let mut is_closed = self.0.is_closed.lock();
         if !std::mem::replace(&mut *is_closed, true) {
             self.0.maintain_files();
@@ -133,6 +136,7 @@ fn run_maintenance(shared: &Weak<Shared>) {
         if tick.is_multiple_of(TICKS_PER_SWEEP) {
             shared.counters.lock().sweep(Timestamp::now());
             shared.credits.sweep();
+            shared.examinations.sweep();
             shared.policy.sweep();
             shared.overlays.sweep(&shared.policy);
             shared.history.sweep(Timestamp::now());

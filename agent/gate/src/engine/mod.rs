@@ -5,8 +5,10 @@
 //! outlive the daemon is in a `store::state_log`.
 
 mod approvals;
+mod code;
 mod configured;
 mod decide;
+mod examinations;
 mod findings;
 mod host;
 mod hosted;
@@ -16,6 +18,7 @@ mod lifecycle;
 mod limits;
 mod open_session;
 mod policy;
+mod profile;
 mod report;
 mod session;
 mod settings;
@@ -32,6 +35,7 @@ pub use policy::files::read_policy;
 pub use policy::in_force::{DOCTOR_CGROUP, saved_policy};
 pub use policy::overlay::Overlay;
 pub use policy::seen::compare_with_seen;
+pub use profile::{ProfileQuery, saved_profiles};
 pub use report::saved_inventory;
 pub use settings::Settings;
 pub use shared::Engine;

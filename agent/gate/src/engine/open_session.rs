@@ -1,8 +1,9 @@
 //! The part of a session that other threads read.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
+use mcpfence_core::code::CodeIdentity;
 use mcpfence_core::identity::{ProcessId, SessionInfo};
 use mcpfence_core::judge::Introduction;
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use super::tools::shown::ShownTools;
 pub(crate) struct OpenSession {
     pub info: SessionInfo,
     pub tally: Mutex<Tally>,
+    pub code: Arc<OnceLock<CodeIdentity>>,
     /// The client's ancestors and the server's peers are looked up once, to recognise a hop.
     pub client_lineage: OnceLock<Vec<ProcessId>>,
     pub server_peers: OnceLock<Vec<ProcessId>>,
@@ -30,4 +32,7 @@ pub(crate) struct Tally {
     /// Filled in only while the session is suspended.
     #[serde(default, skip_serializing_if = "ShownTools::is_empty")]
     pub shown: ShownTools,
+    /// Filled in only while the session is suspended: the files may be upgraded meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Box<CodeIdentity>>,
 }

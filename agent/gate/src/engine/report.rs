@@ -11,9 +11,9 @@ use super::approvals::approver::may_accept;
 use super::approvals::webhook::Webhook;
 use super::limits::fleet::Fleet;
 use super::policy::in_force::InForce;
+use super::profile::grade_of;
 use super::shared::Engine;
 use super::store::damage;
-use super::store::state_log::{DIRECTORY, StateLog};
 use super::tools::inventory::Inventory;
 use super::view::{
     Coverage, KnownFrom, LimitView, ServerView, SessionView, Status, ToolView, Viewer,
@@ -26,12 +26,7 @@ pub fn saved_inventory(
     state_dir: &Path,
     policy: &Policy,
 ) -> anyhow::Result<(Vec<ServerView>, Vec<ToolView>)> {
-    anyhow::ensure!(
-        state_dir.is_dir(),
-        "{} is not a directory",
-        state_dir.display()
-    );
-    let inventory = StateLog::<Inventory>::read_only(&state_dir.join(DIRECTORY))?;
+    let inventory = Inventory::saved_in(state_dir)?;
     let policy = InForce::of(policy.clone());
     let root = Viewer::root();
     Ok((
@@ -70,15 +65,26 @@ impl Engine {
     /// Oldest first.
     pub fn sessions(&self, viewer: &Viewer) -> Vec<SessionView> {
         let policy = self.0.policy.current();
+        let inventory = self.0.inventory.copy();
         let mut sessions: Vec<_> = self.0.sessions.lock().values().cloned().collect();
         sessions.retain(|open| viewer.sees(open.info.caller.uid));
         sessions.sort_by_key(|open| open.info.started);
+        let mut grades = HashMap::new();
         let views = sessions.iter().map(|open| {
             let info = open.info.clone();
             let tally = open.tally.lock().clone();
-            let (selection, _) =
-                policy.select(&info.names(), &info.caller, info.launched_process());
+            let (selection, _) = policy.select_for_session(open);
+            let grade = grades.entry((info.caller.uid, info.server.clone()));
+            let grade = grade.or_insert_with_key(|(uid, name)| {
+                let server = inventory.server(*uid, name)?;
+                grade_of(
+                    name,
+                    server,
+                    &policy.select_for_seen(name, &server.sighting),
+                )
+            });
             SessionView {
+                grade: *grade,
                 container: info.any_container(),
                 id: info.id,
                 uid: info.caller.uid,
@@ -208,7 +214,8 @@ fn servers(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<Serv
         let view = views
             .entry(name)
             .or_insert_with(|| ServerView::new(name.clone(), sighting.first_seen));
-        let (selection, _) = policy.select(&sighting.names(name), &sighting.caller, None);
+        let selection = policy.select_for_seen(name, sighting);
+        view.grade = view.grade.max(grade_of(name, server, &selection));
         let (coverage, reason) = match (&sighting.uncovered, &sighting.uninspected) {
             (Some(reason), _) => (Coverage::NotCovered, Some(reason.clone())),
             (None, Some(contact)) => contact.coverage(),
@@ -257,7 +264,7 @@ fn tools(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<ToolVi
     let mut views = Vec::new();
     for (server_name, server) in inventory.servers() {
         let caller = &server.sighting.caller;
-        let (selection, _) = policy.select(&server.sighting.names(server_name), caller, None);
+        let selection = policy.select_for_seen(server_name, &server.sighting);
         for ((name, _), tool) in &server.tools {
             let class = tool.assessment.class;
             let changed = tool.changed.is_some();
@@ -268,10 +275,7 @@ fn tools(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<ToolVi
             if !viewer.sees(caller.uid) && !is_theirs_to_review {
                 continue;
             }
-            let mut standing = selection.standing(name, class, changed, now);
-            if is_poisoned {
-                standing = selection.standing_if_poisoned(standing, now);
-            }
+            let standing = tool.facts(name).standing(&selection, now);
             let description = tool.latest().and_then(|latest| latest.description());
             views.push(ToolView {
                 name: name.clone(),
@@ -281,6 +285,8 @@ fn tools(inventory: &Inventory, policy: &InForce, viewer: &Viewer) -> Vec<ToolVi
                 user: caller.user.clone(),
                 class,
                 risk: class.risk().into(),
+                confidence: tool.assessment.confidence,
+                runs_any_code: tool.assessment.runs_any_code,
                 evidence: tool.assessment.evidence.clone(),
                 description: description
                     .map(|text| text::clipped(&text, MAX_DESCRIPTION_BYTES).into()),

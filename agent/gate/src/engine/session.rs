@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use jiff::Timestamp;
 use mcpfence_core::identity::SessionInfo;
-use mcpfence_core::judge::Call;
+use mcpfence_core::judge::{Call, CallKind, HttpAccess};
 use mcpfence_core::policy::Owners;
 use mcpfence_core::record::{Event, SessionEnd, SessionStart};
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use super::policy::in_force::Selected;
 use super::shared::Shared;
 use super::tools::pins::Pins;
 use super::tools::shown::ShownTools;
+use super::tools::traits::Traits;
 
 const MAX_APPROVED: usize = 16;
 
@@ -45,6 +46,9 @@ pub(crate) struct Session {
     approved: Mutex<VecDeque<String>>,
     /// The poisoned definitions that have a record.
     pub reported: Vec<blake3::Hash>,
+    /// What the inventory has been told that the server asks for, and of its authentication.
+    pub asked: Vec<CallKind>,
+    pub access: Option<HttpAccess>,
     pub is_recorded: bool,
     /// It is `doctor`'s trial, whose server is left out of the inventory.
     is_doctor_s: bool,
@@ -57,7 +61,13 @@ impl Session {
         let mut tally = shared.history.resume(&info.id);
         let roots = std::mem::take(&mut tally.roots);
         let shown = std::mem::take(&mut tally.shown);
+        let code = shared.examinations.cell_for(&info);
+        if let Some(known) = tally.code.take() {
+            // Another session of the same process may have brought it already.
+            let _ = code.set(*known);
+        }
         let open = Arc::new(OpenSession {
+            code,
             tally: Mutex::new(tally),
             client_lineage: OnceLock::new(),
             server_peers: OnceLock::new(),
@@ -67,7 +77,7 @@ impl Session {
         Self {
             shared: Arc::clone(shared),
             owners: Owners::new(Some(&info.server), &info.caller, &info.id),
-            selected: Arc::downgrade(&shared.policy.select(info)),
+            selected: Arc::downgrade(&shared.policy.select(&open)),
             is_doctor_s: shared.policy.current().is_doctor_s(info),
             open,
             pins: Pins::default(),
@@ -76,6 +86,8 @@ impl Session {
             paid_calls: HashMap::new(),
             approved: Mutex::default(),
             reported: Vec::new(),
+            asked: Vec::new(),
+            access: None,
             is_recorded: false,
             is_suspended: false,
         }
@@ -86,6 +98,7 @@ impl Session {
         if std::mem::replace(&mut self.is_recorded, true) {
             return;
         }
+        let selected = self.refresh();
         let shared = &self.shared;
         let info = &self.open.info;
         let start = SessionStart::new(info, resumed);
@@ -103,6 +116,24 @@ impl Session {
             shared.counters.inherit(info, former_name, taken_at);
         }
         shared.evict_servers(info.caller.uid, &info.server);
+        let is_needed = selected.reads_code() || selected.pin_rule(info.started).is_some();
+        shared.note_code_soon(&self.open, is_needed);
+    }
+
+    /// The files that apply, once all that decides that is known.
+    pub(crate) fn refresh_waiting(&mut self) -> Arc<Selected> {
+        let selected = self.refresh();
+        if !selected.awaits_code() {
+            return selected;
+        }
+        self.shared.code_of(&self.open);
+        self.refresh()
+    }
+
+    pub(crate) fn update_traits(&self, change: impl FnOnce(&mut Traits)) {
+        if self.is_recorded && !self.is_doctor_s {
+            self.shared.inventory.update_traits(&self.open.info, change);
+        }
     }
 
     pub(crate) fn note_approved(&self, call: &Call<'_>) {
@@ -131,10 +162,11 @@ impl Session {
         let policy = &self.shared.policy;
         if let Some(selected) = self.selected.upgrade()
             && selected.generation == policy.generation()
+            && selected.code().is_some() == self.open.code.get().is_some()
         {
             return selected;
         }
-        let selected = policy.select(&self.open.info);
+        let selected = policy.select(&self.open);
         self.selected = Arc::downgrade(&selected);
         selected
     }
@@ -158,6 +190,7 @@ impl Drop for Session {
         if self.is_suspended {
             tally.roots = std::mem::take(&mut self.places.roots);
             tally.shown = std::mem::take(&mut self.shown);
+            tally.code = self.open.code.get().cloned().map(Box::new);
             return shared.history.suspend(&info.id, tally);
         }
         if !self.is_recorded {

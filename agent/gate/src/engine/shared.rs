@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use super::approvals::requests::Approvals;
 use super::approvals::webhook::Webhook;
+use super::examinations::Examinations;
 use super::limits::credits::Credits;
 use super::limits::fleet::Fleet;
 use super::limits::history::History;
@@ -39,6 +40,7 @@ pub(crate) struct Shared {
     pub approvals: StateLog<Approvals>,
     pub overlays: StateLog<SavedOverlays>,
     pub sessions: Mutex<HashMap<String, Arc<OpenSession>>>,
+    pub examinations: Examinations,
     pub hops: Hops,
     pub credits: Credits,
     pub monitor: Arc<MonitorClient>,

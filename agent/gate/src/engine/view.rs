@@ -11,9 +11,10 @@ use mcpfence_core::identity::{Container, Instance, MissReason, ServerName, Trans
 use mcpfence_core::judge::{CallKind, Outcome, RefusalRule};
 use mcpfence_core::poison::Suspicion;
 use mcpfence_core::policy::{Diagnostic, ToolVerdict};
+use mcpfence_core::profile::Grade;
 use mcpfence_core::record::Concern;
 use mcpfence_core::record::Verdict;
-use mcpfence_core::risk::Class;
+use mcpfence_core::risk::{Class, Confidence};
 use serde::{Deserialize, Serialize};
 
 /// The person at the control socket, as the kernel tells it.
@@ -139,6 +140,9 @@ pub struct SessionView {
     pub server: ServerName,
     pub transport: Transport,
     pub coverage: Coverage,
+    /// The server's, as its record gives it.
+    #[serde(default)]
+    pub grade: Option<Grade>,
     /// The policy files that apply.
     pub files: Vec<String>,
     pub started: Timestamp,
@@ -188,6 +192,9 @@ pub struct ServerView {
     pub files: Vec<String>,
     /// The weakest over those users.
     pub coverage: Coverage,
+    /// The worst over those users. Absent until a tool is known.
+    #[serde(default)]
+    pub grade: Option<Grade>,
     /// Why it is not enforced.
     pub reason: Option<String>,
     pub misses: u64,
@@ -215,6 +222,7 @@ impl ServerView {
             transports: Vec::new(),
             files: Vec::new(),
             coverage: Coverage::Enforced,
+            grade: None,
             reason: None,
             misses: 0,
             sessions: 0,
@@ -262,6 +270,10 @@ pub struct ToolView {
     pub user: Option<String>,
     pub class: Class,
     pub risk: String,
+    #[serde(default)]
+    pub confidence: Confidence,
+    #[serde(default)]
+    pub runs_any_code: bool,
     pub evidence: Vec<String>,
     /// The start of the description.
     pub description: Option<String>,

@@ -9,8 +9,10 @@ use anyhow::{Context, Result};
 use mcpfence_link::process::Account;
 use nix::sys::prctl;
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
+
+const MAX_READER_BYTES: u64 = 512 << 20;
 
 /// Call this while the process has one thread.
 pub(crate) fn become_user(account: Account, groups: &[u32]) -> Result<()> {
@@ -38,6 +40,16 @@ pub(crate) fn become_user(account: Account, groups: &[u32]) -> Result<()> {
     rustix::thread::set_capabilities(None, none)?;
     prctl::set_dumpable(false)?;
     Ok(())
+}
+
+/// For a process that reads a user's files, which must cost the host no more than that process.
+pub(crate) fn bound_memory() -> Result<()> {
+    std::fs::write("/proc/self/oom_score_adj", "1000")?;
+    let limit = Rlimit {
+        current: Some(MAX_READER_BYTES),
+        maximum: Some(MAX_READER_BYTES),
+    };
+    Ok(setrlimit(Resource::Data, limit)?)
 }
 
 /// Binds this thread, and those that it starts. It may write only in `state_dir`.

@@ -23,6 +23,8 @@ const MAIN: &str = "init";
 #[serde(rename_all = "PascalCase")]
 struct StoredContainer {
     name: String,
+    /// The image's id.
+    image: Option<String>,
     config: StoredConfig,
 }
 
@@ -108,6 +110,7 @@ pub(super) fn complete(facts: &mut ContainerFacts, shim: &Keeper, child: &Stat, 
     if let Some(stored) = stored {
         facts.name = Some(stored.name.trim_start_matches('/').to_owned());
         facts.image = Some(stored.config.image);
+        facts.image_id = stored.image;
     }
 }
 

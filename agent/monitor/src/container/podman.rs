@@ -8,6 +8,8 @@ use super::keeper::{Keeper, is_native, read_json};
 #[derive(Deserialize)]
 struct StoredContainer {
     id: String,
+    /// The image's id.
+    image: Option<String>,
     /// JSON again.
     #[serde(default)]
     metadata: String,
@@ -21,7 +23,11 @@ struct Metadata {
 
 pub(super) fn complete(facts: &mut ContainerFacts, conmon: &Keeper) {
     facts.name = conmon.option("-n").map(Into::into);
-    facts.image = image(conmon, &facts.id);
+    if let Some(stored) = stored(conmon, &facts.id) {
+        let metadata = serde_json::from_str::<Metadata>(&stored.metadata);
+        facts.image = metadata.ok().map(|it| it.image);
+        facts.image_id = stored.image;
+    }
     facts.is_main = conmon.option("-u") == Some(&facts.id);
 }
 
@@ -34,13 +40,12 @@ pub(super) fn can_hold_reader(conmon: &Keeper) -> bool {
     conmon.option("-r").is_some_and(is_native) && !conmon.has_switch("-t")
 }
 
-fn image(conmon: &Keeper, id: &str) -> Option<String> {
+fn stored(conmon: &Keeper, id: &str) -> Option<StoredContainer> {
     let (store, _) = conmon.option("-b")?.split_once(id)?;
     for file in ["containers.json", "volatile-containers.json"] {
         let all: Option<Vec<StoredContainer>> = read_json(conmon.process, &[store, file].concat());
         if let Some(stored) = all.into_iter().flatten().find(|it| it.id == id) {
-            let metadata: Metadata = serde_json::from_str(&stored.metadata).ok()?;
-            return Some(metadata.image);
+            return Some(stored);
         }
     }
     None

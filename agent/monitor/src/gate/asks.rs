@@ -22,7 +22,7 @@ use serde::Serialize;
 use super::reclaim::reclaim;
 use crate::container::{self, mounts};
 use crate::host::paths::{self, Root};
-use crate::host::{facts, homes, relations};
+use crate::host::{code, facts, homes, relations};
 use crate::offers::Role;
 use crate::shared::MonitorShared;
 use crate::sys::{cgroup, procfs};
@@ -105,6 +105,9 @@ impl Answerer {
             Ask::Exists(key, path) => plain(self.as_server(key, |root| Some(root.has(&path)))),
             Ask::Container(key) => plain(self.about(key, |key| container::describe(scope, key))),
             Ask::Mounts(key) => plain(self.about_server(key, |key| mounts::of(scope, key))),
+            Ask::Code(key, question) => plain(self.about_server(key, |key| {
+                Some(code::examine(shared, key, question).map_err(|it| it.to_string()))
+            })),
             Ask::Dismiss(key) => {
                 if let Some(input) = self.input_of(key) {
                     shared.dismiss(key.pid, input);
@@ -132,6 +135,7 @@ impl Answerer {
                 let server = http.server_of(listener);
                 plain(server.map(|process| facts::of(shared, process?)))
             }
+            Ask::BoundTo(listener) => plain(http.bound_to(listener)),
             Ask::Steer(listener, is_steered) => {
                 http.steer(listener, is_steered);
                 plain(())

@@ -3,21 +3,16 @@
 //! The files hold tokens and are the user's to fill, so neither root nor the gate sees them.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::io;
 use std::time::{Duration, Instant};
 
-use mcpfence_link::homes::{Home, HomeReport, MAX_FINDINGS_BYTES};
-use mcpfence_link::ipc;
+use mcpfence_link::homes::{Home, HomeReport};
 use mcpfence_link::process::Account;
-use mcpfence_link::thread::spawn_vital;
 use parking_lot::Mutex;
 
+use super::reader::Reader;
 use crate::settings::MonitorSettings;
 use crate::sys::cgroup::Scope;
-use crate::sys::launch;
 use crate::sys::procfs::{self, Status};
 
 /// A user chooses the `HOME` of each of their processes.
@@ -45,7 +40,7 @@ pub(crate) fn read(settings: &MonitorSettings, only_uid: Option<u32>) -> Vec<Hom
         let mut readers = Vec::new();
         for home in batch {
             if began.elapsed() < PATIENCE {
-                readers.push(SettingsReader::start(home));
+                readers.push(Reader::start("read-client-settings", home, &[]));
             } else {
                 readers.push(Err(io::Error::other("other homes took too long")));
             }
@@ -128,54 +123,7 @@ fn home_of_process(pid: u32) -> Option<Home> {
     })
 }
 
-fn variable(environment: &[String], prefix: &str) -> Option<String> {
+pub(super) fn variable(environment: &[String], prefix: &str) -> Option<String> {
     let mut values = environment.iter().filter_map(|it| it.strip_prefix(prefix));
     values.next().map(Into::into)
-}
-
-/// It is killed when this is dropped.
-struct SettingsReader {
-    child: Option<Child>,
-    socket: UnixStream,
-}
-
-impl SettingsReader {
-    fn start(home: &Home) -> io::Result<Self> {
-        let mut command = Command::new(launch::own_program());
-        command.arg0("mcpfence").arg("read-client-settings");
-        command.env_clear().stderr(Stdio::null());
-        launch::close_other_descriptors(&mut command);
-        let (child, socket) = launch::companion(command)?;
-        let reader = Self {
-            child: Some(child),
-            socket,
-        };
-        reader.socket.set_write_timeout(Some(READER_PATIENCE))?;
-        ipc::send(&reader.socket, home, &[])?;
-        Ok(reader)
-    }
-
-    fn findings(self, deadline: Instant) -> io::Result<Vec<u8>> {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        if !ipc::is_readable_within(&self.socket, patience) {
-            return Err(io::Error::other("it took too long"));
-        }
-        self.socket.set_read_timeout(Some(READER_PATIENCE))?;
-        match ipc::receive_bounded(&self.socket, MAX_FINDINGS_BYTES) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                Err(io::Error::other("its reader failed"))
-            }
-            result => result,
-        }
-    }
-}
-
-impl Drop for SettingsReader {
-    fn drop(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            let _ = child.kill();
-            // On a dead mount even a killed process can take long to end.
-            let _ = spawn_vital("reaper", move || child.wait());
-        }
-    }
 }

@@ -255,6 +255,13 @@ impl Http {
         }
     }
 
+    /// In another network namespace, an address says nothing of who can reach it.
+    pub fn bound_to(&self, id: ListenerId) -> Option<SocketAddr> {
+        let reached_at = self.listeners.get(id)?.endpoint();
+        let bound = self.probe.bound_for(reached_at)?;
+        Some(bound.into()).filter(|_| reached_at.namespace == self.own_namespace)
+    }
+
     pub fn steer(self: &Arc<Self>, id: ListenerId, is_steered: bool) {
         if let Some(listener) = self.listeners.get(id)
             && !self.probe.is_forwarder(id)

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
+use mcpfence_core::code::{CodeFacts, Level, parse_digest};
 use mcpfence_core::identity::{Caller, ProcessId, ServerName};
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::judge::CallKind;
@@ -40,6 +41,15 @@ pub(crate) struct CallArgs {
     /// The server, as `mcpfence servers` names it [default: unknown, which fits every `match`]
     #[arg(long, value_name = "NAME")]
     server: Option<String>,
+    /// The server's version [default: unknown, which fits every `match`]
+    #[arg(long, value_name = "VERSION")]
+    server_version: Option<String>,
+    /// How well its code is known: claimed, consistent or system [default: claimed]
+    #[arg(long, value_name = "LEVEL")]
+    level: Option<Level>,
+    /// The digest of its code
+    #[arg(long, value_name = "SHA256")]
+    digest: Option<String>,
     /// The client, as `mcpfence sessions` names it [default: unknown]
     #[arg(long, value_name = "NAME")]
     client: Option<String>,
@@ -101,6 +111,7 @@ impl CallArgs {
         Ok(Example {
             origins: Some(origins(server.as_ref(), &caller, directory, folders)),
             server,
+            code: Some(code(self.server_version, self.level, self.digest.as_ref())?),
             caller,
             kind,
             args: arguments(kind, &name, self.arguments)?,
@@ -115,6 +126,24 @@ impl CallArgs {
             ..Example::default()
         })
     }
+}
+
+pub(crate) fn code(
+    version: Option<String>,
+    level: Option<Level>,
+    digest: Option<&String>,
+) -> anyhow::Result<CodeFacts> {
+    ensure!(
+        level != Some(Level::Approved),
+        "code is approved by its digest, so give that in place of the level"
+    );
+    let advice = "a digest is sha256: and 64 hex digits";
+    let digest = digest.map(|text| parse_digest(text).context(advice));
+    Ok(CodeFacts {
+        version,
+        digest: digest.transpose()?,
+        level: level.unwrap_or_default(),
+    })
 }
 
 pub(crate) fn is_poisoned(description: Option<&String>) -> bool {

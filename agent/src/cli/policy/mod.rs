@@ -6,7 +6,7 @@ mod explain;
 pub(super) mod load;
 mod reload;
 mod replay;
-mod suggest;
+pub(super) mod suggest;
 mod test;
 
 use std::process::ExitCode;

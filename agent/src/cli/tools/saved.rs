@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::poison::{self, Suspicion};
-use mcpfence_core::policy::{self, Source};
+use mcpfence_core::policy::{self, Definition, Source};
 use mcpfence_core::risk::{self, Assessment, BlanketHints};
 use mcpfence_core::text::clipped;
 
@@ -16,6 +16,7 @@ const READ_BYTES: u64 = policy::MAX_FILE_BYTES as u64 + 1;
 pub(crate) struct SavedTool {
     pub name: String,
     pub assessment: Assessment,
+    pub definition: Definition,
     pub findings: Vec<Suspicion>,
 }
 
@@ -90,6 +91,7 @@ fn parse(text: &str) -> anyhow::Result<Vec<SavedTool>> {
             tools.push(SavedTool {
                 name: name.into_owned(),
                 assessment: risk::classify_listed(tool, blanket),
+                definition: Definition::of(tool),
                 findings: poison::check(tool),
             });
         }

@@ -26,10 +26,11 @@ const fn column(title: &'static str, fit: Fit, needs: usize) -> Column {
     Column { title, fit, needs }
 }
 
-const SESSIONS: [Column; 9] = [
+const SESSIONS: [Column; 10] = [
     column("USER", Fit::Start, 0),
     column("CLIENT", Fit::End, WIDE),
     column("SERVER", Fit::End, 0),
+    column("GRADE", Fit::Whole, 0),
     column("VIA", Fit::Whole, WIDE),
     column("COVERAGE", Fit::Whole, 0),
     column("CALLS", Fit::Number, 0),
@@ -133,6 +134,7 @@ fn session(session: &SessionView) -> RowCells {
         optional(session.user.as_ref()),
         optional(session.client()),
         text(session.server.as_str()),
+        optional(session.grade.map(|grade| grade.to_string())),
         text(session.transport.as_str()),
         text(session.coverage.as_str()).fg(if enforced {
             Color::Green

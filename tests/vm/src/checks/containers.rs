@@ -217,6 +217,24 @@ pub fn two_images_with_one_program_have_their_own_pins() {
     }
 }
 
+pub fn an_image_is_known_by_the_id_that_its_engine_gives() {
+    for engine in ENGINES {
+        let id = engine.run("image inspect --format {{.Id}} echo");
+        let id = id.trim().trim_start_matches("sha256:");
+        let _policy = engine::prepare(&format!("identity: {{digests: ['{id}']}}"));
+        let mut session = engine.session(&run_line("echo"));
+        assert_eq!(session.call("echo"), Allowed, "{engine:?}");
+        let record = format!("mcpfence record oci:echo --json --user {}", engine.user);
+        let record = run(&record);
+        assert_says(&record, r#""purl":"pkg:docker/echo"#);
+        assert_says(&record, r#""level":"approved""#);
+        session.close();
+        let mut other = engine.session(&run_line("other"));
+        assert_eq!(other.call("echo"), Denied, "{engine:?}");
+        other.close();
+    }
+}
+
 pub fn exceptions_limits_and_approvals_are_the_user_s() {
     let _policy = engine::prepare(
         "tools:

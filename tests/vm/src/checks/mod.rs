@@ -57,6 +57,7 @@ const CHECKS: &[(&str, fn())] = checks![
     containers::the_next_server_on_the_same_channel_is_governed_too,
     containers::paths_are_those_of_the_process_inside,
     containers::two_images_with_one_program_have_their_own_pins,
+    containers::an_image_is_known_by_the_id_that_its_engine_gives,
     containers::exceptions_limits_and_approvals_are_the_user_s,
     containers::four_at_once_share_a_limit_exactly,
     containers::short_sessions_get_their_reply_and_no_complaint,

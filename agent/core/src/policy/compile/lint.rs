@@ -63,7 +63,11 @@ impl Compiler {
             self.never_matches(name, "server", fix);
         }
         for name in items(&who.server).filter(|name| has_version(name)) {
-            self.never_matches(name, "server", "names have no version, tag or digest");
+            self.never_matches(
+                name,
+                "server",
+                "names have no version, tag or digest; use `version` beside `server`",
+            );
         }
         for name in items(&who.server) {
             if let Some(meant) = bridge_name(name).filter(|meant| *meant != name.value) {

@@ -3,6 +3,7 @@
 mod compiler;
 mod condition;
 mod go_regex;
+mod identity;
 mod inspect;
 mod intercept;
 mod limit;
@@ -71,6 +72,7 @@ impl Compiler {
         }
         let pin = document.pin.filter(|pin| pin.value);
         self.file.pin = pin.map(|pin| self.id("/pin", pin.place()));
+        self.file.identity = document.identity.map(|it| self.identity(&it));
         let approvers = document.approvers.iter().map(|it| it.value.clone());
         self.file.approvers = approvers.collect();
         self.file.written_approvers = document.approvers;

@@ -88,6 +88,10 @@ impl Compiler {
     /// `None` if it has no key, and so fits every session.
     fn who(&mut self, who: &WrittenWho) -> Option<Who> {
         let keys = [&who.server, &who.client, &who.user, &who.group, &who.cgroup];
+        if let Some(version) = who.version.as_ref().filter(|_| who.server.is_none()) {
+            let message = "a `version` with no `server` would fit unrelated servers";
+            self.error_at(version.place(), message, "name the server beside it");
+        }
         if keys.iter().all(|list| list.is_none()) {
             return None;
         }
@@ -99,6 +103,7 @@ impl Compiler {
         Some(Who {
             server,
             named_servers: Globs::new(named).ok(),
+            version: who.version.as_ref().map(|it| self.version_range(it)),
             client,
             user,
             group,

@@ -1,5 +1,6 @@
 mod compare;
 mod conditions;
+mod identity;
 mod inspect;
 mod intercept;
 mod limits;

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::anyhow;
 use jiff::Timestamp;
+use mcpfence_core::code::CodeIdentity;
 use mcpfence_core::identity::{Caller, ProcessId, ServerName, SessionInfo};
 use mcpfence_core::policy::{self, Diagnostic, Policy, Selection, Source};
 use mcpfence_core::record::PolicyRecord;
@@ -18,7 +19,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::files::{OnDisk, SavedFiles};
+use crate::engine::open_session::OpenSession;
 use crate::engine::store::{lines, state_log};
+use crate::engine::tools::inventory::Sighting;
 use crate::engine::view::{FileStatus, PolicyStatus};
 use crate::monitor::{MonitorClient, key_of};
 
@@ -47,19 +50,34 @@ impl InForce {
     pub(crate) fn select(
         &self,
         names: &[ServerName],
+        code: Option<&CodeIdentity>,
         caller: &Caller,
         process: Option<ProcessId>,
     ) -> (Selection, Option<String>) {
-        let mut selection = self.policy.select_for(names, caller);
+        let code = code.map(|code| &code.facts);
+        let mut selection = self.policy.select_for_code(names, code, caller);
         let mut hashes = Vec::from_iter(self.policy.hash());
         for overlay in &self.overlays {
             if overlay.covers(caller, process) {
-                selection.extend(overlay.policy.select_for(names, caller));
+                selection.extend(overlay.policy.select_for_code(names, code, caller));
                 hashes.extend(overlay.policy.hash());
             }
         }
         let hash = Some(hashes.join("+")).filter(|hash| !hash.is_empty());
         (selection, hash)
+    }
+
+    pub(crate) fn select_for_session(&self, open: &OpenSession) -> (Selection, Option<String>) {
+        let info = &open.info;
+        let process = info.launched_process();
+        self.select(&info.names(), open.code.get(), &info.caller, process)
+    }
+
+    /// The files that would apply to a session like the server's latest.
+    pub(crate) fn select_for_seen(&self, name: &ServerName, sighting: &Sighting) -> Selection {
+        let names = sighting.names(name);
+        let code = sighting.traits.identity.as_ref();
+        self.select(&names, code, &sighting.caller, None).0
     }
 
     /// One command's policy says nothing about the programs outside it.
@@ -111,6 +129,12 @@ pub(crate) struct Selected {
     selection: Selection,
     pub hash: Option<String>,
     pub generation: u64,
+}
+
+impl Selected {
+    pub(crate) fn awaits_code(&self) -> bool {
+        self.code().is_none() && self.reads_code()
+    }
 }
 
 impl Deref for Selected {
@@ -184,11 +208,9 @@ impl CurrentPolicy {
         self.generation.load(Ordering::Acquire)
     }
 
-    pub(crate) fn select(&self, info: &SessionInfo) -> Arc<Selected> {
+    pub(crate) fn select(&self, open: &OpenSession) -> Arc<Selected> {
         let generation = self.generation();
-        let current = self.current();
-        let (selection, hash) =
-            current.select(&info.names(), &info.caller, info.launched_process());
+        let (selection, hash) = self.current().select_for_session(open);
         let selected = Arc::new(Selected {
             selection,
             hash,

@@ -33,8 +33,7 @@ impl Engine {
         chosen.retain(|tool| {
             let server = inventory.server(tool.uid, &tool.server);
             server.is_some_and(|Server { sighting, .. }| {
-                let names = sighting.names(&tool.server);
-                let (selection, _) = policy.select(&names, &sighting.caller, None);
+                let selection = policy.select_for_seen(&tool.server, sighting);
                 may_accept(
                     by,
                     &selection,

@@ -4,19 +4,23 @@
 //! one could otherwise change the class or the pin of another's tool.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use mcpfence_core::code::CodeIdentity;
 use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo, Transport};
 use mcpfence_core::poison::Suspicion;
 use mcpfence_core::policy::Definition;
+use mcpfence_core::profile::ToolFacts;
 use mcpfence_core::risk::Assessment;
 use rpds::RedBlackTreeMapSync as SharedMap;
 use serde::{Deserialize, Serialize};
 
+use super::traits::Traits;
 use super::uninspected::Uninspected;
-use crate::engine::store::state_log::{State, StateLog};
+use crate::engine::store::state_log::{DIRECTORY, State, StateLog};
 
 const MAX_FORMER_NAMES: usize = 8;
 const MAX_COMMANDS: usize = 16;
@@ -76,6 +80,8 @@ pub(crate) struct Sighting {
     pub named_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uninspected: Option<Uninspected>,
+    #[serde(default)]
+    pub traits: Traits,
 }
 
 impl Sighting {
@@ -147,6 +153,16 @@ impl Tool {
             &[]
         } else {
             &self.suspicions
+        }
+    }
+
+    pub(crate) fn facts<'a>(&'a self, name: &'a str) -> ToolFacts<'a> {
+        ToolFacts {
+            name,
+            assessment: &self.assessment,
+            definition: self.latest(),
+            is_changed: self.changed.is_some(),
+            suspicions: self.open_suspicions(),
         }
     }
 
@@ -292,6 +308,13 @@ impl Server {
 }
 
 impl Inventory {
+    /// From a state directory, with no daemon.
+    pub(crate) fn saved_in(state_dir: &Path) -> anyhow::Result<Self> {
+        let shown = state_dir.display();
+        anyhow::ensure!(state_dir.is_dir(), "{shown} is not a directory");
+        StateLog::read_only(&state_dir.join(DIRECTORY))
+    }
+
     pub(crate) fn servers(&self) -> impl Iterator<Item = (&ServerName, &Server)> {
         self.users.values().flat_map(|user| &user.servers)
     }
@@ -318,6 +341,8 @@ impl StateLog<Inventory> {
         self.update_sighting(&info.server, &info.caller, info.transport, |sighting| {
             sighting.was_governed = true;
             sighting.uncovered = None;
+            let credentials = info.instance.iter().flat_map(|it| &it.credentials);
+            sighting.traits.credentials = credentials.cloned().collect();
             let is_inspected = info.transport == Transport::Http;
             sighting
                 .uninspected
@@ -369,6 +394,22 @@ impl StateLog<Inventory> {
                 .map(Into::into)
                 .or(sighting.self_reported.take());
         });
+    }
+
+    pub(crate) fn update_traits(&self, info: &SessionInfo, change: impl FnOnce(&mut Traits)) {
+        self.update_sighting(&info.server, &info.caller, info.transport, |sighting| {
+            change(&mut sighting.traits);
+        });
+    }
+
+    /// Gives the first digest of the same release, if that was another.
+    pub(crate) fn examined(&self, info: &SessionInfo, identity: &CodeIdentity) -> Option<String> {
+        let mut first_digest = None;
+        self.update_traits(info, |traits| {
+            traits.note_identity(identity);
+            first_digest = traits.other_first_digest(identity).cloned();
+        });
+        first_digest
     }
 
     pub(crate) fn answered(&self, info: &SessionInfo) {

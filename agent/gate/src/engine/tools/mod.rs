@@ -5,4 +5,5 @@ mod eviction;
 pub(super) mod inventory;
 pub(super) mod pins;
 pub(super) mod shown;
+pub(super) mod traits;
 pub(super) mod uninspected;

@@ -15,6 +15,7 @@ use mcpfence_core::session::{Admission, Forward, RefusedPayload};
 use mcpfence_core::wire::{self, Flaw, Framing};
 use mcpfence_link::http::route;
 
+use super::access;
 use super::body::RequestBody;
 use super::classify::{self, has_mcp_headers};
 use super::connection::HttpConnection;
@@ -96,10 +97,18 @@ pub async fn handle(
         ask_for_plain(&mut head);
     }
     let is_of_old_transport = classify::is_of_old_transport(&head);
+    let had_credential = access::has_credential(&head);
     let response = connection
         .upstream
         .send(Request::from_parts(head, body))
         .await?;
+    if let Some(mut access) = access::shown_by(had_credential, &response) {
+        access.beyond_loopback = connection.is_beyond_loopback().await;
+        let mut state = exchange.session.state.lock().await;
+        if let Ok((_, judge)) = state.parts() {
+            judge.saw_access(access);
+        }
+    }
 
     let status = response.status();
     let sessions = &connection.listener.sessions;

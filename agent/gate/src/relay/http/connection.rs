@@ -11,6 +11,7 @@ use mcpfence_core::identity::{Caller, SessionInfo, Transport};
 use mcpfence_core::judge::Judges;
 use mcpfence_core::wire::Limits;
 use mcpfence_link::http::Dialer;
+use mcpfence_link::message::Ask;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -118,6 +119,26 @@ impl HttpConnection {
             },
         };
         Ok(self.listener.server.new_session(Transport::Http, caller)?)
+    }
+
+    /// Whether other hosts can reach the server. Unknown for one that is hosted or in a container.
+    pub async fn is_beyond_loopback(&self) -> Option<bool> {
+        if self.hosted.is_some() {
+            return None;
+        }
+        if self.dialer.is_none() && !self.peer.ip().to_canonical().is_loopback() {
+            return Some(true);
+        }
+        let listener = &self.listener;
+        if listener.bound_to.get().is_none() {
+            let monitor = self.shared.identifier.monitor.clone();
+            let ask = Ask::BoundTo(listener.id);
+            let bound = tokio::task::spawn_blocking(move || monitor.ask(&ask)).await;
+            // Another connection may have asked meanwhile.
+            let _ = listener.bound_to.set(bound.ok()?);
+        }
+        let bound = (*listener.bound_to.get()?)?;
+        Some(!bound.ip().to_canonical().is_loopback())
     }
 
     /// Whether an MCP server is known to be behind this path.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mcpfence_core::identity::{Caller, Miss, MissReason, SessionInfo, Transport};
@@ -33,6 +33,8 @@ pub struct ServerListener {
     pub id: ListenerId,
     /// One of the addresses at which it is reached.
     pub address: SocketAddr,
+    /// Asked for once.
+    pub bound_to: OnceLock<Option<SocketAddr>>,
     pub server: NamedServer,
     pub sessions: HttpSessions,
     pub origins: KnownOrigins,
@@ -48,6 +50,7 @@ impl ServerListener {
         Self {
             id,
             address,
+            bound_to: OnceLock::new(),
             server,
             sessions: HttpSessions::default(),
             origins: KnownOrigins::default(),

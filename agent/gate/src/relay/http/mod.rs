@@ -7,6 +7,7 @@
 //! `call` (forwards or answers it), `session` (judges it), `upstream` (sends it), `reply` (makes the
 //! response's head) and `response` (reads its body). No two files import each other.
 
+mod access;
 mod body;
 mod call;
 mod classify;

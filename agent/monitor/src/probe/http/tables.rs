@@ -82,6 +82,14 @@ impl HttpProbe {
         endpoint.listener(|bound| Some(table.get(&Plain(*bound), 0).ok()?.0))
     }
 
+    /// Where that listener is bound.
+    pub fn bound_for(&self, endpoint: Endpoint) -> Option<Endpoint> {
+        let id = self.listener_at(endpoint)?.id;
+        let table = self.listeners.lock();
+        let mut entries = table.iter().flatten();
+        Some(entries.find(|(_, listener)| listener.0.id == id)?.0.0)
+    }
+
     /// Where each listener is bound.
     pub fn listeners(&self) -> Vec<Endpoint> {
         let table = self.listeners.lock();

@@ -1,7 +1,5 @@
 //! `mcpfence policy suggest`.
 
-mod draft;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -11,12 +9,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use mcpfence_core::identity::ServerName;
+use mcpfence_core::policy::draft::{Draft, DraftTool};
 use mcpfence_core::policy::{self, Source};
-use mcpfence_core::risk;
 use mcpfence_core::text::clipped;
 use nix::unistd::geteuid;
 
-use self::draft::{Draft, DraftTool};
 use crate::cli::inventory::{self, Selector};
 use crate::cli::output::{SourceArgs, counted, print_line};
 use crate::cli::tools::saved;
@@ -70,14 +67,14 @@ fn saved_tools(file: &Path, only: &Selector) -> anyhow::Result<ToolsByServer> {
     let tools = tools.map(|tool| DraftTool::new(tool.name, &tool.assessment, true));
     let server = only.server.as_deref().map(ServerName::new);
     match &server {
-        Some(name) => check_server_name(name)?,
+        Some(name) => check_server_name(name, "--server")?,
         None => eprintln!("mcpfence: with no --server, the draft applies to every server"),
     }
     Ok(ToolsByServer::from([(server, tools.collect())]))
 }
 
 /// A draft for a name that no server can have would stop nothing.
-fn check_server_name(name: &ServerName) -> anyhow::Result<()> {
+pub(crate) fn check_server_name(name: &ServerName, flag: &str) -> anyhow::Result<()> {
     let empty = Draft::new(
         ToolsByServer::from([(Some(name.clone()), Vec::new())]),
         false,
@@ -88,7 +85,7 @@ fn check_server_name(name: &ServerName) -> anyhow::Result<()> {
     }]);
     if let Some(found) = loaded.diagnostics.first() {
         let fix = found.suggestion.as_deref().unwrap_or_default();
-        bail!("--server: {}; {fix}", found.message);
+        bail!("{flag}: {}; {fix}", found.message);
     }
     Ok(())
 }
@@ -99,10 +96,8 @@ fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsBySer
         if tool.name == mcpfence_core::poison::INSTRUCTIONS {
             continue;
         }
-        // The view does not say whether a tool runs any code, so its name has to.
-        let runs_any_code = risk::classify_name(&tool.name).runs_any_code;
         tools.entry(Some(tool.server)).or_default().push(DraftTool {
-            runs_any_code,
+            runs_any_code: tool.runs_any_code,
             name: tool.name,
             class: tool.class,
             evidence: tool.evidence,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
+use mcpfence_core::code::Level;
 use mcpfence_core::identity::{Caller, ServerName};
 use mcpfence_core::judge::CallKind;
 use mcpfence_core::policy::{At, Example, Explanation, JsonText};
@@ -49,6 +50,9 @@ pub(crate) struct WrittenCase {
     after: Option<u32>,
     approved: Option<bool>,
     server: Option<String>,
+    server_version: Option<String>,
+    level: Option<Level>,
+    digest: Option<String>,
     client: Option<String>,
     user: Option<String>,
     groups: Option<Vec<String>>,
@@ -126,6 +130,11 @@ impl WrittenCase {
         let links = given!(links).into_iter().flatten();
         let mut example = Example {
             server: given!(server).map(|name| ServerName::new(name)),
+            code: Some(example::code(
+                given!(server_version).cloned(),
+                given!(level).copied(),
+                given!(digest),
+            )?),
             caller: Caller {
                 user: Some(user.to_owned()),
                 groups: Some(given!(groups).cloned().unwrap_or_default()),

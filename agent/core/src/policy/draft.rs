@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 
-use mcpfence_core::identity::ServerName;
-use mcpfence_core::policy;
-use mcpfence_core::risk::{Assessment, Class};
-use mcpfence_core::text::{clipped, printable};
+use super::compile::looks_like_mistake;
+use crate::identity::ServerName;
+use crate::risk::{Assessment, Class};
+use crate::text::{clipped, printable};
 
 const GLOB_CHARACTERS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
 
@@ -77,7 +77,7 @@ impl Section {
     }
 }
 
-pub(crate) struct DraftTool {
+pub struct DraftTool {
     pub name: String,
     pub class: Class,
     pub runs_any_code: bool,
@@ -110,7 +110,7 @@ impl DraftTool {
     }
 }
 
-pub(crate) struct Draft {
+pub struct Draft {
     servers: Vec<ServerName>,
     tools: Vec<DraftTool>,
     /// Names that cannot be written down safely. `default: deny` covers them.
@@ -208,8 +208,7 @@ impl fmt::Display for Draft {
 }
 
 /// The lines that a draft has for this tool, with the key that they stand under.
-#[cfg_attr(not(test), expect(dead_code, reason = "for the `record` command"))]
-pub(crate) fn rule_for(tool: &DraftTool) -> String {
+pub fn rule_for(tool: &DraftTool) -> String {
     if !is_literal(&tool.name) {
         return format!("{LEFT_OUT}\n{}", left_out_line(tool));
     }
@@ -280,7 +279,7 @@ fn is_literal(name: &str) -> bool {
 
 /// A backslash tells `policy check` that an unusual name is meant.
 fn pattern(name: &str) -> String {
-    if policy::looks_like_mistake(name) {
+    if looks_like_mistake(name) {
         quoted(&format!("\\{name}"))
     } else {
         scalar(name)
@@ -313,16 +312,16 @@ fn quoted(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use crate::identity::Caller;
+    use crate::policy::{self, Source, ToolVerdict};
     use jiff::Timestamp;
-    use mcpfence_core::identity::Caller;
-    use mcpfence_core::policy::{Source, ToolVerdict};
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     fn named(name: &str) -> DraftTool {
-        DraftTool::new(name.into(), &mcpfence_core::risk::classify_name(name), true)
+        DraftTool::new(name.into(), &crate::risk::classify_name(name), true)
     }
 
     #[test]

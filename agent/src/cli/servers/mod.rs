@@ -1,5 +1,7 @@
 //! `mcpfence servers`.
 
+mod cyclonedx;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,7 +11,7 @@ use mcpfence_core::text::printable;
 use super::inventory::{self, Selector};
 use super::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, print_line};
 use crate::control::{Client, ClientError};
-use crate::judge::{ConfiguredServers, Coverage, KnownFrom, ServerView};
+use crate::judge::{ConfiguredServers, Coverage, KnownFrom, ProfileQuery, ServerView};
 
 #[derive(clap::Args)]
 #[command(
@@ -21,18 +23,34 @@ pub(crate) struct Args {
     /// With --state-dir: the policy to show coverage under [default: the one last in force there]
     #[arg(long, value_name = "POLICY", requires = "state_dir")]
     policy: Option<PathBuf>,
+    /// Write the servers that have run as a software bill of materials
+    #[arg(long, value_name = "FORMAT", conflicts_with = "json")]
+    format: Option<Format>,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
     json: JsonArg,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// CycloneDX 1.6, in JSON
+    Cyclonedx,
+}
+
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut servers = inventory::servers(&args.source, args.policy.as_ref(), &args.only)?;
-    if args.source.state_dir.is_none() {
+    if args.source.state_dir.is_none() && args.format.is_none() {
         add_configured(&mut servers, &args)?;
     }
-    if args.json.json {
+    if let Some(Format::Cyclonedx) = args.format {
+        let query = ProfileQuery {
+            server: None,
+            user: args.only.user.clone(),
+        };
+        let profiles = inventory::profiles(&args.source, args.policy.as_ref(), &query)?;
+        output::print_json(&cyclonedx::bill(&servers, &profiles)?)?;
+    } else if args.json.json {
         output::print_json_lines(&servers)?;
     } else if servers.is_empty() {
         print_line(&args.only.nothing("servers"))?;
@@ -96,6 +114,7 @@ fn table(servers: &[ServerView]) -> Table {
         "SEEN",
         "POLICY",
         "CALLS ITSELF",
+        "GRADE",
     ];
     let mut table = Table::new(&header).right(&[4]).whole(&[0]);
     for server in servers {
@@ -113,6 +132,7 @@ fn table(servers: &[ServerView]) -> Table {
             seen.into(),
             Cell::list(&server.files),
             Cell::optional(server.self_reported.as_ref()),
+            Cell::optional(server.grade),
         ]);
     }
     table
