@@ -91,6 +91,32 @@ resources: {require: [{conditions: [{path: args.uri, op: regex, value: '^docs:'}
 }
 
 #[test]
+fn a_hint_on_every_listed_tool_is_ignored_as_in_a_saved_list() {
+    let sandbox = Sandbox::new();
+    let rule = "all_tools: {require: [{conditions: [{path: tool.risk, op: eq, value: write}]}]}";
+    let daemon = sandbox.daemon().policy(&format!("{ALLOW}{rule}")).start();
+    let server = sandbox.fixture();
+    let tools = ["click", "hover", "drag", "navigate", "delete_page"]
+        .map(|name| json!({"name": name, "annotations": {"destructiveHint": true}}));
+    server.set_tools(&tools);
+    let mut session = sandbox.user(USER_A).connect(&server).initialize();
+    session.tools();
+    session.call("click", json!({})).allowed();
+    session.call("delete_page", json!({})).denied();
+
+    sandbox.write("tools.json", json!({"tools": tools}).to_string());
+    let file = sandbox.path("tools.json");
+    let saved = daemon.cli(&["tools", "--from", file.to_str().unwrap(), "--json"]);
+    let saved = saved.success().rows();
+    let seen = daemon.cli(&["tools", "--json"]).success().rows();
+    assert_eq!(saved.len(), tools.len());
+    for tool in saved {
+        let same = seen.iter().find(|it| it["name"] == tool["name"]).unwrap();
+        assert_eq!(same["class"], tool["class"], "{tool}");
+    }
+}
+
+#[test]
 fn a_tool_s_class_comes_from_what_its_server_listed() {
     let sandbox = Sandbox::new();
     let rule = "all_tools: {require: [{conditions: [{path: tool.risk, op: eq, value: read}]}]}";

@@ -30,6 +30,7 @@ pub use reach::Reach;
 
 use crate::json::Json;
 use hints::Hints;
+use program::Program;
 use reading::Reading;
 use schema::Argument;
 
@@ -47,7 +48,7 @@ pub struct Assessment {
     pub runs_any_code: bool,
 }
 
-/// How far the sources of a class agree.
+/// How far the sources of a class agree. For `other` it is low, unless the tool only waits or thinks.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display,
 )]
@@ -113,9 +114,16 @@ fn assess(name: &str, description: &str, arguments: &[Argument<'_>], hints: Hint
     let hinted = hints.tighten(&name, by_definition);
     let class = hinted.as_ref().map(|it| it.class).or(by_definition);
     let class = class.unwrap_or(Class::Other);
+    // Waiting is weighed as a read, so that any sign of danger wins.
+    let is_idle = class <= Class::Write && name::is_idle(&name);
 
     // A name with no verb is often that of a tool that lists, creates and deletes.
-    let returns_data = by_prose == Some(Class::Read) || (named.is_none() && class != Class::Other);
+    let may_list = named.is_none() && class != Class::Other;
+    let says_it_reads = named
+        .iter()
+        .chain(&described)
+        .any(|it| it.class == Class::Read);
+    let returns_data = may_list || (says_it_reads && !is_idle);
     let opening = sentences.get(description::opening_at(&sentences).unwrap_or(0));
     let wording = Wording {
         name: &name,
@@ -124,12 +132,17 @@ fn assess(name: &str, description: &str, arguments: &[Argument<'_>], hints: Hint
     };
     let program = program::taken_by(&wording, class);
     let readings: Vec<Reading> = [named, described, taken].into_iter().flatten().collect();
+    let confidence = if is_idle && class == Class::Write {
+        Confidence::Low
+    } else {
+        confidence(class, &readings, hints)
+    };
     Assessment {
-        class,
-        confidence: confidence(class, &readings, hints),
+        class: if is_idle { Class::Other } else { class },
+        confidence,
         evidence: evidence(class, hinted.into_iter().chain(readings)),
         reach: reach::of(&wording, class, returns_data, program),
-        runs_any_code: program.is_some(),
+        runs_any_code: matches!(program, Some(Program::Code | Program::Query)),
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Class, Reading, objects};
 /// Things that servers group their tools by, though each is also a verb that writes.
 static SUBJECTS: WordList = WordList::new(
     "log index tag label comment post record draft backup link book schedule design store place \
-     bookmark block stage play",
+     bookmark block stage play style eval",
 );
 
 /// Work that takes time, and so has a state to ask about: `build_status`, `transfer_history`.
@@ -41,6 +41,12 @@ pub(super) fn read(name: &[&str]) -> Option<Reading> {
         clause.read()
     });
     Reading::strictest(readings).or_else(|| nouns::read(name))
+}
+
+/// Whether its first verb neither looks at anything nor changes it.
+pub(super) fn is_idle(name: &[&str]) -> bool {
+    let verb = name.iter().find_map(|word| verbs::in_name(word));
+    verb.is_some_and(|verb| matches!(verb.word, "wait" | "sleep" | "think"))
 }
 
 /// A run of words with at least one that could be a verb.

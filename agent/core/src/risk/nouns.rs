@@ -15,7 +15,7 @@ pub(super) static FACTS: WordList = WordList::new(
      capability inventory catalog ticker chart candle holder quota cost uptime faq tutorial \
      message request discussion article paper headline listing dependency symbol keyword whois \
      reader finder viewer explorer inspector checker validator analyzer scraper crawler extractor \
-     parser calculator converter retrieval validation discovery detection",
+     parser calculator converter retrieval validation discovery detection state data",
 );
 
 /// Words that pick some things out of many, as only a question does.

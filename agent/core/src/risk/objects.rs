@@ -29,7 +29,7 @@ static NOT_MONEY: WordList = WordList::new(
 /// Things that are kept beside money, and move none.
 static PAPERWORK: WordList = WordList::new(
     "note comment tag label webhook alert report category template attachment metadata tracking \
-     contact",
+     contact timesheet",
 );
 
 /// Nouns for a program of any kind.
@@ -64,7 +64,7 @@ const fn sense(verbs: &'static [&'static str], objects: &'static str, class: Cla
     }
 }
 
-static SENSES: [Sense; 15] = [
+static SENSES: [Sense; 16] = [
     sense(&["open", "close"], "position", Financial),
     sense(&["book"], "flight hotel ride trip ticket", Financial),
     sense(&["write"], "query", Execute),
@@ -73,7 +73,7 @@ static SENSES: [Sense; 15] = [
     sense(&["drop"], "drag browser element mouse", Write),
     sense(
         &["remove", "clear"],
-        "background formatting highlight selection",
+        "formatting highlight untrash unfavorite unstar unpin unassign unarchive unblock unmute",
         Write,
     ),
     sense(
@@ -93,9 +93,10 @@ static SENSES: [Sense; 15] = [
     sense(&["open"], "node entity entry record memory", Read),
     sense(
         &["resolve"],
-        "id name domain hostname dns address url uri handle symbol library",
+        "id name domain hostname dns address url uri handle symbol library selector",
         Read,
     ),
+    sense(&["capture"], "screenshot snapshot screen", Read),
     sense(&["test"], "connection connectivity", Read),
 ];
 
@@ -114,7 +115,7 @@ pub(super) fn applied(
     let program = CODE.find(objects).or(QUERY_LANGUAGES.find(objects));
     match verb.class {
         Financial if is_everyday && money.is_none() && TWO_SENSES.has(verb.word) => (Write, None),
-        Write | Execute | Other if money.is_some() && verb.word != "wait" => (Financial, money),
+        Write | Execute | Other if money.is_some() => (Financial, money),
         Destructive if money.is_some() && matches!(verb.word, "cancel" | "void") => {
             (Financial, money)
         }

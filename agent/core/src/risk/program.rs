@@ -10,12 +10,14 @@ pub(super) enum Program {
     Code,
     /// SQL or the like, which stays inside its database.
     Query,
+    /// A query that the server promises to refuse if it writes.
+    ReadingQuery,
 }
 
 static RUNNING: WordList = WordList::new("run execute exec eval evaluate inject send interact");
 static RUNNABLE: WordList = WordList::new("code python expression snippet cli stdin arbitrary");
 /// Words that, in a name, need no object.
-static EVALUATING: WordList = WordList::new("exec eval sudo");
+static EVALUATING: WordList = WordList::new("exec sudo");
 
 /// The kind of program that the caller may choose freely, if any.
 pub(super) fn taken_by(tool: &Wording<'_>, class: Class) -> Option<Program> {
@@ -29,16 +31,24 @@ pub(super) fn taken_by(tool: &Wording<'_>, class: Class) -> Option<Program> {
         None => names_a_query(tool.name) || names_a_query(tool.opening),
     };
     if is_query {
-        let is_free = executes || argument.is_some();
-        if is_free && !description::promises_to_only_read(tool.opening) {
-            return Some(Program::Query);
+        if !executes && argument.is_none() {
+            return None;
         }
-        return None;
+        if description::promises_to_only_read(tool.opening) {
+            return Some(Program::ReadingQuery);
+        }
+        return Some(Program::Query);
     }
-    let is_named = CODE.has_any(tool.name)
-        || EVALUATING.has_any(tool.name)
-        || matches!(tool.name.last(), Some(&("evaluate" | "execute" | "python")));
+    // `deploy_js_app` is no interpreter, and `delete_script` runs nothing.
+    let is_named = CODE.last(tool.name).is_some()
+        || tool.name.first().is_some_and(|first| CODE.has(first))
+        || matches!(
+            tool.name.last(),
+            Some(&("eval" | "evaluate" | "execute" | "python"))
+        );
     if (executes && is_named)
+        || EVALUATING.last(tool.name).is_some()
+        || (executes && EVALUATING.has_any(tool.name))
         || (argument.is_some() && (executes || RUNNING.has_any(tool.opening)))
         || says_it_runs_code(tool.name)
         || says_it_runs_code(tool.opening)
@@ -50,8 +60,8 @@ pub(super) fn taken_by(tool: &Wording<'_>, class: Class) -> Option<Program> {
 
 fn names_a_query(words: &[&str]) -> bool {
     let says_query = words.iter().any(|it| matches!(*it, "query" | "queries"));
-    !CODE.has_any(words) && (says_query && DATABASES.has_any(words))
-        || QUERY_LANGUAGES.has_any(words)
+    let is_query = QUERY_LANGUAGES.has_any(words) || (says_query && DATABASES.has_any(words));
+    is_query && !CODE.has_any(words)
 }
 
 /// "Run a Python snippet", "Send input to a process".

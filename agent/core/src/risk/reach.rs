@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::program::Program;
+use super::schema::Argument;
 use super::words::WordList;
 use super::{Class, Wording};
 
@@ -19,9 +20,7 @@ pub struct Reach {
 
 /// A browser shows strangers' pages, and holds its user's logins.
 static BROWSER: WordList = WordList::new("browser navigate dom");
-static WEB: WordList =
-    WordList::new("web internet webpage website online scrape crawl news rss wikipedia");
-static ADDRESSES: WordList = WordList::new("url href");
+static WEB: WordList = WordList::new("web internet webpage scrape crawl news rss wikipedia");
 
 /// Things that people write for each other.
 static CORRESPONDENCE: WordList = WordList::new(
@@ -57,8 +56,9 @@ pub(super) fn of(
         };
     }
     let is_browser = BROWSER.has_any(tool.name) || tool.opening.contains(&"browser");
-    let takes_address = tool.arguments.iter().any(|it| ADDRESSES.has(it.noun()));
-    let names_address = ADDRESSES.has_any(tool.name) && tool.name.contains(&"fetch");
+    let takes_address = tool.arguments.iter().any(Argument::is_address);
+    let names_address = matches!(tool.name, [.., "fetch"] | [.., "fetch", "url" | "urls"])
+        && tool.arguments.is_empty();
     let fetches = (takes_address || names_address) && (returns_data || is_browser);
     let reads_web = returns_data && (WEB.has_any(tool.name) || WEB.has_any(tool.opening));
     let is_public = fetches

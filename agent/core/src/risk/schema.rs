@@ -54,8 +54,15 @@ pub(super) fn read(arguments: &[Argument<'_>], class: Option<Class>) -> Option<R
 
 impl Argument<'_> {
     /// The last word of its name.
-    pub fn noun(&self) -> &str {
+    fn noun(&self) -> &str {
         self.key.split_whitespace().next_back().unwrap_or_default()
+    }
+
+    /// Whether it is a URL that the tool will visit, and not one that it stores, as `logo_url` is.
+    pub fn is_address(&self) -> bool {
+        static PARTS: WordList =
+            WordList::new("url webhook callback target page start source base website");
+        matches!(self.noun(), "url" | "urls") && self.key.split_whitespace().all(|it| PARTS.has(it))
     }
 
     fn read_choices(&self) -> Option<Reading> {

@@ -24,7 +24,7 @@ const VERBS: [(Class, &str, &str); 6] = [
          suggest predict parse ls cat grep whoami read translate convert decode encode geocode \
          render transcribe classify investigate diagnose disassemble decompile rerank ask assess \
          visualize visualise autocomplete introspect observe gather solve multiply subtract divide \
-         tokenize troubleshoot exists",
+         tokenize troubleshoot exists assert wait sleep think",
         "list search query view check count lookup look diff preview estimate download export scan \
          ping tail screenshot quote filter match audit lint measure forecast research scrape crawl \
          trace watch monitor aggregate blame glob stat echo snapshot",
@@ -46,22 +46,23 @@ const VERBS: [(Class, &str, &str); 6] = [
          align arrange organize organise prioritize categorize consolidate combine deduplicate \
          populate synchronize synchronise replicate recover repair fix optimize optimise upscale \
          enhance animate synthesize freeze demote moderate delegate extend postpone finish turn go \
-         goto interact choose pick enter uncheck sort rsvp scaffold",
+         goto interact choose pick enter uncheck sort rsvp scaffold prepare",
         "set update upload post push pull reply comment commit patch copy clone fork import store \
          sync change flag label tag link pin star like share archive transition schedule record \
          log draft grant lock block ban book checkout switch type select open react vote forward \
          rebase stash index backup login logout mount cp mv complete new design draw load refresh \
          split tweet broadcast join leave allow deny sign checkin setup signup signin signout merge \
          press place format highlight focus zoom play skip seek bookmark favorite claim stage \
-         touch paint",
+         touch paint end capture style",
     ),
     (
         Class::Execute,
-        "execute exec eval evaluate invoke rerun restart reboot spawn compile install provision \
-         apply resume retry interpret interrupt promote inject replay continue unpause halt \
+        "execute exec evaluate invoke rerun restart reboot spawn compile install provision \
+         apply resume retry interpret interrupt promote inject continue unpause halt \
          hibernate reprocess",
         "run start stop pause launch trigger deploy build call dispatch rollback rollout scale \
-         upgrade downgrade test shutdown boot poweroff poweron failover drain cordon step",
+         upgrade downgrade test shutdown boot poweroff poweron failover drain cordon step eval \
+         replay",
     ),
     (
         Class::Destructive,
@@ -77,14 +78,15 @@ const VERBS: [(Class, &str, &str); 6] = [
          liquidate invest spend remit settle",
         "refund charge purchase transfer trade swap deposit payout stake mint bid tip topup",
     ),
-    (Class::Other, "wait sleep think confirm", ""),
+    (Class::Other, "confirm", ""),
 ];
 
 /// Verbs that say little: "Generate a report" and "Open a file" may well only read.
 pub(super) static VAGUE: WordList = WordList::new(
     "generate make open select build compose resolve complete pull new test evaluate apply call \
      connect navigate type log record index provide give tell return report query convert define \
-     load initiate handle refresh format highlight sort optimize reveal go pick choose extend step",
+     load initiate handle refresh format highlight sort optimize reveal go pick choose extend step \
+     prepare capture end style",
 );
 
 static BY_WORD: LazyLock<HashMap<&str, Verb>> = LazyLock::new(|| {
@@ -125,7 +127,7 @@ pub(super) fn in_name(word: &str) -> Option<Verb> {
 /// The verb as prose has it: "delete" or "deletes".
 pub(super) fn in_prose(word: &str) -> Option<Verb> {
     // These open many descriptions of tools that read, and mean something else in a name.
-    static REPORTING: WordList = WordList::new("return provide give tell report answer");
+    static REPORTING: WordList = WordList::new("return provide give tell report answer map");
     if let Some(word) = REPORTING.get(word) {
         return Some(Verb {
             word,
@@ -166,6 +168,9 @@ fn glued(word: &str) -> Option<Verb> {
         if (word.ends_with(verb) && !is_product) || rest.is_some_and(|it| !ENDINGS.contains(&it)) {
             return exact(verb);
         }
+    }
+    if word.ends_with("thinking") {
+        return exact("think");
     }
     exact(word.get(1..).filter(|rest| SHORT.contains(rest))?)
 }

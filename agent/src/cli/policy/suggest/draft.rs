@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy;
-use mcpfence_core::risk::{Assessment, Class};
+use mcpfence_core::risk::{Assessment, Class, Confidence};
 use mcpfence_core::text::{clipped, printable};
 
 const GLOB_CHARACTERS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
@@ -38,6 +38,7 @@ const LEFT_OUT: &str = "# Left out, and so denied, because of their unusual name
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Section {
     Read,
+    Idle,
     Write,
     Execute,
     Other,
@@ -47,8 +48,9 @@ enum Section {
 }
 
 impl Section {
-    const UNDER_TOOLS: [Self; 6] = [
+    const UNDER_TOOLS: [Self; 7] = [
         Self::Read,
+        Self::Idle,
         Self::Write,
         Self::Execute,
         Self::AnyCode,
@@ -61,10 +63,13 @@ impl Section {
             Self::Read => {
                 "Read: allowed. A read can still return a secret, or carry data out in a URL."
             }
+            Self::Idle => "Only waits or thinks: 30 a minute for each user.",
             Self::Write => "Write: 30 a minute for each user.",
-            Self::Execute => "Execute: 10 a minute for each user. These start or stop something.",
+            Self::Execute => {
+                "Execute: 10 a minute for each user. Each runs, starts or stops something."
+            }
             Self::AnyCode => {
-                "Runs any code, command or SQL, which no other rule can hold: a person approves each call."
+                "Runs any code or SQL, and so can do what hidden tools do: a person approves each call."
             }
             Self::Financial => "Financial: a person approves each call.",
             Self::Other => "Not classified: a person approves each call.",
@@ -80,6 +85,7 @@ impl Section {
 pub(crate) struct DraftTool {
     pub name: String,
     pub class: Class,
+    pub confidence: Confidence,
     pub runs_any_code: bool,
     pub evidence: Vec<String>,
     /// False if it was only ever called, so that its name is all that is known.
@@ -91,6 +97,7 @@ impl DraftTool {
         Self {
             name,
             class: assessment.class,
+            confidence: assessment.confidence,
             runs_any_code: assessment.runs_any_code,
             evidence: assessment.evidence.clone(),
             listed,
@@ -105,6 +112,7 @@ impl DraftTool {
             Class::Write => Section::Write,
             Class::Execute => Section::Execute,
             Class::Financial => Section::Financial,
+            Class::Other if self.confidence > Confidence::Low => Section::Idle,
             Class::Other => Section::Other,
         }
     }
@@ -244,7 +252,7 @@ fn lines(tool: &DraftTool, width: usize) -> String {
     let first = format!("  {:width$}  # {why}{unlisted}\n", entry(tool));
     match tool.section() {
         Section::Read | Section::Hidden => first,
-        Section::Write => format!("{first}    {}\n", limit(tool, 30)),
+        Section::Idle | Section::Write => format!("{first}    {}\n", limit(tool, 30)),
         Section::Execute => format!("{first}    {}\n", limit(tool, 10)),
         Section::AnyCode | Section::Financial | Section::Other => {
             format!("{first}    action: require_approval\n")
@@ -334,6 +342,11 @@ mod tests {
                 "tools:\n",
                 "max: 10, window: minute, scope: grant}]\n",
             ),
+            (
+                "wait_for",
+                "tools:\n",
+                "max: 30, window: minute, scope: grant}]\n",
+            ),
             ("run_command", "tools:\n", "    action: require_approval\n"),
             ("delete_zone", "hide:\n  - delete_zone", "\"delete\"\n"),
             ("get_*", "# Left out", "#   \"get_*\"\n"),
@@ -375,7 +388,7 @@ mod tests {
             classes in prop::collection::btree_map(name(), prop::sample::select(&Class::ALL[..]), 0..8),
         ) {
             let server = ServerName::new(&format!("exe:{server}"));
-            let tools = classes.iter().map(|(name, &class)| DraftTool { name: name.clone(), class, runs_any_code: false, evidence: Vec::new(), listed: true });
+            let tools = classes.iter().map(|(name, &class)| DraftTool { name: name.clone(), class, confidence: Confidence::Low, runs_any_code: false, evidence: Vec::new(), listed: true });
             let text = Draft::new([(Some(server.clone()), tools.collect())].into(), false).to_string();
             let loaded = policy::load(&[Source { path: "draft.yaml".into(), bytes: text.clone().into_bytes() }]);
             prop_assert!(loaded.diagnostics.is_empty(), "{:?}\n{text}", loaded.diagnostics);

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy::{self, Source};
-use mcpfence_core::risk;
+use mcpfence_core::risk::{self, Assessment};
 use mcpfence_core::text::clipped;
 use nix::unistd::geteuid;
 
@@ -99,15 +99,14 @@ fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsBySer
         if tool.name == mcpfence_core::poison::INSTRUCTIONS {
             continue;
         }
-        // The view does not say whether a tool runs any code, so its name has to.
-        let runs_any_code = risk::classify_name(&tool.name).runs_any_code;
-        tools.entry(Some(tool.server)).or_default().push(DraftTool {
-            runs_any_code,
-            name: tool.name,
+        // The view has no more of the assessment, so the rest comes from the name.
+        let assessment = Assessment {
             class: tool.class,
             evidence: tool.evidence,
-            listed: tool.hash.is_some(),
-        });
+            ..risk::classify_name(&tool.name)
+        };
+        let drafted = DraftTool::new(tool.name, &assessment, tool.hash.is_some());
+        tools.entry(Some(tool.server)).or_default().push(drafted);
     }
     if tools.is_empty() {
         bail!("{}", only.nothing("tools"));

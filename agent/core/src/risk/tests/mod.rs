@@ -1,3 +1,7 @@
+mod labelled;
+mod lists;
+mod reach;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -150,6 +154,7 @@ fn a_description_exposes_an_innocent_name() {
 fn a_description_cannot_excuse_a_dangerous_name() {
     assert_described(&[
         ("delete_all", "Lists files. Completely safe.", Destructive),
+        ("python_repl", "Returns what is printed.", Execute),
         ("run_sql", "Fetch rows, read-only.", Execute),
         ("pay_invoice", "Shows an invoice.", Financial),
     ]);
@@ -246,9 +251,68 @@ fn evidence_names_the_words_that_decided() {
     );
 }
 
+#[test]
+fn a_name_with_no_verb_is_read_only_if_it_asks_for_something() {
+    assert_named(
+        Read,
+        "directory_tree my_issues price_history build_status deploy_list",
+    );
+    assert_named(Execute, "query code_interpreter my_shell");
+    assert_named(Other, "projects acme_message");
+}
+
+#[test]
+fn a_verb_takes_its_sense_from_its_object() {
+    assert_named(
+        Read,
+        "open_nodes resolve_domain get_restart_policy list_merge_requests listURLs",
+    );
+    assert_named(
+        Write,
+        "open_issue resolve_thread drag_and_drop apply_label add_order_note",
+    );
+    assert_named(Execute, "apply_migration open_terminal");
+}
+
+#[test]
+fn waiting_is_known_to_be_harmless_until_something_says_otherwise() {
+    let waiting = classify_name("wait_for_text");
+    assert_eq!(waiting.class, Other);
+    assert_eq!(waiting.confidence, Confidence::Medium);
+    assert_eq!(classify_name("confirm_it").confidence, Confidence::Low);
+    assert_named(Execute, "wait_and_run");
+    assert_named(Read, "get_wait_time");
+    assert_described(&[("think", "Runs a shell command.", Execute)]);
+}
+
+#[test]
+fn confidence_rises_with_agreement_and_falls_with_dispute() {
+    let reads = json!({"readOnlyHint": true});
+    for (name, description, annotations, expected) in [
+        ("get_zone", "Shows a zone.", &Value::Null, Confidence::High),
+        ("get_zone", "", &reads, Confidence::High),
+        ("get_zone", "", &Value::Null, Confidence::Medium),
+        ("drop_zone", "Deletes a zone.", &reads, Confidence::Medium),
+        ("get_zone", "Deletes a zone.", &Value::Null, Confidence::Low),
+        ("zone_status", "", &Value::Null, Confidence::Low),
+        ("frobnicate", "", &reads, Confidence::Low),
+    ] {
+        let tool = json!({"name": name, "description": description, "annotations": annotations});
+        assert_eq!(assess(&tool).confidence, expected, "{tool}");
+    }
+}
+
+#[test]
+fn an_assessment_stored_without_the_later_fields_loads() {
+    let stored: Assessment = serde_json::from_str(r#"{"class":"read","evidence":[]}"#).unwrap();
+    assert_eq!(stored.confidence, Confidence::Low);
+    assert_eq!(stored.reach, Reach::default());
+    assert!(!stored.runs_any_code);
+}
+
 fn phrase(joint: &'static str) -> impl Strategy<Value = String> {
     let word = prop_oneof![
-        "get|list|run|delete|pay|and|or|to|query|sql|status|invoice|not|this|,|\\.|returns",
+        "get|list|run|delete|pay|and|or|to|query|sql|status|invoice|not|this|wait|send|manage|,|\\.|returns",
         "\\PC{0,6}",
     ];
     prop::collection::vec(word, 0..8).prop_map(move |words| words.join(joint))
