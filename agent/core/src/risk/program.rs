@@ -30,7 +30,9 @@ pub(super) fn taken_by(tool: &Wording<'_>, class: Class) -> Option<Program> {
         Some(noun) => matches!(noun, "sql" | "cypher" | "query" | "statement"),
         None => names_a_query(tool.name) || names_a_query(tool.opening),
     };
-    if is_query {
+    // No description makes a mere query of `run_command`.
+    let names_code = CODE.has_any(tool.name) && !QUERY_LANGUAGES.has_any(tool.name);
+    if is_query && !names_code {
         if !executes && argument.is_none() {
             return None;
         }

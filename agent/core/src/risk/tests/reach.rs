@@ -61,6 +61,7 @@ fn running_any_code_is_told_from_running_one_thing() {
         ("get_answer", "Runs a Python snippet.", "text", true),
         ("execute_sql", "", "text", true),
         ("query", "Run a read-only SQL query.", "sql", false),
+        ("run_command", "Run read-only SQL.", "sql", true),
         ("restart_service", "Restarts a service.", "id", false),
         ("run_pipeline", "", "id", false),
         ("deploy_js_app", "", "folder", false),
