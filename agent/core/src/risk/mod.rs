@@ -14,6 +14,7 @@ mod reach;
 mod reading;
 mod schema;
 mod verbs;
+mod wording;
 mod words;
 
 #[cfg(test)]
@@ -33,6 +34,7 @@ use hints::Hints;
 use program::Program;
 use reading::Reading;
 use schema::Argument;
+use wording::Wording;
 
 /// A class and the reasons for it. The evidence quotes only our own word lists, never the server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,14 +61,6 @@ pub enum Confidence {
     Low,
     Medium,
     High,
-}
-
-/// A definition, cut into words.
-struct Wording<'a> {
-    name: &'a [&'a str],
-    /// The sentence of the description that says what the tool does.
-    opening: &'a [&'a str],
-    arguments: &'a [Argument<'a>],
 }
 
 /// Classifies a definition by itself, so that each of its hints counts.

@@ -1,8 +1,9 @@
 //! Tells a tool that runs whatever it is given from one that runs a fixed thing.
 
 use super::objects::{CODE, DATABASES, QUERY_LANGUAGES};
+use super::wording::Wording;
 use super::words::WordList;
-use super::{Class, Wording, description};
+use super::{Class, description};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Program {

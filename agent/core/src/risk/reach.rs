@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Class;
 use super::program::Program;
 use super::schema::Argument;
+use super::wording::Wording;
 use super::words::WordList;
-use super::{Class, Wording};
 
 /// The three things that together let injected text steal data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
