@@ -8,6 +8,7 @@
 pub mod hosted;
 pub mod http;
 pub mod matcher;
+pub mod tree;
 pub mod types;
 
 /// Programs that build pipelines and, with job control, notice when a child stops.

@@ -219,7 +219,9 @@ pub mod loss {
     pub const WATCH: u32 = 1;
     /// A connection could not be checked for a known host, or its report found no room.
     pub const CONTACT: u32 = 2;
-    pub const KINDS: u32 = 3;
+    /// A server's child could not be followed: the table was full.
+    pub const MEMBER: u32 = 3;
+    pub const KINDS: u32 = 4;
 }
 
 /// The global that the daemon sets before it loads the programs.
@@ -232,6 +234,8 @@ pub struct Setup {
     /// The inode of the daemon's PID namespace, outside which nothing is in scope. Zero for the host's.
     pub pid_namespace: u32,
     pub holds_per_second: u32,
+    pub nanos_per_tick: u32,
+    pub path_uses: crate::tree::PathUses,
     pub syscalls: Syscalls,
     pub registers: Registers,
     pub offsets: Offsets,
@@ -323,6 +327,7 @@ pub struct Offsets {
     pub fdtable_fd: u32,
     pub fdtable_max_fds: u32,
     pub file_inode: u32,
+    pub file_path: u32,
     pub file_private: u32,
     pub socket_sk: u32,
     pub sock_family: u32,

@@ -13,7 +13,7 @@ use crate::shell::{self, apt_install, as_root, root, step};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these rows: latency, sessions, large, inspection, http, hosted, hold, bystanders, memory, verdict, audit
+    /// Only these rows: latency, sessions, large, inspection, http, hosted, hold, confine, bystanders, memory, verdict, audit
     rows: Vec<String>,
     /// How often each contender takes its turn
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
@@ -37,6 +37,9 @@ pub fn run(args: Args) -> Result<()> {
 
     let mitmdump = python_peer("mitmproxy", "11.0.2")?.join("bin/mitmdump");
 
+    setup::node_22()?;
+    let filesystem_server = setup::node_peers()?.join("node_modules/.bin/mcp-server-filesystem");
+
     let build = Build::release(Arch::HOST);
     let mcpfence = match args.binary {
         Some(binary) => binary.canonicalize()?,
@@ -54,6 +57,7 @@ pub fn run(args: Args) -> Result<()> {
         ("--mcp-proxy", mcp_proxy.join("bin/mcp-proxy")),
         ("--haproxy", haproxy),
         ("--mitmdump", mitmdump),
+        ("--filesystem-server", filesystem_server),
         ("--ring", source_of("ring")?),
     ] {
         measure.arg(option).arg(path);

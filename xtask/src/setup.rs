@@ -155,7 +155,7 @@ fn link(name: &str, program: &Path) -> Result<()> {
 }
 
 /// The conformance suite needs Node 22.
-fn node_22() -> Result<()> {
+pub fn node_22() -> Result<()> {
     let prefix = if which("micromamba").is_some() {
         conda("node", &[NODE])?
     } else {

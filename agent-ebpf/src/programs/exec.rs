@@ -9,14 +9,12 @@ use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, PerCpuArray};
-use mcpfence_ebpf::types::{COMMAND_LINE_BYTES, DIRECTORY_BYTES, Exec, ExemptKey, FILE_NAME_BYTES};
+use mcpfence_ebpf::types::{COMMAND_LINE_BYTES, Exec, ExemptKey};
 
 use crate::kernel::{Task, current_pid, member};
 use crate::maps::{entry, setup};
+use crate::path;
 use crate::window::opaque;
-
-/// Folders and mounts between a directory and the root.
-const MAX_STEPS: usize = 32;
 
 /// By process id. Without an entry, the daemon goes by /proc.
 #[map]
@@ -53,7 +51,14 @@ pub fn executed(program: u64) {
     draft.exec.process_start = task.process_start();
     draft.exec.command_line_length = length as u32;
     draft.exec.is_exempt = draft.is_exempt(task, program, start, end).into();
-    note_directory(&mut draft.exec, task);
+    let exec = &mut draft.exec;
+    let top = path::walk(
+        path::directory(task),
+        task,
+        &mut exec.directory,
+        &mut exec.directory_length,
+    );
+    exec.has_directory = top.is_some().into();
     if failed != 0 || EXECS.insert(current_pid(), &draft.exec, 0).is_err() {
         exited();
     }
@@ -131,52 +136,5 @@ impl Draft {
         // than a loop here would.
         unsafe { generated::bpf_probe_read_kernel(key, size, core::ptr::null()) };
         (key, size)
-    }
-}
-
-/// Walks from the working directory up to the process's root, as `getcwd` does.
-#[inline(always)]
-fn note_directory(exec: &mut Exec, task: Task) {
-    let root = task.file_system() + u64::from(setup!(offsets.fs_root));
-    let root_dentry: u64 = member(root, setup!(offsets.path_dentry));
-    let root_mount: u64 = member(root, setup!(offsets.path_mnt));
-    let here = task.file_system() + u64::from(setup!(offsets.fs_pwd));
-    let mut dentry: u64 = member(here, setup!(offsets.path_dentry));
-    let mut mount: u64 = member(here, setup!(offsets.path_mnt));
-    exec.has_directory = 0;
-    exec.directory_length = 0;
-    for _ in 0..MAX_STEPS {
-        if dentry == root_dentry && mount == root_mount {
-            exec.has_directory = 1;
-            return;
-        }
-        if dentry == member(mount, setup!(offsets.vfsmount_root)) {
-            // A `struct vfsmount` lies inside the `struct mount` that knows where it is mounted.
-            let inner_offset = u64::from(setup!(offsets.mount_mnt));
-            let outer = mount - inner_offset;
-            dentry = member(outer, setup!(offsets.mount_mountpoint));
-            mount = member::<u64>(outer, setup!(offsets.mount_parent)) + inner_offset;
-            continue;
-        }
-        // Read back from the map, where the verifier does not follow its many values.
-        // SAFETY: a read of a field.
-        let used = unsafe { core::ptr::read_volatile(&raw const exec.directory_length) } as usize;
-        if used >= DIRECTORY_BYTES {
-            return;
-        }
-        let name: u64 = member(dentry, setup!(offsets.dentry_name));
-        // SAFETY: the array has room for a longest name after `used`.
-        let length = unsafe {
-            generated::bpf_probe_read_kernel_str(
-                exec.directory.as_mut_ptr().add(used).cast(),
-                FILE_NAME_BYTES as u32,
-                name as *const c_void,
-            )
-        };
-        if length <= 0 {
-            return;
-        }
-        exec.directory_length = used as u32 + length as u32;
-        dentry = member(dentry, setup!(offsets.dentry_parent));
     }
 }

@@ -5,19 +5,24 @@
 // Kernel memory and BPF helpers are reached only through unsafe code.
 #![allow(unsafe_code)]
 
+mod context;
 mod docker;
+mod effects;
 mod exec;
 mod hold;
 mod hosted;
 mod http;
 mod kernel;
 mod maps;
+mod network;
 mod packet;
+mod path;
 mod pid_namespace;
 mod repeat;
 mod socket;
 mod stdio;
 mod syscall;
+mod tree;
 mod watch;
 mod window;
 
@@ -33,6 +38,7 @@ pub fn on_exec(context: RawTracePointContext) -> i32 {
     if in_scope() {
         exec::executed(context.arg(2));
         watch::executed(&context);
+        effects::executed();
     }
     0
 }
@@ -43,6 +49,7 @@ pub fn on_fork(context: RawTracePointContext) -> i32 {
         let child = Task::at(context.arg(1));
         exec::forked(child);
         watch::forked(child);
+        tree::forked(child);
     }
     0
 }
@@ -52,6 +59,7 @@ pub fn on_exit(_: RawTracePointContext) -> i32 {
     if in_scope() && Task::current().is_last_thread() {
         exec::exited();
         watch::exited();
+        tree::exited();
     }
     0
 }
@@ -62,10 +70,14 @@ pub fn on_syscall_exit(context: RawTracePointContext) -> i32 {
         return 0;
     }
     let result: i64 = context.arg(1);
-    if result < 0 {
+    if result < 0 && !effects::is_refusal(result) {
         return 0;
     }
     let call = Syscall::new(context.arg(0), result as u64);
+    effects::call_returned(&call);
+    if result < 0 {
+        return 0;
+    }
     if call.is_read() {
         stdio::read_completed(&call);
         http::discover::read_completed(&call);

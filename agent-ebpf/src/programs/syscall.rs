@@ -26,6 +26,15 @@ impl Syscall {
         member(self.registers, setup!(registers.args[INDEX]))
     }
 
+    /// One of the first four.
+    #[inline(always)]
+    pub fn arg_at(&self, position: u8) -> u64 {
+        member(
+            self.registers,
+            setup!(registers.args[usize::from(position & 3)]),
+        )
+    }
+
     #[inline(always)]
     pub fn pc(&self) -> u64 {
         member(self.registers, setup!(registers.pc))

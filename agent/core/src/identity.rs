@@ -171,6 +171,11 @@ impl SessionInfo {
         names.chain(&self.other_names).cloned().collect()
     }
 
+    /// Only a hosted server has an instance and no process.
+    pub fn is_hosted(&self) -> bool {
+        self.server_process.is_none() && self.instance.is_some()
+    }
+
     /// The server's, or else the client's.
     pub fn any_container(&self) -> Option<Arc<Container>> {
         self.container.clone().or(self.caller.container.clone())

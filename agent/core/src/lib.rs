@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 pub mod code;
+pub mod confine;
 pub mod histogram;
 pub mod identity;
 pub mod json;
 pub mod judge;
+pub mod lexical;
 pub mod naming;
 pub mod poison;
 pub mod policy;

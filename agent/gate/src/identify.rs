@@ -57,7 +57,7 @@ impl Identifier {
 
     fn server_in(&self, process: &ProcessFacts, inside: Option<&ContainerFacts>) -> NamedServer {
         let program = process.program.clone().unwrap_or_default();
-        let view = self.view(process.key, process.uid, &program.at_exec);
+        let view = ProcessView::new(&self.monitor, process.key, process.uid, &program.at_exec);
         let launch = launch_of(&program.at_exec);
         let named = naming::name(&launch, &view);
         // A long process title takes the environment's place. Such a process is then an instance
@@ -89,7 +89,7 @@ impl Identifier {
     /// A client outside the scope is not named.
     pub fn caller(&self, process: &ProcessFacts) -> Caller {
         Caller {
-            program: self.named(process).map(|named| named.name),
+            program: named(&self.monitor, process).map(|named| named.name),
             container: self.container(process).as_ref().map(container::shown),
             ..accounts::caller(process)
         }
@@ -101,7 +101,11 @@ impl Identifier {
         uid: Option<u32>,
         invocation: &Invocation,
     ) -> ServerName {
-        naming::name(&launch_of(invocation), &self.view(process, uid, invocation)).name
+        naming::name(
+            &launch_of(invocation),
+            &ProcessView::new(&self.monitor, process, uid, invocation),
+        )
+        .name
     }
 
     /// For a session that version 0.1.0 handed over, with no instance.
@@ -123,7 +127,7 @@ impl Identifier {
             return false;
         };
         let real_paths: Vec<PathBuf> = self.monitor.ask(&Ask::ExemptPaths);
-        let script = self.named(process).and_then(|named| named.script);
+        let script = named(&self.monitor, process).and_then(|named| named.script);
         let mut paths = std::iter::once(&program.at_exec.program)
             .chain(&script)
             .map(Path::new);
@@ -132,29 +136,13 @@ impl Identifier {
             real_paths.iter().any(|real| real == path) || names.any(|name| path.ends_with(name))
         })
     }
+}
 
-    fn named(&self, process: &ProcessFacts) -> Option<Named> {
-        let at_exec = &process.program.as_ref()?.at_exec;
-        Some(naming::name(
-            &launch_of(at_exec),
-            &self.view(process.key, process.uid, at_exec),
-        ))
-    }
-
-    fn view<'a>(
-        &'a self,
-        process: ProcessKey,
-        uid: Option<u32>,
-        invocation: &'a Invocation,
-    ) -> ProcessView<'a> {
-        ProcessView {
-            monitor: &self.monitor,
-            process,
-            uid,
-            directory: Path::new(&invocation.directory),
-            known: Default::default(),
-        }
-    }
+/// `None` outside the scope.
+pub(crate) fn named(monitor: &MonitorClient, process: &ProcessFacts) -> Option<Named> {
+    let at_exec = &process.program.as_ref()?.at_exec;
+    let view = ProcessView::new(monitor, process.key, process.uid, at_exec);
+    Some(naming::name(&launch_of(at_exec), &view))
 }
 
 /// The host as one process sees it from one directory.
@@ -165,6 +153,23 @@ struct ProcessView<'a> {
     directory: &'a Path,
     /// Both of a server's names ask about the same paths, while it is held.
     known: RefCell<HashMap<String, Option<String>>>,
+}
+
+impl<'a> ProcessView<'a> {
+    fn new(
+        monitor: &'a MonitorClient,
+        process: ProcessKey,
+        uid: Option<u32>,
+        invocation: &'a Invocation,
+    ) -> Self {
+        Self {
+            monitor,
+            process,
+            uid,
+            directory: Path::new(&invocation.directory),
+            known: Default::default(),
+        }
+    }
 }
 
 impl Surroundings for ProcessView<'_> {

@@ -88,6 +88,19 @@ impl MonitorClient {
         Ok(self.receive(socket)?.0)
     }
 
+    /// The same, for an ask whose answer is a result. The error is for a person.
+    pub fn ask_about_server<T: DeserializeOwned>(
+        &self,
+        ask: &Ask,
+        user: Option<u32>,
+        deadline: Instant,
+    ) -> Result<T, String> {
+        let answer: io::Result<Option<_>> = self.ask_by(ask, user, deadline);
+        answer
+            .map_err(|it| it.to_string())?
+            .ok_or("its process had ended")?
+    }
+
     /// A key or a certificate that the settings name.
     pub fn read_file(&self, path: &Path) -> anyhow::Result<Vec<u8>> {
         let read: Result<Vec<u8>, String> = self.try_ask(&Ask::SettingsFile(path.to_owned()))?;

@@ -53,6 +53,7 @@ impl DaemonView for KernelView {
             ("watch", monitor.losses.watches),
             ("skipped", monitor.losses.skipped),
             ("hosted", monitor.lost_contacts),
+            ("child", monitor.lost_children),
         ];
         let maps = [
             ("holds", monitor.holds_open),

@@ -91,6 +91,8 @@ pub enum HoldAsk {
     FindClient,
     /// [`Peeked`]. Only after `FindClient`.
     Peek,
+    /// `Result<InForce, HoldError>`: as [`crate::message::Ask::Restrict`]. Only after `FindClient`.
+    Restrict,
     /// `Result<NewChannels, HoldError>`, with the session's four descriptors. Only after
     /// `FindClient`. The process makes new channels, and does not use them yet.
     MakeChannels,

@@ -13,7 +13,9 @@
 pub mod cells;
 pub mod channel;
 pub mod code;
+pub mod confine;
 pub mod container;
+pub mod effects;
 pub mod hold;
 pub mod homes;
 pub mod http;

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use crate::confine::{Layer, NetworkRule};
 use crate::hold::{HeldHello, HeldInput, HeldRequest};
 use crate::http::{ConnectionFacts, ConnectionId, ListenerId};
 use crate::process::{Account, Invocation, ProcessFacts, ProcessKey};
@@ -176,6 +177,28 @@ pub enum Ask {
     /// `Option<Result<Vec<u8>, String>>`: a reader's answer to this question about a server's code.
     /// Slow.
     Code(ProcessKey, Vec<u8>),
+    /// `Option<Result<InForce, String>>`: begins to follow a server's process tree.
+    Follow {
+        server: ProcessKey,
+        /// What the tree does is reported.
+        is_watched: bool,
+    },
+    /// `EffectBatch`.
+    Effects,
+    /// `Option<ServerSetup>`.
+    Setup(ProcessKey),
+    /// `Option<Result<(), String>>`: opens the paths of these layers with the server's rights, for
+    /// a `Restrict` that follows.
+    OpenLayers {
+        server: ProcessKey,
+        baseline: Layer,
+        layers: Vec<Layer>,
+    },
+    /// `Option<Result<InForce, String>>`: has a server, and the children that it has, take on the
+    /// layers that were opened. That cannot be undone.
+    Restrict(ProcessKey),
+    /// `Option<Result<InForce, String>>`, for a server that is followed. `None` lifts its limit.
+    LimitNetwork(ProcessKey, Option<Vec<NetworkRule>>),
     /// `()`: its input is never held again.
     Dismiss(ProcessKey),
     /// `()`: as [`crate::hold::Release::Unwatch`].
@@ -234,6 +257,8 @@ pub struct MonitorStatus {
     pub gate_restarts: u64,
     /// Connections that could not be checked for a known host, or whose report found no room.
     pub lost_contacts: u64,
+    /// Children of servers that found no room in the kernel's table, and so are not followed.
+    pub lost_children: u64,
     /// Why no connection to a hosted server is seen.
     pub hosted_error: Option<String>,
 }

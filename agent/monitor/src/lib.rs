@@ -5,6 +5,7 @@
 
 mod accept;
 mod capture;
+mod confine;
 mod contacts;
 mod container;
 mod control;

@@ -10,6 +10,7 @@ use mcpfence_link::message::{Notice, StopReason};
 use crate::capture::dispatch::Dispatcher;
 use crate::capture::wrappers::WrapperWatch;
 use crate::capture::{rehearsal, sweep};
+use crate::confine::Confinements;
 use crate::contacts;
 use crate::control::ControlSocket;
 use crate::dirs::Dirs;
@@ -20,7 +21,7 @@ use crate::http::Http;
 use crate::notices::Notices;
 use crate::offers::{Offers, Role};
 use crate::poller::Poller;
-use crate::probe::{HostedProbe, HttpProbe, Probe, Scanner};
+use crate::probe::{EffectRing, HostedProbe, HttpProbe, Probe, Scanner, Trees};
 use crate::settings::MonitorSettings;
 use crate::shared::MonitorShared;
 use crate::standby;
@@ -210,7 +211,15 @@ fn share(
     let notices = Arc::<Notices>::default();
     let offers = Arc::<Offers>::default();
     let http_probe = HttpProbe::new(probe, &settings.scope)?;
+    let trees = Trees::attach(probe, &settings.scope)?;
     Ok(MonitorShared {
+        confinements: Confinements::restore(
+            trees,
+            settings.scope.clone(),
+            dirs.runtime_dir.clone(),
+        ),
+        effects: EffectRing::new(probe)?,
+        turns: Default::default(),
         http: Http::start(http_probe, &settings, dirs, notices.clone(), offers.clone())?,
         heartbeat: Heartbeat::new(tables.clone(), notices.clone(), &settings),
         wrappers: WrapperWatch::start(settings.scope.clone())?,

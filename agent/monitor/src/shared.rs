@@ -8,12 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use mcpfence_ebpf::types::ChannelId;
 use parking_lot::Mutex;
 
+use crate::capture::turns::TraceTurns;
 use crate::capture::wrappers::WrapperWatch;
+use crate::confine::Confinements;
 use crate::heartbeat::Heartbeat;
 use crate::http::Http;
 use crate::notices::Notices;
 use crate::offers::Offers;
-use crate::probe::{HostedProbe, Tables};
+use crate::probe::{EffectRing, HostedProbe, Tables};
 use crate::root_requests::RootRequests;
 use crate::settings::MonitorSettings;
 use crate::store::Store;
@@ -33,6 +35,9 @@ pub(crate) struct MonitorShared {
     pub offers: Arc<Offers>,
     pub store: Arc<Store>,
     pub http: Arc<Http>,
+    pub confinements: Confinements,
+    pub effects: EffectRing,
+    pub turns: TraceTurns,
     pub heartbeat: Heartbeat,
     pub wrappers: WrapperWatch,
     pub root_requests: Arc<RootRequests>,

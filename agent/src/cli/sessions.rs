@@ -38,6 +38,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         "DENIED",
         "AGE",
         "INSTANCE",
+        "CONFINEMENT",
     ];
     let mut table = Table::new(&header).right(&[4, 7, 8, 9]);
     for session in &sessions {
@@ -54,8 +55,21 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             session.denied.to_string().into(),
             output::age(session.started).into(),
             Cell::optional(session.instance.as_ref().map(|it| &it.id)),
+            Cell::optional(session.confinement.as_ref().map(|it| it.state)),
         ]);
     }
     table.print()?;
+    for session in &sessions {
+        // The table has the first line's word.
+        let lines = session.confinement.iter().flat_map(|it| it.lines());
+        let lines = Vec::from_iter(lines.filter(|line| line.contains(' ')));
+        if !lines.is_empty() {
+            output::print_lines([
+                String::new(),
+                format!("{}, {}:", session.id, session.server),
+            ])?;
+            output::print_lines(lines.iter().map(|line| format!("  {line}")))?;
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }

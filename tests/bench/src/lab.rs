@@ -35,6 +35,8 @@ pub struct Setup {
     pub haproxy: PathBuf,
     #[arg(long)]
     pub mitmdump: PathBuf,
+    #[arg(long)]
+    pub filesystem_server: PathBuf,
     /// The source of the ring crate, whose C files are the compile workload
     #[arg(long)]
     pub ring: PathBuf,

@@ -135,7 +135,8 @@ fn a_bad_release_is_refused_from_its_first_call_200_times_and_a_good_one_never()
     assert_eq!(calls[0]["code"]["version"], "1.0.16");
     let file = sandbox.write("replayed.yaml", policy.replace(">=1.0.16", ">1.0.16"));
     let replayed = daemon.cli(&["policy", "replay", file.to_str().unwrap(), "--json"]);
-    assert!(replayed.stdout.contains("200"), "{replayed:?}");
+    let totals = replayed.exits(1).rows().pop().unwrap();
+    assert_eq!([&totals["allowed"], &totals["unchanged"]], [200, 1]);
 }
 
 #[test]

@@ -5,6 +5,8 @@
 mod checks;
 mod engine;
 mod host;
+#[path = "../../src/bin/mcp-fixture/liar.rs"]
+mod liar;
 mod load;
 mod peers;
 mod service;
@@ -22,6 +24,8 @@ fn main() -> ExitCode {
         ["client", channel] => peers::stdio::client(channel, &[host::PEERS, "server"]),
         ["client", channel, ref server @ ..] => peers::stdio::client(channel, server),
         ["server", ref log @ ..] => peers::stdio::server(log.first().copied()),
+        ["liar", key, address] => liar::serve(key, address).unwrap(),
+        ["liar-s-child"] => liar::obey(std::io::stdin(), std::io::stdout()).unwrap(),
         ["http-client", address, call] => peers::http::client(address, call, true),
         ["http-client-via-nat", address, call] => peers::http::client(address, call, false),
         ["http-server", address, ref log @ ..] => {

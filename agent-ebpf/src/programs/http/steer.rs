@@ -9,6 +9,7 @@ use aya_ebpf::programs::{SkLookupContext, SockAddrContext};
 use mcpfence_ebpf::http::{Endpoint, Flow, door, steering};
 
 use super::{STAND_INS, listener_at, real_client, steering_of};
+use crate::context::{get, get_v6, port_of, set};
 use crate::socket::TCP;
 
 const AF_INET: u32 = 2;
@@ -23,32 +24,6 @@ static DOORS: SockHash<[u32; 2]> = SockHash::with_max_entries(256, 0);
 /// loads it for each namespace with another array here.
 #[map]
 static LOOKUP_NAMESPACE: Array<u32> = Array::with_max_entries(1, 0);
-
-/// One field of a program's context.
-macro_rules! get {
-    ($context:expr, $($field:tt)+) => {
-        // SAFETY: the verifier checks each access. It allows only some widths, so the read is volatile.
-        unsafe { core::ptr::read_volatile(&raw const (*$context).$($field)+) }
-    };
-}
-
-macro_rules! set {
-    ($context:expr, $value:expr, $($field:tt)+) => {
-        // SAFETY: as for `get`.
-        unsafe { core::ptr::write_volatile(&raw mut (*$context).$($field)+, $value) }
-    };
-}
-
-macro_rules! get_v6 {
-    ($context:expr, $field:ident) => {
-        [
-            get!($context, $field[0]),
-            get!($context, $field[1]),
-            get!($context, $field[2]),
-            get!($context, $field[3]),
-        ]
-    };
-}
 
 #[sk_lookup]
 pub fn on_lookup(context: SkLookupContext) -> u32 {
@@ -123,11 +98,6 @@ pub fn on_peer_name_v6(context: SockAddrContext) -> i32 {
         set!(name, (client.port as u16).to_be().into(), user_port);
     }
     PROCEED
-}
-
-#[inline(always)]
-fn port_of(context: &SockAddrContext) -> u32 {
-    u16::from_be(get!(context.sock_addr, user_port) as u16).into()
 }
 
 #[inline(always)]

@@ -53,6 +53,7 @@ pub(super) struct Document {
     /// Hide and deny a tool whose definition has changed, until it is accepted.
     pub pin: Option<At<bool>>,
     pub identity: Option<At<WrittenIdentity>>,
+    pub confine: Option<At<WrittenConfine>>,
     /// The groups whose members may approve other users' calls. Root always may.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
@@ -102,6 +103,19 @@ pub(super) struct WrittenIdentity {
     pub level: Option<Level>,
     /// The digests of approved code, as `mcpfence record` shows them.
     pub digests: Option<Vec<At<String>>>,
+}
+
+/// Has the kernel limit the server's processes. With neither `read` nor `write`, files are not limited.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Confine")]
+pub(super) struct WrittenConfine {
+    /// Files and folders that it may read and run. Each starts with /, ${home} or ${project}.
+    pub read: Option<Vec<At<String>>>,
+    /// Those that it may change too.
+    pub write: Option<Vec<At<String>>>,
+    /// Where it may connect, such as `api.github.com:443` or `10.0.0.0/8`. Anywhere, if absent.
+    pub network: Option<Vec<At<String>>>,
 }
 
 /// Looks inside what passes.

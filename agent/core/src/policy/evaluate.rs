@@ -39,6 +39,8 @@ pub struct Request<'a> {
     pub changed: bool,
     /// Its definition has a finding that nobody has accepted.
     pub poisoned: bool,
+    /// Why the server could not be confined as enforced files ask.
+    pub unconfined: Option<&'a str>,
     pub now: Timestamp,
 }
 
@@ -144,6 +146,14 @@ impl<'a> Evaluator<'a, '_> {
                 "This server's code is not verified as `{}`; `mcpfence record` says why.",
                 rule.level
             );
+            return Err(Finding::new(&rule.id, reason, Retry::Never));
+        }
+        if let Some(why) = self.request.unconfined
+            && let Some(rule) = file.confine.as_ref().filter(|it| it.enforced)
+            && self.is_in_force(applied, &rule.id)
+        {
+            self.trace(&rule.id, "fired", Vec::new());
+            let reason = format!("This server cannot be confined: {why}.");
             return Err(Finding::new(&rule.id, reason, Retry::Never));
         }
         if kind == CallKind::Tool {

@@ -43,6 +43,8 @@ pub struct Example {
     pub changed: bool,
     /// Its definition has a finding.
     pub poisoned: bool,
+    /// Why its server could not be confined.
+    pub unconfined: Option<String>,
     /// The kinds of secret that this client has been shown.
     pub secrets: Vec<String>,
     /// The text that the server answers with.
@@ -84,6 +86,7 @@ impl Default for Example {
             continuation: false,
             changed: false,
             poisoned: false,
+            unconfined: None,
             secrets: Vec::new(),
             result: None,
         }
@@ -158,6 +161,7 @@ impl Example {
             continuation,
             changed: has_fired(record, "#/pin"),
             poisoned: has_fired(record, "#/inspect/definitions"),
+            unconfined: Some("as recorded".to_owned()).filter(|_| has_fired(record, "#/confine")),
             secrets: Vec::new(),
             result: None,
         }

@@ -1,10 +1,12 @@
 //! A policy file, checked and ready to judge with.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::condition::{Condition, Quantifier, Truth};
+use super::confine::Confine;
 use super::document::Scope;
 use super::glob::Globs;
 use super::limit::{Counter, Limit};
@@ -29,6 +31,7 @@ pub struct File {
     pub(super) written_approvers: Vec<At<String>>,
     pub(super) pin: Option<RuleId>,
     pub(super) identity: Option<IdentityRule>,
+    pub(super) confine: Option<Arc<Confine>>,
     pub(super) hide: Globs,
     /// One for each pattern of `hide`.
     pub(super) hide_rules: Vec<RuleId>,

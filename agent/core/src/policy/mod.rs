@@ -7,6 +7,7 @@
 mod compare;
 mod compile;
 mod condition;
+mod confine;
 mod counters;
 mod definition;
 mod diagnostic;
@@ -39,6 +40,7 @@ use std::sync::Arc;
 pub use compare::{Seen, SeenServer, SeenTool, argument_names};
 pub use compile::looks_like_mistake;
 pub use condition::{Arguments, Facts, KeptArguments, Mount, Origins};
+pub use confine::{Confine, FileRights, Place};
 pub use counters::{Counters, Owner, Owners, Window};
 pub use definition::Definition;
 pub use diagnostic::{Diagnostic, Severity};

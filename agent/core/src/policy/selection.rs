@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::condition::Truth;
+use super::confine::Confine;
 use super::who::{fits, spelt_out};
 use super::{File, Policy, RuleId};
 use crate::code::{CodeFacts, Version};
@@ -45,6 +46,11 @@ impl Policy {
     /// Whether some file has `pin`, for whatever server.
     pub fn pins(&self) -> bool {
         self.files.iter().any(|file| file.pin.is_some())
+    }
+
+    /// Whether some file has `confine`, for whatever server.
+    pub fn confines(&self) -> bool {
+        self.files.iter().any(|file| file.confine.is_some())
     }
 
     /// Whether some file's `match` names this server, which shows that it is one.
@@ -129,6 +135,18 @@ impl Selection {
 
     pub fn reads_history(&self) -> bool {
         self.files().any(|file| file.reads_history)
+    }
+
+    /// Those that hold, in files of either mode.
+    pub fn confines(&self, now: impl Fn() -> Timestamp) -> Vec<Arc<Confine>> {
+        let applied = self.applied.iter();
+        let holding = applied.filter_map(|it| {
+            it.file
+                .confine
+                .as_ref()
+                .filter(|rule| !it.waives(&rule.id, now()))
+        });
+        holding.cloned().collect()
     }
 
     /// The enforced files whose `pin` holds.

@@ -278,6 +278,7 @@ fn request<'a>(
         secrets: if has_history { Some(secrets) } else { None },
         changed: example.changed,
         poisoned: example.poisoned,
+        unconfined: example.unconfined.as_deref(),
         now: example.time,
     }
 }

@@ -37,6 +37,8 @@ pub struct ToolFacts<'a> {
     pub definition: Option<&'a Definition>,
     pub is_changed: bool,
     pub suspicions: &'a [Suspicion],
+    /// What it was seen to do that a `read` tool should not.
+    pub overreach: Option<&'a str>,
 }
 
 impl ToolFacts<'_> {

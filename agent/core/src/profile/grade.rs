@@ -26,6 +26,7 @@ pub enum GradeRule {
     Poisoned,
     ChangedCode,
     OpenToNetwork,
+    MoreThanRead,
     AnyCode,
     LeakPath,
     ChangedDefinition,
@@ -66,6 +67,11 @@ impl GradeRule {
                 Grade::F,
                 "other hosts can call it with no credential",
                 "have it listen on 127.0.0.1, or require a token",
+            ),
+            Self::MoreThanRead => (
+                Grade::D,
+                "a tool that seems only to read was seen to do more",
+                "hide these tools; if a program or a file is expected, name it under `confine.read`",
             ),
             Self::AnyCode => (
                 Grade::D,
@@ -141,6 +147,7 @@ impl GradeRule {
             Self::Poisoned => !tool.suspicions.is_empty(),
             Self::ChangedDefinition => tool.is_changed,
             _ if !tool.is_tool() => false,
+            Self::MoreThanRead => tool.overreach.is_some(),
             Self::AnyCode => assessment.runs_any_code,
             Self::LeakPath => assessment.reach.way_out,
             Self::Dangerous => assessment.class > Class::Write && !assessment.runs_any_code,

@@ -21,6 +21,7 @@ pub use grade::{Grade, GradeRule, Reason};
 pub use tool::{Parameter, ToolProfile};
 
 use crate::code::{CodeIdentity, Level};
+use crate::confine::ConfinementView;
 use crate::identity::ServerName;
 use crate::judge::CallKind;
 use crate::policy::draft::Draft;
@@ -36,6 +37,8 @@ pub struct Profile {
     pub identity: CodeIdentity,
     pub auth: Auth,
     pub capabilities: Capabilities,
+    /// Of its processes that run now. `None` stands for one that no policy confines.
+    pub confinement: Vec<Option<ConfinementView>>,
     pub grade: Option<Grade>,
     pub reasons: Vec<Reason>,
     pub grade_with_policy: Option<Grade>,
@@ -121,6 +124,7 @@ impl ServerFacts<'_> {
             findings: self.findings(),
             policy: self.recommended_policy(),
             tools,
+            confinement: Vec::new(),
             tokens: None,
             tokenizer: None,
             usage: Vec::new(),
@@ -181,6 +185,11 @@ impl ServerFacts<'_> {
                 finding: GradeRule::Poisoned,
                 tool: Some(tool.name.into()),
                 detail: suspicion.to_string(),
+            }));
+            findings.extend(tool.overreach.map(|detail| ProfileFinding {
+                finding: GradeRule::MoreThanRead,
+                tool: Some(tool.name.into()),
+                detail: detail.into(),
             }));
             if tool.is_changed {
                 findings.push(ProfileFinding {

@@ -34,6 +34,7 @@ fn server(tools: &[Listed]) -> ServerFacts<'_> {
         definition: Some(&it.2),
         is_changed: false,
         suspicions: &it.3,
+        overreach: None,
     });
     ServerFacts {
         name: Some(ServerName::new("npm:demo")),

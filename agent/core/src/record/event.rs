@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantNames};
 
 use super::call::{CallRecord, OutcomeRecord, Party, Verdict};
+use super::effect::EffectRecord;
 use super::finding::FindingRecord;
 use super::head::Head;
 use super::mask;
@@ -46,11 +47,12 @@ pub enum Event {
     StateLoss(StateLoss),
     Hosted(HostedRecord),
     Finding(FindingRecord),
+    Effect(EffectRecord),
 }
 
 impl Event {
     /// The values of `kind`. A new one goes at the end, so that each keeps its index.
-    pub const KINDS: [&str; 21] = *Self::VARIANTS.as_array().unwrap();
+    pub const KINDS: [&str; 22] = *Self::VARIANTS.as_array().unwrap();
 
     /// Masks and clips each text that a client, a server or a user may have chosen.
     pub fn sanitize(&mut self) {
@@ -69,6 +71,7 @@ impl Event {
                 clean(&mut end.protocol);
             }
             Self::Finding(found) => clean(found.tool.iter_mut().chain(&mut found.evidence)),
+            Self::Effect(effect) => clean(effect.texts()),
             Self::Miss(miss) => clean([&mut miss.detail]),
             Self::Hosted(hosted) => clean(hosted.command.iter_mut().chain(&mut hosted.reason)),
             Self::Approval(approval) => {

@@ -66,10 +66,12 @@ pub enum Concern {
     CredentialForm,
     /// A package's files differ from those that it had before under the same version.
     ChangedCode,
+    /// A `read` tool wrote, ran a program, or touched a credential that its arguments did not name.
+    MoreThanRead,
 }
 
 impl Concern {
-    pub const ALL: [Self; 5] = *Self::VARIANTS.as_array().unwrap();
+    pub const ALL: [Self; 6] = *Self::VARIANTS.as_array().unwrap();
 
     pub fn as_str(self) -> &'static str {
         self.into()

@@ -11,7 +11,7 @@ use crate::{secret, text};
 pub const MASK: &str = "[masked]";
 
 /// The most that a record keeps of one text.
-pub(super) const MAX_TEXT_BYTES: usize = 1024;
+pub const MAX_TEXT_BYTES: usize = 1024;
 
 /// No pattern matches anything shorter.
 const SHORTEST_SECRET: usize = 4;

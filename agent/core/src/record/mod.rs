@@ -1,6 +1,7 @@
 //! What the audit trail holds: the events, their form as a chained line, and secret masking.
 
 mod call;
+mod effect;
 mod event;
 mod finding;
 mod head;
@@ -10,6 +11,7 @@ pub mod mask;
 mod summary;
 
 pub use call::{CallRecord, Observed, OutcomeRecord, Party, Verdict};
+pub use effect::{Attempt, EffectAct, EffectRecord};
 pub use event::{
     ApprovalRecord, ApprovalState, Event, GapRecord, HostedRecord, KeptFile, LossRecord,
     MissRecord, PolicyRecord, PruneRecord, RecoveryRecord, RefusalRecord, SessionEnd, SessionStart,

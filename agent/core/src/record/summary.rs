@@ -34,7 +34,7 @@ pub struct Summary<'a> {
     pub would: Option<Cow<'a, str>>,
     pub client_program: Option<Cow<'a, str>>,
     pub client_name: Option<Cow<'a, str>>,
-    /// In an outcome, the `seq` of its call.
+    /// In an outcome or an effect, the `seq` of its call.
     pub call: Option<u64>,
 }
 

@@ -33,6 +33,9 @@ pub struct Query {
     pub follow: bool,
     /// Add the `outcome` record of each call that fits.
     pub outcomes: bool,
+    /// The same for its `effect` record.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub effects: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

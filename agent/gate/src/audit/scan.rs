@@ -81,6 +81,8 @@ pub struct Scan {
     in_chain: bool,
     /// The calls that were given out and whose outcome is still to come, if outcomes are wanted.
     awaited: Option<BTreeSet<u64>>,
+    /// The same for effects, which most calls never get.
+    awaited_effects: Option<BTreeSet<u64>>,
 }
 
 /// A byte of the trail. Later bytes compare as greater.
@@ -138,11 +140,8 @@ impl Scan {
             }),
             reading: None,
             in_chain: false,
-            awaited: if query.outcomes {
-                Some(BTreeSet::new())
-            } else {
-                None
-            },
+            awaited: Some(BTreeSet::new()).filter(|_| query.outcomes),
+            awaited_effects: Some(BTreeSet::new()).filter(|_| query.effects),
         })
     }
 
@@ -264,8 +263,9 @@ impl Scan {
                 continue;
             }
             let fits = self.filter.accepts(&record);
-            let awaited = self.awaited.as_mut();
-            if awaited.is_some_and(|awaited| is_awaited(awaited, &record, fits)) || fits {
+            let is_outcome = is_awaited(&mut self.awaited, "outcome", &record, fits);
+            let is_effect = is_awaited(&mut self.awaited_effects, "effect", &record, fits);
+            if fits || is_outcome || is_effect {
                 matched += line.len();
                 visit(&record, line);
             } else if reading.entry.kind == FileKind::Segment
@@ -354,13 +354,21 @@ enum NextFile {
     Nothing,
 }
 
-/// Notes a forwarded call that fits, and tells whether the record is the outcome of one.
-fn is_awaited(awaited: &mut BTreeSet<u64>, record: &Summary<'_>, fits: bool) -> bool {
+/// Notes a forwarded call that fits, and tells whether the record is of this kind and about one.
+fn is_awaited(
+    awaited: &mut Option<BTreeSet<u64>>,
+    kind: &str,
+    record: &Summary<'_>,
+    fits: bool,
+) -> bool {
+    let Some(awaited) = awaited else {
+        return false;
+    };
     if fits && record.kind == "call" && record.verdict.as_deref() == Some("allow") {
         awaited.insert(record.seq);
         if awaited.len() > MAX_AWAITED {
             awaited.pop_first();
         }
     }
-    record.call.is_some_and(|call| awaited.remove(&call))
+    record.kind == kind && record.call.is_some_and(|call| awaited.remove(&call))
 }

@@ -123,14 +123,7 @@ impl SeenInput {
             return Shape::Other;
         }
         let mut kinds = Vec::new();
-        for (line, is_whole) in wire::line_pieces(whole_lines(&self.bytes, self.mid_line)) {
-            let kind = if is_whole || self.is_complete {
-                LineKind::of(line)
-            } else if wire::could_be_message(line) {
-                LineKind::Call
-            } else {
-                LineKind::Other
-            };
+        for kind in self.line_kinds() {
             match kind {
                 LineKind::Other => return Shape::Other,
                 LineKind::Opening | LineKind::Call => kinds.push(kind),
@@ -147,6 +140,23 @@ impl SeenInput {
             [LineKind::Opening, ..] if kinds.contains(&LineKind::Call) => Shape::Conversation,
             _ => Shape::Calls,
         }
+    }
+
+    pub fn may_hold_a_call(&self) -> bool {
+        self.line_kinds().any(|kind| kind == LineKind::Call)
+    }
+
+    fn line_kinds(&self) -> impl Iterator<Item = LineKind> {
+        let lines = wire::line_pieces(whole_lines(&self.bytes, self.mid_line));
+        lines.map(|(line, is_whole)| {
+            if is_whole || self.is_complete {
+                LineKind::of(line)
+            } else if wire::could_be_message(line) {
+                LineKind::Call
+            } else {
+                LineKind::Other
+            }
+        })
     }
 
     fn is_long_object(&self) -> bool {

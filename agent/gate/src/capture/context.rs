@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::attachments::Attachments;
 use super::doubts::Doubts;
 use super::settings::CaptureSettings;
+use crate::engine::Engine;
 use crate::identify::Identifier;
 use crate::monitor::MonitorClient;
 use crate::relay::http::HttpRelay;
@@ -18,6 +19,7 @@ pub(crate) struct Capture {
     pub settings: CaptureSettings,
     pub monitor: Arc<MonitorClient>,
     pub judges: Arc<dyn Judges>,
+    pub engine: Engine,
     pub identifier: Arc<Identifier>,
     pub stdio: StdioRelay,
     pub http: Arc<HttpRelay>,

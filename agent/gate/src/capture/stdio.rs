@@ -182,6 +182,14 @@ impl Examination<'_> {
         if let Some((reason, detail)) = obstacle(held.kind) {
             return Ok(Conclusion::Missed(reason, detail.to_owned()));
         }
+        // This cannot be undone, so what may yet prove a bystander is left until it has a call.
+        if is_known || seen.may_hold_a_call() {
+            let restrict = || match self.socket.ask(&HoldAsk::Restrict) {
+                Ok((in_force, _)) => Ok(in_force),
+                Err(error) => Err(error.detail),
+            };
+            capture.engine.confine_held(&info, &restrict);
+        }
         let spliced = splice::splice(capture, &self.socket, info, trial, self.is_certain)?;
         Ok(Conclusion::Spliced(Box::new(spliced)))
     }

@@ -176,6 +176,7 @@ impl Api {
     fn audit_routes(&self, viewer: &Viewer) -> AuditRoutes {
         AuditRoutes {
             trail: Arc::clone(&self.parts.trail),
+            engine: Arc::clone(&self.parts.engine),
             lane: self.lanes(viewer).scans.clone(),
             only_uid: if viewer.sees_all {
                 None

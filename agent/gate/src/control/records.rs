@@ -13,6 +13,7 @@ use super::access::Lane;
 use super::reply::{self, ChunkSender, Failure, Reply};
 use crate::audit::stats::{By, Tally};
 use crate::audit::{Progress, Query, Scan, Trail};
+use crate::engine::Engine;
 
 pub(crate) const COMPLETE_FROM: &str = "mcpfence-complete-from";
 pub(crate) const LAST: &str = "mcpfence-last";
@@ -25,6 +26,7 @@ const STALL: Duration = Duration::from_secs(1);
 
 pub(crate) struct AuditRoutes {
     pub trail: Arc<Trail>,
+    pub engine: Arc<Engine>,
     pub lane: Lane,
     pub only_uid: Option<u32>,
 }
@@ -132,7 +134,9 @@ impl AuditRoutes {
     async fn begin(&self, query: Query) -> Result<Scan, Failure> {
         let trail = Arc::clone(&self.trail);
         let only_uid = self.only_uid;
+        let engine = Arc::clone(&self.engine);
         let scan = self.lane.run(move || {
+            engine.settle_effects();
             trail.flush();
             Scan::new(trail.dir(), &query, only_uid)
         });

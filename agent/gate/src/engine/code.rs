@@ -72,8 +72,7 @@ impl Shared {
             Some(process) => self.examine_files(info, process).unwrap_or_else(|why| {
                 CodeIdentity::claimed(name, format!("it could not be examined: {why}"))
             }),
-            // Only a hosted server has an instance and no process.
-            None if info.instance.is_some() => CodeIdentity {
+            None if info.is_hosted() => CodeIdentity {
                 facts: CodeFacts {
                     level: Level::Consistent,
                     ..CodeFacts::default()
@@ -99,11 +98,9 @@ impl Shared {
         let question = serde_json::to_vec(&question).map_err(|it| it.to_string())?;
         let ask = Ask::Code(key_of(process), question);
         let deadline = Instant::now() + PATIENCE + Duration::from_secs(1);
-        let answer: Option<Result<Vec<u8>, String>> = self
+        let answer: Vec<u8> = self
             .monitor
-            .ask_by(&ask, info.caller.uid, deadline)
-            .map_err(|it| it.to_string())?;
-        let answer = answer.ok_or("its process had ended")??;
+            .ask_about_server(&ask, info.caller.uid, deadline)?;
         let answer: Answer = serde_json::from_slice(&answer).map_err(|it| it.to_string())?;
         if let Some(hashed) = answer.hashed {
             let mut cache = cache.lock();

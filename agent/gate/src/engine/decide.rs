@@ -41,6 +41,7 @@ struct CallContext {
     known: Option<KnownTool>,
     called: Option<Arc<BTreeSet<String>>>,
     secrets: Option<Arc<BTreeSet<String>>>,
+    unconfined: Option<String>,
 }
 
 impl CallContext {
@@ -55,6 +56,7 @@ impl CallContext {
             secrets: self.secrets.as_deref(),
             changed: self.known.is_some_and(|known| known.changed),
             poisoned: self.known.is_some_and(|known| known.poisoned),
+            unconfined: self.unconfined.as_deref(),
             now,
         }
     }
@@ -73,10 +75,18 @@ impl Session {
         enforced.all(|ruling| ruling.stop().is_none() && ruling.charges.is_empty())
     }
 
-    pub(crate) fn judge(&self, selected: &Selected, call: &Call<'_>, now: Timestamp) -> Judged {
+    pub(crate) fn judge(
+        &self,
+        selected: &Arc<Selected>,
+        call: &Call<'_>,
+        now: Timestamp,
+    ) -> Judged {
         let shared = &self.shared;
         let info = &self.open.info;
-        let context = self.context(selected, call);
+        let mut context = self.context(selected, call);
+        if !call.kind.is_server_request() {
+            context.unconfined = self.confine(selected, None);
+        }
         let request = context.request(call, now);
         let mut facts = HostFacts::new(&self.shared, &self.open, &self.places);
         let mut evaluation = selected.evaluate(request, &mut facts);
@@ -120,6 +130,9 @@ impl Session {
             pins::note_unlisted(&shared.inventory, info, call.name);
         }
         let seq = recorded.ok();
+        if let Some(seq) = seq {
+            self.watch_call(selected, call, request.class, seq);
+        }
         self.record_secrets(selected, call, &evaluation.secrets, evaluation.remedy, seq);
         Judged {
             decision: Decision::Forward(Ticket {
@@ -150,6 +163,7 @@ impl Session {
             known,
             called: client.and_then(|client| self.shared.history.called_by(client)),
             secrets: client.map(|client| self.shared.history.shown_to(client)),
+            unconfined: None,
         }
     }
 

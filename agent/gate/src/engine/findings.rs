@@ -24,6 +24,10 @@ impl Shared {
                 self.history.note_shown(client, info.caller.uid, kind);
             }
         }
+        self.count_finding(found);
+    }
+
+    pub(crate) fn count_finding(&self, found: FindingRecord) {
         *self
             .totals
             .lock()

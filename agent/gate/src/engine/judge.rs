@@ -14,6 +14,7 @@ use mcpfence_core::record::{
     Event, FindingRecord, MissRecord, OutcomeRecord, RefusalRecord, Verdict,
 };
 use mcpfence_core::risk::BlanketHints;
+use mcpfence_link::effects;
 use mcpfence_link::message::Ask;
 
 use super::session::{Session, micros_since};
@@ -74,6 +75,7 @@ impl Judge for Session {
         let selected = self.refresh();
         selected.may_wait()
             || selected.awaits_code()
+            || !self.is_confinement_settled(&selected)
             || (!self.places.has_surroundings() && self.prepares_replay(&selected))
     }
 
@@ -105,7 +107,11 @@ impl Judge for Session {
 
     fn is_free(&mut self, call: &Call<'_>) -> bool {
         let selected = self.refresh_waiting();
-        !selected.enforces() || self.costs_nothing(&selected, call)
+        let is_confined = selected
+            .confines(Timestamp::now)
+            .iter()
+            .any(|it| it.enforced);
+        !selected.enforces() || !is_confined && self.costs_nothing(&selected, call)
     }
 
     fn answered(&mut self, is_late: bool) {
@@ -143,6 +149,9 @@ impl Judge for Session {
                 outcome: outcome.as_str().into(),
                 duration_us: micros_since(ticket.started),
             }));
+            if let Some(followed) = &self.open.followed {
+                followed.calls.lock().end(ticket.seq, effects::now());
+            }
         }
     }
 

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::approvals::webhook::Webhook;
+use super::effects;
 use super::examinations::Examinations;
 use super::limits::credits::Credits;
 use super::limits::fleet::Fleet;
@@ -70,6 +71,8 @@ impl Engine {
             directory,
             sessions: Mutex::default(),
             examinations: Examinations::default(),
+            followed: Default::default(),
+            names: Arc::default(),
             hops: Hops::default(),
             credits: Credits::default(),
             monitor,
@@ -94,6 +97,12 @@ impl Engine {
         std::thread::Builder::new()
             .name("judge".into())
             .spawn(move || run_maintenance(&weak))?;
+        if shared.records_effects() {
+            let weak = Arc::downgrade(&shared);
+            std::thread::Builder::new()
+                .name("effects".into())
+                .spawn(move || effects::collect::run(&weak))?;
+        }
         Ok(Self(shared))
     }
 
@@ -107,6 +116,7 @@ impl Engine {
         self.0.examinations.settle();
         let mut is_closed = self.0.is_closed.lock();
         if !std::mem::replace(&mut *is_closed, true) {
+            self.0.record_last_effects();
             self.0.maintain_files();
         }
     }
@@ -137,6 +147,7 @@ fn run_maintenance(shared: &Weak<Shared>) {
             shared.counters.lock().sweep(Timestamp::now());
             shared.credits.sweep();
             shared.examinations.sweep();
+            shared.sweep_followed();
             shared.policy.sweep();
             shared.overlays.sweep(&shared.policy);
             shared.history.sweep(Timestamp::now());

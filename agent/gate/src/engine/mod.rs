@@ -7,9 +7,12 @@
 mod approvals;
 mod code;
 mod configured;
+mod confine;
 mod decide;
+mod effects;
 mod examinations;
 mod findings;
+mod followed;
 mod host;
 mod hosted;
 mod judge;

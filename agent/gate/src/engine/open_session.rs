@@ -9,11 +9,14 @@ use mcpfence_core::judge::Introduction;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::followed::Followed;
 use super::tools::shown::ShownTools;
 
 pub(crate) struct OpenSession {
     pub info: SessionInfo,
     pub tally: Mutex<Tally>,
+    /// Absent for a server whose process is not known.
+    pub followed: Option<Arc<Followed>>,
     pub code: Arc<OnceLock<CodeIdentity>>,
     /// The client's ancestors and the server's peers are looked up once, to recognise a hop.
     pub client_lineage: OnceLock<Vec<ProcessId>>,

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use mcpfence_core::code::CodeIdentity;
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy::{Policy, Selection};
-use mcpfence_core::profile::{Auth, Grade, Profile, ServerFacts};
+use mcpfence_core::profile::{Auth, Grade, Profile, ServerFacts, ToolFacts};
 use serde::{Deserialize, Serialize};
 
+use super::confine;
 use super::policy::in_force::InForce;
 use super::shared::Engine;
 use super::tools::inventory::{Inventory, Server};
@@ -29,7 +30,22 @@ impl Engine {
     pub fn profiles(&self, query: &ProfileQuery, viewer: &Viewer) -> Vec<Profile> {
         self.0.examinations.settle();
         let inventory = self.0.inventory.copy();
-        profiles(&inventory, &self.0.policy.current(), query, viewer)
+        let policy = self.0.policy.current();
+        let mut profiles = profiles(&inventory, &policy, query, viewer);
+        let sessions: Vec<_> = self.0.sessions.lock().values().cloned().collect();
+        for open in sessions {
+            let info = &open.info;
+            let mut own = profiles.iter_mut();
+            if let Some(profile) =
+                own.find(|it| it.name.as_ref() == Some(&info.server) && it.user == info.caller.user)
+            {
+                let view = confine::view::of(&open, &policy.select_for_session(&open).0);
+                if !profile.confinement.contains(&view) {
+                    profile.confinement.push(view);
+                }
+            }
+        }
+        profiles
     }
 }
 
@@ -92,7 +108,10 @@ fn facts<'a>(name: &ServerName, server: &'a Server, selection: &Selection) -> Se
         },
         offers: traits.offers,
         asks: traits.asks.clone(),
-        tools: tools.map(|((name, _), tool)| tool.facts(name)).collect(),
+        tools: Vec::from_iter(tools.map(|((name, _), tool)| ToolFacts {
+            overreach: traits.overreach(name),
+            ..tool.facts(name)
+        })),
         is_ungoverned: sighting.uncovered.is_some() || sighting.uninspected.is_some(),
     };
     if selection.approves_code() {

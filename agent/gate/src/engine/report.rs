@@ -9,6 +9,7 @@ use mcpfence_core::text;
 
 use super::approvals::approver::may_accept;
 use super::approvals::webhook::Webhook;
+use super::confine;
 use super::limits::fleet::Fleet;
 use super::policy::in_force::InForce;
 use super::profile::grade_of;
@@ -85,6 +86,7 @@ impl Engine {
             });
             SessionView {
                 grade: *grade,
+                confinement: confine::view::of(open, &selection),
                 container: info.any_container(),
                 id: info.id,
                 uid: info.caller.uid,

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::judge::{Call, CallKind, HttpAccess};
 use mcpfence_core::policy::Owners;
-use mcpfence_core::record::{Event, SessionEnd, SessionStart};
+use mcpfence_core::record::{Event, Party, SessionEnd, SessionStart};
+use mcpfence_link::effects;
 use parking_lot::Mutex;
 
 use super::approvals::digest;
@@ -35,6 +36,7 @@ pub(crate) struct PaidCall {
 pub(crate) struct Session {
     pub shared: Arc<Shared>,
     pub open: Arc<OpenSession>,
+    pub party: Arc<Party>,
     pub owners: Owners,
     selected: Weak<Selected>,
     pub pins: Pins,
@@ -68,6 +70,7 @@ impl Session {
         }
         let open = Arc::new(OpenSession {
             code,
+            followed: shared.followed.of(&info),
             tally: Mutex::new(tally),
             client_lineage: OnceLock::new(),
             server_peers: OnceLock::new(),
@@ -76,6 +79,7 @@ impl Session {
         let info = &open.info;
         Self {
             shared: Arc::clone(shared),
+            party: Arc::new(info.into()),
             owners: Owners::new(Some(&info.server), &info.caller, &info.id),
             selected: Arc::downgrade(&shared.policy.select(&open)),
             is_doctor_s: shared.policy.current().is_doctor_s(info),
@@ -118,6 +122,22 @@ impl Session {
         shared.evict_servers(info.caller.uid, &info.server);
         let is_needed = selected.reads_code() || selected.pin_rule(info.started).is_some();
         shared.note_code_soon(&self.open, is_needed);
+        if let Some(followed) = &self.open.followed {
+            followed.calls.lock().files = Some(selected);
+        }
+        self.follow();
+    }
+
+    /// If this fails, a `confine` tries again and says why.
+    fn follow(&self) {
+        // Whoever has the turn follows it first of all.
+        if let Some(followed) = &self.open.followed
+            && let Some(_turn) = followed.turn.try_lock()
+            && followed.confinement.lock().in_force.is_none()
+        {
+            let in_force = self.shared.ask_to_follow(followed.process);
+            followed.confinement.lock().in_force = in_force.ok();
+        }
     }
 
     /// The files that apply, once all that decides that is known.
@@ -185,6 +205,16 @@ impl Drop for Session {
         drop(sessions);
         for (seq, call) in self.paid_calls.drain() {
             shared.hops.remove(call.hash, seq);
+        }
+        if let Some(followed) = &self.open.followed
+            && self.is_recorded
+            && shared.records_effects()
+        {
+            let mut calls = followed.calls.lock();
+            calls.end_session(&self.party, effects::now());
+            if !std::mem::replace(&mut calls.is_busy, true) {
+                shared.followed.mark_busy(followed);
+            }
         }
         let mut tally = self.open.tally.lock().clone();
         if self.is_suspended {

@@ -20,6 +20,8 @@ pub struct Settings {
     pub fleet_timeout_ms: u64,
     /// How long a call waits for its paths to be resolved before they count as unknown.
     pub resolve_timeout_ms: u64,
+    /// Whether the trail says what each server's processes did.
+    pub effects: bool,
     /// How long a request waits for an approver.
     pub approval_wait_seconds: u32,
     /// How long an approval or a rejection holds once it is given.
@@ -66,6 +68,7 @@ impl Default for Settings {
             fleet_ca_file: None,
             fleet_timeout_ms: 500,
             resolve_timeout_ms: 2000,
+            effects: true,
             approval_wait_seconds: 24 * 60 * 60,
             approval_valid_seconds: 15 * 60,
             webhook_url: None,

@@ -4,14 +4,19 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use mcpfence_core::identity::ProcessId;
 use mcpfence_core::policy::Counters;
-use mcpfence_core::record::{Event, Recorder};
+use mcpfence_core::record::{Event, KeepValues, Recorder};
+use mcpfence_link::confine::InForce;
+use mcpfence_link::message::Ask;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::approvals::requests::Approvals;
 use super::approvals::webhook::Webhook;
+use super::confine::names::Names;
 use super::examinations::Examinations;
+use super::followed::FollowedServers;
 use super::limits::credits::Credits;
 use super::limits::fleet::Fleet;
 use super::limits::history::History;
@@ -23,7 +28,7 @@ use super::settings::Settings;
 use super::store::state_log::StateLog;
 use super::tools::inventory::Inventory;
 use super::view::Status;
-use crate::monitor::MonitorClient;
+use crate::monitor::{MonitorClient, key_of};
 
 /// A cheap handle: clones share one engine.
 #[derive(Clone)]
@@ -41,6 +46,8 @@ pub(crate) struct Shared {
     pub overlays: StateLog<SavedOverlays>,
     pub sessions: Mutex<HashMap<String, Arc<OpenSession>>>,
     pub examinations: Examinations,
+    pub followed: FollowedServers,
+    pub names: Arc<Names>,
     pub hops: Hops,
     pub credits: Credits,
     pub monitor: Arc<MonitorClient>,
@@ -53,6 +60,21 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// The paths in an effect are often a call's arguments, which an operator may keep from the trail.
+    pub(crate) fn records_effects(&self) -> bool {
+        self.settings.effects && self.recorder.keeps() != KeepValues::None
+    }
+
+    /// Gives what is in force for the process already.
+    pub(crate) fn ask_to_follow(&self, server: ProcessId) -> Result<Arc<InForce>, String> {
+        let ask = Ask::Follow {
+            server: key_of(server),
+            is_watched: self.records_effects(),
+        };
+        let answer: Option<Result<InForce, String>> = self.monitor.ask(&ask);
+        answer.ok_or("its process had ended")?.map(Arc::new)
+    }
+
     /// For events that nothing waits on. The recorder counts and reports its own losses.
     pub(crate) fn record(&self, event: Event) {
         let _ = self.recorder.record(event);

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use mcpfence_core::confine::ConfinementView;
 use mcpfence_core::histogram::Histogram;
 use mcpfence_core::identity::{Container, Instance, MissReason, ServerName, Transport};
 use mcpfence_core::judge::{CallKind, Outcome, RefusalRule};
@@ -143,6 +144,8 @@ pub struct SessionView {
     /// The server's, as its record gives it.
     #[serde(default)]
     pub grade: Option<Grade>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<ConfinementView>,
     /// The policy files that apply.
     pub files: Vec<String>,
     pub started: Timestamp,

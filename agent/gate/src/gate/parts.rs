@@ -201,6 +201,7 @@ fn capture(
         store: SessionStore::new(Cells::map(&provided.cells)?, Some(monitor.clone())),
         monitor,
         judges,
+        engine: engine.clone(),
         identifier,
         hold_time: Default::default(),
         attachments: Default::default(),

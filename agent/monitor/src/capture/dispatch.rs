@@ -22,6 +22,7 @@ use crate::sys::systemd;
 
 const TICK: Duration = Duration::from_secs(1);
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+const TURN_PATIENCE: Duration = Duration::from_secs(10);
 /// A flood of events must not keep root from the control socket.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -133,6 +134,7 @@ impl Jobs {
             if Instant::now() >= next_tick {
                 systemd::feed_watchdog();
                 self.shared.http.sweep();
+                self.shared.confinements.sweep();
                 // Only a cgroup can gain a process with no `exec`, and listing one cannot fail.
                 if self.shared.settings.scope.cgroup().is_some() {
                     let _ = scanner.scan();
@@ -182,11 +184,14 @@ impl Jobs {
     fn start(self: &Arc<Self>, event: Event) {
         let jobs = self.clone();
         let started = spawn_vital("splice", move || {
+            // If a confinement is stuck, the hold fails as for any process that is traced.
+            let turn = jobs.shared.turns.take_within(event.hold.pid, TURN_PATIENCE);
             match event.hold.traffic {
                 traffic::HTTP => http::handle(&jobs.shared, &event),
                 traffic::HELLO => hello::handle(&jobs.shared, &event),
                 _ => stdio::handle(&jobs.shared, &event),
             }
+            drop(turn);
             jobs.start_next(event.hold.pid);
         });
         if let Err(error) = started {

@@ -32,7 +32,10 @@ impl Borrowed {
         if memory.read(gate, SYSCALL_INSTRUCTION.len())? != SYSCALL_INSTRUCTION {
             return Err(io::Error::other("its code has changed since the read"));
         }
-        let registers = thread.registers()?;
+        let mut registers = thread.registers()?;
+        if let Some(handler) = abort_handler(thread, memory, registers.pc()) {
+            registers = registers.at(handler);
+        }
         let mut scratch = [0; SCRATCH_BYTES];
         scratch.copy_from_slice(&memory.read(registers.sp(), SCRATCH_BYTES)?);
         Ok(Self {
@@ -52,6 +55,15 @@ impl Borrowed {
     pub fn restore_signal_mask(&self, thread: Tracee) -> io::Result<()> {
         thread.set_signal_mask(self.signal_mask)
     }
+}
+
+/// A thread that stops within a restartable sequence, as in tcmalloc, must go on from that one's
+/// handler. The kernel would see to that, but forgets the sequence once our call has run.
+fn abort_handler(thread: Tracee, memory: &Memory, pc: u64) -> Option<u64> {
+    let field = |base: u64, index: u64| memory.word(base.checked_add(index * 8)?).ok();
+    let sequence = field(thread.rseq_address()?, 1).filter(|it| *it != 0)?;
+    let is_within = pc.wrapping_sub(field(sequence, 1)?) < field(sequence, 2)?;
+    field(sequence, 3).filter(|_| is_within)
 }
 
 pub struct Injector<'a> {
@@ -116,6 +128,26 @@ impl<'a> Injector<'a> {
         self.memory.write(self.scratch(), path.as_bytes())?;
         let args = [libc::AT_FDCWD as u64, self.scratch(), flags.into()];
         Ok(self.syscall(libc::SYS_openat, &args)? as RawFd)
+    }
+
+    /// Returns its descriptor. `handled` are the rights that it refuses unless a rule allows them.
+    pub fn create_ruleset(&self, handled: u64) -> io::Result<RawFd> {
+        let attributes = handled.to_ne_bytes();
+        self.memory.write(self.scratch(), &attributes)?;
+        let args = [self.scratch(), attributes.len() as u64, 0];
+        Ok(self.syscall(libc::SYS_landlock_create_ruleset, &args)? as RawFd)
+    }
+
+    /// Landlock demands this of a thread, so that no setuid program is run in its box.
+    pub fn forbid_new_privileges(&self) -> io::Result<()> {
+        let args = [libc::PR_SET_NO_NEW_PRIVS as u64, 1, 0, 0, 0];
+        self.syscall(libc::SYS_prctl, &args).map(drop)
+    }
+
+    pub fn restrict(&self, ruleset: RawFd) -> io::Result<()> {
+        let args = [ruleset as u64, 0];
+        self.syscall(libc::SYS_landlock_restrict_self, &args)
+            .map(drop)
     }
 
     pub fn make(&self, call: InjectedCall) -> io::Result<()> {

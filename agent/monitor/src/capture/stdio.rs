@@ -13,6 +13,7 @@ use mcpfence_link::message::Notice;
 use super::exchange::{HoldExchange, NoVerdict};
 use super::held::Held;
 use super::inspect::{Descriptors, channel_id};
+use super::restrict;
 use super::splice::{self, ClientSide, Reads};
 use super::step::SpliceStep;
 use super::topology::{self, FarProcess};
@@ -100,6 +101,11 @@ impl StdioHold<'_> {
                     exchange.answer(&found, &[])?;
                 }
                 (HoldAsk::Peek, Some(client)) => exchange.answer(&peek(&client.input), &[])?,
+                (HoldAsk::Restrict, Some(_)) if self.held.may_be_traced() => {
+                    let frozen = self.held.freeze();
+                    let in_force = frozen.and_then(|()| restrict::held(self.shared, &self.held));
+                    exchange.answer(&in_force.map_err(|it| self.held.explain(&it)), &[])?;
+                }
                 (HoldAsk::MakeChannels, Some(_)) if self.held.may_be_traced() => {
                     if let Some(session) = self.splice(exchange)? {
                         // The session is there to stay, whatever becomes of this gate.

@@ -210,7 +210,7 @@ impl Drop for Surgery<'_> {
 }
 
 /// A full disk must not let servers by ungoverned, so we then go on with no undo log.
-fn note(
+pub(super) fn note(
     undo_log: &mut Option<UndoLog>,
     entry: &UndoEntry,
     injector: &Injector<'_>,

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use crate::sys::cgroup::Scope;
 use crate::sys::process::Process;
-use crate::sys::procfs::{Stat, Target};
+use crate::sys::procfs::{Stat, Status, Target, has_thread};
 
 /// Known to do it, also where they give their child other descriptors.
 const KNOWN: [&str; 7] = [
@@ -60,6 +60,7 @@ impl Chain {
             // A wrapper passes SIGCONT down, which would end a new hold or undo a user's Ctrl-Z.
             if is_stopped
                 && !below_is_stopped
+                && !is_ours(member.id.pid)
                 && let Ok(wrapper) = Process::open(member.id)
             {
                 wrapper.signal(Signal::CONT);
@@ -72,6 +73,11 @@ impl Chain {
         self.next_check = Instant::now() + (age / 2).max(SHORTEST_PAUSE);
         age < WATCHED_FOR
     }
+}
+
+/// A server that we hold while its child is confined looks like that child's wrapper.
+fn is_ours(pid: u32) -> bool {
+    Status::of(pid).is_ok_and(|it| has_thread(std::process::id(), it.tracer))
 }
 
 /// A process that has just been continued, and its input.

@@ -20,6 +20,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::reclaim::reclaim;
+use crate::capture::restrict;
+use crate::confine::{self, OpenLayers};
 use crate::container::{self, mounts};
 use crate::host::paths::{self, Root};
 use crate::host::{code, facts, homes, relations};
@@ -105,9 +107,29 @@ impl Answerer {
             Ask::Exists(key, path) => plain(self.as_server(key, |root| Some(root.has(&path)))),
             Ask::Container(key) => plain(self.about(key, |key| container::describe(scope, key))),
             Ask::Mounts(key) => plain(self.about_server(key, |key| mounts::of(scope, key))),
-            Ask::Code(key, question) => plain(self.about_server(key, |key| {
-                Some(code::examine(shared, key, question).map_err(|it| it.to_string()))
+            Ask::Code(key, question) => {
+                plain(self.try_on_server(key, |key| Ok(code::examine(shared, key, question)?)))
+            }
+            Ask::Follow { server, is_watched } => {
+                plain(self.try_on_server(server, |key| shared.confinements.follow(key, is_watched)))
+            }
+            Ask::Effects => plain(shared.effects.take()),
+            Ask::Setup(key) => plain(self.about_server(key, confine::setup::of)),
+            Ask::OpenLayers {
+                server,
+                baseline,
+                layers,
+            } => plain(self.try_on_server(server, |key| {
+                let layers = OpenLayers::open(key, &baseline, layers)?;
+                shared.confinements.keep_open(key, layers);
+                Ok(())
             })),
+            Ask::Restrict(key) => {
+                plain(self.try_on_server(key, |key| Ok(restrict::running(shared, key)?)))
+            }
+            Ask::LimitNetwork(key, rules) => {
+                plain(self.try_on_server(key, |key| shared.confinements.limit_network(key, rules)))
+            }
             Ask::Dismiss(key) => {
                 if let Some(input) = self.input_of(key) {
                     shared.dismiss(key.pid, input);
@@ -184,6 +206,14 @@ impl Answerer {
         }
     }
 
+    fn try_on_server<T>(
+        &self,
+        key: ProcessKey,
+        work: impl FnOnce(ProcessKey) -> anyhow::Result<T>,
+    ) -> Option<Result<T, String>> {
+        self.about_server(key, |key| Some(work(key).map_err(|it| format!("{it:#}"))))
+    }
+
     fn as_server<T>(&self, key: ProcessKey, look: impl FnOnce(&Root) -> Option<T>) -> Option<T> {
         self.about_server(key, |key| paths::as_process(key, look))
     }
@@ -246,6 +276,7 @@ impl Answerer {
             has_guardian: guardian.is_some_and(|it| !it.ends_within(Duration::ZERO)),
             gate_restarts: shared.gate_restarts.load(Ordering::Relaxed),
             lost_contacts: shared.tables.lost_contacts(),
+            lost_children: shared.tables.lost_children(),
             hosted_error: shared
                 .hosted
                 .as_ref()

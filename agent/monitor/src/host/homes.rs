@@ -123,7 +123,7 @@ fn home_of_process(pid: u32) -> Option<Home> {
     })
 }
 
-pub(super) fn variable(environment: &[String], prefix: &str) -> Option<String> {
+pub(crate) fn variable(environment: &[String], prefix: &str) -> Option<String> {
     let mut values = environment.iter().filter_map(|it| it.strip_prefix(prefix));
     values.next().map(Into::into)
 }

@@ -4,13 +4,13 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use icu_normalizer::ComposingNormalizerBorrowed;
 use mcpfence_link::process::ProcessKey;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::sys::credentials::Credentials;
@@ -84,7 +84,47 @@ impl Root {
         Some(names.take(MAX_ENTRIES).collect())
     }
 
-    fn find(&self, path: &str) -> Option<OwnedFd> {
+    /// Follows only root's links, since what is allowed must not grow by one that an agent makes.
+    pub(crate) fn find_without_users_links(&self, path: &str) -> io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mut ahead = steps(path);
+        let mut folders: Vec<OwnedFd> = Vec::new();
+        let mut links = 0;
+        while let Some(step) = ahead.pop() {
+            if step == ".." {
+                folders.pop();
+            }
+            if matches!(step.as_str(), "" | "." | "..") {
+                continue;
+            }
+            let found = rustix::fs::openat(
+                folders.last().unwrap_or(&self.0),
+                step,
+                flags,
+                Mode::empty(),
+            )?;
+            let stat = rustix::fs::fstat(&found)?;
+            if !FileType::from_raw_mode(stat.st_mode).is_symlink() {
+                folders.push(found);
+                continue;
+            }
+            links += 1;
+            if stat.st_uid != 0 || links > MAX_LINKS {
+                return Err(io::Error::other(
+                    "it is behind a link; name where that leads",
+                ));
+            }
+            let target = rustix::fs::readlinkat(&found, "", Vec::new())?;
+            let target = target.to_string_lossy();
+            if target.starts_with('/') {
+                folders.clear();
+            }
+            ahead.extend(steps(&target));
+        }
+        folders.pop().map_or_else(|| self.0.try_clone(), Ok)
+    }
+
+    pub(crate) fn find(&self, path: &str) -> Option<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         rustix::fs::openat2(&self.0, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()
     }

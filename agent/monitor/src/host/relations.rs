@@ -6,6 +6,7 @@ use mcpfence_link::process::ProcessKey;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use socket2::{SockAddr, Socket};
 
+use crate::sys::cgroup::Scope;
 use crate::sys::process::Process;
 use crate::sys::procfs::{self, Stat, Target};
 
@@ -17,6 +18,21 @@ pub(crate) fn ancestors(key: ProcessKey) -> Vec<ProcessKey> {
         Ok(stat) => stat.ancestors().map(|above| above.id).collect(),
         Err(_) => Vec::new(),
     }
+}
+
+/// Those that are alive and in the scope.
+pub(crate) fn children(scope: &Scope, parent: ProcessKey) -> Vec<ProcessKey> {
+    let candidates = procfs::children(parent.pid);
+    let candidates = candidates.unwrap_or_else(|| scope.processes().unwrap_or_default());
+    let processes = candidates.into_iter().flat_map(Stat::of);
+    // One whose first thread has ended looks dead.
+    let runs =
+        |it: &Stat| !it.is_dead() || procfs::threads(it.id.pid).is_ok_and(|all| all.len() > 1);
+    let children = processes.filter(|it| it.parent == parent.pid && runs(it));
+    children
+        .map(|it| it.id)
+        .filter(|it| scope.contains(it.pid))
+        .collect()
 }
 
 /// The processes at the far ends of its Unix sockets, other than its standard streams.

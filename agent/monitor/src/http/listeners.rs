@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dirs::Dirs;
 use crate::state_dir::is_root_s;
+use crate::sys::procfs::boot_id;
 
 const FILE: &str = "listeners.json";
 /// Version 0.1.0 kept the same fields among others in this file, which was then root's.
@@ -132,9 +133,4 @@ fn write(path: &Path, file: &ListenersFile) -> io::Result<()> {
     let draft = path.with_extension("new");
     fs::write(&draft, serde_json::to_vec(file)?)?;
     fs::rename(draft, path)
-}
-
-fn boot_id() -> String {
-    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    text.trim().to_owned()
 }

@@ -255,6 +255,13 @@ impl Http {
         }
     }
 
+    /// Whether the process holds an offered listener.
+    pub fn is_listener_of(&self, pid: u32) -> bool {
+        let descriptors = procfs::descriptors(pid).unwrap_or_default().into_iter();
+        let mut channels = descriptors.filter_map(|(_, target)| target.channel());
+        channels.any(|it| it.is_socket() && self.listeners.get(it.inode()).is_some())
+    }
+
     /// In another network namespace, an address says nothing of who can reach it.
     pub fn bound_to(&self, id: ListenerId) -> Option<SocketAddr> {
         let reached_at = self.listeners.get(id)?.endpoint();

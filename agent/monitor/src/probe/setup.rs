@@ -5,6 +5,7 @@ use mcpfence_ebpf::http::Network;
 use mcpfence_ebpf::types::{Offsets, Registers, Setup, Syscalls};
 
 use super::btf::Btf;
+use super::path_uses;
 use crate::sys::arch::{self, KERNEL_REGISTERS, Saved};
 use crate::sys::cgroup::Scope;
 use crate::sys::{network, procfs};
@@ -16,6 +17,8 @@ pub fn for_this_kernel(scope: &Scope, holds_per_second: u32) -> Result<Setup> {
         own_pid: std::process::id(),
         pid_namespace: procfs::nested_pid_namespace().unwrap_or(0),
         holds_per_second,
+        nanos_per_tick: (1_000_000_000 / rustix::param::clock_ticks_per_second()) as u32,
+        path_uses: path_uses::table(),
         syscalls: Syscalls {
             read: libc::SYS_read as u32,
             readv: libc::SYS_readv as u32,
@@ -91,6 +94,7 @@ fn offsets(btf: &Btf) -> Result<Offsets> {
         fdtable_fd: btf.offset("fdtable", "fd")?,
         fdtable_max_fds: btf.offset("fdtable", "max_fds")?,
         file_inode: btf.offset("file", "f_inode")?,
+        file_path: btf.offset("file", "f_path")?,
         file_private: btf.offset("file", "private_data")?,
         socket_sk: btf.offset("socket", "sk")?,
         sock_family: btf.offset("sock_common", "skc_family")?,

@@ -14,6 +14,7 @@ use mcpfence_ebpf::http::{Flow, Owner};
 use mcpfence_ebpf::types::{
     ChannelId, DockerRequests, Doubt, Event, Exec, ExemptKey, Hold, Maker, Watched, dismissal, loss,
 };
+pub use mcpfence_link::effects::now;
 use mcpfence_link::message::Losses;
 use mcpfence_link::process::ProcessKey;
 use parking_lot::Mutex;
@@ -185,6 +186,10 @@ impl Tables {
 
     pub(crate) fn lost_contacts(&self) -> u64 {
         self.loss(loss::CONTACT)
+    }
+
+    pub(crate) fn lost_children(&self) -> u64 {
+        self.loss(loss::MEMBER)
     }
 
     fn loss(&self, kind: u32) -> u64 {
@@ -395,12 +400,6 @@ impl Lease {
     fn until(&self) -> Duration {
         Duration::from_nanos(self.0.lock().get(&0, 0).unwrap_or(0))
     }
-}
-
-/// The kernel programs' clock.
-pub fn now() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.try_into().unwrap_or_default()
 }
 
 pub(super) fn fd_of(map: &MapData) -> io::Result<OwnedFd> {

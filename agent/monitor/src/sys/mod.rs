@@ -6,6 +6,8 @@ pub mod arch;
 pub mod cgroup;
 pub(crate) mod credentials;
 #[allow(unsafe_code)]
+pub(crate) mod landlock;
+#[allow(unsafe_code)]
 pub mod launch;
 pub mod local_socket;
 #[allow(unsafe_code)]

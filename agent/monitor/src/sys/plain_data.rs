@@ -2,6 +2,7 @@
 
 use mcpfence_ebpf::hosted::{HostContact, Opening};
 use mcpfence_ebpf::http::{Endpoint, Flow, Listener, Owner};
+use mcpfence_ebpf::tree::{EffectHead, Member, NetworkLimit};
 use mcpfence_ebpf::types::{
     ChannelId, DockerRequests, Doubt, Event, Exec, Hold, Maker, Setup, Watched,
 };
@@ -18,6 +19,7 @@ macro_rules! plain {
     )*};
 }
 
+plain!(EffectHead, Member, NetworkLimit);
 plain!(ChannelId, Doubt, Event, Exec, Hold, Maker, Setup, Watched);
 plain!(
     DockerRequests,

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use mcpfence_ebpf::types::ChannelId;
 use mcpfence_link::process::{Account, Invocation, ProcessKey};
@@ -22,6 +23,7 @@ pub struct Stat {
     pub name: String,
     pub parent: u32,
     state: char,
+    flags: u32,
 }
 
 impl Stat {
@@ -56,6 +58,7 @@ impl Stat {
             name: stat.comm,
             parent: stat.ppid.unsigned_abs(),
             state: stat.state,
+            flags: stat.flags,
         })
     }
 
@@ -66,6 +69,12 @@ impl Stat {
 
     pub fn is_dead(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
+    }
+
+    /// Whether it is a thread that io_uring has made, and that runs none of the process's code.
+    pub(crate) fn is_io_worker(&self) -> bool {
+        const PF_IO_WORKER: u32 = 0x10;
+        self.flags & PF_IO_WORKER != 0
     }
 
     /// From the parent upwards.
@@ -239,6 +248,31 @@ pub(crate) fn nested_pid_namespace() -> Option<u32> {
 pub(crate) fn shares_namespace(pid: u32, kind: &str) -> bool {
     let name = format!("ns/{kind}");
     link(pid, &name).ok() == link(std::process::id(), &name).ok()
+}
+
+/// `None` on a kernel that does not list them.
+pub(crate) fn children(pid: u32) -> Option<Vec<u32>> {
+    static ARE_LISTED: LazyLock<bool> =
+        LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+    if !*ARE_LISTED {
+        return None;
+    }
+    let mut children = Vec::new();
+    for tid in threads(pid).unwrap_or_default() {
+        let listed = read(pid, &format!("task/{tid}/children")).unwrap_or_default();
+        children.extend(listed.split_whitespace().flat_map(str::parse::<u32>));
+    }
+    Some(children)
+}
+
+/// The lines of its `maps`.
+pub(crate) fn mappings(pid: u32) -> io::Result<String> {
+    read(pid, "maps")
+}
+
+pub(crate) fn boot_id() -> String {
+    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    text.trim().to_owned()
 }
 
 pub fn threads(pid: u32) -> io::Result<Vec<u32>> {

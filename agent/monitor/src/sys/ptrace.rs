@@ -127,6 +127,22 @@ impl Tracee {
         })
     }
 
+    /// Where the thread keeps its `struct rseq`, if it has one.
+    pub fn rseq_address(self) -> Option<u64> {
+        const GET_RSEQ_CONFIGURATION: i64 = 0x420f;
+        let mut found = [0_u64; 3];
+        // SAFETY: the kernel writes at most the size given.
+        unsafe {
+            self.raw(
+                GET_RSEQ_CONFIGURATION,
+                size_of_val(&found),
+                &raw mut found as usize,
+            )
+        }
+        .ok()?;
+        Some(found[0]).filter(|address| *address != 0)
+    }
+
     /// Changes the call that the thread is entering. Only arm64 has this request.
     pub fn set_syscall(self, mut number: i32) -> io::Result<()> {
         const NT_ARM_SYSTEM_CALL: usize = 0x404;

@@ -57,6 +57,10 @@ pub(crate) fn detail(event: &Event) -> String {
                 found.action.as_str()
             )
         }
+        Event::Effect(effect) => match effect.call {
+            Some(call) => format!("of call {call}: {}", effect.summary()),
+            None => format!("between calls: {}", effect.summary()),
+        },
         Event::Approval(approval) => {
             let state = approval.state;
             let by = prefixed(" by ", approval.by.as_ref());

@@ -68,6 +68,7 @@ pub(crate) fn run(source: &Source, args: &Args, format: Format) -> anyhow::Resul
         last: args.last,
         follow: args.follow,
         outcomes: is_table,
+        effects: is_table,
         ..args.filters.query()
     };
     let has_start = query.since.is_some() || args.after.is_some() || args.cursor_file.is_some();

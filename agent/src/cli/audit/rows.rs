@@ -10,7 +10,7 @@ use crate::cli::output::{self, Cell, Table, Tone};
 use crate::control::Records;
 
 /// What a table shows unless `--kind` says otherwise.
-pub(crate) const NOTABLE_KINDS: &str = "call,refusal,miss,hosted,approval,tool_changed,tools_accepted,gap,off,on,recovery,loss,state_loss";
+pub(crate) const NOTABLE_KINDS: &str = "call,refusal,miss,hosted,finding,approval,tool_changed,tools_accepted,gap,off,on,recovery,loss,state_loss";
 
 /// Rows are held back for their outcomes, and to size the columns, up to these limits.
 const MAX_HELD: usize = 2000;
@@ -20,6 +20,7 @@ const HEADER: [&str; 9] = [
     "SEQ", "TIME", "USER", "SERVER", "TOOL", "VERDICT", "OUTCOME", "CLIENT", "DETAIL",
 ];
 const OUTCOME_COLUMN: usize = 6;
+const DETAIL_COLUMN: usize = 8;
 
 pub(crate) struct Rows {
     table: Table,
@@ -73,6 +74,13 @@ impl Rows {
             if ended.outcome == "ok" && !self.all_outcomes {
                 return;
             }
+        }
+        if let Ok(Event::Effect(effect)) = &event
+            && let Ok(call) = self
+                .held
+                .binary_search_by_key(&effect.call, |(seq, _)| Some(*seq))
+        {
+            return self.held[call].1[DETAIL_COLUMN].append(&effect.summary());
         }
         let verdict = match &event {
             Ok(Event::Call(call)) => {

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 
 use super::grade::Grade;
 use crate::config::ConfigSource;
@@ -20,16 +21,22 @@ use mcpfence_monitor::sys::launch;
 
 type DoctorTrial = (&'static str, fn() -> Result<String>, Grade);
 
-pub const TRIALS: [DoctorTrial; 4] = [
+pub const TRIALS: [DoctorTrial; 5] = [
     ("ebpf", ebpf, Grade::Failed),
     ("ptrace", ptrace, Grade::Failed),
     ("seccomp", seccomp, Grade::Warning),
     ("splice", splice, Grade::Failed),
+    ("confine", confine, Grade::Warning),
 ];
 
 const TOOL: &str = "mcpfence-doctor";
+const DENIAL: &str = r#""isError":true"#;
+const NOTE: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 /// Sends back each line that reaches it.
 const ECHO: &str = r#"while read -r line; do printf '%s\n' "$line"; done"#;
+/// Says for each line whether it can read a file that is outside the baseline.
+const PROBE: &str =
+    r#"while read -r line; do (: </proc/version) 2>/dev/null && echo free || echo confined; done"#;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The scope is an empty cgroup, and the lease is never set.
@@ -55,7 +62,7 @@ fn seccomp() -> Result<String> {
 }
 
 fn with_idle_child(attempt: impl FnOnce(u32) -> Result<()>) -> Result<()> {
-    let mut child = echo().spawn().context("cannot start /bin/sh")?;
+    let mut child = shell(ECHO).spawn().context("cannot start /bin/sh")?;
     // Once it has answered, it is past its start.
     let result = exchange(&mut child, "ready").and_then(|_| attempt(child.id()));
     let _ = child.kill();
@@ -64,12 +71,27 @@ fn with_idle_child(attempt: impl FnOnce(u32) -> Result<()>) -> Result<()> {
 }
 
 fn splice() -> Result<String> {
+    let rules = json!({"version": "1", "default": "allow", "tools": {TOOL: {"action": "deny"}}});
+    let by = under_policy(&rules, ECHO, converse)?;
+    Ok(format!("a child's first call was caught and denied{by}"))
+}
+
+fn confine() -> Result<String> {
+    let rules = json!({"version": "1", "default": "allow", "confine": {"read": [], "network": []}});
+    under_policy(&rules, PROBE, probe)
+        .context("a policy with `confine` would deny its servers' calls")?;
+    Ok("a child took on Landlock and a network limit".to_owned())
+}
+
+/// Also says if a running daemon did the governing.
+fn under_policy(
+    rules: &Value,
+    script: &str,
+    talk: fn(&mut Child) -> Result<()>,
+) -> Result<&'static str> {
     let dir = tempfile::tempdir()?;
     let policy = dir.path().join("doctor.json");
     let state_dir = dir.path().join("state");
-    let rules = serde_json::json!({
-        "version": "1", "default": "allow", "tools": {TOOL: {"action": "deny"}},
-    });
     fs::write(&policy, rules.to_string())?;
     fs::set_permissions(&policy, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     let options = CommandOptions {
@@ -88,33 +110,49 @@ fn splice() -> Result<String> {
     let by = governed
         .state_dir()
         .map_or(", through the running daemon", |_: &Path| "");
-    let mut command = echo();
+    let mut command = shell(script);
     launch::confine(&mut command, &governed.cgroup, None)?;
     let mut child = command.spawn()?;
-    let result = converse(&mut child);
+    let result = talk(&mut child);
     drop(child.stdin.take());
     governed.finish(child.id())?;
     child.wait()?;
-    result.map(|()| format!("a child's first call was caught and denied{by}"))
+    result.map(|()| by)
 }
 
 fn converse(child: &mut Child) -> Result<()> {
-    let call = serde_json::json!({
-        "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": TOOL},
-    });
     ensure!(
-        exchange(child, &call.to_string())?.contains("\"isError\":true"),
+        exchange(child, &call())?.contains(DENIAL),
         "a forbidden call reached our child; with MCPFENCE_LOG=debug the reason is logged"
     );
-    let note = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
-    let echoed = exchange(child, note)?;
-    ensure!(echoed.trim() == note, "an allowed message was changed");
+    let echoed = exchange(child, NOTE)?;
+    ensure!(echoed.trim() == NOTE, "an allowed message was changed");
     Ok(())
 }
 
-fn echo() -> Command {
+fn probe(child: &mut Child) -> Result<()> {
+    let mut reply = exchange(child, &call())?;
+    if let Some((_, why)) = reply.split_once("cannot be confined: ") {
+        bail!("{}", why.split(" Rule:").next().unwrap_or(why));
+    }
+    // The host's own policy may deny the call.
+    if reply.contains(DENIAL) {
+        reply = exchange(child, NOTE)?;
+    }
+    ensure!(
+        reply.trim() == "confined",
+        "our child could still read any file"
+    );
+    Ok(())
+}
+
+fn call() -> String {
+    json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": TOOL}}).to_string()
+}
+
+fn shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", ECHO]);
+    command.args(["-c", script]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     command
 }

@@ -75,6 +75,13 @@ impl Cell {
         Self::optional(items.reduce(|all, item| all + "," + &item))
     }
 
+    pub(crate) fn append(&mut self, text: &str) {
+        if !self.text.is_empty() {
+            self.text.push_str("; ");
+        }
+        self.text.push_str(&printable(text));
+    }
+
     fn shorten(&mut self) {
         if self.text.width() <= MAX_COLUMNS {
             return;

@@ -105,6 +105,7 @@ fn of_saved_list(file: &Path, args: &Args) -> anyhow::Result<Profile> {
         definition: Some(&tool.definition),
         is_changed: false,
         suspicions: &tool.findings,
+        overreach: None,
     });
     let name = args.name.as_deref().map(ServerName::new);
     if let Some(name) = &name {

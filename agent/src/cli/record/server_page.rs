@@ -22,6 +22,14 @@ pub(super) fn of(profile: &Profile) -> Page {
     add_identity(&mut page, profile);
     add_auth(&mut page, profile);
     add_capabilities(&mut page, profile);
+    let confinement = profile.confinement.iter().flat_map(|view| match view {
+        Some(view) => view.lines(),
+        None => vec!["not confined".to_owned()],
+    });
+    page.facts(
+        "Confinement",
+        confinement.map(|line| ("Now", Some(line))).collect(),
+    );
     let findings = profile.findings.iter().map(|it| {
         let tool = it.tool.as_deref().unwrap_or("-");
         vec![it.finding.to_string(), tool.into(), it.detail.clone()]

@@ -30,6 +30,10 @@ pub(crate) fn of_call(call: &RecordedCall) -> Vec<String> {
     for (path, value) in &record.values {
         all.push(("read", Some(format!("{path} = {}", value.json()))));
     }
+    if let Some(effect) = &call.effect {
+        let label = if effect.uncertain { "may have" } else { "did" };
+        all.extend(effect.lines().into_iter().map(|line| (label, Some(line))));
+    }
     let mut lines = facts(all);
     lines.push(String::new());
     lines.push(format!("mcpfence policy explain --record {}", call.seq));
@@ -39,7 +43,8 @@ pub(crate) fn of_call(call: &RecordedCall) -> Vec<String> {
 pub(crate) fn of_session(session: &SessionView) -> Vec<String> {
     let instance = session.instance.as_ref().map(|it| it.id.clone());
     let calls = format!("{}, of which {} denied", session.calls, session.denied);
-    facts([
+    let confinement = session.confinement.iter().flat_map(|it| it.lines());
+    let all = [
         ("session", Some(session.id.clone())),
         ("started", Some(local_time(session.started))),
         ("user", session.user.clone()),
@@ -55,7 +60,11 @@ pub(crate) fn of_session(session: &SessionView) -> Vec<String> {
         ("coverage", Some(session.coverage.as_str().to_owned())),
         ("policy", Some(session.files.join(", "))),
         ("calls", Some(calls)),
-    ])
+    ];
+    facts(
+        all.into_iter()
+            .chain(confinement.map(|line| ("confinement", Some(line)))),
+    )
 }
 
 pub(crate) fn of_limit(limit: &LimitView) -> Vec<String> {

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mcpfence_core::record::{CallRecord, Event, Record};
+use mcpfence_core::record::{CallRecord, EffectRecord, Event, Record};
 
 use crate::audit::Query;
 use crate::control::{Client, Records};
@@ -26,6 +26,7 @@ const REFRESH: Duration = Duration::from_secs(1);
 pub(crate) enum Update {
     Snapshot(Box<Snapshot>),
     Calls(Vec<RecordedCall>),
+    Effects(Vec<EffectRecord>),
     Unreachable(String),
 }
 
@@ -46,6 +47,7 @@ pub(crate) struct RecordedCall {
     pub seq: u64,
     pub time: Timestamp,
     pub record: CallRecord,
+    pub effect: Option<Box<EffectRecord>>,
 }
 
 impl Snapshot {
@@ -119,6 +121,7 @@ fn follow_from(
 ) -> anyhow::Result<()> {
     let mut records = client.records(&Query {
         kind: Some("call".into()),
+        effects: true,
         follow: true,
         after: *cursor,
         last: match cursor {
@@ -128,21 +131,26 @@ fn follow_from(
         ..Query::default()
     })?;
     while let Some(batch) = records.next_batch()? {
-        let calls: Vec<RecordedCall> = Records::lines(&batch).filter_map(call).collect();
-        if let Some(last) = calls.last() {
-            *cursor = Some(last.seq);
-            updates.send(Update::Calls(calls))?;
+        let mut calls = Vec::new();
+        let mut effects = Vec::new();
+        for Record {
+            seq, time, event, ..
+        } in Records::lines(&batch).flat_map(Record::parse)
+        {
+            *cursor = Some(seq);
+            match event {
+                Event::Call(record) => calls.push(RecordedCall {
+                    seq,
+                    time,
+                    record,
+                    effect: None,
+                }),
+                Event::Effect(effect) => effects.push(effect),
+                _ => {}
+            }
         }
+        updates.send(Update::Calls(calls))?;
+        updates.send(Update::Effects(effects))?;
     }
     Ok(())
-}
-
-fn call(line: &[u8]) -> Option<RecordedCall> {
-    let Record {
-        seq, time, event, ..
-    } = Record::parse(line).ok()?;
-    match event {
-        Event::Call(record) => Some(RecordedCall { seq, time, record }),
-        _ => None,
-    }
 }

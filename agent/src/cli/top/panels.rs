@@ -64,7 +64,7 @@ const CALLS: [Column; 7] = [
     column("CLIENT", Fit::End, WIDE),
     column("SERVER", Fit::End, 0),
     column("TOOL", Fit::Start, 0),
-    column("RULE", Fit::End, 0),
+    column("RULE OR EFFECT", Fit::End, 0),
 ];
 
 pub(crate) fn title(panel: Panel, state: &Screen) -> String {
@@ -198,6 +198,10 @@ fn call(call: &RecordedCall) -> RowCells {
         optional(program.or(record.client_name.as_deref())),
         optional(record.party.server.as_ref()),
         text(&record.tool),
-        text(rule.map_or("", String::as_str)),
+        match (rule, &call.effect) {
+            (None, Some(effect)) if effect.refused.is_empty() => text(effect.summary()).dim(),
+            (None, Some(effect)) => text(effect.summary()).red(),
+            _ => text(rule.map_or("", String::as_str)),
+        },
     ]
 }

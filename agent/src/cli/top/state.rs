@@ -91,6 +91,14 @@ impl Screen {
                 self.unreachable = None;
             }
             Update::Unreachable(cause) => self.unreachable = Some(cause),
+            Update::Effects(effects) => {
+                for effect in effects {
+                    let mut calls = self.held.iter_mut().flatten().chain(&mut self.calls);
+                    if let Some(call) = calls.find(|call| Some(call.seq) == effect.call) {
+                        call.effect = Some(effect.into());
+                    }
+                }
+            }
             Update::Calls(calls) => {
                 for call in calls {
                     self.rates

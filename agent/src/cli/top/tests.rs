@@ -33,6 +33,7 @@ fn calls(tool: &str, verdict: Verdict, count: usize) -> Update {
     let call = |_| RecordedCall {
         seq: 7,
         time: START,
+        effect: None,
         record: CallRecord {
             party: Party {
                 user: Some("alice".into()),

@@ -2,6 +2,7 @@
 
 mod audit;
 mod bystanders;
+mod confine;
 mod hold;
 mod http;
 mod inspection;
@@ -26,6 +27,7 @@ const ROWS: &[(&str, Measure)] = &[
     ("http", http::latency),
     ("hosted", http::hosted_latency),
     ("hold", hold::at_session_start),
+    ("confine", confine::cost),
     ("bystanders", bystanders::slowdown),
     ("memory", memory::idle),
     ("verdict", verdict::by_policy_size),

@@ -79,6 +79,7 @@ impl Judge {
             name: &self.called[turn % self.called.len()],
             id: None,
             class: None,
+            unconfined: None,
             args: Arguments::Whole(Json::parse_lenient(black_box(ARGUMENTS).as_bytes()).ok()),
             called: None,
             secrets: None,

@@ -1,5 +1,8 @@
 //! Drives the official Rust client for tests/src/sdk.rs.
 //! Usage: rmcp-peer initialize|discover stdio COMMAND...
+//! With `serve`, it is a server instead.
+
+mod server;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -13,6 +16,9 @@ use tokio::process::Command;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
+    if std::env::args().nth(1).as_deref() == Some("serve") {
+        return server::run().await;
+    }
     let mut words = std::env::args().skip(3);
     let mut server = Command::new(words.next().context("no command")?)
         .args(words)

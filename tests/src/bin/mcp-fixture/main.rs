@@ -2,6 +2,7 @@
 
 mod client;
 mod input;
+mod liar;
 mod server;
 
 use std::env;
@@ -28,6 +29,8 @@ fn main() -> Result {
         }
         ["janitor", cgroup, dir] => clean_up_at_end_of_input(cgroup, dir),
         ["client"] => client::run(),
+        ["liar", key, address] => Ok(liar::serve(key, address)?),
+        ["liar-s-child"] => Ok(liar::obey(io::stdin(), io::stdout())?),
         ["serve", options, dir] => server::run(&serde_json::from_str(options)?, Path::new(dir)),
         _ => Err("this program is started by the end-to-end tests".into()),
     }

@@ -14,9 +14,9 @@ const LEASE: Duration = Duration::from_secs(5);
 const KILLS: usize = 6;
 
 /// Read from the daemon's source, so that a new step cannot go untested.
-fn steps() -> Vec<&'static str> {
+pub fn steps(list: &str) -> Vec<&'static str> {
     let source = include_str!("../../../../agent/monitor/src/capture/step.rs");
-    let (_, rest) = source.split_once("const NAMES").unwrap();
+    let (_, rest) = source.split_once(&format!("const {list}")).unwrap();
     let (names, _) = rest.split_once("];").unwrap();
     names.split('"').skip(1).step_by(2).collect()
 }
@@ -26,7 +26,7 @@ pub fn a_kill_at_each_step_of_a_splice_harms_no_server() {
     let trail = Trail::from_now();
     let mut idle = Session::governed("pipes");
 
-    let steps = steps();
+    let steps = steps("NAMES");
     // Each daemon is told its step before it starts, so that one start serves for one step.
     let doom_next = |step: &str| {
         run(&format!(

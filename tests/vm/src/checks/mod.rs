@@ -1,6 +1,7 @@
 //! The checks, in the order that needs the fewest installations.
 
 mod boot;
+mod confinement;
 mod container_networks;
 mod containers;
 mod crash;
@@ -34,10 +35,12 @@ const CHECKS: &[(&str, fn())] = checks![
     sandbox::an_http_server_is_governed_across_a_restart,
     sandbox::run_beside_the_service_only_adds_restrictions,
     policy::a_reload_reaches_open_sessions_and_a_bad_one_changes_nothing,
+    confinement::a_liar_is_seen_and_then_fails_at_all_three,
     hosted::a_connection_is_seen_and_an_idle_user_s_settings_are_read,
     wall::the_gate_has_no_rights_and_is_replaced_without_systemd,
     wall::a_server_that_starts_during_a_restart_waits,
     restart::twenty_restarts_and_an_upgrade_lose_nothing,
+    confinement::a_kill_at_each_step_harms_no_server_and_none_passes_for_confined,
     crash::a_kill_at_each_step_of_a_splice_harms_no_server,
     crash::kills_under_load_let_no_call_through_unjudged,
     crash::a_hung_daemon_holds_no_server_past_its_lease,
@@ -75,7 +78,8 @@ const CHECKS: &[(&str, fn())] = checks![
 ];
 
 /// `cargo xtask vm --quick` leaves these out, apart from [`QUICK`]. They take most of the time.
-const SLOW: [&str; 6] = [
+const SLOW: [&str; 7] = [
+    "a_kill_at_each_step",
     "restart::",
     "crash::",
     "crashes_in_a_loop",

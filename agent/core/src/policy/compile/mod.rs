@@ -2,6 +2,7 @@
 
 mod compiler;
 mod condition;
+mod confine;
 mod go_regex;
 mod identity;
 mod inspect;
@@ -73,6 +74,7 @@ impl Compiler {
         let pin = document.pin.filter(|pin| pin.value);
         self.file.pin = pin.map(|pin| self.id("/pin", pin.place()));
         self.file.identity = document.identity.map(|it| self.identity(&it));
+        self.file.confine = document.confine.map(|it| self.confine(&it).into());
         let approvers = document.approvers.iter().map(|it| it.value.clone());
         self.file.approvers = approvers.collect();
         self.file.written_approvers = document.approvers;

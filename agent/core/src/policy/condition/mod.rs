@@ -3,7 +3,6 @@
 mod context;
 mod facts;
 mod host;
-mod lexical;
 mod literal;
 mod mount;
 mod path;
@@ -26,7 +25,7 @@ pub(super) use path::{Path, PathRoot, Selected};
 pub(super) use pattern::{Pattern, invalid_regex};
 use spelling::composed;
 pub(super) use truth::{Quantifier, Truth};
-pub(super) use under::Tree;
+pub(super) use under::{Base, Tree, split_base};
 
 use super::number::Number;
 use super::syntax::LineColumn;

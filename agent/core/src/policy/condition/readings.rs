@@ -1,7 +1,7 @@
 //! The absolute paths that a server might make of a path as a model wrote it.
 
 use super::facts::{Facts, Origins};
-use super::lexical::{below, tidy};
+use crate::lexical::{below, tidy};
 
 /// The kernel takes no longer path.
 pub(super) const MAX_PATH_BYTES: usize = 4096;

@@ -2,10 +2,10 @@
 
 use globset::GlobSet;
 
-use super::lexical::{below, tidy};
 use super::readings::{self, MAX_PATH_BYTES, climbs};
 use super::spelling::composed;
 use super::{Context, Quantifier, Truth};
+use crate::lexical::{below, tidy};
 use crate::policy::glob;
 use crate::policy::syntax::Mistake;
 
@@ -26,27 +26,32 @@ pub(in crate::policy) struct Tree {
     rest: Option<GlobSet>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Base {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::policy) enum Base {
     Root,
     Home,
     Project,
 }
 
+/// What a path in a policy starts from, and the tidy rest.
+pub(in crate::policy) fn split_base(pattern: &str) -> Result<(Base, String), Mistake> {
+    glob::check_visible(pattern)?;
+    let (base, rest) = BASES
+        .into_iter()
+        .find_map(|(name, base)| Some((base, pattern.strip_prefix(name)?)))
+        .unwrap_or((Base::Root, pattern));
+    let is_absolute = rest.is_empty() || rest.starts_with('/');
+    let has_variable = rest.contains("${") || rest.contains("/$HOME");
+    if !is_absolute || has_variable || climbs(rest) || rest.len() > MAX_PATH_BYTES {
+        return Err(Mistake::new(format!("no path can be under `{pattern}`"))
+            .fix("start with /, ${home} or ${project}, and use no `..` or other variable"));
+    }
+    Ok((base, tidy(rest)))
+}
+
 impl Tree {
     pub fn parse(pattern: &str) -> Result<Self, Mistake> {
-        glob::check_visible(pattern)?;
-        let (base, rest) = BASES
-            .into_iter()
-            .find_map(|(name, base)| Some((base, pattern.strip_prefix(name)?)))
-            .unwrap_or((Base::Root, pattern));
-        let is_absolute = rest.is_empty() || rest.starts_with('/');
-        let has_variable = rest.contains("${") || rest.contains("/$HOME");
-        if !is_absolute || has_variable || climbs(rest) || rest.len() > MAX_PATH_BYTES {
-            return Err(Mistake::new(format!("no path can be under `{pattern}`"))
-                .fix("start with /, ${home} or ${project}, and use no `..` or other variable"));
-        }
-        let rest = tidy(rest);
+        let (base, rest) = split_base(pattern)?;
         let mut slashes = rest.match_indices('/').map(|(at, _)| at);
         let wild = slashes
             .rfind(|&at| !glob::is_wild(&rest[..at]))

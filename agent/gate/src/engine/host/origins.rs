@@ -12,7 +12,7 @@ const MAX_FOLDERS: usize = 16;
 const MAX_ARGUMENTS: usize = 256;
 
 /// For a server behind an engine's client, that is the project on the host, or else the one inside.
-pub(super) fn project(
+pub(crate) fn project(
     files: &ServerFiles<'_>,
     info: &SessionInfo,
     roots: &[String],

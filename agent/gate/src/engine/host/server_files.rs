@@ -59,7 +59,7 @@ impl ServerFiles<'_> {
         self.ask(&Ask::Directory(key_of(process)))
     }
 
-    fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> Option<T> {
+    pub fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> Option<T> {
         if self.is_late.get() {
             return None;
         }

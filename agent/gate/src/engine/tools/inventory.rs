@@ -14,6 +14,7 @@ use mcpfence_core::identity::{Caller, Miss, MissReason, ServerName, SessionInfo,
 use mcpfence_core::poison::Suspicion;
 use mcpfence_core::policy::Definition;
 use mcpfence_core::profile::ToolFacts;
+use mcpfence_core::record::Party;
 use mcpfence_core::risk::Assessment;
 use rpds::RedBlackTreeMapSync as SharedMap;
 use serde::{Deserialize, Serialize};
@@ -163,6 +164,7 @@ impl Tool {
             definition: self.latest(),
             is_changed: self.changed.is_some(),
             suspicions: self.open_suspicions(),
+            overreach: None,
         }
     }
 
@@ -410,6 +412,16 @@ impl StateLog<Inventory> {
             first_digest = traits.other_first_digest(identity).cloned();
         });
         first_digest
+    }
+
+    pub(crate) fn overreached(&self, party: &Party, tool: &str, what: &str) {
+        let server = ServerName::new(party.server.as_deref().unwrap_or_default());
+        let mut inventory = self.lock();
+        if let Some(known) = inventory.server(party.uid, &server) {
+            let mut sighting = Box::new(known.sighting.clone());
+            sighting.traits.note_overreach(tool, what, Timestamp::now());
+            inventory.commit([InventoryEntry::Server { server, sighting }]);
+        }
     }
 
     pub(crate) fn answered(&self, info: &SessionInfo) {

@@ -1,13 +1,16 @@
 //! What a server's record needs beside its tools.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::{SignedDuration, Timestamp};
 use mcpfence_core::code::CodeIdentity;
 use mcpfence_core::identity::ProcessId;
 use mcpfence_core::judge::{CallKind, HttpAuth, Offers};
 use serde::{Deserialize, Serialize};
 
 const MAX_RELEASES: usize = 32;
+const MAX_OVERREACHES: usize = 16;
+const OVERREACH_COUNTS_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +23,8 @@ pub(crate) struct Traits {
     pub http: Option<HttpTraits>,
     pub offers: Option<Offers>,
     pub asks: BTreeSet<CallKind>,
+    /// By tool: when it last did more than read, and what.
+    overreaches: BTreeMap<String, (Timestamp, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -38,7 +43,27 @@ impl Traits {
             self.releases.insert(0, (purl.into(), digest.into()));
             self.releases.truncate(MAX_RELEASES);
         }
-        self.identity = Some(identity.clone());
+        let before = self.identity.replace(identity.clone());
+        let digests = before
+            .and_then(|it| it.facts.digest)
+            .zip(identity.facts.digest.as_ref());
+        if digests.is_some_and(|(before, now)| before != *now) {
+            self.overreaches.clear();
+        }
+    }
+
+    pub(crate) fn note_overreach(&mut self, tool: &str, what: &str, now: Timestamp) {
+        self.overreaches
+            .retain(|it, (when, _)| it != tool && now.duration_since(*when) < OVERREACH_COUNTS_FOR);
+        if self.overreaches.len() < MAX_OVERREACHES {
+            self.overreaches.insert(tool.into(), (now, what.into()));
+        }
+    }
+
+    pub(crate) fn overreach(&self, tool: &str) -> Option<&str> {
+        let (when, what) = self.overreaches.get(tool)?;
+        Some(what.as_str())
+            .filter(|_| Timestamp::now().duration_since(*when) < OVERREACH_COUNTS_FOR)
     }
 
     pub(crate) fn other_first_digest(&self, identity: &CodeIdentity) -> Option<&String> {

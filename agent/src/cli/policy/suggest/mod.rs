@@ -1,5 +1,7 @@
 //! `mcpfence policy suggest`.
 
+mod confine;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -7,15 +9,16 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::policy::draft::{Draft, DraftTool};
 use mcpfence_core::policy::{self, Source};
 use mcpfence_core::text::clipped;
 use nix::unistd::geteuid;
 
+use self::confine::ConfineDrafts;
 use crate::cli::inventory::{self, Selector};
-use crate::cli::output::{SourceArgs, counted, print_line};
+use crate::cli::output::{SourceArgs, counted, prefixed, print_line};
 use crate::cli::tools::saved;
 
 /// Leaves room in a file name for a prefix, a number and the extension.
@@ -29,6 +32,9 @@ pub(crate) struct Args {
     /// Write `mode: observe`, which records what would be stopped and stops nothing
     #[arg(long)]
     observe: bool,
+    /// Add a `confine` block with the files and addresses that each server was seen to use
+    #[arg(long, conflicts_with = "from")]
+    confine: bool,
     /// Use a saved tools/list result, or - for stdin; --server names its server
     #[arg(long, value_name = "FILE", conflicts_with_all = ["state_dir", "user"])]
     from: Option<PathBuf>,
@@ -46,16 +52,25 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(file) => saved_tools(file, &args.only)?,
         None => seen_tools(&args.source, &args.only)?,
     };
+    let mut confines = ConfineDrafts::new();
+    if args.confine {
+        ensure!(
+            args.out.is_some() || tools.len() == 1,
+            "servers cannot share a `confine`; choose one with --server, or write a file for each with --out"
+        );
+        confines = confine::drafts(&args.source, &args.only, tools.keys().flatten())?;
+    }
     match &args.out {
         Some(directory) => {
-            write_files(directory, tools, args.observe)?;
+            write_files(directory, tools, &confines, args.observe)?;
             let next = format!("{}{}", directory.display(), args.source.as_flag());
             print_line(&format!(
                 "Read and edit, then see what would change: mcpfence policy replay {next}"
             ))?;
         }
         None => {
-            let text = Draft::new(tools, args.observe).to_string();
+            let mut text = Draft::new(tools, args.observe).to_string();
+            text.extend(confines.values().map(ToString::to_string));
             io::stdout().write_all(text.as_bytes())?;
         }
     }
@@ -97,8 +112,9 @@ fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsBySer
             continue;
         }
         tools.entry(Some(tool.server)).or_default().push(DraftTool {
-            runs_any_code: tool.runs_any_code,
             name: tool.name,
+            confidence: tool.confidence,
+            runs_any_code: tool.runs_any_code,
             class: tool.class,
             evidence: tool.evidence,
             listed: tool.hash.is_some(),
@@ -110,7 +126,12 @@ fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsBySer
     Ok(tools)
 }
 
-fn write_files(directory: &Path, tools: ToolsByServer, observe: bool) -> anyhow::Result<()> {
+fn write_files(
+    directory: &Path,
+    tools: ToolsByServer,
+    confines: &ConfineDrafts,
+    observe: bool,
+) -> anyhow::Result<()> {
     let mut taken = BTreeSet::new();
     let mut files = Vec::new();
     for (server, tools) in tools {
@@ -121,9 +142,12 @@ fn write_files(directory: &Path, tools: ToolsByServer, observe: bool) -> anyhow:
                 path.display()
             );
         }
+        let confine = server.as_ref().and_then(|name| confines.get(name));
+        let draft = Draft::new(ToolsByServer::from([(server, tools)]), observe);
         files.push((
             path,
-            Draft::new(ToolsByServer::from([(server, tools)]), observe),
+            format!("{draft}{}", prefixed("", confine)),
+            draft.tool_count(),
         ));
     }
     if !directory.is_dir() {
@@ -131,14 +155,14 @@ fn write_files(directory: &Path, tools: ToolsByServer, observe: bool) -> anyhow:
             .and_then(|()| hand_back(directory))
             .with_context(|| format!("cannot create {}", directory.display()))?;
     }
-    for (path, draft) in files {
+    for (path, text, tool_count) in files {
         // The daemon refuses a file that others can write, whatever the umask allows.
         let mut options = OpenOptions::new();
         let file = options.write(true).create_new(true).mode(0o644).open(&path);
-        file.and_then(|mut file| file.write_all(draft.to_string().as_bytes()))
+        file.and_then(|mut file| file.write_all(text.as_bytes()))
             .and_then(|()| hand_back(&path))
             .with_context(|| format!("cannot write {}", path.display()))?;
-        let tools = counted(draft.tool_count() as u64, "tool");
+        let tools = counted(tool_count as u64, "tool");
         print_line(&format!("Wrote {} ({tools})", path.display()))?;
     }
     Ok(())

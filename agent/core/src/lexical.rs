@@ -1,7 +1,7 @@
 //! Paths as text, with no look at the file system.
 
 /// An absolute path with no `.`, no `..` and no doubled or trailing slash. Links play no part.
-pub(super) fn tidy(text: &str) -> String {
+pub fn tidy(text: &str) -> String {
     let mut path = String::with_capacity(text.len());
     for name in text.split('/') {
         match name {
@@ -17,7 +17,7 @@ pub(super) fn tidy(text: &str) -> String {
 }
 
 /// What follows `top` in a path that is `top` or lies below it.
-pub(super) fn below<'a>(top: &str, path: &'a str) -> Option<&'a str> {
+pub fn below<'a>(top: &str, path: &'a str) -> Option<&'a str> {
     path.strip_prefix(top.trim_end_matches('/'))
         .filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
