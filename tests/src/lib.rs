@@ -6,6 +6,7 @@ mod actor;
 mod certificate;
 mod cgroup;
 mod client;
+pub mod collector;
 mod daemon;
 pub mod fixture;
 mod hosted;

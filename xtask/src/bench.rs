@@ -13,7 +13,7 @@ use crate::shell::{self, apt_install, as_root, root, step};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these rows: latency, sessions, large, inspection, http, hosted, hold, confine, bystanders, memory, verdict, audit
+    /// Only these rows: latency, sessions, large, inspection, http, hosted, hold, confine, bystanders, memory, verdict, audit, export
     rows: Vec<String>,
     /// How often each contender takes its turn
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::capture::CaptureSettings;
+use crate::export::ExportSettings;
 use crate::hosted::HostedSettings;
 use crate::{audit, control, engine};
 
@@ -24,6 +25,7 @@ pub struct Config {
     pub control: control::Settings,
     pub http: crate::relay::http::HttpSettings,
     pub hosted: HostedSettings,
+    pub export: ExportSettings,
 }
 
 impl Config {
@@ -46,6 +48,7 @@ impl Config {
         config.capture.check().map_err(anyhow::Error::msg)?;
         config.http.check().map_err(anyhow::Error::msg)?;
         config.hosted.check().map_err(anyhow::Error::msg)?;
+        config.export.uri()?;
         Ok(config)
     }
 }

@@ -16,6 +16,7 @@ pub mod control;
 pub mod copier;
 mod crypto;
 pub mod engine;
+pub mod export;
 mod gate;
 pub mod hosted;
 mod identify;
@@ -24,6 +25,7 @@ pub mod relay;
 mod sandbox;
 pub mod tally;
 mod view;
+mod web;
 
 pub use capture::{CaptureSettings, OnFailure};
 pub use gate::serve;

@@ -77,6 +77,11 @@ fn table(status: &Status) -> Table {
         rows.push(("Fleet store", format!("{state}, {failures}")));
     }
 
+    if let Some(export) = &status.export {
+        let lag = counted(export.lag_records, "record");
+        rows.push(("Export", format!("{lag} behind")));
+    }
+
     let mut table = Table::default();
     for (name, value) in rows {
         table.row([Cell::new(name, Tone::Strong), value.into()]);

@@ -38,7 +38,12 @@ impl DaemonSetup {
             control_socket: socket,
             metrics_address: config.control.metrics_listen,
             policy: self.policy,
-            files: [config.judge.files(), config.hosted.files()].concat(),
+            files: [
+                config.judge.files(),
+                config.hosted.files(),
+                config.export.files(),
+            ]
+            .concat(),
             fleet_socket: config.judge.fleet_socket(),
             gate_settings: ipc::encode(&self.config)?,
         })

@@ -2,6 +2,7 @@
 
 mod commands;
 mod durability;
+mod export;
 mod metrics;
 mod secrets;
 mod socket;

@@ -165,6 +165,7 @@ impl Api {
             judge: self.parts.engine.status(),
             capture: self.parts.daemon.status(),
             audit: self.parts.trail.health(),
+            export: self.parts.export.as_ref().map(|it| it.status()),
         };
         if !sees_all {
             status.withhold_details();

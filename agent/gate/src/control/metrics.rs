@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write as _};
 
+use jiff::Timestamp;
 use mcpfence_core::histogram::{BOUNDS_US, Histogram};
 use mcpfence_core::identity::MissReason;
 use mcpfence_core::judge::RefusalRule;
@@ -48,6 +49,10 @@ watched_channels            Channels watched for a first request.
 hold_seconds                Time for which a process was held.
 kernel_losses_total         Events lost in the kernel.
 kernel_map_entries          Entries in each kernel table.
+export_lag_records          Records that the OTLP endpoint has yet to take.
+export_lag_seconds          The age of the oldest record that is being sent.
+export_lost_records_total   Records that were rejected, or pruned before they were sent.
+export_failures_total       Failed requests to the OTLP endpoint.
 audit_records_total         Records written since the trail began.
 audit_lost_records_total    Records that could not be written.
 audit_lost_calls_total      Call records that could not be written.
@@ -66,6 +71,16 @@ pub(crate) fn render(status: &Status) -> String {
     policy(&mut page, &status.judge);
     capture(&mut page, &status.capture);
     audit(&mut page, &status.audit);
+    if let Some(export) = &status.export {
+        let lag = export.oldest.map(|it| Timestamp::now().duration_since(it));
+        page.one("export_lag_records", export.lag_records);
+        page.one(
+            "export_lag_seconds",
+            lag.unwrap_or_default().as_secs().max(0),
+        );
+        page.one("export_lost_records_total", export.lost_records);
+        page.one("export_failures_total", export.failures);
+    }
     page.0
 }
 

@@ -19,6 +19,7 @@ use serde::Deserialize;
 
 use crate::audit::Trail;
 use crate::engine::Engine;
+use crate::export::Export;
 
 pub(crate) use access::Peer;
 pub use client::{Client, OverlayGuard};
@@ -52,4 +53,5 @@ pub struct Parts {
     pub trail: Arc<Trail>,
     pub engine: Arc<Engine>,
     pub daemon: Arc<dyn DaemonView>,
+    pub export: Option<Arc<Export>>,
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::Health;
 use crate::engine;
+use crate::export::ExportStatus;
 use crate::hosted::HostedSettings;
 
 /// What only the kernel side of the daemon knows. It is asked on the event loop.
@@ -60,13 +61,20 @@ pub struct Status {
     pub judge: engine::Status,
     pub capture: DaemonStatus,
     pub audit: Health,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub export: Option<ExportStatus>,
 }
 
 impl Status {
     /// Messages can quote a policy file or name a server, which not every user may know of.
     pub(super) fn withhold_details(&mut self) {
         let fleet = self.judge.fleet.iter_mut().map(|fleet| &mut fleet.error);
-        for error in fleet.chain([&mut self.judge.policy.error]).flatten() {
+        let export = self.export.iter_mut().map(|export| &mut export.error);
+        for error in fleet
+            .chain(export)
+            .chain([&mut self.judge.policy.error])
+            .flatten()
+        {
             "root can see why".clone_into(error);
         }
         self.judge.policy.warnings.clear();
@@ -85,6 +93,10 @@ impl Status {
         if let Some(why) = judge.fleet.as_ref().and_then(|fleet| fleet.error.as_ref()) {
             problems.push(format!("the fleet store does not answer: {why}"));
         }
+        let export = self.export.clone().unwrap_or_default();
+        if let Some(why) = export.error {
+            problems.push(format!("the audit trail cannot be exported: {why}"));
+        }
         for copy in &judge.damaged_state {
             problems.push(format!(
             "stored state was damaged; `mcpfence audit --kind state_loss` says what may be lost\nto clear this, remove {copy}"
@@ -97,6 +109,7 @@ impl Status {
             ("misses, which `mcpfence audit --kind miss` lists", misses),
             ("events lost in the kernel", kernel_losses),
             ("audit records lost", self.audit.lost_records),
+            ("audit records that were not exported", export.lost_records),
             ("failed writes of counters or approvals", judge.state_errors),
             ("changed tools, which `mcpfence tools` shows", changed),
         ] {

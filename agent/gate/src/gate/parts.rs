@@ -23,6 +23,7 @@ use crate::capture::hello::HostedCapture;
 use crate::config::{Config, ConfigSource};
 use crate::control::{self, Peer};
 use crate::engine::Engine;
+use crate::export::Export;
 use crate::hosted::certificates::Certificates;
 use crate::identify::Identifier;
 use crate::monitor::MonitorClient;
@@ -34,6 +35,7 @@ use crate::view::KernelView;
 const HTTP_FILE: &str = "http.json";
 /// A server that keeps changing its tools must not keep us going over every session.
 const LIST_REVIEW_PAUSE: Duration = Duration::from_millis(500);
+const LAST_EXPORT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What comes from the monitor beside [`GateStart`].
 pub(super) struct Provided {
@@ -53,6 +55,7 @@ pub(super) struct Gate {
     pub first_seq: u64,
     /// Kept only for one command.
     tally: Arc<Mutex<Tally>>,
+    export: Option<Arc<Export>>,
     tasks: [JoinHandle<()>; 2],
 }
 
@@ -105,7 +108,9 @@ impl Gate {
         capture.http.restore();
         resume_stored(start, &capture, &trail, socket)?;
 
+        let export = Export::start(&config.export, &trail, &provided.monitor)?;
         let parts = control::Parts {
+            export: export.clone(),
             trail: trail.clone(),
             engine: Arc::new(engine.clone()),
             daemon: Arc::new(KernelView {
@@ -133,6 +138,7 @@ impl Gate {
             control,
             first_seq,
             tally,
+            export,
             tasks,
         })
     }
@@ -155,6 +161,11 @@ impl Gate {
         self.engine.shutdown();
         let mut tally = std::mem::take(&mut *self.tally.lock());
         tally.unrecorded += self.trail.health().lost_calls;
+        // The service's next daemon goes on from the cursor, and sessions wait for this one.
+        let last_export = self
+            .export
+            .as_ref()
+            .filter(|_| matches!(reason, StopReason::Exit));
         let reason = match reason {
             StopReason::Stop => "stop",
             StopReason::Off => "off",
@@ -165,6 +176,9 @@ impl Gate {
             reason: reason.to_owned(),
         }));
         self.trail.close();
+        if let Some(export) = last_export {
+            export.finish_within(LAST_EXPORT_PATIENCE);
+        }
         capture.monitor.report(&GateReport::Stopped(
             ipc::encode(&tally).unwrap_or_default(),
         ));

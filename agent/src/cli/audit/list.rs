@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::builder::PossibleValuesParser;
 use mcpfence_core::record::{Event, Summary};
 
 use super::csv::Csv;
 use super::cursor::{BlockedSignals, CursorFile};
 use super::filters::Filters;
+use super::ocsf::Ocsf;
 use super::printer::{JsonLines, Printer};
 use super::rows::{self, Rows};
 use crate::audit::{Extent, Query, ScanError};
@@ -53,11 +54,17 @@ pub(crate) enum Format {
     Table,
     Json,
     Csv,
+    Ocsf,
 }
 
 pub(crate) fn run(source: &Source, args: &Args, format: Format) -> anyhow::Result<ExitCode> {
     let is_table = format == Format::Table;
     let kind = match args.kind.as_slice() {
+        kinds if format == Format::Ocsf => {
+            let is_calls = kinds.iter().all(|kind| kind == "call");
+            ensure!(is_calls, "only calls are API activity; leave --kind out");
+            Some("call".to_owned())
+        }
         [] if is_table => Some(rows::NOTABLE_KINDS.to_owned()),
         kinds if kinds.is_empty() || kinds.iter().any(|kind| kind == "all") => None,
         kinds => Some(kinds.join(",")),
@@ -88,6 +95,7 @@ pub(crate) fn run(source: &Source, args: &Args, format: Format) -> anyhow::Resul
     };
     match format {
         Format::Json => listing.print(&mut JsonLines)?,
+        Format::Ocsf => listing.print(&mut Ocsf)?,
         Format::Csv => listing.print(&mut Csv::default())?,
         Format::Table => {
             let mut rows = Rows::new(args.kind.iter().any(|kind| kind == "outcome"), args.follow);

@@ -5,6 +5,7 @@ mod cursor;
 mod describe;
 mod filters;
 mod list;
+mod ocsf;
 mod printer;
 mod rows;
 mod stats;
@@ -40,7 +41,7 @@ enum AuditCommand {
     Verify(verify::Args),
     /// Count calls by user, server, tool, rule or time
     Stats(stats::Args),
-    /// Write records as JSON Lines or CSV
+    /// Write records as JSON Lines or CSV, or calls as OCSF events
     Export {
         #[arg(long, value_enum, default_value = "jsonl")]
         format: ExportFormat,
@@ -53,6 +54,7 @@ enum AuditCommand {
 enum ExportFormat {
     Jsonl,
     Csv,
+    Ocsf,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -69,6 +71,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(AuditCommand::Export { format, list }) => match format {
             ExportFormat::Jsonl => list::run(&source, list, list::Format::Json),
             ExportFormat::Csv => list::run(&source, list, list::Format::Csv),
+            ExportFormat::Ocsf => list::run(&source, list, list::Format::Ocsf),
         },
     }
 }

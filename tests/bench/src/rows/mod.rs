@@ -3,6 +3,7 @@
 mod audit;
 mod bystanders;
 mod confine;
+mod export;
 mod hold;
 mod http;
 mod inspection;
@@ -32,6 +33,7 @@ const ROWS: &[(&str, Measure)] = &[
     ("memory", memory::idle),
     ("verdict", verdict::by_policy_size),
     ("audit", audit::queries),
+    ("export", export::under_load),
 ];
 
 /// One row's failure does not cost the figures of the others.

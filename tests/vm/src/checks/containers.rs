@@ -218,6 +218,8 @@ pub fn two_images_with_one_program_have_their_own_pins() {
 }
 
 pub fn an_image_is_known_by_the_id_that_its_engine_gives() {
+    // This starts the engines.
+    drop(engine::prepare(""));
     for engine in ENGINES {
         let id = engine.run("image inspect --format {{.Id}} echo");
         let id = id.trim().trim_start_matches("sha256:");

@@ -9,22 +9,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
 use mcpfence_core::record::mask;
 use sha2::Sha256;
-use ureq::http::header::RETRY_AFTER;
 use ureq::http::{Response, StatusCode, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::engine::view::ApprovalView;
 use crate::monitor::MonitorClient;
+use crate::web;
 
 const MAX_QUEUED: usize = 1024;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The wait before each attempt.
 const WAITS_SECONDS: [u64; 8] = [0, 1, 2, 4, 8, 15, 30, 60];
-/// The longest that a receiver's `Retry-After` holds up the notices.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 const MAX_NAME_BYTES: usize = 256;
 
 pub(crate) struct Webhook {
@@ -40,9 +36,7 @@ impl Webhook {
         monitor: &MonitorClient,
     ) -> anyhow::Result<Self> {
         // A webhook's URL is often a secret itself, so no message repeats it.
-        let uri = url.parse::<Uri>().ok();
-        let uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-        let uri = uri.context("webhook_url is not an http:// or https:// URL")?;
+        let uri = web::parse_url(url).context("webhook_url is not an http:// or https:// URL")?;
         let path = secret_file.context("webhook_url needs a webhook_secret_file to sign with")?;
         let secret = monitor.read_file(path)?;
         ensure!(
@@ -132,27 +126,6 @@ fn chat_safe(name: &str) -> String {
     )
 }
 
-fn new_agent(uri: &Uri) -> ureq::Agent {
-    let mut roots = Vec::new();
-    if uri.scheme_str() == Some("https") {
-        for der in rustls_native_certs::load_native_certs().certs {
-            roots.push(Certificate::from_der(&der).to_owned());
-        }
-    }
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(crate::crypto::provider());
-    ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_global(Some(TIMEOUT))
-        .max_redirects(0)
-        .max_idle_connections(0)
-        .http_status_as_error(false)
-        .user_agent(concat!("mcpfence/", env!("CARGO_PKG_VERSION")))
-        .build()
-        .into()
-}
-
 struct Endpoint {
     uri: Uri,
     signer: Hmac<Sha256>,
@@ -180,10 +153,7 @@ impl Endpoint {
             if !is_temporary(response.status()) {
                 break;
             }
-            if let Some(header) = response.headers().get(RETRY_AFTER) {
-                let asked = retry_after(header.to_str().unwrap_or(""), Timestamp::now());
-                self.not_before = Instant::now() + asked;
-            }
+            self.not_before = Instant::now() + web::wait_asked_by(&response);
         }
         Err(cause)
     }
@@ -196,7 +166,7 @@ impl Endpoint {
             .chain_update(format!("{time}.{body}"))
             .finalize();
         self.agent
-            .get_or_insert_with(|| new_agent(&self.uri))
+            .get_or_insert_with(|| web::agent(&self.uri, None, TIMEOUT))
             .post(&self.uri)
             .content_type("application/json")
             .header("X-Mcpfence-Timestamp", time)
@@ -211,36 +181,4 @@ impl Endpoint {
 /// Whether the same request may succeed later.
 fn is_temporary(status: StatusCode) -> bool {
     status.is_server_error() || matches!(status.as_u16(), 408 | 425 | 429)
-}
-
-/// The header holds seconds or a date. Anything else asks for no wait.
-fn retry_after(header: &str, now: Timestamp) -> Duration {
-    let wait = if let Ok(seconds) = header.parse() {
-        Duration::from_secs(seconds)
-    } else if let Ok(date) = DateTimeParser::new().parse_timestamp(header) {
-        date.duration_since(now).try_into().unwrap_or_default()
-    } else {
-        Duration::ZERO
-    };
-    wait.min(MAX_RETRY_AFTER)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_read_as_seconds_or_a_date_and_capped() {
-        let now = "2026-01-05T10:00:00Z".parse().unwrap();
-        for (header, seconds) in [
-            ("30", 30),
-            ("Mon, 05 Jan 2026 10:02:00 GMT", 120),
-            ("Mon, 05 Jan 2026 09:00:00 GMT", 0),
-            ("18446744073709551615", 900),
-            ("-1", 0),
-            ("soon", 0),
-        ] {
-            assert_eq!(retry_after(header, now).as_secs(), seconds, "{header}");
-        }
-    }
 }
