@@ -96,7 +96,7 @@ impl<'a> CodeFiles<'a> {
             let path = self.package.folder.join(file.name);
             let hash = sha256(&path)?;
             if file.expected.is_some_and(|expected| expected != hash) {
-                mismatch.get_or_insert_with(|| super::shown(&file.name.to_string_lossy()));
+                mismatch.get_or_insert_with(|| super::shown::shown(&file.name.to_string_lossy()));
             }
             if !file.is_launcher() {
                 listing.update(hex::encode(hash) + "  ");

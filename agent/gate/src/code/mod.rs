@@ -5,6 +5,7 @@ mod files;
 mod npm;
 mod package;
 mod python;
+mod shown;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +18,6 @@ use anyhow::{Context, Result, bail, ensure};
 use mcpfence_core::code::{CodeFacts, CodeIdentity, Level};
 use mcpfence_core::identity::ServerName;
 use mcpfence_core::naming::{self, Launch, Surroundings};
-use mcpfence_core::record::mask;
-use mcpfence_core::text::printable;
 use mcpfence_link::code::CodeOrder;
 use mcpfence_link::ipc;
 use serde::{Deserialize, Serialize};
@@ -28,8 +27,7 @@ use crate::sandbox;
 use files::CodeFiles;
 pub(crate) use files::Hashed;
 use package::{Package, Records};
-
-const MAX_TEXT_BYTES: usize = 400;
+pub(crate) use shown::shown;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Question {
@@ -149,10 +147,6 @@ fn level_of(records: Records, is_root_s: bool) -> (Level, String) {
         Records::Agree(how) if is_root_s => (Level::System, format!("{ROOT_S}; {how}")),
         Records::Agree(how) => (Level::Consistent, how),
     }
-}
-
-pub(crate) fn shown(text: &str) -> String {
-    printable(&mask::bounded(text, MAX_TEXT_BYTES)).into_owned()
 }
 
 /// The host as this process sees it, from the server's directory.
