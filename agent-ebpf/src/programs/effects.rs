@@ -59,32 +59,51 @@ pub fn is_refusal(result: i64) -> bool {
     matches!(result, -1 | -13 | -18)
 }
 
+/// Returns whether the call is of a kind that is evidence.
 #[inline(always)]
-pub fn call_returned(call: &Syscall) {
+pub fn call_returned(call: &Syscall) -> bool {
     // Linux 6.1 does not carry a comparison over to a copy of the value, so a mask bounds it.
-    let number = opaque(call.number.into()) as usize % SYSCALLS;
-    if call.number as usize >= SYSCALLS || setup!(path_uses.0[number][0].act) == act::NONE {
-        return;
+    let number = opaque(call.number.into()) % SYSCALLS as u64;
+    if call.number as usize >= SYSCALLS || setup!(path_uses.0[number as usize][0].act) == act::NONE
+    {
+        return false;
     }
-    let Some(tree) = watched_tree().filter(|_| call.is_native()) else {
-        return;
-    };
-    report_use(call, tree, &setup!(path_uses.0[number][0]));
-    let second = setup!(path_uses.0[number][1]);
-    if second.act != act::NONE {
-        report_use(call, tree, &second);
+    if let Some(tree) = watched_tree().filter(|_| call.is_native()) {
+        for index in 0..2 {
+            report_path(call.registers, call.result, tree, number, index);
+        }
     }
+    true
+}
+
+/// The verifier checks an exported function once, whoever calls it. Inlined, this one's loop would
+/// be checked again for each way to it, which is too much for Linux 6.12.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn report_path(registers: u64, result: u64, tree: u64, number: u64, index: u64) -> u32 {
+    let used = setup!(path_uses.0[number as usize % SYSCALLS][index as usize % 2]);
+    let call = Syscall::new(registers, result);
+    u32::from(used.act != act::NONE && report_use(&call, tree, &used).is_some())
 }
 
 #[inline(always)]
 pub fn executed() {
-    if let Some(tree) = watched_tree()
-        && let Some(draft) = Draft::begin(0, tree, act::RUN)
-    {
-        let program = member(Task::current().memory(), setup!(offsets.mm_exe_file));
-        draft.name(path::of_file(program));
-        draft.send(0);
+    if let Some(tree) = watched_tree() {
+        report_program(tree);
     }
+}
+
+/// Exported, as [`report_path`] is.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn report_program(tree: u64) -> u32 {
+    let Some(draft) = Draft::begin(0, tree, act::RUN) else {
+        return 0;
+    };
+    let program = member(Task::current().memory(), setup!(offsets.mm_exe_file));
+    draft.name(path::of_file(program));
+    draft.send(0);
+    1
 }
 
 #[inline(always)]
@@ -113,7 +132,7 @@ fn watched_tree() -> Option<u64> {
     )
 }
 
-#[inline(never)]
+#[inline(always)]
 fn report_use(call: &Syscall, tree: u64, used: &PathUse) -> Option<()> {
     let is_refused = (call.result as i64) < 0;
     let flags = match used.act {

@@ -74,8 +74,7 @@ pub fn on_syscall_exit(context: RawTracePointContext) -> i32 {
         return 0;
     }
     let call = Syscall::new(context.arg(0), result as u64);
-    effects::call_returned(&call);
-    if result < 0 {
+    if effects::call_returned(&call) || result < 0 {
         return 0;
     }
     if call.is_read() {

@@ -80,7 +80,10 @@ fn decide(to: Endpoint) -> i32 {
     let Some(member) = current() else {
         return PROCEED;
     };
-    let is_refused = any_limit(member.tree, |limit| !allows(limit, &to));
+    let [a, b, c, d] = to.address.map(u64::from);
+    let is_refused = any_limit(member.tree, |tree| {
+        tree_allows(tree, a | b << 32, c | d << 32, to.port.into()) == 0
+    });
     // The C library connects to port 0 to learn its own address, and sends nothing.
     if member.is_watched != 0 && to.port != 0 {
         effects::connecting(member.tree, to, is_refused);
@@ -90,12 +93,12 @@ fn decide(to: Endpoint) -> i32 {
 
 /// Of this tree and of those around it.
 #[inline(always)]
-fn any_limit(mut tree: u64, test: impl Fn(&NetworkLimit) -> bool) -> bool {
+fn any_limit(mut tree: u64, test: impl Fn(u64) -> bool) -> bool {
     for _ in 0..MAX_NESTING {
         let Some(limit) = entry(NETWORK_LIMITS.get_ptr_mut(tree)) else {
             return false;
         };
-        if limit.is_limited != 0 && test(limit) {
+        if limit.is_limited != 0 && test(tree) {
             return true;
         }
         tree = limit.outer;
@@ -103,15 +106,21 @@ fn any_limit(mut tree: u64, test: impl Fn(&NetworkLimit) -> bool) -> bool {
     false
 }
 
-#[inline(always)]
-fn allows(limit: &NetworkLimit, to: &Endpoint) -> bool {
+/// Exported, so that the verifier checks its loop only once. Such a function takes only numbers.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn tree_allows(tree: u64, first_half: u64, second_half: u64, port: u64) -> u32 {
+    let Some(limit) = entry(NETWORK_LIMITS.get_ptr_mut(tree)) else {
+        return 0;
+    };
+    let address = [first_half, first_half >> 32, second_half, second_half >> 32];
     let mut search = Search {
         limit,
-        to: *to,
+        to: Endpoint::v6(address.map(|it| it as u32), port as _),
         is_allowed: 0,
     };
     repeat(&mut search);
-    search.is_allowed != 0
+    u32::from(search.is_allowed != 0)
 }
 
 struct Search<'a> {

@@ -6,7 +6,7 @@ use crate::maps::setup;
 const MSG_PEEK: u64 = 2;
 
 pub struct Syscall {
-    registers: u64,
+    pub registers: u64,
     pub number: u32,
     pub result: u64,
 }

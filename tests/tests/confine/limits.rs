@@ -249,3 +249,32 @@ fn a_local_http_server_is_confined_too_and_a_link_for_its_packages_grants_nothin
     server.kill().unwrap();
     server.wait().unwrap();
 }
+
+#[test]
+fn a_list_whose_items_are_commented_out_allows_nothing() {
+    let scene = Scene::new();
+    let _daemon = scene.daemon(&format!("{ALLOW}confine:\n  read:\n  # - /\n  network:\n"));
+    assert_eq!(add(&mut scene.session()), ALL_REFUSED);
+}
+
+#[test]
+fn each_mistake_in_a_box_is_named() {
+    let sandbox = Sandbox::new();
+    for (keys, message) in [
+        ("", "this would confine nothing"),
+        ("read: [notes]", "no path can be under `notes`"),
+        ("write: ['/a/*.txt']", "cannot confine to a wildcard"),
+        ("network: ['https://a.example']", "this is a URL"),
+        ("network: ['*.example']", "a wildcard has no addresses"),
+        ("netwrok: []", "unknown key `netwrok`"),
+    ] {
+        sandbox.write("box.yaml", confining(keys));
+        let checked = sandbox
+            .outside(USER_A)
+            .sh("mcpfence policy check box.yaml 2>&1");
+        assert!(
+            checked.code != 0 && checked.stdout.contains(message),
+            "{checked:?}"
+        );
+    }
+}

@@ -52,7 +52,7 @@ fn calls(tool: &str, verdict: Verdict, count: usize) -> Update {
 fn full(text: &str) -> Screen {
     let session = json!({
         "id": "s", "user": text, "server": text, "transport": "stdio", "coverage": "enforced", "files": [],
-        "started": START, "adopted": false, "client_name": text, "calls": 3, "denied": 1,
+        "started": START, "adopted": false, "client_name": text, "calls": 3, "denied": 1, "grade": "D",
     });
     let limit = json!({
         "rule": text, "counter": text, "scope": "grant", "user": text, "enforced": true,
@@ -100,6 +100,7 @@ fn all_four_panels_and_every_key_fit_in_80_by_24() {
     for part in [
         "Sessions: 30",
         "27/30",
+        " D ",
         r#"{"fetch":"fetch"}"#,
         "deny",
         "3.0 calls/s",
@@ -107,6 +108,16 @@ fn all_four_panels_and_every_key_fit_in_80_by_24() {
     ] {
         assert!(shown.contains(part), "{part} is not in {shown}");
     }
+}
+
+#[test]
+fn an_effect_is_shown_beside_its_call_as_text() {
+    let mut state = Screen::new(Snapshot::default());
+    state.update(calls("add", Verdict::Allow, 1));
+    let effect = json!({"call": 7, "programs": [format!("/bin/{HOSTILE}")]});
+    state.update(Update::Effects(vec![from_value(effect).unwrap()]));
+    let shown = screen(&mut state, 240, 40);
+    assert!(shown.contains(r"run /bin/\u{1b}[2J"), "{shown}");
 }
 
 #[test]
