@@ -27,11 +27,11 @@ const SIGNS_OF_CODE: [&str; 4] = [
 ];
 
 pub fn read() -> impl Iterator<Item = &'static str> {
-    READ.split_whitespace()
+    READ.split_ascii_whitespace()
 }
 
 pub fn write() -> impl Iterator<Item = &'static str> {
-    WRITE.split_whitespace()
+    WRITE.split_ascii_whitespace()
 }
 
 pub fn looks_like_code(path: &str) -> bool {
