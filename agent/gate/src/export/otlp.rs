@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use mcpfence_core::record::Head;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 const INFO: u8 = 9;
@@ -34,7 +35,8 @@ pub(super) struct Fields<'a> {
     session: Option<String>,
     tool: Option<String>,
     method: Option<String>,
-    id: Option<Value>,
+    /// As the client wrote it, which need not be a value that fits a `Value`.
+    id: Option<&'a RawValue>,
     transport: Option<&'a str>,
     verdict: Option<&'a str>,
     rule: Option<String>,
@@ -132,10 +134,8 @@ impl Fields<'_> {
             ("mcpfence.verdict", self.verdict),
             ("mcpfence.rule", self.rule.as_deref()),
         ];
-        let id = self.id.as_ref().map(|id| match id {
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        });
+        let id = self.id.map(RawValue::get);
+        let id = id.map(|id| serde_json::from_str(id).unwrap_or_else(|_| id.to_owned()));
         let made = [
             ("jsonrpc.request.id", id),
             ("user.id", self.uid.map(|it| it.to_string())),
@@ -213,4 +213,25 @@ pub(super) fn rejected_in(response: &[u8]) -> u64 {
     let count = &response["partialSuccess"]["rejectedLogRecords"];
     let in_text = count.as_str().and_then(|it| it.parse().ok());
     count.as_u64().or(in_text).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_id_that_a_client_chooses_keeps_its_call_from_the_export() {
+        for (id, shown) in [
+            (r#""a""#, "a"),
+            ("1e999", "1e999"),
+            (r#""\ud800""#, r#""\ud800""#),
+        ] {
+            let line = format!(
+                r#"{{"seq":1,"time":"2026-01-01T00:00:00Z","kind":"call","id":{id},"host":"a","hash":"0"}}"#
+            );
+            let entry = Entry::of(line.as_bytes()).unwrap();
+            let expected = json!({"key": "jsonrpc.request.id", "value": {"stringValue": shown}});
+            assert_eq!(json!(entry.fields.attributes())[1], expected);
+        }
+    }
 }
