@@ -17,6 +17,7 @@ use crate::shell::{self, apt_install, as_root, output, root, step, which};
 const UV: &str = "uv==0.13.15";
 const RUFF: &str = "ruff==0.17.8";
 const NODE: &str = "nodejs=22.22.3";
+const VALKEY: &str = "valkey-server=9.1.0";
 /// Unlike a pyenv build, the distribution's Python is one that every user can run.
 pub const PYTHON: &str = "/usr/bin/python3";
 
@@ -31,6 +32,7 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "jq",
     "libc6-dev",
     "libfaketime",
+    "minisign",
     "openssl",
     "redis-tools",
     "strace",
@@ -63,8 +65,18 @@ pub fn everything() -> Result<()> {
         "promtool",
         &unpacked("prometheus")?.join("usr/bin/promtool"),
     )?;
+    link("nginx", &unpacked("nginx")?.join("usr/sbin/nginx"))?;
+    link("valkey-server", &valkey()?)?;
     // Debian's redis-server package is this link and a service, which we do not want started.
     link("redis-server", Path::new("/usr/bin/redis-check-rdb"))
+}
+
+/// Debian 12 has no Valkey. Redis, from which it forked, stands in where conda-forge is not at hand.
+fn valkey() -> Result<PathBuf> {
+    if which("micromamba").is_none() {
+        return Ok(cache_dir()?.join("bin/redis-server"));
+    }
+    Ok(conda("valkey", &[VALKEY])?.join("bin/valkey-server"))
 }
 
 /// Downloads leave the processors idle, so `installing` goes on beside a build.

@@ -26,6 +26,7 @@ pub struct Config {
     pub http: crate::relay::http::HttpSettings,
     pub hosted: HostedSettings,
     pub export: ExportSettings,
+    pub bundle: engine::BundleSettings,
 }
 
 impl Config {
@@ -49,6 +50,7 @@ impl Config {
         config.http.check().map_err(anyhow::Error::msg)?;
         config.hosted.check().map_err(anyhow::Error::msg)?;
         config.export.uri()?;
+        config.bundle.uri()?;
         Ok(config)
     }
 }

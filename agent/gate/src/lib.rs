@@ -23,6 +23,7 @@ mod identify;
 mod monitor;
 pub mod relay;
 mod sandbox;
+pub mod signature;
 pub mod tally;
 mod view;
 mod web;

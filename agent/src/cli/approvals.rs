@@ -8,11 +8,12 @@ use mcpfence_core::identity::Instance;
 use mcpfence_core::json::{Json, Kind};
 use mcpfence_core::text::clipped;
 
+use super::fleet::FleetArgs;
 use super::output::{
     self, Cell, JsonArg, SocketArg, Table, Tone, prefixed, print_line, print_lines,
 };
 use crate::control::Client;
-use crate::judge::{ApprovalStage, ApprovalView};
+use crate::judge::{ApprovalStage, ApprovalView, ApproverDesk, WaitingRequest};
 
 /// Longer arguments are cut in the table, with a note that says so.
 const MAX_TABLE_BYTES: usize = 1000;
@@ -27,8 +28,10 @@ pub(crate) struct Args {
     /// Show in full the request whose id starts with this
     id: Option<String>,
     /// Include requests that were decided and have not expired
-    #[arg(long)]
+    #[arg(long, conflicts_with = "fleet")]
     all: bool,
+    #[command(flatten)]
+    fleet: FleetArgs,
     #[command(flatten)]
     socket: SocketArg,
     #[command(flatten)]
@@ -36,6 +39,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(desk) = args.fleet.desk()? {
+        list_fleet(&desk, &args)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut approvals = Client::new(&args.socket.socket).approvals()?;
     if let Some(id) = &args.id {
         approvals.retain(|approval| approval.id.starts_with(id));
@@ -63,6 +70,82 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn list_fleet(desk: &ApproverDesk, args: &Args) -> anyhow::Result<()> {
+    let (mut waiting, changed) = desk.waiting()?;
+    if changed > 0 {
+        let entries = output::counted(changed as u64, "request");
+        eprintln!("mcpfence: left out {entries} that someone has changed in the store");
+    }
+    if let Some(id) = &args.id {
+        waiting.retain(|it| it.fleet_id.starts_with(id));
+        ensure!(
+            !waiting.is_empty(),
+            "no request {id} is waiting; it may have been decided"
+        );
+    }
+    if args.json.json {
+        return output::print_json_lines(&waiting);
+    }
+    if args.id.is_some() {
+        return Ok(print_lines(waiting.iter().flat_map(describe_waiting))?);
+    }
+    if waiting.is_empty() {
+        return Ok(print_line("No call is waiting for approval.")?);
+    }
+    let header = [
+        "ID",
+        "HOST",
+        "EXPIRES",
+        "USER",
+        "SERVER",
+        "TOOL",
+        "ARGUMENTS",
+    ];
+    let mut table = Table::new(&header).whole(&[0]);
+    for WaitingRequest { fleet_id, request } in &waiting {
+        let view = &request.view;
+        table.row([
+            fleet_id.into(),
+            request.host.as_str().into(),
+            format!("in {}", time_left(view)).into(),
+            Cell::optional(view.user.as_ref()),
+            view.server.as_str().into(),
+            view.tool.as_str().into(),
+            start_of_arguments(view).into(),
+        ]);
+    }
+    table.print()?;
+    print_line("")?;
+    Ok(print_line(
+        "Decide with `mcpfence approve --fleet ID` or `mcpfence reject --fleet ID`. `mcpfence approvals --fleet ID` shows one in full.",
+    )?)
+}
+
+/// As [`describe`], for a request in the fleet store.
+pub(crate) fn describe_waiting(waiting: &WaitingRequest) -> Vec<String> {
+    let request = &waiting.request;
+    let mut lines = facts([("host", Some(&request.host))]);
+    lines.extend(describe(&ApprovalView {
+        id: waiting.fleet_id.clone(),
+        ..request.view.clone()
+    }));
+    if request.is_masked {
+        lines.push("Parts are masked, and could hold anything. The host itself shows them.".into());
+    }
+    lines
+}
+
+fn start_of_arguments(approval: &ApprovalView) -> String {
+    if approval.any_arguments {
+        return "any".to_owned();
+    }
+    let mut arguments = clipped(&approval.arguments, MAX_TABLE_BYTES).to_owned();
+    if let cut @ 1.. = approval.arguments.len() - arguments.len() {
+        arguments += &format!("… [{} more]", output::bytes(cut as u64));
+    }
+    arguments
+}
+
 fn table(approvals: &[ApprovalView]) -> Table {
     let mut table = Table::new(&[
         "ID",
@@ -75,13 +158,6 @@ fn table(approvals: &[ApprovalView]) -> Table {
         "ARGUMENTS",
     ]);
     for approval in approvals {
-        let mut arguments = clipped(&approval.arguments, MAX_TABLE_BYTES).to_owned();
-        if let cut @ 1.. = approval.arguments.len() - arguments.len() {
-            arguments += &format!("… [{} more]", output::bytes(cut as u64));
-        }
-        if approval.any_arguments {
-            "any".clone_into(&mut arguments);
-        }
         let tone = match approval.state {
             ApprovalStage::Pending => Tone::Warning,
             ApprovalStage::Approved => Tone::Good,
@@ -95,7 +171,7 @@ fn table(approvals: &[ApprovalView]) -> Table {
             approval.server.as_str().into(),
             approval.tool.as_str().into(),
             Cell::optional(approval.instance.as_deref().map(in_brief)),
-            arguments.into(),
+            start_of_arguments(approval).into(),
         ]);
     }
     table

@@ -37,7 +37,7 @@ impl Selector {
     }
 
     /// Keeps the rows of the chosen server. A whole name selects no other that contains it.
-    fn keep_server<T>(&self, rows: &mut Vec<T>, name: impl Fn(&T) -> &ServerName) {
+    pub fn keep_server<T>(&self, rows: &mut Vec<T>, name: impl Fn(&T) -> &ServerName) {
         let Some(wanted) = &self.server else { return };
         if rows.iter().any(|row| name(row).as_str() == wanted) {
             rows.retain(|row| name(row).as_str() == wanted);
@@ -105,14 +105,20 @@ fn policy_for(directory: &Path, named: Option<&PathBuf>) -> anyhow::Result<Polic
     }
 }
 
-/// Warnings about the names in a policy that fit nothing seen.
-pub(crate) fn compare(source: &SourceArgs, policy: &Policy) -> anyhow::Result<Vec<Diagnostic>> {
-    let (servers, tools) = match &source.state_dir {
-        Some(directory) => judge::saved_inventory(directory, policy)?,
-        None => {
-            let daemon = Client::new(&source.socket.socket);
-            (daemon.servers()?, daemon.tools()?)
-        }
-    };
+/// Warnings about the names in a policy that fit nothing seen on any of these hosts.
+pub(crate) fn compare(hosts: &[SourceArgs], policy: &Policy) -> anyhow::Result<Vec<Diagnostic>> {
+    let mut servers = Vec::new();
+    let mut tools = Vec::new();
+    for source in hosts {
+        let (own_servers, own_tools) = match &source.state_dir {
+            Some(directory) => judge::saved_inventory(directory, policy)?,
+            None => {
+                let daemon = Client::new(&source.socket.socket);
+                (daemon.servers()?, daemon.tools()?)
+            }
+        };
+        servers.extend(own_servers);
+        tools.extend(own_tools);
+    }
     Ok(judge::compare_with_seen(policy, &servers, tools))
 }

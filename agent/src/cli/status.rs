@@ -12,7 +12,7 @@ use mcpfence_core::text::clipped;
 use super::output::{self, Cell, JsonArg, SocketArg, Table, Tone, counted};
 use crate::audit::Health;
 use crate::control::{Client, Status};
-use crate::judge::PolicyStatus;
+use crate::judge::{BundleStatus, PolicyStatus};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,6 +44,9 @@ fn table(status: &Status) -> Table {
         ("Policy", policy(&judge.policy)),
         ("Sessions", sessions),
     ];
+    if let Some(bundle) = &judge.bundle {
+        rows.insert(3, ("Bundle", self::bundle(bundle)));
+    }
     if !capture.listeners.is_empty() {
         rows.push(("Listeners", capture.listeners.join(", ")));
     }
@@ -116,6 +119,19 @@ fn policy(policy: &PolicyStatus) -> String {
         "{files}, from {path} ({}, loaded {age} ago)",
         clipped(hash, 12)
     )
+}
+
+fn bundle(bundle: &BundleStatus) -> String {
+    let in_force = match bundle.serial.zip(bundle.expires) {
+        Some((serial, expires)) => {
+            format!("serial {serial}, until {}", output::local_time(expires))
+        }
+        None => "none".to_owned(),
+    };
+    match bundle.polled {
+        Some(time) => format!("{in_force}, polled {} ago", output::age(time)),
+        None => in_force,
+    }
 }
 
 /// As `12 (9 allow, 3 deny)`.

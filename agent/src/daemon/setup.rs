@@ -42,6 +42,7 @@ impl DaemonSetup {
                 config.judge.files(),
                 config.hosted.files(),
                 config.export.files(),
+                config.bundle.files(),
             ]
             .concat(),
             fleet_socket: config.judge.fleet_socket(),

@@ -1,7 +1,16 @@
-//! Limits that several daemons share through Redis.
+//! Many hosts: shared limits, signed bundles, approvals from elsewhere, and their trails as one.
 
+mod approvers;
+mod bundles;
 mod connections;
+mod failover;
+mod key;
+mod replicated;
+mod signing;
+mod site;
 mod store;
+mod trails;
+mod twenty;
 
 use std::sync::Barrier;
 

@@ -50,6 +50,7 @@ impl Owner {
 pub struct Owners {
     grant: Owner,
     session: Owner,
+    host: Owner,
 }
 
 impl Owners {
@@ -61,6 +62,17 @@ impl Owners {
                 server: server.cloned(),
             },
             session: Owner::Session(session.into()),
+            host: Owner::Host,
+        }
+    }
+
+    /// For a replay of many hosts' calls, in which they share only the fleet's counters.
+    pub(super) fn on_host(self, host: usize) -> Self {
+        let apart = |owner| Owner::Session(format!("{host} {owner:?}"));
+        Self {
+            grant: apart(self.grant),
+            session: apart(self.session),
+            host: apart(self.host),
         }
     }
 
@@ -68,7 +80,7 @@ impl Owners {
         match scope {
             Scope::Grant => &self.grant,
             Scope::Session => &self.session,
-            Scope::Host => &Owner::Host,
+            Scope::Host => &self.host,
             Scope::Fleet => &Owner::Fleet,
         }
     }

@@ -77,4 +77,13 @@ impl Policy {
     pub fn hash(&self) -> Option<&str> {
         self.hash.as_deref()
     }
+
+    /// The files of both. A call must pass each file, so neither can loosen the other.
+    pub fn joined(&self, other: &Self) -> Self {
+        let hashes = Vec::from_iter(self.hash().into_iter().chain(other.hash()));
+        Self {
+            files: [self.files(), other.files()].concat(),
+            hash: Some(hashes.join("+")).filter(|hash| !hash.is_empty()),
+        }
+    }
 }

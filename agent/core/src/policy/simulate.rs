@@ -20,17 +20,23 @@ const SWEEP_EVERY: u64 = 4096;
 pub struct Simulator<'p> {
     policy: &'p Policy,
     counters: Counters,
-    called: HashMap<Option<ProcessId>, BTreeSet<String>>,
-    shown: HashMap<Option<ProcessId>, BTreeSet<String>>,
+    /// Which of many hosts the calls now come from.
+    host: Option<usize>,
+    called: ByClient,
+    shown: ByClient,
     former_names: HashMap<String, Vec<String>>,
     judged: u64,
 }
+
+/// By host and process.
+type ByClient = HashMap<(Option<usize>, Option<ProcessId>), BTreeSet<String>>;
 
 impl<'p> Simulator<'p> {
     pub fn new(policy: &'p Policy) -> Self {
         Self {
             policy,
             counters: Counters::default(),
+            host: None,
             called: HashMap::new(),
             shown: HashMap::new(),
             former_names: HashMap::new(),
@@ -38,9 +44,14 @@ impl<'p> Simulator<'p> {
         }
     }
 
+    /// The records that follow are this host's. Hosts share only the fleet's counters.
+    pub fn switch_host(&mut self, host: usize) {
+        self.host = Some(host);
+    }
+
     /// Takes in a record of secrets, which counts for `agent.secrets[]` if they reached the client.
     pub fn note_finding(&mut self, found: &FindingRecord) {
-        let shown = self.shown.entry(found.client).or_default();
+        let shown = self.shown.entry((self.host, found.client)).or_default();
         shown.extend(found.shown().cloned());
     }
 
@@ -88,9 +99,10 @@ impl<'p> Simulator<'p> {
         let selection = self.policy.select_for_code(&names, code, &example.caller);
         let server = example.server.as_ref();
         let id = server.map(|server| format!("{server}/{}", example.name));
+        let client = (self.host, example.caller.process);
         let mut called = BTreeSet::new();
         if selection.reads_history() {
-            let seen = self.called.get(&example.caller.process);
+            let seen = self.called.get(&client);
             called.extend(seen.into_iter().flatten().chain(&example.called).cloned());
         }
         let mut facts = ExampleFacts {
@@ -106,13 +118,7 @@ impl<'p> Simulator<'p> {
             facts.stated("code", code);
         }
         let mut secrets = BTreeSet::from_iter(example.secrets.iter().cloned());
-        secrets.extend(
-            self.shown
-                .get(&example.caller.process)
-                .into_iter()
-                .flatten()
-                .cloned(),
-        );
+        secrets.extend(self.shown.get(&client).into_iter().flatten().cloned());
         let request = request(example, id.as_deref(), &called, &secrets);
         let mut evaluation = selection.evaluate_tracing(request, &mut facts, true);
         let ExampleFacts {
@@ -124,7 +130,7 @@ impl<'p> Simulator<'p> {
         lacks.extend(evaluation.lacks.iter().map(|path| (*path).to_owned()));
         let mut explanation = self.explain(example, &mut evaluation.rulings);
         if explanation.verdict == Verdict::Allow && example.kind == CallKind::Tool {
-            let history = self.called.entry(example.caller.process).or_default();
+            let history = self.called.entry(client).or_default();
             history.extend(id.clone());
         }
         let values = evaluation.values.into_iter();
@@ -144,9 +150,13 @@ impl<'p> Simulator<'p> {
     }
 
     fn explain(&mut self, example: &Example, rulings: &mut [Ruling<'_>]) -> Explanation {
+        let mut owners = Owners::new(example.server.as_ref(), &example.caller, &example.session);
+        if let Some(host) = self.host {
+            owners = owners.on_host(host);
+        }
         let mut ledger = ExampleLedger {
             example,
-            owners: Owners::new(example.server.as_ref(), &example.caller, &example.session),
+            owners,
             counters: &mut self.counters,
         };
         // `settle` stops at the first full limit, and an explanation shows those of every file.

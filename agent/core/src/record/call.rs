@@ -107,6 +107,9 @@ pub struct CallRecord {
     pub client_name: Option<String>,
     /// The hash of the policy in force, if there was one.
     pub policy: Option<String>,
+    /// The serial of the signed bundle in force, if there was one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub method: String,

@@ -261,6 +261,9 @@ pub struct ApprovalRecord {
     /// Present for a grant, which covers any arguments until then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub granted_until: Option<Timestamp>,
+    /// The public key that signed a decision from another machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_key: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -304,6 +307,9 @@ pub struct PolicyRecord {
     pub files: Vec<String>,
     pub by: Option<String>,
     pub error: Option<String>,
+    /// The serial of the signed bundle that is part of `policy`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,7 +31,17 @@ impl Kept {
 
     /// `json` is valid JSON found under `name`. The flag is set if the result differs in meaning.
     pub fn masked(name: &str, json: &str, max_bytes: usize) -> (Self, bool) {
+        Self::copy(name, json, max_bytes, MAX_STRING_BYTES)
+    }
+
+    /// The same with no string cut short, for someone who must read all of it.
+    pub fn masked_whole(json: &str, max_bytes: usize) -> (Self, bool) {
+        Self::copy("", json, max_bytes, max_bytes)
+    }
+
+    fn copy(name: &str, json: &str, max_bytes: usize, max_string_bytes: usize) -> (Self, bool) {
         let mut copy = MaskingCopier {
+            max_string_bytes,
             rest: json,
             out: String::with_capacity(json.len().min(max_bytes)),
             altered: false,
@@ -52,6 +62,7 @@ impl Kept {
 /// Copies JSON token by token, without white space. `None` means too large, too deep or malformed.
 struct MaskingCopier<'a> {
     rest: &'a str,
+    max_string_bytes: usize,
     out: String,
     altered: bool,
 }
@@ -125,7 +136,7 @@ impl<'a> MaskingCopier<'a> {
         } else {
             Cow::Borrowed(inner)
         };
-        let shown = mask::bounded(&text, MAX_STRING_BYTES);
+        let shown = mask::bounded(&text, self.max_string_bytes);
         self.altered |= shown != text;
         self.out.push_str(&serde_json::to_string(&shown).ok()?);
 

@@ -36,6 +36,7 @@ pub struct Summary<'a> {
     pub client_name: Option<Cow<'a, str>>,
     /// In an outcome or an effect, the `seq` of its call.
     pub call: Option<u64>,
+    line: &'a [u8],
 }
 
 impl<'a> Summary<'a> {
@@ -47,6 +48,7 @@ impl<'a> Summary<'a> {
             seq: rest.after(",\"seq\":")?.number()?,
             time: rest.after(",\"time\":")?.word()?,
             kind: rest.after(",\"kind\":")?.word()?,
+            line,
             ..Self::default()
         };
         if rest.after(",\"uid\":").is_none() {
@@ -67,6 +69,13 @@ impl<'a> Summary<'a> {
         summary.client_name = rest.text(",\"client_name\":")?;
         summary.call = rest.after(",\"call\":").and_then(FieldReader::number);
         Some(summary)
+    }
+
+    /// It is read from the line's end, where it follows all that a call can bring.
+    pub fn host(&self) -> Option<Cow<'a, str>> {
+        const KEY: &str = ",\"host\":";
+        let start = memchr::memmem::rfind(self.line, KEY.as_bytes())?;
+        FieldReader(&self.line[start..]).text(KEY)?
     }
 }
 

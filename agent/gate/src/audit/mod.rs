@@ -3,6 +3,7 @@
 mod files;
 mod lines;
 mod loss;
+pub(crate) mod merge;
 mod prune;
 mod query;
 mod recover;

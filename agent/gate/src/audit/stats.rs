@@ -1,4 +1,4 @@
-//! Counts calls by user, server, tool, rule or time, in bounded memory.
+//! Counts calls by user, server, tool, rule, time or host, in bounded memory.
 
 use std::collections::HashMap;
 
@@ -32,6 +32,7 @@ pub enum By {
     Hour,
     Day,
     Month,
+    Host,
 }
 
 impl By {
@@ -116,8 +117,18 @@ impl Tally {
             return;
         }
         self.key.clear();
+        let host = if self.by.contains(&By::Host) {
+            record.host()
+        } else {
+            None
+        };
         for field in &self.by {
-            let value = field.of(record).map_or(&[ABSENT][..], str::as_bytes);
+            let value = if *field == By::Host {
+                host.as_deref()
+            } else {
+                field.of(record)
+            };
+            let value = value.map_or(&[ABSENT][..], str::as_bytes);
             self.key.extend_from_slice(value);
             self.key.push(SEPARATOR);
         }

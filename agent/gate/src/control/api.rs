@@ -103,6 +103,15 @@ impl Api {
             }
             ("GET", ["status"]) => reply::object(&self.status(viewer.sees_all)),
             ("GET", ["metrics"]) => Ok(self.metrics()),
+            ("GET", ["policy", "bundle"]) if viewer.sees_all => {
+                self.ask(viewer, |engine, _| {
+                    reply::object(&engine.bundle().as_deref())
+                })
+                .await
+            }
+            ("GET", ["policy", "bundle"]) => {
+                Err(only_for(&format!("root and the group {}", self.group)))
+            }
             ("GET", ["sessions"]) => self.list(viewer, Engine::sessions).await,
             ("GET", ["servers"]) => self.list(viewer, Engine::servers).await,
             ("GET", ["servers", "configured"]) => self.configured(viewer).await,

@@ -61,6 +61,11 @@ impl Client {
         self.get("status", PATIENCE)?.object()
     }
 
+    /// The one in force.
+    pub fn bundle(&self) -> Result<Option<crate::engine::Bundle>> {
+        self.get("policy/bundle", PATIENCE)?.object()
+    }
+
     pub fn sessions(&self) -> Result<Vec<SessionView>> {
         self.get("sessions", PATIENCE)?.rows()
     }

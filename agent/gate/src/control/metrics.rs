@@ -37,6 +37,11 @@ state_damaged_files         State files that were found damaged, and not yet cle
 webhook_failures_total      Notices that the webhook never took.
 fleet_up                    1 if the fleet store answered last time.
 fleet_failures_total        Failed requests to the fleet store.
+fleet_refused_decisions_total Decisions in the fleet store that were not followed.
+bundle_serial               The serial of the policy bundle in force, or 0.
+bundle_expiry_time_seconds  When that bundle expires, or 0.
+bundle_stale                1 if the last poll for a bundle failed.
+bundle_failures_total       Failed polls for a bundle.
 policy_files                Policy files in force.
 policy_info                 The policy in force.
 policy_loaded_time_seconds  When the policy in force was loaded.
@@ -112,6 +117,7 @@ fn calls(page: &mut MetricsPage, judge: &engine::Status) {
     if let Some(fleet) = &judge.fleet {
         page.one("fleet_up", u8::from(fleet.error.is_none()));
         page.one("fleet_failures_total", fleet.failures);
+        page.one("fleet_refused_decisions_total", fleet.refused_decisions);
     }
 }
 
@@ -127,6 +133,13 @@ fn policy(page: &mut MetricsPage, judge: &engine::Status) {
     page.labelled("policy_info", "hash", [(hash, 1)]);
     page.one("policy_loaded_time_seconds", policy.loaded.as_second());
     page.one("policy_stale", u8::from(policy.error.is_some()));
+    if let Some(bundle) = &judge.bundle {
+        let expires = bundle.expires.unwrap_or_default();
+        page.one("bundle_serial", bundle.serial.unwrap_or(0));
+        page.one("bundle_expiry_time_seconds", expires.as_second());
+        page.one("bundle_stale", u8::from(bundle.error.is_some()));
+        page.one("bundle_failures_total", bundle.failures);
+    }
 }
 
 fn capture(page: &mut MetricsPage, capture: &DaemonStatus) {

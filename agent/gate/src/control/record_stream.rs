@@ -2,12 +2,14 @@
 
 use super::client_response::DaemonResponse;
 use super::records::FOLLOW_INTERVAL;
+use crate::audit::merge::Merge;
 use crate::audit::{Extent, Progress, Scan};
 
 /// The lines that fit a query, oldest first.
 pub struct Records {
     extent: Extent,
     origin: RecordOrigin,
+    trail: usize,
 }
 
 enum RecordOrigin {
@@ -20,6 +22,7 @@ enum RecordOrigin {
         follow: bool,
         caught_up: bool,
     },
+    Dirs(Merge),
 }
 
 impl Records {
@@ -28,18 +31,36 @@ impl Records {
             answer: Box::new(answer),
             unfinished: Vec::new(),
         };
-        Self { extent, origin }
+        Self {
+            extent,
+            origin,
+            trail: 0,
+        }
     }
 
     pub(super) fn from_scan(scan: Scan, follow: bool) -> Self {
         Self {
             extent: scan.extent(),
+            trail: 0,
             origin: RecordOrigin::Dir {
                 scan: Box::new(scan),
                 follow,
                 caught_up: false,
             },
         }
+    }
+
+    pub(super) fn from_merge(merge: Merge) -> Self {
+        Self {
+            extent: Extent::default(),
+            origin: RecordOrigin::Dirs(merge),
+            trail: 0,
+        }
+    }
+
+    /// Which of many trails the last batch came from. Records' numbers mean nothing outside it.
+    pub fn trail(&self) -> usize {
+        self.trail
     }
 
     pub fn extent(&self) -> Extent {
@@ -72,6 +93,13 @@ impl Records {
                 let mut lines = Vec::new();
                 *caught_up = scan.step_into(&mut lines)? == Progress::CaughtUp;
                 Ok(Some(lines))
+            }
+            RecordOrigin::Dirs(merge) => {
+                let Some((trail, line)) = merge.next_line()? else {
+                    return Ok(None);
+                };
+                self.trail = trail;
+                Ok(Some(line))
             }
         }
     }

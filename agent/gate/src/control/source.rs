@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{bail, ensure};
 use mcpfence_core::policy::Policy;
 use mcpfence_core::profile::Profile;
 use mcpfence_core::record::Head;
 
 use super::{Client, ClientError, Records};
+use crate::audit::merge::Merge;
 use crate::audit::stats::{By, Row, Tally};
 use crate::audit::verify::{Report, verify};
 use crate::audit::{Query, Scan, usage};
@@ -15,6 +17,8 @@ use crate::engine::{ProfileQuery, saved_profiles};
 pub enum Source {
     Daemon(Client),
     Dir(PathBuf),
+    /// Those of many hosts, read as one.
+    Dirs(Vec<PathBuf>),
 }
 
 impl Source {
@@ -32,18 +36,27 @@ impl Source {
                 Scan::new(dir, query, None)?,
                 query.follow,
             )),
+            Self::Dirs(dirs) => {
+                ensure!(
+                    !query.follow && query.after.is_none(),
+                    "--follow and --after are for one host's trail; --since works on many"
+                );
+                Ok(Records::from_merge(Merge::new(dirs, query)?))
+            }
         }
     }
 
     pub fn stats(&self, query: &Query, by: &[By]) -> anyhow::Result<Vec<Row>> {
-        match self {
-            Self::Daemon(client) => client.stats(query, by).map_err(with_hint),
-            Self::Dir(dir) => {
-                let mut tally = Tally::new(by);
-                Scan::new(dir, query, None)?.for_each(|record, _| tally.add(record))?;
-                Ok(tally.rows().collect())
-            }
+        let dirs = match self {
+            Self::Daemon(client) => return client.stats(query, by).map_err(with_hint),
+            Self::Dir(dir) => std::slice::from_ref(dir),
+            Self::Dirs(dirs) => dirs,
+        };
+        let mut tally = Tally::new(by);
+        for dir in dirs {
+            Scan::new(dir, query, None)?.for_each(|record, _| tally.add(record))?;
         }
+        Ok(tally.rows().collect())
     }
 
     /// `saved_policy` gives the policy when there is no daemon to ask.
@@ -55,6 +68,7 @@ impl Source {
         let dir = match self {
             Self::Daemon(client) => return Ok(client.profiles(query)?),
             Self::Dir(dir) => dir,
+            Self::Dirs(_) => bail!("a server's record is of one host; give one --state-dir"),
         };
         let mut profiles = saved_profiles(dir, &saved_policy(dir)?, query)?;
         let calls = usage::calls(query.server.clone(), query.user.clone());
@@ -68,6 +82,7 @@ impl Source {
         match self {
             Self::Daemon(client) => client.verify(heads).map_err(with_hint),
             Self::Dir(dir) => Ok(verify(dir, heads)?),
+            Self::Dirs(_) => bail!("each host's trail is a chain of its own; verify one at a time"),
         }
     }
 }

@@ -70,8 +70,10 @@ impl Status {
     pub(super) fn withhold_details(&mut self) {
         let fleet = self.judge.fleet.iter_mut().map(|fleet| &mut fleet.error);
         let export = self.export.iter_mut().map(|export| &mut export.error);
+        let bundle = self.judge.bundle.iter_mut().map(|bundle| &mut bundle.error);
         for error in fleet
             .chain(export)
+            .chain(bundle)
             .chain([&mut self.judge.policy.error])
             .flatten()
         {
@@ -86,6 +88,9 @@ impl Status {
         let mut problems = Vec::new();
         if let Some(why) = &judge.policy.error {
             problems.push(format!("the policy on disk is not in force: {why}"));
+        }
+        if let Some(bundle) = &judge.bundle {
+            problems.extend(bundle_problems(bundle));
         }
         if let Some(why) = &self.audit.failing {
             problems.push(format!("the audit trail cannot be written: {why}"));
@@ -105,12 +110,17 @@ impl Status {
         let misses = judge.misses.values().sum();
         let kernel_losses = self.capture.kernel_losses.values().sum();
         let changed = judge.tools_changed;
+        let refused = judge.fleet.as_ref().map_or(0, |it| it.refused_decisions);
         for (what, count) in [
             ("misses, which `mcpfence audit --kind miss` lists", misses),
             ("events lost in the kernel", kernel_losses),
             ("audit records lost", self.audit.lost_records),
             ("audit records that were not exported", export.lost_records),
             ("failed writes of counters or approvals", judge.state_errors),
+            (
+                "refused decisions from the fleet store, which the log explains",
+                refused,
+            ),
             ("changed tools, which `mcpfence tools` shows", changed),
         ] {
             if count > 0 {
@@ -120,4 +130,21 @@ impl Status {
         problems.extend_from_slice(&self.capture.warnings);
         problems
     }
+}
+
+fn bundle_problems(bundle: &engine::BundleStatus) -> Vec<String> {
+    let mut problems = Vec::new();
+    if let Some(why) = &bundle.error {
+        problems.push(format!(
+            "the published policy bundle is not in force: {why}"
+        ));
+    }
+    match bundle.expires {
+        None => problems.push("no policy bundle is in force, so only the local files are".into()),
+        Some(expires) if expires <= Timestamp::now() => problems.push(format!(
+            "the policy bundle expired at {expires}, and stays in force until a newer one comes"
+        )),
+        Some(_) => {}
+    }
+    problems
 }

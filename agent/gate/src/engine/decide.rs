@@ -178,6 +178,7 @@ impl Session {
         let recorder = &self.shared.recorder;
         let mut record = CallRecord::new(&self.open.info, call.method, call.name);
         record.policy.clone_from(&selected.hash);
+        record.bundle = selected.bundle_serial;
         if selected.reads_code() || self.prepares_replay(selected) {
             record.code = selected.code().cloned();
         }

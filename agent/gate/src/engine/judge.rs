@@ -185,9 +185,7 @@ impl Judge for Session {
         };
         self.record_start(false);
         let now = Timestamp::now();
-        let listed = self
-            .pins
-            .listed(&self.shared.inventory, &self.open.info, &name, tool);
+        let listed = self.pins.listed(&self.shared, &self.open.info, &name, tool);
         let selected = self.refresh();
         let mut shown = !selected.hides(&name, listed.changed, now);
         if !listed.suspicions.is_empty() {
@@ -250,10 +248,9 @@ impl Judge for Session {
             return true;
         }
         self.record_start(false);
-        let inventory = &self.shared.inventory;
         let suspicions = self
             .pins
-            .instructed(inventory, &self.open.info, instructions);
+            .instructed(&self.shared, &self.open.info, instructions);
         if suspicions.is_empty() {
             return true;
         }

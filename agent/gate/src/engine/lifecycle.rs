@@ -1,6 +1,7 @@
 //! Opens the engine, maintains its state in the background, and shuts it down.
 
 use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
@@ -11,10 +12,13 @@ use jiff::Timestamp;
 use mcpfence_core::identity::MissReason;
 use mcpfence_core::judge::RefusalRule;
 use mcpfence_core::record::{Event, Recorder, Verdict};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
+use super::approvals::remote;
 use super::approvals::webhook::Webhook;
+use super::bundle::poll::Poller;
+use super::bundle::settings::BundleSettings;
 use super::effects;
 use super::examinations::Examinations;
 use super::limits::credits::Credits;
@@ -37,6 +41,7 @@ impl Engine {
         policy: Option<&Path>,
         state_dir: &Path,
         settings: &Settings,
+        bundle: &BundleSettings,
         recorder: Arc<dyn Recorder>,
         monitor: Arc<MonitorClient>,
     ) -> anyhow::Result<Self> {
@@ -46,6 +51,7 @@ impl Engine {
             .mode(0o700)
             .create(&directory);
         created.with_context(|| format!("cannot create {}", directory.display()))?;
+        settings.check_fleet()?;
         let fleet = settings
             .fleet_store
             .as_deref()
@@ -57,11 +63,12 @@ impl Engine {
             .as_deref()
             .map(|url| Webhook::start(url, secret, &monitor))
             .transpose()?;
-        let (policy, loaded) =
-            CurrentPolicy::open(policy, &directory, fleet.is_some(), monitor.clone())?;
+        let policy = CurrentPolicy::open(policy, &directory, fleet.is_some(), monitor.clone())?;
         let shared = Arc::new(Shared {
             settings: settings.clone(),
             policy: Arc::new(policy),
+            bundle_status: Mutex::default(),
+            bundle_polled: Condvar::new(),
             counters: StateLog::open(&directory, &*recorder)?,
             history: StateLog::open(&directory, &*recorder)?,
             inventory: StateLog::open(&directory, &*recorder)?,
@@ -92,16 +99,17 @@ impl Engine {
             .context("cannot read the boot id")?;
         shared.history.enter_boot(boot.trim());
         shared.overlays.restore(&shared.policy);
-        shared.record(Event::Policy(loaded));
-        let weak = Arc::downgrade(&shared);
-        std::thread::Builder::new()
-            .name("judge".into())
-            .spawn(move || run_maintenance(&weak))?;
+        let poller = Poller::restore(&shared, bundle)?;
+        shared.record(Event::Policy(shared.policy.record(None, None)));
+        spawn("judge", &shared, run_maintenance)?;
         if shared.records_effects() {
-            let weak = Arc::downgrade(&shared);
-            std::thread::Builder::new()
-                .name("effects".into())
-                .spawn(move || effects::collect::run(&weak))?;
+            spawn("effects", &shared, effects::collect::run)?;
+        }
+        if let Some(poller) = poller {
+            spawn("bundle", &shared, |shared| poller.run(shared))?;
+        }
+        if !settings.fleet_approvers.is_empty() {
+            spawn("approvals", &shared, remote::publish::run)?;
         }
         Ok(Self(shared))
     }
@@ -130,6 +138,17 @@ impl Shared {
         self.inventory.maintain();
         self.overlays.maintain();
     }
+}
+
+/// The thread ends once the engine is gone.
+fn spawn(
+    name: &str,
+    shared: &Arc<Shared>,
+    work: impl FnOnce(&Weak<Shared>) + Send + 'static,
+) -> io::Result<()> {
+    let shared = Arc::downgrade(shared);
+    let thread = std::thread::Builder::new().name(name.into());
+    thread.spawn(move || work(&shared)).map(drop)
 }
 
 fn run_maintenance(shared: &Weak<Shared>) {

@@ -5,6 +5,7 @@
 //! outlive the daemon is in a `store::state_log`.
 
 mod approvals;
+mod bundle;
 mod code;
 mod configured;
 mod confine;
@@ -12,6 +13,7 @@ mod decide;
 mod effects;
 mod examinations;
 mod findings;
+mod fleet;
 mod followed;
 mod host;
 mod hosted;
@@ -32,14 +34,19 @@ mod tests;
 mod tools;
 mod view;
 
+pub use approvals::remote::desk::{ApproverDesk, WaitingRequest};
+pub use approvals::remote::messages::FleetRequest;
+pub use bundle::format::{AcceptedTool, BUNDLE_REALM, Bundle, BundledFile, MAX_BUNDLE_BYTES};
+pub use bundle::settings::BundleSettings;
 pub use host::origins::repository;
 pub use host::server_files::Files;
 pub use policy::files::read_policy;
-pub use policy::in_force::{DOCTOR_CGROUP, saved_policy};
+pub use policy::in_force::DOCTOR_CGROUP;
+pub use policy::last_good::saved_policy;
 pub use policy::overlay::Overlay;
 pub use policy::seen::compare_with_seen;
 pub use profile::{ProfileQuery, saved_profiles};
 pub use report::saved_inventory;
-pub use settings::Settings;
+pub use settings::{FleetApprover, Settings};
 pub use shared::Engine;
 pub use view::*;

@@ -59,6 +59,7 @@ impl Engine {
             damaged_state: damage::copies_in(&shared.directory),
             webhook_failures: shared.webhook.as_ref().map_or(0, Webhook::failures),
             fleet: shared.fleet.as_ref().map(Fleet::status),
+            bundle: self.bundle_status(),
             ..totals
         }
     }

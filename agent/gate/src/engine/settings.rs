@@ -2,14 +2,23 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use redis::{ConnectionAddr, IntoConnectionInfo};
 use serde::Deserialize;
+
+use crate::signature::PublicKey;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// A `redis://`, `rediss://` or `redis+unix://` URL, for limits with `scope: fleet`.
     pub fleet_store: Option<String>,
+    /// The URLs of Sentinels. With them, the host in `fleet_store` is their name for the store.
+    pub fleet_sentinels: Vec<String>,
+    /// How many replicas must have a charge before its call goes on. One with Sentinels, else none.
+    pub fleet_replicas: Option<u32>,
+    /// Who may decide on requests from another machine. With none, no request leaves the host.
+    pub fleet_approvers: Vec<FleetApprover>,
     /// The PEM certificate that is shown to a `rediss://` store.
     pub fleet_certificate_file: Option<PathBuf>,
     /// That certificate's private key.
@@ -32,7 +41,47 @@ pub struct Settings {
     pub webhook_secret_file: Option<PathBuf>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FleetApprover {
+    /// For the trail. They cannot decide on the calls of a user of this name.
+    pub name: String,
+    pub key: PublicKey,
+    /// They decide as a member of these would. With none given, they decide as root does.
+    pub groups: Option<Vec<String>>,
+}
+
+impl AsRef<PublicKey> for FleetApprover {
+    fn as_ref(&self) -> &PublicKey {
+        &self.key
+    }
+}
+
 impl Settings {
+    pub(super) fn check_fleet(&self) -> anyhow::Result<()> {
+        let needs_store = !self.fleet_approvers.is_empty() || !self.fleet_sentinels.is_empty();
+        ensure!(
+            self.fleet_store.is_some() || !needs_store,
+            "fleet_approvers and fleet_sentinels need a fleet_store"
+        );
+        for (at, approver) in self.fleet_approvers.iter().enumerate() {
+            let is_own = self.fleet_approvers[..at]
+                .iter()
+                .all(|it| it.key != approver.key);
+            ensure!(
+                is_own,
+                "{} has the key of another of fleet_approvers",
+                approver.name
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn fleet_replicas(&self) -> u32 {
+        let with_sentinels = u32::from(!self.fleet_sentinels.is_empty());
+        self.fleet_replicas.unwrap_or(with_sentinels)
+    }
+
     /// The keys and certificates, which the monitor reads for us.
     pub fn files(&self) -> Vec<PathBuf> {
         let named = [
@@ -63,6 +112,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             fleet_store: None,
+            fleet_sentinels: Vec::new(),
+            fleet_replicas: None,
+            fleet_approvers: Vec::new(),
             fleet_certificate_file: None,
             fleet_key_file: None,
             fleet_ca_file: None,

@@ -9,7 +9,7 @@ use mcpfence_core::policy::Counters;
 use mcpfence_core::record::{Event, KeepValues, Recorder};
 use mcpfence_link::confine::InForce;
 use mcpfence_link::message::Ask;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
 use super::approvals::requests::Approvals;
@@ -27,7 +27,7 @@ use super::policy::overlay::SavedOverlays;
 use super::settings::Settings;
 use super::store::state_log::StateLog;
 use super::tools::inventory::Inventory;
-use super::view::Status;
+use super::view::{BundleStatus, Status};
 use crate::monitor::{MonitorClient, key_of};
 
 /// A cheap handle: clones share one engine.
@@ -39,6 +39,9 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub recorder: Arc<dyn Recorder>,
     pub policy: Arc<CurrentPolicy>,
+    /// Absent unless the settings ask for bundles.
+    pub bundle_status: Mutex<Option<BundleStatus>>,
+    pub bundle_polled: Condvar,
     pub counters: StateLog<Counters>,
     pub history: StateLog<History>,
     pub inventory: StateLog<Inventory>,

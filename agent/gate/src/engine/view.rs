@@ -84,6 +84,8 @@ pub struct Status {
     /// Notices that the webhook never took.
     pub webhook_failures: u64,
     pub fleet: Option<FleetStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<BundleStatus>,
     /// The time to judge and record a call.
     pub latency: Histogram,
 }
@@ -110,6 +112,23 @@ pub struct FileStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FleetStatus {
     /// Why the last request to the store failed, if it did.
+    pub error: Option<String>,
+    pub failures: u64,
+    /// Decisions in the store that no approver had signed for that request, or that came too late.
+    #[serde(default)]
+    pub refused_decisions: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BundleStatus {
+    /// These three are absent until a bundle is in force.
+    pub serial: Option<u64>,
+    pub expires: Option<Timestamp>,
+    pub key: Option<String>,
+    /// When the last poll ended.
+    pub polled: Option<Timestamp>,
+    /// Why that poll failed, if it did.
     pub error: Option<String>,
     pub failures: u64,
 }

@@ -35,6 +35,8 @@ use crate::view::KernelView;
 const HTTP_FILE: &str = "http.json";
 /// A server that keeps changing its tools must not keep us going over every session.
 const LIST_REVIEW_PAUSE: Duration = Duration::from_millis(500);
+const COMMAND_BUNDLE_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_BUNDLE_PATIENCE: Duration = Duration::from_secs(3);
 const LAST_EXPORT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What comes from the monitor beside [`GateStart`].
@@ -86,6 +88,7 @@ impl Gate {
             start.policy.as_deref(),
             &provided.state_dir,
             &config.judge,
+            &config.bundle,
             recorder,
             monitor,
         )?;
@@ -96,6 +99,7 @@ impl Gate {
         {
             bail!(error);
         }
+        wait_for_bundle(start, &engine)?;
         let capture = Arc::new(capture(&config, &provided, &engine, &trail)?);
         let certificate_dir = config.hosted.certificate_dir.clone();
         let hosted = Arc::new(HostedCapture {
@@ -183,6 +187,28 @@ impl Gate {
             ipc::encode(&tally).unwrap_or_default(),
         ));
     }
+}
+
+/// A CI job's first call comes moments after the start, and often on a host with no stored bundle.
+fn wait_for_bundle(start: &GateStart, engine: &Engine) -> Result<()> {
+    if start.first_seq.is_some() {
+        return Ok(());
+    }
+    if !start.fails_closed {
+        // Stored sessions stand still until we have started.
+        if start.stored_sessions == 0 && engine.bundle().is_none() {
+            engine.wait_for_first_poll(FIRST_BUNDLE_PATIENCE);
+        }
+        return Ok(());
+    }
+    engine.wait_for_first_poll(COMMAND_BUNDLE_PATIENCE);
+    if let Some(status) = engine.bundle_status()
+        && status.serial.is_none()
+    {
+        let why = status.error.as_deref().unwrap_or("its server is slow");
+        bail!("the settings ask for a policy bundle, and there is none: {why}");
+    }
+    Ok(())
 }
 
 fn capture(

@@ -76,8 +76,9 @@ pub(crate) fn detail(event: &Event) -> String {
             Some(error) => format!("not loaded: {}", error.lines().next().unwrap_or("")),
             None if policy.files.is_empty() => "no files".to_owned(),
             None => format!(
-                "loaded {}{}",
+                "loaded {}{}{}",
                 policy.files.join(", "),
+                prefixed(" with bundle ", policy.bundle),
                 prefixed(" by ", policy.by.as_ref())
             ),
         },

@@ -69,6 +69,11 @@ pub(crate) fn run(source: &Source, args: &Args, format: Format) -> anyhow::Resul
         kinds if kinds.is_empty() || kinds.iter().any(|kind| kind == "all") => None,
         kinds => Some(kinds.join(",")),
     };
+    let has_many_hosts = matches!(source, Source::Dirs(_));
+    ensure!(
+        !has_many_hosts || args.cursor_file.is_none(),
+        "--cursor-file is for one host's trail; --since works on many"
+    );
     let mut query = Query {
         kind,
         after: args.after,
@@ -98,7 +103,11 @@ pub(crate) fn run(source: &Source, args: &Args, format: Format) -> anyhow::Resul
         Format::Ocsf => listing.print(&mut Ocsf)?,
         Format::Csv => listing.print(&mut Csv::default())?,
         Format::Table => {
-            let mut rows = Rows::new(args.kind.iter().any(|kind| kind == "outcome"), args.follow);
+            let mut rows = Rows::new(
+                args.kind.iter().any(|kind| kind == "outcome"),
+                args.follow,
+                has_many_hosts,
+            );
             listing.print(&mut rows)?;
             if rows.count() == 0 {
                 eprintln!("No record matches.");
@@ -144,6 +153,7 @@ impl Listing<'_> {
         self.check_start(extent)?;
         while let Some(batch) = records.next_batch()? {
             let _blocked = self.cursor.as_ref().map(|_| BlockedSignals::begin());
+            printer.switch_trail(records.trail());
             printer.print(&batch)?;
             if let Some(newest) = Records::lines(&batch).last().and_then(Summary::of) {
                 self.continue_after(newest.seq);

@@ -13,7 +13,8 @@ mod verify;
 
 use std::process::ExitCode;
 
-use super::output::{JsonArg, SourceArgs};
+use super::hosts::HostsArgs;
+use super::output::JsonArg;
 
 pub(super) use filters::time;
 
@@ -28,7 +29,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<Box<AuditCommand>>,
     #[command(flatten)]
-    source: SourceArgs,
+    hosts: HostsArgs,
     #[command(flatten)]
     json: JsonArg,
     #[command(flatten)]
@@ -39,7 +40,7 @@ pub(crate) struct Args {
 enum AuditCommand {
     /// Check that no record was changed, removed or added
     Verify(verify::Args),
-    /// Count calls by user, server, tool, rule or time
+    /// Count calls by user, server, tool, rule, time or host
     Stats(stats::Args),
     /// Write records as JSON Lines or CSV, or calls as OCSF events
     Export {
@@ -58,7 +59,7 @@ enum ExportFormat {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let source = args.source.trail();
+    let source = args.hosts.find()?.trail();
     let json = args.json.json;
     if args.command.is_some() && *args.list != list::Args::default() {
         anyhow::bail!("filters go after `stats` or `export`, and `verify` takes none");

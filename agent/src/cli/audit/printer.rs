@@ -8,6 +8,9 @@ pub(crate) trait Printer {
     /// Takes whole lines of the trail. An empty batch means that nothing came for a while.
     fn print(&mut self, batch: &[u8]) -> anyhow::Result<()>;
 
+    /// The lines that follow are from this one of many hosts' trails.
+    fn switch_trail(&mut self, _position: usize) {}
+
     /// Prints whatever was held back.
     fn flush(&mut self) -> anyhow::Result<()> {
         Ok(())

@@ -24,7 +24,9 @@ const DETAIL_COLUMN: usize = 8;
 
 pub(crate) struct Rows {
     table: Table,
-    held: Vec<(u64, [Cell; 9])>,
+    held: Vec<HeldRow>,
+    trail: usize,
+    shows_host: bool,
     held_since: Instant,
     /// Outcomes were asked for, so none is left out.
     all_outcomes: bool,
@@ -32,10 +34,23 @@ pub(crate) struct Rows {
     count: u64,
 }
 
+struct HeldRow {
+    trail: usize,
+    seq: u64,
+    host: Option<Cell>,
+    cells: [Cell; 9],
+}
+
 impl Rows {
-    pub fn new(all_outcomes: bool, is_live: bool) -> Self {
+    pub fn new(all_outcomes: bool, is_live: bool, shows_host: bool) -> Self {
+        let mut header = HEADER.to_vec();
+        if shows_host {
+            header.insert(0, "HOST");
+        }
         Self {
-            table: Table::new(&HEADER).right(&[0]),
+            table: Table::new(&header).right(&[usize::from(shows_host)]),
+            trail: 0,
+            shows_host,
             held: Vec::new(),
             held_since: Instant::now(),
             all_outcomes,
@@ -49,13 +64,24 @@ impl Rows {
     }
 
     fn print_oldest(&mut self, rows: usize) -> anyhow::Result<()> {
-        for (_, cells) in self.held.drain(..rows) {
-            self.table.row(cells);
+        for row in self.held.drain(..rows) {
+            self.table.row(row.host.into_iter().chain(row.cells));
         }
         if rows > 0 {
             self.table.print()?;
         }
         Ok(())
+    }
+
+    /// A call is seldom far above its outcome.
+    fn held_call(&mut self, seq: u64) -> Option<&mut [Cell; 9]> {
+        let own = self
+            .held
+            .iter_mut()
+            .rev()
+            .filter(|it| it.trail == self.trail);
+        let row = own.take_while(|it| it.seq >= seq).last()?;
+        Some(&mut row.cells).filter(|_| row.seq == seq)
     }
 
     fn add(&mut self, line: &[u8]) {
@@ -66,8 +92,8 @@ impl Rows {
         let mut outcome = Cell::from("");
         if let Ok(Event::Outcome(ended)) = &event {
             outcome = outcome_cell(ended);
-            if let Ok(call) = self.held.binary_search_by_key(&ended.call, |(seq, _)| *seq) {
-                self.held[call].1[OUTCOME_COLUMN] = outcome;
+            if let Some(call) = self.held_call(ended.call) {
+                call[OUTCOME_COLUMN] = outcome;
                 return;
             }
             // Its call has been printed, and only bad news is worth another row.
@@ -76,11 +102,9 @@ impl Rows {
             }
         }
         if let Ok(Event::Effect(effect)) = &event
-            && let Ok(call) = self
-                .held
-                .binary_search_by_key(&effect.call, |(seq, _)| Some(*seq))
+            && let Some(call) = effect.call.and_then(|seq| self.held_call(seq))
         {
-            return self.held[call].1[DETAIL_COLUMN].append(&effect.summary());
+            return call[DETAIL_COLUMN].append(&effect.summary());
         }
         let verdict = match &event {
             Ok(Event::Call(call)) => {
@@ -104,9 +128,15 @@ impl Rows {
             self.held_since = Instant::now();
         }
         self.count += 1;
-        self.held.push((
-            summary.seq,
-            [
+        let mut host = None;
+        if self.shows_host {
+            host = Some(Cell::optional(summary.host()));
+        }
+        self.held.push(HeldRow {
+            trail: self.trail,
+            seq: summary.seq,
+            host,
+            cells: [
                 Cell::new(summary.seq.to_string(), Tone::Faint),
                 Cell::optional(time.ok()),
                 Cell::optional(summary.user),
@@ -119,7 +149,7 @@ impl Rows {
                     .map_or_else(|error| error.to_string(), |event| describe::detail(&event))
                     .into(),
             ],
-        ));
+        });
     }
 }
 
@@ -143,6 +173,10 @@ impl Printer for Rows {
             self.flush()?;
         }
         Ok(())
+    }
+
+    fn switch_trail(&mut self, position: usize) {
+        self.trail = position;
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {

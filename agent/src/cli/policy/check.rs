@@ -35,7 +35,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut loaded = load::read(&path)?;
         let mut is_compared = true;
         if let Some(policy) = &loaded.policy {
-            match inventory::compare(&args.source, policy) {
+            match inventory::compare(std::slice::from_ref(&args.source), policy) {
                 Ok(warnings) => loaded.diagnostics.extend(warnings),
                 Err(error) if args.source.state_dir.is_some() => return Err(error),
                 Err(_) => is_compared = false,

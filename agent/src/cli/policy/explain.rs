@@ -71,13 +71,23 @@ fn chosen_policy(args: &Args) -> anyhow::Result<Policy> {
     if let Some(saved) = state_dir.and_then(judge::saved_policy) {
         return Ok(saved);
     }
+    let daemon = Client::new(&args.source.socket.socket);
     if state_dir.is_none()
-        && let Ok(status) = Client::new(&args.source.socket.socket).status()
+        && let Ok(status) = daemon.status()
     {
-        return match status.judge.policy.path {
-            Some(path) => load::valid(Path::new(&path)),
-            None => Ok(Policy::default()),
+        let local = match status.judge.policy.path {
+            Some(path) => load::valid(Path::new(&path))?,
+            None => Policy::default(),
         };
+        if status.judge.bundle.is_none() {
+            return Ok(local);
+        }
+        let bundle = daemon
+            .bundle()
+            .context("cannot read the policy bundle; give a --policy")?;
+        let sources = bundle.map(|it| it.sources()).unwrap_or_default();
+        let bundled = mcpfence_core::policy::load_in(judge::BUNDLE_REALM, &sources).policy;
+        return Ok(local.joined(&bundled.context("the daemon's policy bundle does not load")?));
     }
     load::valid(Path::new(load::INSTALLED))
 }

@@ -6,6 +6,7 @@ mod explain;
 pub(super) mod load;
 mod reload;
 mod replay;
+mod sign;
 pub(super) mod suggest;
 mod test;
 
@@ -39,6 +40,8 @@ enum PolicyCommand {
     Replay(replay::Args),
     /// Make the daemon read its policy again
     Reload(reload::Args),
+    /// Check and test a folder, and pack it into a signed bundle for many hosts
+    Sign(sign::Args),
     /// Print the JSON Schema of a policy file, for editors
     Schema,
 }
@@ -51,6 +54,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         PolicyCommand::Test(args) => test::run(args),
         PolicyCommand::Replay(args) => replay::run(args),
         PolicyCommand::Reload(args) => reload::run(args),
+        PolicyCommand::Sign(args) => sign::run(&args),
         PolicyCommand::Schema => print_schema(),
     }
 }

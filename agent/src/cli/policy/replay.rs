@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use jiff::Timestamp;
@@ -13,8 +13,10 @@ use serde::Serialize;
 use super::{example, load};
 use crate::audit::Query;
 use crate::cli::audit::time;
+use crate::cli::hosts::{Hosts, HostsArgs};
 use crate::cli::inventory;
-use crate::cli::output::{self, Cell, JsonArg, SourceArgs, Table, Tone, counted, print_line};
+use crate::cli::output::{self, Cell, JsonArg, Table, Tone, counted, print_line};
+use crate::control::Records;
 use crate::judge;
 
 pub(crate) const KEEP_VALUES: &str = "A record keeps the values that a rule read, and short ones while nothing is enforced. Run the policy in observe mode for a while first.";
@@ -43,7 +45,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
     #[command(flatten)]
-    source: SourceArgs,
+    hosts: HostsArgs,
     #[command(flatten)]
     json: JsonArg,
 }
@@ -67,6 +69,19 @@ struct Calls {
     users: BTreeSet<String>,
     /// The first of them, for `policy explain --record`.
     seq: u64,
+    /// The position of that call's trail.
+    #[serde(skip)]
+    trail: usize,
+    /// Only in a replay of many hosts.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    hosts: BTreeSet<String>,
+}
+
+/// Where a call was recorded.
+struct Place {
+    trail: usize,
+    seq: u64,
+    host: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -115,27 +130,44 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut simulator = Simulator::new(&policy);
     let mut report = ReplayReport::default();
-    args.source.trail().records(&query)?.for_each(|line| {
-        match Record::parse(line).map(|it| (it.seq, it.time, it.event)) {
-            Ok((seq, time, Event::Call(call))) => {
-                let example = Example::from_record(&call, time);
-                let explanation = simulator.replay(&example, &mut judge::resolve_here);
-                report.add(seq, call, &explanation);
-            }
-            Ok((_, _, Event::Finding(found))) => simulator.note_finding(&found),
-            _ => report.add_unreadable(),
+    let hosts = args.hosts.find()?;
+    let mut records = hosts.trail().records(&query)?;
+    while let Some(batch) = records.next_batch()? {
+        let trail = records.trail();
+        if hosts.are_many() {
+            simulator.switch_host(trail);
         }
-        Ok(())
-    })?;
+        for line in Records::lines(&batch) {
+            match Record::parse(line) {
+                Ok(Record {
+                    seq,
+                    time,
+                    host,
+                    event: Event::Call(call),
+                    ..
+                }) => {
+                    let example = Example::from_record(&call, time);
+                    let explanation = simulator.replay(&example, &mut judge::resolve_here);
+                    let host = Some(host).filter(|_| hosts.are_many());
+                    report.add(Place { trail, seq, host }, call, &explanation);
+                }
+                Ok(Record {
+                    event: Event::Finding(found),
+                    ..
+                }) => simulator.note_finding(&found),
+                _ => report.add_unreadable(),
+            }
+        }
+    }
     // A copy of a trail may come with no inventory.
-    warnings.extend(inventory::compare(&args.source, &policy).unwrap_or_default());
+    warnings.extend(inventory::compare(hosts.each(), &policy).unwrap_or_default());
     for found in warnings {
         eprintln!("{found}");
     }
     if args.json.json {
         report.print_json()?;
     } else {
-        report.print(&format!("{}{}", path.display(), args.source.as_flag()))?;
+        report.print(&path, &hosts)?;
     }
     Ok(output::exit_code(
         report.totals.unchanged < report.totals.calls,
@@ -143,7 +175,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl ReplayReport {
-    fn add(&mut self, seq: u64, call: CallRecord, explanation: &Explanation) {
+    fn add(&mut self, place: Place, call: CallRecord, explanation: &Explanation) {
         let (verdict, rule) = example::as_enforced(explanation);
         let verdict = if explanation.lacks.is_empty() {
             Some(verdict)
@@ -174,10 +206,12 @@ impl ReplayReport {
         };
         if self.changes.len() < MAX_ROWS || self.changes.contains_key(&change) {
             let calls = self.changes.entry(change).or_insert_with(|| Calls {
-                seq,
+                seq: place.seq,
+                trail: place.trail,
                 ..Calls::default()
             });
             calls.calls += 1;
+            calls.hosts.extend(place.host);
             calls.users.extend(call.party.user);
         }
     }
@@ -206,13 +240,13 @@ impl ReplayReport {
         output::print_json_lines(rows.chain([JsonLine::Totals(&self.totals)]))
     }
 
-    fn print(&self, policy: &str) -> std::io::Result<()> {
+    fn print(&self, policy: &Path, hosts: &Hosts) -> std::io::Result<()> {
         if self.totals.calls == 0 {
             return print_line("There are no recorded calls to replay.");
         }
         let rows = self.rows();
         if !rows.is_empty() {
-            table(&rows).print()?;
+            table(&rows, hosts.are_many()).print()?;
             print_line("")?;
         }
         let totals = &self.totals;
@@ -230,8 +264,13 @@ impl ReplayReport {
         print_line(&format!("{line}, {} could not be judged.", totals.unjudged))?;
         if totals.resolved_now > 0 {
             let calls = counted(totals.resolved_now, "call");
+            let place = if hosts.are_many() {
+                " on this machine"
+            } else {
+                ""
+            };
             print_line(&format!(
-                "For {calls}, links were followed as they are now."
+                "For {calls}, links were followed as they are now{place}."
             ))?;
         }
         if rows.len() == MAX_ROWS {
@@ -244,7 +283,9 @@ impl ReplayReport {
         }
         if let Some(row) = rows.first() {
             print_line(&format!(
-                "To see why: mcpfence policy explain --policy {policy} --record {}",
+                "To see why: mcpfence policy explain --policy {}{} --record {}",
+                policy.display(),
+                hosts.each()[row.calls.trail].as_flag(),
                 row.calls.seq
             ))?;
         }
@@ -252,11 +293,15 @@ impl ReplayReport {
     }
 }
 
-fn table(rows: &[ChangeRow<'_>]) -> Table {
-    let mut table = Table::new(&[
+fn table(rows: &[ChangeRow<'_>], shows_hosts: bool) -> Table {
+    let mut header = vec![
         "CALLS", "WAS", "WOULD BE", "SERVER", "TOOL", "USERS", "SEQ", "RULE",
-    ])
-    .right(&[0, 6]);
+    ];
+    // A record's number says nothing without its host.
+    if shows_hosts {
+        header[6] = "HOSTS";
+    }
+    let mut table = Table::new(&header).right(if shows_hosts { &[0] } else { &[0, 6] });
     for ChangeRow { change, calls } in rows {
         let verdict = change.verdict.map_or("unknown", Verdict::as_str);
         table.row([
@@ -266,7 +311,11 @@ fn table(rows: &[ChangeRow<'_>]) -> Table {
             Cell::optional(change.server.as_ref()),
             change.tool.as_str().into(),
             Cell::list(&calls.users),
-            calls.seq.to_string().into(),
+            if shows_hosts {
+                Cell::list(&calls.hosts)
+            } else {
+                calls.seq.to_string().into()
+            },
             match change.verdict {
                 Some(_) => Cell::optional(change.rule.as_ref()),
                 None => Cell::new(

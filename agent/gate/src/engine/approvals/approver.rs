@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use mcpfence_core::policy::Selection;
 use serde::{Deserialize, Serialize};
 
+use crate::engine::settings::FleetApprover;
 use crate::engine::view::Viewer;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +18,47 @@ impl From<&Viewer> for Approver {
         Self {
             uid: viewer.uid,
             groups: viewer.groups.clone(),
+        }
+    }
+}
+
+/// Someone who decides on a request, here or from another machine.
+pub(crate) struct Reviewer {
+    pub name: String,
+    pub rights: Approver,
+    /// Of someone on this host.
+    pub uid: Option<u32>,
+    /// Of someone elsewhere.
+    pub key: Option<String>,
+}
+
+impl From<&Viewer> for Reviewer {
+    fn from(viewer: &Viewer) -> Self {
+        Self {
+            name: viewer.user.clone(),
+            rights: viewer.into(),
+            uid: Some(viewer.uid),
+            key: None,
+        }
+    }
+}
+
+impl From<&FleetApprover> for Reviewer {
+    fn from(approver: &FleetApprover) -> Self {
+        /// No process can have it, so it is never the caller's.
+        const NO_USER: u32 = u32::MAX;
+        Self {
+            name: approver.name.clone(),
+            rights: Approver {
+                uid: if approver.groups.is_some() {
+                    NO_USER
+                } else {
+                    0
+                },
+                groups: approver.groups.clone().unwrap_or_default(),
+            },
+            uid: None,
+            key: Some(approver.key.clone().into()),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::engine::view::{ApprovalStage, ApprovalView};
 
 const MAX_REQUESTS_PER_USER: usize = 64;
 /// The approver sees all of a call, so a larger one cannot be approved.
-const MAX_CALL_BYTES: usize = 256 << 10;
+pub(super) const MAX_CALL_BYTES: usize = 256 << 10;
 const ID_DIGITS: usize = 12;
 
 pub(crate) enum Answer {

@@ -3,6 +3,7 @@
 pub(super) mod approver;
 pub(super) mod ask;
 pub(super) mod digest;
+pub(super) mod remote;
 pub(super) mod requests;
 mod review;
 pub(super) mod webhook;

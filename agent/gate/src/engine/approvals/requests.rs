@@ -10,7 +10,7 @@ use mcpfence_core::record::{ApprovalRecord, ApprovalState, Event, Party};
 use mcpfence_core::text;
 use serde::{Deserialize, Serialize};
 
-use super::approver::Approver;
+use super::approver::{Approver, Reviewer};
 use crate::engine::store::state_log::State;
 use crate::engine::view::{ActionError, ApprovalStage, ApprovalView, Viewer};
 
@@ -135,7 +135,7 @@ pub(super) fn is_shown(view: &ApprovalView, viewer: &Viewer, now: Timestamp) -> 
         && (viewer.sees(view.uid) || Approver::from(viewer).may_approve(view.uid, &view.approvers))
 }
 
-pub(super) fn event(view: &ApprovalView, state: ApprovalState, by: Option<&Viewer>) -> Event {
+pub(super) fn event(view: &ApprovalView, state: ApprovalState, by: Option<&Reviewer>) -> Event {
     Event::Approval(ApprovalRecord {
         party: Party {
             uid: view.uid,
@@ -146,11 +146,12 @@ pub(super) fn event(view: &ApprovalView, state: ApprovalState, by: Option<&Viewe
         tool: view.tool.clone(),
         approval: view.id.clone(),
         state,
-        by: by.map(|by| by.user.clone()),
-        by_uid: by.map(|by| by.uid),
+        by: by.map(|by| by.name.clone()),
+        by_uid: by.and_then(|by| by.uid),
         note: by.and(view.note.clone()),
         instance: view.instance.as_ref().map(|instance| instance.id.clone()),
         granted_until: Some(view.expires).filter(|_| view.any_arguments),
+        by_key: by.and_then(|by| by.key.clone()),
     })
 }
 

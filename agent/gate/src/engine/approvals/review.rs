@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use mcpfence_core::record::ApprovalState;
 use mcpfence_core::text;
 
-use super::approver::Approver;
-use super::requests::{ApprovalEntry, after, event, is_shown};
-use crate::engine::shared::Engine;
+use super::approver::Reviewer;
+use super::requests::{ApprovalEntry, ApprovalRequest, Approvals, after, event, is_shown};
+use crate::engine::shared::{Engine, Shared};
 use crate::engine::view::{ActionError, ApprovalStage, ApprovalView, Viewer};
 
-const MAX_NOTE_BYTES: usize = 1024;
+pub(super) const MAX_NOTE_BYTES: usize = 1024;
 
 impl Engine {
     /// The viewer's own requests and those that they may decide, oldest first.
@@ -66,13 +66,45 @@ impl Engine {
         stage: ApprovalStage,
         grant_seconds: Option<u32>,
     ) -> Result<ApprovalView, ActionError> {
+        let review = Review {
+            by: by.into(),
+            note,
+            stage,
+            grant_seconds,
+        };
+        self.0.review(review, |approvals| {
+            Ok(approvals.find(id, by, Timestamp::now())?.clone())
+        })
+    }
+}
+
+pub(super) struct Review<'a> {
+    pub by: Reviewer,
+    pub note: Option<&'a str>,
+    pub stage: ApprovalStage,
+    pub grant_seconds: Option<u32>,
+}
+
+impl Shared {
+    /// `find` runs under the lock, so the request that it gives is the one that is decided.
+    pub(super) fn review(
+        &self,
+        review: Review<'_>,
+        find: impl FnOnce(&Approvals) -> Result<ApprovalRequest, ActionError>,
+    ) -> Result<ApprovalView, ActionError> {
+        let Review {
+            by,
+            note,
+            stage,
+            grant_seconds,
+        } = review;
         let now = Timestamp::now();
-        let mut approvals = self.0.approvals.lock();
-        let mut request = approvals.find(id, by, now)?.clone();
+        let mut approvals = self.approvals.lock();
+        let mut request = find(&approvals)?;
         let view = &mut request.view;
-        let approver = Approver::from(by);
-        if !approver.may_approve(view.uid, &view.approvers) {
-            let why = if view.uid == Some(by.uid) {
+        let is_own_from_elsewhere = by.key.is_some() && view.user.as_ref() == Some(&by.name);
+        if is_own_from_elsewhere || !by.rights.may_approve(view.uid, &view.approvers) {
+            let why = if is_own_from_elsewhere || by.uid.is_some() && view.uid == by.uid {
                 "you cannot decide on your own call; root or another approver must"
             } else {
                 "only root, or a member of the policy's `approvers`, may decide on this call"
@@ -94,12 +126,12 @@ impl Engine {
 
         view.state = stage;
         view.any_arguments = grant_seconds.is_some();
-        let seconds = grant_seconds.unwrap_or(self.0.settings.approval_valid_seconds);
+        let seconds = grant_seconds.unwrap_or(self.settings.approval_valid_seconds);
         view.expires = after(now, seconds);
-        view.by = Some(by.user.clone());
+        view.by = Some(by.name.clone());
         view.note = note.map(|note| text::clipped(note, MAX_NOTE_BYTES).into());
         let view = view.clone();
-        request.approver = Some(approver);
+        request.approver = Some(by.rights.clone());
 
         // Recorded first, so that the trail never shows the retry ahead of its approval.
         let is_approval = stage == ApprovalStage::Approved;
@@ -108,8 +140,8 @@ impl Engine {
         } else {
             ApprovalState::Rejected
         };
-        let recorded = self.0.recorder.record(event(&view, state, Some(by)));
-        let mut approvals = self.0.approvals.lock();
+        let recorded = self.recorder.record(event(&view, state, Some(&by)));
+        let mut approvals = self.approvals.lock();
         approvals.under_review.remove(&view.id);
         if let Err(error) = recorded
             && error.denies(is_approval)
@@ -117,7 +149,7 @@ impl Engine {
             return Err(ActionError::Conflict(error.to_string()));
         }
         approvals.commit([ApprovalEntry::Put(Arc::new(request))]);
-        self.0.notify(stage.as_str(), &view);
+        self.notify(stage.as_str(), &view);
         Ok(view)
     }
 }

@@ -1,14 +1,15 @@
 //! Counters that many hosts share, in Valkey or Redis.
 
+use std::io;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use mcpfence_core::policy::{Amount, Charge, Finding, Retry, Scope};
 use parking_lot::Mutex;
-use redis::Script;
+use redis::{ConnectionLike, RedisResult, Script, ScriptInvocation};
 
-use super::fleet_store::FleetStore;
 use super::workers::Workers;
+use crate::engine::fleet::store::FleetStore;
 use crate::engine::settings::Settings;
 use crate::engine::view::FleetStatus;
 use crate::monitor::MonitorClient;
@@ -27,9 +28,13 @@ pub(crate) enum Operation {
 }
 
 pub(crate) struct Fleet {
-    store: Arc<FleetStore>,
+    pub store: Arc<FleetStore>,
+    /// How many replicas must have a charge before its call goes on.
+    replicas: u32,
     workers: Workers,
     status: Mutex<FleetStatus>,
+    /// Apart from the limits' error, since the store can serve one and not the other.
+    approvals_error: Mutex<Option<String>>,
     pause: Pause,
 }
 
@@ -64,15 +69,21 @@ impl Fleet {
         monitor: &Arc<MonitorClient>,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            store: Arc::new(FleetStore::new(url, settings, monitor)?),
+            store: Arc::new(FleetStore::new(url, settings, Some(Arc::clone(monitor)))?),
+            replicas: settings.fleet_replicas(),
             workers: Workers::default(),
             status: Mutex::default(),
+            approvals_error: Mutex::default(),
             pause: Pause::default(),
         })
     }
 
     pub(crate) fn status(&self) -> FleetStatus {
-        self.status.lock().clone()
+        let mut status = self.status.lock().clone();
+        if status.error.is_none() {
+            status.error = self.approvals_error.lock().clone();
+        }
+        status
     }
 
     pub(crate) fn stop_idle_threads(&self) {
@@ -116,42 +127,112 @@ impl Fleet {
         if self.pause.holds_at(Instant::now()) {
             return None;
         }
+        let request = StoreRequest {
+            operation,
+            windows: windows.iter().map(FleetWindow::as_arguments).collect(),
+            replicas: self.replicas,
+            deadline: Instant::now() + self.store.timeout,
+        };
+        // Looking up a name has no timeout of its own, hence the other thread.
+        let store = Arc::clone(&self.store);
+        let reply = self.workers.run(None, request.deadline, move || {
+            store.send(|connection| request.send(connection))
+        });
+        let reply = match reply {
+            Some(Ok(Some(reply))) => Ok(reply),
+            Some(Err(error)) => Err(error.to_string()),
+            Some(Ok(None)) | None => Err("no answer in time".into()),
+        };
+        self.note_reply(reply.as_ref().err().cloned());
+        self.pause.after_reply(reply.is_err());
+        reply.ok()
+    }
+
+    fn note_reply(&self, error: Option<String>) {
+        let mut status = self.status.lock();
+        match (&error, &status.error) {
+            (Some(error), None) => {
+                tracing::warn!("the fleet store is down, so its limits deny: {error}")
+            }
+            (None, Some(_)) => tracing::info!("the fleet store is back"),
+            _ => {}
+        }
+        status.failures += u64::from(error.is_some());
+        status.error = error;
+    }
+
+    pub(crate) fn note_approvals_reply(&self, error: Option<String>) {
+        let mut last = self.approvals_error.lock();
+        if let (Some(error), None) = (&error, &*last) {
+            tracing::warn!("requests for approval do not reach the fleet store: {error}");
+        }
+        self.status.lock().failures += u64::from(error.is_some());
+        *last = error;
+    }
+
+    pub(crate) fn note_refused_decision(&self) {
+        self.status.lock().refused_decisions += 1;
+    }
+}
+
+struct StoreRequest {
+    operation: Operation,
+    /// Each key, with its three arguments to the script.
+    windows: Vec<(String, [String; 3])>,
+    replicas: u32,
+    deadline: Instant,
+}
+
+impl StoreRequest {
+    /// `None` past the deadline, when the call has been denied and must not be charged.
+    fn send(&self, connection: &mut dyn ConnectionLike) -> RedisResult<Option<(usize, u64)>> {
+        let Some(left) = self.deadline.checked_duration_since(Instant::now()) else {
+            return Ok(None);
+        };
+        let reply = self.script(self.operation).invoke(connection)?;
+        if let (Operation::Charge, (0, time), 1..) = (self.operation, reply, self.replicas) {
+            // Zero would wait for ever.
+            let patience_ms = (left.as_millis() as u64 / 2).max(1);
+            let mut wait = redis::cmd("WAIT");
+            let have_it: u32 = wait.arg(self.replicas).arg(patience_ms).query(connection)?;
+            if have_it < self.replicas {
+                // Otherwise retries would use up the limit while replicas are away.
+                self.script(Operation::Refund(time))
+                    .invoke::<()>(connection)?;
+                let why = format!(
+                    "{have_it} replicas took a charge, and {} must",
+                    self.replicas
+                );
+                return Err(io::Error::other(why).into());
+            }
+        }
+        Ok(Some(reply))
+    }
+
+    fn script(&self, operation: Operation) -> ScriptInvocation<'static> {
         let mut invocation = SCRIPT.prepare_invoke();
         match operation {
             Operation::Check => invocation.arg("check").arg(0),
             Operation::Charge => invocation.arg("charge").arg(0),
             Operation::Refund(time) => invocation.arg("refund").arg(time),
         };
-        for window in windows {
-            let max = window.tightest.map(|charge| digits(charge.limit.max));
-            invocation
-                .key(&window.key)
-                .arg(u64::from(window.seconds) * 1000);
-            invocation
-                .arg(digits(window.amount))
-                .arg(max.unwrap_or_default());
+        for (key, arguments) in &self.windows {
+            invocation.key(key).arg(&arguments[..]);
         }
-        // Looking up a name has no timeout of its own, hence the other thread.
-        let store = Arc::clone(&self.store);
-        let deadline = Instant::now() + store.timeout;
-        let reply = self
-            .workers
-            .run(None, deadline, move || store.send(&invocation, deadline));
-        let reply = reply.map(|reply| reply.map_err(|error| error.to_string()));
-        let reply = reply.unwrap_or_else(|| Err("no answer in time".into()));
+        invocation
+    }
+}
 
-        let mut status = self.status.lock();
-        match (&reply, &status.error) {
-            (Err(error), None) => {
-                tracing::warn!("the fleet store is down, so its limits deny: {error}")
-            }
-            (Ok(_), Some(_)) => tracing::info!("the fleet store is back"),
-            _ => {}
-        }
-        status.error = reply.clone().err();
-        status.failures += u64::from(reply.is_err());
-        self.pause.after_reply(reply.is_err());
-        reply.ok()
+impl FleetWindow<'_, '_> {
+    fn as_arguments(&self) -> (String, [String; 3]) {
+        let millis = u64::from(self.seconds) * 1000;
+        let max = self.tightest.map(|charge| digits(charge.limit.max));
+        let arguments = [
+            millis.to_string(),
+            digits(self.amount),
+            max.unwrap_or_default(),
+        ];
+        (self.key.clone(), arguments)
     }
 }
 

@@ -3,8 +3,6 @@
 mod counters;
 pub(super) mod credits;
 pub(super) mod fleet;
-mod fleet_connection;
-mod fleet_store;
 pub(super) mod history;
 pub(super) mod hops;
 mod workers;

@@ -37,6 +37,14 @@ impl OnDisk {
         Self::checked(files, open_to_others)
     }
 
+    /// A bundle's files, for which a signature vouches in place of an owner.
+    pub(crate) fn signed(sources: Vec<Source>) -> Self {
+        Self {
+            sources,
+            ..Self::default()
+        }
+    }
+
     fn checked(files: PolicyFiles, check: Check) -> Self {
         let mut found = Self::default();
         if let Some((path, ownership)) = files.directory {

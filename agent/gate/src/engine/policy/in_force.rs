@@ -1,9 +1,6 @@
 //! The policy in force: loading it, replacing it, and adding to it for one cgroup.
 
-use std::fs;
-use std::io::Write;
 use std::ops::Deref;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,26 +9,29 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use mcpfence_core::code::CodeIdentity;
 use mcpfence_core::identity::{Caller, ProcessId, ServerName, SessionInfo};
-use mcpfence_core::policy::{self, Diagnostic, Policy, Selection, Source};
+use mcpfence_core::policy::{Diagnostic, Policy, Selection};
 use mcpfence_core::record::PolicyRecord;
 use mcpfence_link::message::Ask;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::files::{OnDisk, SavedFiles};
+use super::files::OnDisk;
+use super::last_good;
+use crate::engine::bundle::format::Bundle;
 use crate::engine::open_session::OpenSession;
-use crate::engine::store::{lines, state_log};
 use crate::engine::tools::inventory::Sighting;
 use crate::engine::view::{FileStatus, PolicyStatus};
 use crate::monitor::{MonitorClient, key_of};
 
 /// How the name of the cgroup starts in which `doctor` runs its trial.
 pub const DOCTOR_CGROUP: &str = "mcpfence-doctor";
-const LAST_GOOD: &str = "last-good-policy.json";
 
 #[derive(Clone, Default)]
 pub(crate) struct InForce {
+    /// The local files, and then the bundle's.
     pub policy: Policy,
+    local: Policy,
+    bundled: Policy,
+    pub bundle: Option<Arc<Bundle>>,
     overlays: Vec<Arc<CgroupPolicy>>,
     loaded: Timestamp,
     error: Option<String>,
@@ -44,6 +44,16 @@ impl InForce {
             policy,
             ..Self::default()
         }
+    }
+
+    fn bundle_serial(&self) -> Option<u64> {
+        self.bundle.as_ref().map(|bundle| bundle.serial)
+    }
+
+    fn set_local(&mut self, local: Policy) {
+        self.policy = local.joined(&self.bundled);
+        self.local = local;
+        self.loaded = Timestamp::now();
     }
 
     /// The files that apply, and the hash by which records name the policy.
@@ -128,6 +138,7 @@ impl CgroupPolicy {
 pub(crate) struct Selected {
     selection: Selection,
     pub hash: Option<String>,
+    pub bundle_serial: Option<u64>,
     pub generation: u64,
 }
 
@@ -168,21 +179,19 @@ impl CurrentPolicy {
         directory: &Path,
         has_fleet: bool,
         monitor: Arc<MonitorClient>,
-    ) -> anyhow::Result<(Self, PolicyRecord)> {
+    ) -> anyhow::Result<Self> {
         let opened = Self {
             monitor,
             path: path.map(Into::into),
-            last_good: directory.join(LAST_GOOD),
+            last_good: directory.join(last_good::FILE),
             has_fleet,
             current: Mutex::default(),
             generation: AtomicU64::new(0),
             selections: Mutex::default(),
             reloading: Mutex::new(()),
         };
-        let mut record = opened.reload(None);
-        if let Some(error) = &record.error {
-            let (policy, is_damaged) = read_last_good(&opened.last_good);
-            let mut error = error.clone();
+        if let Some(mut error) = opened.reload(None).error {
+            let (policy, is_damaged) = last_good::read(&opened.last_good);
             if is_damaged {
                 let path = opened.last_good.display();
                 error += &format!("\n{path}, the copy of the last good policy, is damaged too");
@@ -191,13 +200,11 @@ impl CurrentPolicy {
             let policy = policy.ok_or_else(|| anyhow!("{error}"))?;
             tracing::error!("the last good policy stays in force:\n{error}");
             opened.change(|now| {
-                now.policy = policy;
-                now.loaded = Timestamp::now();
+                now.set_local(policy);
                 now.error = Some(error);
             });
-            record = opened.record(None, None);
         }
-        Ok((opened, record))
+        Ok(opened)
     }
 
     pub(crate) fn current(&self) -> Arc<InForce> {
@@ -210,10 +217,12 @@ impl CurrentPolicy {
 
     pub(crate) fn select(&self, open: &OpenSession) -> Arc<Selected> {
         let generation = self.generation();
-        let (selection, hash) = self.current().select_for_session(open);
+        let current = self.current();
+        let (selection, hash) = current.select_for_session(open);
         let selected = Arc::new(Selected {
             selection,
             hash,
+            bundle_serial: current.bundle_serial(),
             generation,
         });
         self.selections.lock().push(Arc::clone(&selected));
@@ -252,19 +261,26 @@ impl CurrentPolicy {
                 for warning in &warnings {
                     tracing::warn!("{warning}");
                 }
-                if let Err(error) = self.write_last_good(&on_disk.sources) {
+                if let Err(error) = last_good::write(&self.last_good, &on_disk.sources) {
                     tracing::warn!("cannot write {}: {error}", self.last_good.display());
                 }
                 self.change(|now| {
-                    now.policy = policy;
+                    now.set_local(policy);
                     now.warnings = warnings;
-                    now.loaded = Timestamp::now();
                     now.error = None;
                 });
             }
             Err(error) => self.change(|now| now.error = Some(error)),
         }
         self.record(previous, by)
+    }
+
+    pub(crate) fn set_bundle(&self, bundle: Bundle, policy: Policy) {
+        self.change(|now| {
+            now.bundle = Some(Arc::new(bundle));
+            now.bundled = policy;
+            now.set_local(now.local.clone());
+        });
     }
 
     pub(crate) fn add(&self, added: Arc<CgroupPolicy>) {
@@ -322,64 +338,15 @@ impl CurrentPolicy {
         self.sweep();
     }
 
-    fn record(&self, previous: Option<String>, by: Option<&str>) -> PolicyRecord {
+    pub(crate) fn record(&self, previous: Option<String>, by: Option<&str>) -> PolicyRecord {
         let current = self.current();
         PolicyRecord {
             previous,
             error: current.error.clone(),
+            bundle: current.bundle_serial(),
             ..record_of(&current.policy, by)
         }
     }
-
-    fn write_last_good(&self, sources: &[Source]) -> std::io::Result<()> {
-        let files = SavedFiles::of(sources);
-        let bytes = serde_json::to_vec(&LastGood {
-            version: 1,
-            checksum: Some(checksum(&files)),
-            files,
-        })?;
-        if fs::read(&self.last_good).is_ok_and(|saved| saved == bytes) {
-            return Ok(());
-        }
-        // Not `tempfile`, which makes the path absolute: a folder above may be closed to our user.
-        let draft = self.last_good.with_extension("new");
-        let mut options = fs::File::options();
-        let mut file = options
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&draft)?;
-        file.write_all(&bytes)?;
-        file.sync_data()?;
-        fs::rename(draft, &self.last_good)
-    }
-}
-
-/// The policy that was last in force with this state directory.
-pub fn saved_policy(state_dir: &Path) -> Option<Policy> {
-    read_last_good(&state_dir.join(state_log::DIRECTORY).join(LAST_GOOD)).0
-}
-
-/// The policy, if the file still gives one, and whether the file is damaged.
-fn read_last_good(path: &Path) -> (Option<Policy>, bool) {
-    let Ok(bytes) = fs::read(path) else {
-        return (None, false);
-    };
-    let Ok(saved) = serde_json::from_slice::<LastGood>(&bytes) else {
-        return (None, true);
-    };
-    if state_log::check_version(path, saved.version).is_err() {
-        return (None, false);
-    }
-    let is_damaged = saved
-        .checksum
-        .is_some_and(|it| it != checksum(&saved.files));
-    (policy::load(&saved.files.sources()).policy, is_damaged)
-}
-
-fn checksum(files: &SavedFiles) -> String {
-    lines::checksum(&serde_json::to_vec(files).unwrap_or_default())
 }
 
 pub(crate) fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
@@ -393,12 +360,4 @@ pub(crate) fn record_of(policy: &Policy, by: Option<&str>) -> PolicyRecord {
         by: by.map(Into::into),
         ..PolicyRecord::default()
     }
-}
-
-#[derive(Serialize, Deserialize)]
-struct LastGood {
-    version: u32,
-    /// Absent if version 0.1.0 wrote the file.
-    checksum: Option<String>,
-    files: SavedFiles,
 }

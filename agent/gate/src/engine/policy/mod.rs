@@ -2,6 +2,7 @@
 
 pub(super) mod files;
 pub(super) mod in_force;
+pub(super) mod last_good;
 pub(super) mod overlay;
 mod reload;
 pub(super) mod seen;

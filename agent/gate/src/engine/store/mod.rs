@@ -2,4 +2,5 @@
 
 pub(super) mod damage;
 pub(super) mod lines;
+pub(super) mod replace;
 pub(super) mod state_log;

@@ -114,6 +114,7 @@ impl Host {
             Some(&policy),
             self.dir.path(),
             &Settings::default(),
+            &Default::default(),
             self.recorder.clone(),
             monitor,
         )

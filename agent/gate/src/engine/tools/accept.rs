@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use mcpfence_core::identity::ServerName;
 use mcpfence_core::record::{Event, Party, ToolsAccepted};
 
-use super::inventory::{InventoryEntry, Server, Tool};
+use super::inventory::{InventoryEntry, Server, Tool, ToolKey};
 use crate::engine::approvals::approver::may_accept;
-use crate::engine::shared::Engine;
+use crate::engine::shared::{Engine, Shared};
 use crate::engine::view::{Acceptance, ActionError, ToolView, Viewer};
 
 impl Engine {
@@ -47,45 +48,113 @@ impl Engine {
                 "only root, or another user in the pinning file's `approvers`, may accept a change";
             return Err(ActionError::Forbidden(why.into()));
         }
-        chosen.retain(|tool| self.accept_one(tool, which.findings, by));
+        chosen.retain(|tool| {
+            let chosen = ChosenTool {
+                uid: tool.uid,
+                server: &tool.server,
+                key: &(tool.name.clone(), tool.code.clone()),
+                hash: tool.hash.as_deref().unwrap_or_default(),
+            };
+            self.0
+                .accept(&chosen, which.findings, &by.user, Some(by.uid))
+        });
         self.0.list_reviews.send_replace(());
         Ok(chosen)
     }
+}
 
-    /// Returns false if the definition is no longer the one in the view.
-    fn accept_one(&self, view: &ToolView, overrides_findings: bool, by: &Viewer) -> bool {
-        let key = (view.name.clone(), view.code.clone());
-        let mut inventory = self.0.inventory.lock();
-        let server = inventory.server(view.uid, &view.server);
-        let Some(tool) = server.and_then(|server| server.tools.get(&key)) else {
+/// One user's tool, with the definition that is to be accepted.
+pub(crate) struct ChosenTool<'a> {
+    pub uid: Option<u32>,
+    pub server: &'a ServerName,
+    pub key: &'a ToolKey,
+    pub hash: &'a str,
+}
+
+impl Shared {
+    pub(crate) fn accept_all_from_bundle(&self) {
+        let inventory = self.inventory.copy();
+        for (name, server) in inventory.servers() {
+            for (key, tool) in &server.tools {
+                if let Some(latest) = tool.latest()
+                    && (tool.changed.is_some() || !tool.open_suspicions().is_empty())
+                {
+                    let chosen = ChosenTool {
+                        uid: server.sighting.caller.uid,
+                        server: name,
+                        key,
+                        hash: &latest.hash,
+                    };
+                    self.accept_from_bundle(&chosen, tool.changed.is_some());
+                }
+            }
+        }
+    }
+
+    /// For a tool that has changed or has findings. If the bundle in force has accepted it, tells
+    /// whether its findings were overridden too.
+    pub(crate) fn accept_from_bundle(
+        &self,
+        chosen: &ChosenTool<'_>,
+        is_changed: bool,
+    ) -> Option<bool> {
+        let bundle = self.policy.current().bundle.clone()?;
+        let overrides = bundle
+            .acceptance(chosen.server, chosen.hash)?
+            .override_findings;
+        let by = format!("bundle {}", bundle.serial);
+        if (is_changed || overrides) && self.accept(chosen, overrides, &by, None) {
+            return Some(overrides);
+        }
+        None
+    }
+
+    /// Returns false if that is no longer the latest definition.
+    fn accept(
+        &self,
+        chosen: &ChosenTool<'_>,
+        overrides_findings: bool,
+        by: &str,
+        by_uid: Option<u32>,
+    ) -> bool {
+        let (name, code) = chosen.key;
+        let mut inventory = self.inventory.lock();
+        let Some(server) = inventory.server(chosen.uid, chosen.server) else {
             return false;
         };
-        if tool.latest().map(|new| &new.hash) != view.hash.as_ref() {
+        let user = server.sighting.caller.user.clone();
+        let Some(known) = server.tools.get(chosen.key) else {
+            return false;
+        };
+        if known.latest().is_none_or(|new| new.hash != chosen.hash) {
             return false;
         }
-        let suspicions = tool.suspicions.clone();
-        let mut tool = Tool::new(key.1, tool.assessment.clone(), tool.latest().cloned());
-        tool.is_reviewed = overrides_findings && !suspicions.is_empty();
-        tool.suspicions = suspicions;
+        let mut tool = Tool::new(
+            code.clone(),
+            known.assessment.clone(),
+            known.latest().cloned(),
+        );
+        tool.suspicions = known.suspicions.clone();
+        tool.is_reviewed = overrides_findings && !tool.suspicions.is_empty();
         inventory.commit([InventoryEntry::Tool {
-            uid: view.uid,
-            server: view.server.clone(),
-            name: view.name.clone(),
+            uid: chosen.uid,
+            server: chosen.server.clone(),
+            name: name.clone(),
             tool: Arc::new(tool),
             replaces: None,
         }]);
         drop(inventory);
-        self.0.record(Event::ToolsAccepted(ToolsAccepted {
+        self.record(Event::ToolsAccepted(ToolsAccepted {
             party: Party {
-                uid: view.uid,
-                user: view.user.clone(),
-                server: Some(view.server.to_string()),
+                uid: chosen.uid,
+                user,
+                server: Some(chosen.server.to_string()),
                 session: None,
             },
-            tool: view.name.clone(),
-            new: view.hash.clone().unwrap_or_default(),
-            by: by.user.clone(),
-            by_uid: Some(by.uid),
+            tool: name.clone(),
+            new: chosen.hash.into(),
+            by: by.into(),
+            by_uid,
         }));
         true
     }

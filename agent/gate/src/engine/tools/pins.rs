@@ -10,7 +10,9 @@ use mcpfence_core::policy::Definition;
 use mcpfence_core::record::ToolChange;
 use mcpfence_core::risk::{self, BlanketHints, Class};
 
+use super::accept::ChosenTool;
 use super::inventory::{Inventory, InventoryEntry, MAX_DIFF_TIME, Tool};
+use crate::engine::shared::Shared;
 use crate::engine::store::state_log::StateLog;
 
 pub(crate) const MAX_TOOLS_PER_USER: usize = 20_000;
@@ -31,6 +33,7 @@ pub(crate) struct KnownTool {
 }
 
 pub(crate) struct ListedTool {
+    pub hash: String,
     pub changed: bool,
     /// Those that nobody has accepted.
     pub suspicions: Vec<Suspicion>,
@@ -85,7 +88,7 @@ impl Pins {
     /// Instructions are kept as a tool once they have had a finding, so that they can be accepted.
     pub(crate) fn instructed(
         &mut self,
-        log: &StateLog<Inventory>,
+        shared: &Shared,
         info: &SessionInfo,
         instructions: Json<'_>,
     ) -> Vec<Suspicion> {
@@ -96,15 +99,43 @@ impl Pins {
         let Ok(tool) = Json::parse_lenient(tool.as_bytes()) else {
             return Vec::new();
         };
-        let is_kept = own_tool(&log.lock(), info, INSTRUCTIONS).is_some();
+        let is_kept = own_tool(&shared.inventory.lock(), info, INSTRUCTIONS).is_some();
         if !is_kept && poison::check(tool).is_empty() {
             return Vec::new();
         }
-        self.listed(log, info, INSTRUCTIONS, tool).suspicions
+        self.listed(shared, info, INSTRUCTIONS, tool).suspicions
     }
 
     /// Takes in one entry of a list.
     pub(crate) fn listed(
+        &mut self,
+        shared: &Shared,
+        info: &SessionInfo,
+        name: &str,
+        written: Json<'_>,
+    ) -> ListedTool {
+        let mut listed = self.compare(&shared.inventory, info, name, written);
+        if !listed.changed && listed.suspicions.is_empty() {
+            return listed;
+        }
+        let chosen = ChosenTool {
+            uid: info.caller.uid,
+            server: &info.server,
+            key: &(name.to_owned(), code(info)),
+            hash: &listed.hash,
+        };
+        if let Some(overrides_findings) = shared.accept_from_bundle(&chosen, listed.changed) {
+            self.differing.remove(name);
+            listed.changed = false;
+            if overrides_findings {
+                listed.suspicions.clear();
+            }
+        }
+        listed
+    }
+
+    /// Stores the entry, and compares it with the accepted one.
+    fn compare(
         &mut self,
         log: &StateLog<Inventory>,
         info: &SessionInfo,
@@ -120,6 +151,7 @@ impl Pins {
             let changed = tool.changed.is_some();
             self.note_shown(name, &definition, changed);
             return ListedTool {
+                hash: definition.hash,
                 changed,
                 suspicions: tool.open_suspicions().to_vec(),
                 change: None,
@@ -133,6 +165,7 @@ impl Pins {
         let (before, replaces) = predecessor(&inventory, info, name, &definition);
         if before.is_none() && !has_room(&inventory, info, name) {
             return ListedTool {
+                hash: definition.hash,
                 changed: true,
                 suspicions,
                 change: None,
@@ -163,10 +196,11 @@ impl Pins {
             tool: name.into(),
             diff: previous.diff(&definition, MAX_DIFF_TIME),
             old: previous.hash.clone(),
-            new: definition.hash,
+            new: definition.hash.clone(),
             pinned: false,
         });
         ListedTool {
+            hash: definition.hash,
             changed,
             suspicions,
             change,

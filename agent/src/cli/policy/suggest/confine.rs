@@ -7,8 +7,8 @@ use mcpfence_core::identity::ServerName;
 use mcpfence_core::record::{Event, Record};
 
 use crate::audit::Query;
+use crate::cli::hosts::Hosts;
 use crate::cli::inventory::Selector;
-use crate::cli::output::SourceArgs;
 use crate::cli::policy::example;
 use crate::control::Records;
 
@@ -16,13 +16,13 @@ pub(super) type ConfineDrafts = BTreeMap<ServerName, ConfineDraft>;
 
 /// A server that has had no call gets none, since nothing shows what it needs.
 pub(super) fn drafts<'a>(
-    source: &SourceArgs,
+    hosts: &Hosts,
     only: &Selector,
     servers: impl Iterator<Item = &'a ServerName>,
 ) -> anyhow::Result<ConfineDrafts> {
     let mut drafts = ConfineDrafts::new();
     for server in servers {
-        match draft(source, only, server)? {
+        match draft(hosts, only, server)? {
             Some(draft) => _ = drafts.insert(server.clone(), draft),
             None => eprintln!("mcpfence: {server} has had no call, so it gets no `confine`"),
         }
@@ -31,11 +31,11 @@ pub(super) fn drafts<'a>(
 }
 
 fn draft(
-    source: &SourceArgs,
+    hosts: &Hosts,
     only: &Selector,
     server: &ServerName,
 ) -> anyhow::Result<Option<ConfineDraft>> {
-    let mut records = source.trail().records(&Query {
+    let mut records = hosts.trail().records(&Query {
         kind: Some("call,effect".into()),
         server: Some(server.to_string()),
         user: only.user.clone(),

@@ -1,8 +1,9 @@
 //! `mcpfence policy suggest`.
 
 mod confine;
+mod seen;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
@@ -17,8 +18,10 @@ use mcpfence_core::text::clipped;
 use nix::unistd::geteuid;
 
 use self::confine::ConfineDrafts;
-use crate::cli::inventory::{self, Selector};
-use crate::cli::output::{SourceArgs, counted, prefixed, print_line};
+use self::seen::ToolsByServer;
+use crate::cli::hosts::HostsArgs;
+use crate::cli::inventory::Selector;
+use crate::cli::output::{counted, prefixed, print_line};
 use crate::cli::tools::saved;
 
 /// Leaves room in a file name for a prefix, a number and the extension.
@@ -41,16 +44,14 @@ pub(crate) struct Args {
     #[command(flatten)]
     only: Selector,
     #[command(flatten)]
-    source: SourceArgs,
+    hosts: HostsArgs,
 }
 
-/// Tools by server. A saved list may have no server.
-type ToolsByServer = BTreeMap<Option<ServerName>, Vec<DraftTool>>;
-
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let hosts = args.hosts.find()?;
     let tools = match &args.from {
         Some(file) => saved_tools(file, &args.only)?,
-        None => seen_tools(&args.source, &args.only)?,
+        None => seen::tools(&hosts, &args.only)?,
     };
     let mut confines = ConfineDrafts::new();
     if args.confine {
@@ -58,12 +59,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             args.out.is_some() || tools.len() == 1,
             "servers cannot share a `confine`; choose one with --server, or write a file for each with --out"
         );
-        confines = confine::drafts(&args.source, &args.only, tools.keys().flatten())?;
+        confines = confine::drafts(&hosts, &args.only, tools.keys().flatten())?;
     }
     match &args.out {
         Some(directory) => {
             write_files(directory, tools, &confines, args.observe)?;
-            let next = format!("{}{}", directory.display(), args.source.as_flag());
+            let next = format!("{}{}", directory.display(), args.hosts.as_flags());
             print_line(&format!(
                 "Read and edit, then see what would change: mcpfence policy replay {next}"
             ))?;
@@ -103,27 +104,6 @@ pub(crate) fn check_server_name(name: &ServerName, flag: &str) -> anyhow::Result
         bail!("{flag}: {}; {fix}", found.message);
     }
     Ok(())
-}
-
-fn seen_tools(source: &SourceArgs, only: &Selector) -> anyhow::Result<ToolsByServer> {
-    let mut tools = ToolsByServer::new();
-    for tool in inventory::tools(source, None, only)? {
-        if tool.name == mcpfence_core::poison::INSTRUCTIONS {
-            continue;
-        }
-        tools.entry(Some(tool.server)).or_default().push(DraftTool {
-            name: tool.name,
-            confidence: tool.confidence,
-            runs_any_code: tool.runs_any_code,
-            class: tool.class,
-            evidence: tool.evidence,
-            listed: tool.hash.is_some(),
-        });
-    }
-    if tools.is_empty() {
-        bail!("{}", only.nothing("tools"));
-    }
-    Ok(tools)
 }
 
 fn write_files(

@@ -60,7 +60,15 @@ struct TestResult {
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut outcomes = Vec::new();
     for file in &args.files {
-        outcomes.extend(run_file(file, args.policy.as_deref())?);
+        let suite = read_suite(file)?;
+        let policy = args.policy.clone().or_else(|| named_policy(file, &suite));
+        let policy = policy.with_context(|| {
+            format!(
+                "{} names no policy; add `policy: PATH` to it, or give --policy",
+                file.display()
+            )
+        })?;
+        outcomes.extend(run_suite(file, &suite, &policy)?);
     }
     if args.json.json {
         output::print_json_lines(&outcomes)?;
@@ -70,7 +78,31 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(output::exit_code(outcomes.iter().any(|it| !it.passed)))
 }
 
-fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<TestResult>> {
+/// Whether every test passes. Each file is for the folder, or for the file in it that it names.
+pub(super) fn run_within(files: &[PathBuf], folder: &Path) -> anyhow::Result<bool> {
+    let mut outcomes = Vec::new();
+    for file in files {
+        let suite = read_suite(file)?;
+        let policy = named_policy(file, &suite).unwrap_or_else(|| folder.to_owned());
+        outcomes.extend(run_suite(file, &suite, &policy)?);
+        let holder = if policy.is_dir() {
+            policy.clone()
+        } else {
+            policy.with_file_name(".")
+        };
+        ensure!(
+            holder.canonicalize()? == folder.canonicalize()?,
+            "{} tests {}, which is not in {}",
+            file.display(),
+            policy.display(),
+            folder.display()
+        );
+    }
+    report(&outcomes)?;
+    Ok(outcomes.iter().all(|it| it.passed))
+}
+
+fn read_suite(file: &Path) -> anyhow::Result<Suite> {
     let path = file.display().to_string();
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {path}"))?;
     let suite: Suite = policy::parse(&Source {
@@ -82,10 +114,15 @@ fn run_file(file: &Path, policy: Option<&Path>) -> anyhow::Result<Vec<TestResult
         anyhow!("{path} is not a file of tests; `mcpfence policy test --help` shows one\n{shown}")
     })?;
     ensure!(!suite.tests.is_empty(), "{path} has no tests");
-    let beside = suite.policy.map(|it| file.with_file_name("").join(it));
-    let policy = policy.or(beside.as_deref()).with_context(|| {
-        format!("{path} names no policy; add `policy: PATH` to it, or give --policy")
-    })?;
+    Ok(suite)
+}
+
+fn named_policy(file: &Path, suite: &Suite) -> Option<PathBuf> {
+    Some(file.with_file_name("").join(suite.policy.as_ref()?))
+}
+
+fn run_suite(file: &Path, suite: &Suite, policy: &Path) -> anyhow::Result<Vec<TestResult>> {
+    let path = file.display().to_string();
     let policy = load::valid(policy)?;
     let mut outcomes = Vec::new();
     for case in &suite.tests {

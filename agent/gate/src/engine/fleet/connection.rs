@@ -10,7 +10,7 @@ use redis::{Client, ConnectionAddr, ConnectionLike, Parser, RedisResult, Value};
 use crate::monitor::MonitorClient;
 
 pub(super) enum FleetConnection {
-    Network(Box<redis::Connection>),
+    Direct(Box<redis::Connection>),
     Local(Box<LocalConnection>),
 }
 
@@ -23,13 +23,17 @@ pub(super) struct LocalConnection {
 }
 
 impl FleetConnection {
-    pub fn open(client: &Client, monitor: &MonitorClient, timeout: Duration) -> RedisResult<Self> {
+    pub fn open(
+        client: &Client,
+        monitor: Option<&MonitorClient>,
+        timeout: Duration,
+    ) -> RedisResult<Self> {
         let info = client.get_connection_info();
-        if !matches!(info.addr(), ConnectionAddr::Unix(_)) {
-            return Ok(Self::Network(
-                client.get_connection_with_timeout(timeout)?.into(),
-            ));
-        }
+        let (ConnectionAddr::Unix(_), Some(monitor)) = (info.addr(), monitor) else {
+            let connection = Self::Direct(client.get_connection_with_timeout(timeout)?.into());
+            connection.set_timeout(timeout)?;
+            return Ok(connection);
+        };
         let (opened, socket): (Result<(), String>, _) =
             monitor.ask_for_socket(&Ask::FleetSocket, timeout)?;
         opened.map_err(io::Error::other)?;
@@ -58,7 +62,7 @@ impl FleetConnection {
 
     pub fn set_timeout(&self, timeout: Duration) -> RedisResult<()> {
         match self {
-            Self::Network(connection) => {
+            Self::Direct(connection) => {
                 connection.set_read_timeout(Some(timeout))?;
                 connection.set_write_timeout(Some(timeout))
             }
@@ -71,7 +75,7 @@ impl FleetConnection {
 
     pub fn commands(&mut self) -> &mut dyn ConnectionLike {
         match self {
-            Self::Network(connection) => &mut **connection,
+            Self::Direct(connection) => &mut **connection,
             Self::Local(connection) => &mut **connection,
         }
     }
