@@ -18,7 +18,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
 enum Task {
-    /// Govern a real client and server, then show the audit trail
+    /// Show a denial, a redacted secret, a confined server, a hosted mock and a record
     Demo(demo::Args),
     /// Run the unit tests, then the end-to-end tests on this kernel
     Test(test::Args),
