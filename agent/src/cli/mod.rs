@@ -3,6 +3,8 @@
 mod approvals;
 mod approve;
 mod audit;
+#[cfg(test)]
+mod commands_page;
 mod daemon;
 mod doctor;
 mod helpers;
