@@ -18,6 +18,15 @@ use mcpfence_monitor::sys::systemd;
 use mcpfence_monitor::{Dirs, check_requirements};
 
 #[derive(clap::Args)]
+#[command(after_long_help = "\
+One daemon uses a state directory at a time. The directory must be root's and writable by no one \
+else, and is created if it is missing. It is lent to the gate's user while the daemon runs, so \
+keep nothing else in it. The configuration must not be writable by everyone.
+
+SIGHUP reloads the policy. After SIGTERM, open sessions go on ungoverned. After SIGUSR2, they and \
+new servers wait up to five seconds for the next daemon.
+
+MCPFENCE_LOG sets the log level: error, warn, info or debug.")]
 pub struct Args {
     #[command(flatten)]
     rules: Rules,

@@ -33,6 +33,21 @@ status. It dies if mcpfence does, and whatever it leaves running is killed.
 
 Where the service runs too, the service does the work: --policy adds to its policy, and the calls \
 go in its audit trail.")]
+#[command(after_long_help = "\
+The command runs in a fresh cgroup as the user who called sudo, with our standard streams. sudo \
+resets the environment, so use `sudo -E` and a full path if it needs yours. It dies if mcpfence \
+does, and whatever it leaves running is killed after two seconds. A summary goes to standard \
+error.
+
+The exit status is the command's: 128 plus the signal if it was killed, and 127 if it was not \
+found. With --fail-on-deny, a command that succeeds gives 1 if a call was denied, left waiting \
+for approval, not recorded or already pruned, or if a server was missed. An HTTP server that was \
+started outside the command is missed. If mcpfence cannot start or the policy does not load, the \
+status is 2 and the command does not run.
+
+Where the service runs too, the service does the work: --policy adds to its policy, the calls go \
+in its audit trail, and the other options have no effect. The command is frozen while the service \
+restarts, and killed if the service stays away for a minute.")]
 pub struct Args {
     #[command(flatten)]
     rules: Rules,

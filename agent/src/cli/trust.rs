@@ -11,6 +11,22 @@ use crate::config::Config;
 use crate::trust::{self, TrustCheck};
 
 #[derive(clap::Args)]
+#[command(after_long_help = "\
+Each root is valid for five years and for one host's exact name. Its signing keys are never \
+written down. `install` also removes the roots of hosts that are no longer listed, and renews \
+those with under 90 days left. It exits 1 if it left something undone.
+
+`install` knows the stores of Debian, Fedora, SUSE and Arch, and is tested on Debian's. If \
+NODE_EXTRA_CA_CERTS or SSL_CERT_FILE is not set, it points that at the system's bundle, in \
+/etc/environment and /etc/profile.d. If one of them, REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE, \
+CODEX_CA_CERTIFICATE or DENO_CERT is set, it adds the roots to that file, unless the file feeds \
+the system's store or users can replace it. A company's own roots in those files are copied to \
+extra+roots.pem, which the daemon reads once after each start.
+
+A system service, a container and a user's own shell profile get none of this, so give them the \
+variables yourself.
+
+What to undo is kept in /etc/mcpfence/trust.json. `remove` keeps what others have changed since.")]
 pub(crate) struct Args {
     #[command(subcommand)]
     action: TrustAction,

@@ -6,6 +6,12 @@ use std::process::ExitCode;
 use crate::install::{self, CONFIG_DIR, STATE_DIR};
 
 #[derive(clap::Args)]
+#[command(after_long_help = "\
+This undoes `trust install`, and is recorded in the trail as `off`. It keeps /var/lib/mcpfence, \
+the policy files, and config.toml if you changed it. Open sessions go on ungoverned.
+
+Remove a package with its package manager instead. That also keeps /etc/mcpfence, the group and \
+the account; `apt purge` keeps only /var/lib/mcpfence and the policy files.")]
 pub struct Args {
     /// Stop and disable the service, and leave its files to the package manager
     #[arg(long, hide = true)]

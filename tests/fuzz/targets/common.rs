@@ -1,4 +1,13 @@
 //! What the fuzz targets share.
+//!
+//! They run on stable Rust. Each target's first line says what it checks. To run one:
+//!
+//! ```sh
+//! cargo install cargo-fuzz --locked
+//! cd tests/fuzz && mkdir -p corpus/framer
+//! cargo fuzz run --fuzz-dir . -s none framer corpus/framer seeds/framer -- \
+//!     -dict=words.dict -max_total_time=600
+//! ```
 
 use mcpfence_core::json::Json;
 use mcpfence_core::judge::{Call, Decision, Introduction, Judge, Outcome, Refusal, Ticket};

@@ -1,5 +1,16 @@
-//! What every confined server may reach, so that its runtime stays alive. docs/confinement.md has
-//! the same in words.
+//! What every confined server may reach, so that its runtime stays alive.
+//!
+//! It may write `/dev/null` and `/dev/zero`, and read:
+//!
+//! - `/lib`, and `lib` and `share` in `/usr` and `/usr/local`;
+//! - the system's certificates, and those that its variables name;
+//! - the files in `/etc` and `/run` for DNS, accounts, time zones and the loader;
+//! - the random devices, its own `/proc` folder, and the figures of CPUs, memory and cgroups;
+//! - its program and script, the `lib` beside a `bin` that holds its interpreter, its Python
+//!   environment, and each `node_modules` above its script.
+//!
+//! It may also list a folder that its command line names, if a listed path is inside it. The
+//! filesystem server cannot make a file without that.
 
 use std::path::Path;
 

@@ -1,4 +1,8 @@
 //! Tells two servers of one name apart by their arguments, directory and environment.
+//!
+//! Pins belong to the code, so all instances of it share them. Where unrelated code has one name,
+//! pins are also kept apart by the text after `-c` or `-e`, a bridge's path, a Compose project's
+//! directory, the command of a container's `exec`, or the arguments of `ssh` and the like.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,13 @@
 //! Names a server or a client from how its process was started, with no version and no arguments.
+//!
+//! The command line and the directory are those that the process had at its `exec`, so a later
+//! change of title or directory does not alter the name. They are taken as they are now if the
+//! process is older than the daemon or was moved into its cgroup, and so is a directory over 512
+//! bytes or 30 levels. Of a command line that is later overwritten, only the first 3 KiB count.
+//!
+//! A policy may also spell a Python name with underscores, and an image with `docker.io/`. A server
+//! that is named by its image still fits a `match` on its program, and on what the engine's command
+//! line calls it.
 
 mod bridge;
 mod compiled;

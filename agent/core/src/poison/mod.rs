@@ -1,4 +1,8 @@
 //! Looks for attacks on the model in what a server says of itself. It finds careless ones only.
+//!
+//! Every string and key is checked. A definition over 1 MiB is itself a finding,
+//! `too_long_to_check`. The attacks in `cases.jsonl` that are missed are paraphrases, French, base
+//! 64 and an order in a parameter's name.
 
 mod invisible;
 mod names;

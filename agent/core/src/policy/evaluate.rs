@@ -1,4 +1,11 @@
 //! What each file says of one call, before any counter or approval is looked at.
+//!
+//! A call is judged in this order, after the rules that an exception waives are dropped:
+//!
+//! 1. `identity`, a `confine` that failed, `hide` and `pin`.
+//! 2. `default: deny`.
+//! 3. Each block that fits, then `all_tools`: `action: deny`, `require` and `deny_if`.
+//! 4. Limits, and then `require_approval` and `approval_if`, which `settle` looks up.
 
 mod contents;
 

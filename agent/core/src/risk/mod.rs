@@ -2,6 +2,15 @@
 //!
 //! The name and the description each give a reading, and the more careful one wins unless the
 //! name is ambiguous. The schema and the annotations can then only tighten the result.
+//!
+//! The rules use lists of ordinary verbs and nouns, and know no server or tool by name. An unknown
+//! verb gives `other`, or `read` before a noun such as "history". A tool that was never listed is
+//! classified by its name. A hint is ignored if at least five tools of a list have it, and nine in
+//! ten.
+//!
+//! The confidence says how many sources agree. On the model-labelled set of docs/risk.md, with
+//! whole definitions, high confidence was right for 229 of 230 tools, medium for 21 of 22, and low
+//! for 2 of 12. The goal for the class is 90% by name and 95% with descriptions.
 
 mod class;
 mod description;

@@ -1,4 +1,9 @@
 //! Guesses where a tool's results come from, and who can read what it is given.
+//!
+//! A tool reaches private data if it reads anything but the web, the time, the weather and the
+//! like. It reaches untrusted content if it reads the web or what people write to each other. It is
+//! a way out if it visits a URL, or sends, posts, publishes or uploads. A browser has all three,
+//! and so has a tool that runs any code. SQL has only private data.
 
 use serde::{Deserialize, Serialize};
 

@@ -2,6 +2,11 @@
 //!
 //! We promise nothing in the server's name: a client hears from us only where the server has said
 //! that it may send the same notification.
+//!
+//! Up to 2025-11-25, that is `tools.listChanged` in the answer to `initialize`, and the
+//! notification goes on stdio or one of the session's GET streams. From 2026-07-28, it is an
+//! acknowledged `subscriptions/listen` with `toolsListChanged`, and it goes on each such
+//! subscription.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,6 @@
 //! Replaces the secrets in one payload, a block at a time.
+//!
+//! A message that may be changed is held to its end, or up to 1 MiB and then 272 KiB at a time.
 
 use std::ops::Range;
 

@@ -1,4 +1,7 @@
 //! Takes hidden tools out of a `tools/list` result and leaves the rest as written.
+//!
+//! `cacheScope` becomes `private` on every page, since all pages of a list must have one scope. On
+//! a page that lost a tool, `ttlMs` is capped at a minute.
 
 use crate::json::{Json, Kind};
 

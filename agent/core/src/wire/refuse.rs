@@ -1,4 +1,9 @@
 //! Servers disagree on odd input, so only what they all read alike may be judged and forwarded.
+//!
+//! Some servers ignore the case of keys, so a variant of a key of the envelope or of `params` is
+//! refused: one that differs in case, by Unicode folding, or after a NUL. Some break lines at a
+//! bare CR, U+0085, U+2028 or U+2029, so on stdio no message may hide behind one. One flawed
+//! message spoils its whole batch.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,14 @@
 //! The trail's files in the state directory.
 //!
 //! Segments hold the unbroken chain. Kept files hold older records that pruning spared.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `audit-SEQ.jsonl` | A segment, named for its first record. Only the newest grows, up to 1/32 of the cap. |
+//! | `kept-SEQ-N.jsonl` | Spared records, unchanged. The newest `prune` record lists each file with its SHA-256. |
+//! | `audit.head` | The last head that was synced. Its lock keeps out a second writer. |
+//! | `audit.loss` | The count of lost records that the trail could not yet take |
+//! | `audit.key` | The key of each call's `digest`, so that arguments cannot be guessed from it |
 
 use std::fs::{self, File, OpenOptions};
 use std::io;

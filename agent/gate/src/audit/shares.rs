@@ -1,4 +1,7 @@
 //! Decides whose records pruning may take, so that one user's flood pushes out only their own.
+//!
+//! About two thirds of a large cap is divided equally among the users and the daemon, and what one
+//! does not need goes to the others.
 
 use std::collections::BTreeMap;
 

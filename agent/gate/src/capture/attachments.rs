@@ -2,6 +2,12 @@
 //!
 //! A request passes the engine's client first, and then the server in the container. Only the server
 //! is spliced. The client's hold leaves here who is calling, for the server's hold to find.
+//!
+//! With Docker, the two are tied by the container's or the exec's id, which a kernel program notes
+//! in the client's request to dockerd. With Podman, they are tied by the client's socket to conmon.
+//!
+//! The end of the input waits up to ten seconds for open requests to be answered, because Podman
+//! drops what reaches it after a container has exited.
 
 use std::collections::HashMap;
 

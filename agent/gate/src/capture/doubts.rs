@@ -1,4 +1,7 @@
 //! Follows the processes that were fed MCP requests and let go as bystanders, in case one answers.
+//!
+//! Each is watched for its next 16 writes. If one is an answer, the process is governed from its
+//! next request on, with an `escaped` miss, and is known from then on.
 
 use std::collections::VecDeque;
 

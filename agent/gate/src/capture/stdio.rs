@@ -1,4 +1,25 @@
 //! What becomes of a process that read something like a request from its standard input.
+//!
+//! A name marks a server if it is a bridge or an `@modelcontextprotocol/server-*` package, or if
+//! its last part ends in the word `mcp` or has both `mcp` and `server`. A process is also known if
+//! a policy's `match` names it, or if it answered in MCP now or when this user last ran that
+//! command.
+//!
+//! Any other process needs a client. One that made both channels and has closed its end counts too,
+//! unless it is a shell or gave that end to another program. What the client sends then decides:
+//!
+//! - Prose, a response or a log's record shows a bystander. A well-known filter is always one.
+//! - A harmless request passes, and a call behind it waits for the answer. An echo, the end of the
+//!   output or a second of silence shows a bystander. The wait lasts up to ten seconds while the
+//!   process is busy starting.
+//! - An allowed first call passes, and a forbidden one is denied.
+//!
+//! A shell script's later output could overtake what passes through us. So a process that shares
+//! its output with its shell is also a bystander if it is fed a whole conversation at once, or a
+//! file of calls that are all allowed.
+//!
+//! LSP and ACP also open with `initialize`, and are told apart by its parameters. After a request
+//! that either side could have sent, such as `ping`, only MCP's own methods are held.
 
 use std::fmt;
 use std::os::unix::net::UnixStream;

@@ -1,4 +1,9 @@
 //! The digest of a package's code, and who can change it.
+//!
+//! The digest covers `package.json`, scripts, native code and files with no ending. For Python it
+//! leaves out bytecode caches and files that `RECORD` does not list. It is the SHA-256 of what
+//! `sha256sum` prints for those files, sorted by name. A script outside any package has that one
+//! file's digest, and a container has its image's id.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata};

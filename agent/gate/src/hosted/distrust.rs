@@ -1,4 +1,7 @@
 //! Remembers which clients cannot be inspected, and says what would cure that.
+//!
+//! It goes by user, host and the client's name, so that one script does not let off all that Node
+//! runs. A client that just hangs up is reported as "probably" untrusting.
 
 use std::time::Duration;
 

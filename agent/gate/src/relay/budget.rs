@@ -4,6 +4,19 @@
 //! If all holders could grow alike, they would fill the budget with halves of messages and wait for
 //! each other. So part of it is reserved for one holder at a time, the leader, which can always
 //! finish its message.
+//!
+//! One user's stdio sessions have `memory_per_user`. One HTTP peer has four times
+//! `max_message_size`, and all peers eight times. A held message counts three times its size, for
+//! the copies that judging makes, and then once until it is written. A decoder's window counts too.
+//! Messages of up to 64 KiB never wait.
+//!
+//! These come on top of the budgets:
+//!
+//! - About 1 MiB of buffers for each session or connection that is in the middle of a message.
+//! - Whatever the leader needs beyond three quarters of its user's or peer's budget.
+//! - More than three times its size to judge a call of very many short keys: 16 MiB with 1.6
+//!   million keys takes 110 MiB.
+//! - The first line to a process that is not known to be a server, for up to a second.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

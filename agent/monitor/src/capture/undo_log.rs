@@ -1,6 +1,12 @@
 //! A note of how to finish with a process, for whoever comes after us if we die in a splice.
 //!
 //! A file is a list of entries, one a line, and the last whole line counts.
+//!
+//! Before the commit an entry says how to undo the splice, and after it how to finish it. If the
+//! file cannot be written the splice goes on, and a crash during it kills the server.
+//!
+//! Like the handover files and the list of offered listeners, it is JSON with a `version`, now 1,
+//! in the runtime directory, which only root can write to.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

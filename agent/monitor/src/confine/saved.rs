@@ -1,4 +1,7 @@
 //! What is in force for a server outlasts the daemon, so a file for each says what that is.
+//!
+//! It is `confined-PID-START` in the runtime directory: JSON with a `version`, now 1. It is written
+//! only after the last of the server's processes has been confined.
 
 use std::fs;
 use std::io;

@@ -25,6 +25,25 @@ const MAX_NAMED: usize = 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if the server has a finding.")]
+#[command(after_long_help = "\
+The record describes the code that last ran under that name, for one user. Its JSON has:
+  identity      purl, version, digest, level, and why it has that level
+  auth          the names of its credentials; open, oauth or token; beyond_loopback
+  capabilities  its tools by class, what it offers and asks, and what its tools reach
+  confinement   what is in force for each of its running processes
+  grade         the letter, with reasons and grade_with_policy beside it
+  tokens        the size of its tools' definitions, by OpenAI's o200k_base tokenizer
+  findings      poisoned or changed definitions, changed code, and reads that did more
+  usage         calls by user and tool
+  policy        the recommended policy
+  tools         each tool's page
+
+Other models count tokens somewhat differently. A request inside an input_required result is not \
+counted as asking. For a server in a container, beyond_loopback is unknown until another host \
+calls it. Past 20 starts of a server in a minute, its code is examined only if a rule needs that. \
+Root's own servers and those in containers never have the level `system`.
+
+Exits 1 if the server has a finding.")]
 pub(crate) struct Args {
     /// The server: its name or any part of it. With --from, its whole name
     #[arg(required_unless_present = "from")]

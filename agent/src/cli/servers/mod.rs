@@ -17,6 +17,27 @@ use crate::judge::{ConfiguredServers, Coverage, KnownFrom, ProfileQuery, ServerV
 #[command(
     after_help = "Exits 1 if a server is not covered. A hosted server that is not inspected does not count."
 )]
+#[command(after_long_help = "\
+Coverage is `enforced` if a file in enforce mode applies, `observed` if calls are only recorded, \
+`not inspected` for a hosted server whose traffic is not read, and `not covered` if the server \
+could not be governed. Only the last makes the command exit 1.
+
+Servers that are seen `never` come from these settings, in a home or a project:
+  Claude Code  .claude.json, .mcp.json
+  Codex        .codex/config.toml
+  Gemini CLI   .gemini/settings.json
+  opencode     .config/opencode, opencode.json, opencode.jsonc
+  Cursor       .cursor/mcp.json
+  VS Code      mcp.json or settings.json of the user, .vscode/mcp.json
+
+The homes are those of running processes and, for the service, of root and the accounts from uid \
+1000. The projects are the folders that Claude Code's or Codex's settings name.
+
+Settings are not read if XDG_CONFIG_HOME or the like has moved them, or if they are in an option \
+or a plug-in. The service reads no home in /tmp or in a container. An entry that is switched off \
+is not listed, and a server behind a wrapper script is listed under the wrapper's name. Reading \
+stops at 8 homes for a user, at 256 servers, 1,000 projects or five seconds for a home, at 64 MiB \
+for a file, and after 20 seconds in all.")]
 pub(crate) struct Args {
     #[command(flatten)]
     only: Selector,

@@ -19,6 +19,14 @@ use super::policy::{example, load};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if a tool's definition has changed and was not accepted.")]
+#[command(after_long_help = "\
+The verdict is what the policy does before it sees any arguments: allow, limited, conditional (it \
+depends on the arguments), approval, deny or hidden. A server's tools are known once a client has \
+listed or called them.
+
+A saved list may be the JSON itself, what curl printed, or the Python SDK's model_dump_json().
+
+Exits 1 if a tool's definition has changed and was not accepted.")]
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<ToolsCommand>,

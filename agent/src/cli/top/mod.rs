@@ -55,6 +55,23 @@ enum WatchEnd {
 #[command(after_help = "\
 Keys: tab changes the panel, the arrows select, enter shows details, a approves, r rejects,
 d shows only stopped calls, p pauses the calls, q quits.")]
+#[command(after_long_help = "\
+The first line shows whether a policy is enforced, the calls since the daemon started, and in red \
+whatever needs attention. The second shows calls a second, with a red bar for each second in \
+which a call was stopped. A third lists any hosted servers that are not inspected.
+
+Limits turn yellow at 80% and red when full. `would deny` and `would ask` mark what a file in \
+observe mode would have stopped. Control and invisible characters are shown as escapes.
+
+Keys:
+  Tab, Shift-Tab  Move to the next or the previous panel
+  Arrows, j, k    Select a row; Page Up, Page Down, Home and End work too
+  Enter           Show the selected row in full
+  a, r            Show the marked request, then approve or reject it with y
+  d               Show only the calls that were stopped, or would have been
+  p, Space        Pause or resume the calls
+  Esc, n          Go back
+  q, Ctrl-C       Quit")]
 pub(crate) struct Args {
     #[command(flatten)]
     socket: SocketArg,

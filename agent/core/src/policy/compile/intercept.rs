@@ -1,4 +1,16 @@
 //! Converts the `rules` of PolicyLayer's Intercept. What has no equivalent is an error.
+//!
+//! | Intercept | Becomes |
+//! |---|---|
+//! | `action: evaluate` | `require` |
+//! | `action: deny` | `action: deny` |
+//! | `action: require_approval` | `approval_if`, with the rule's conditions if it has any |
+//! | `action: allow` | Nothing |
+//! | `rate_limit`, or `state` with one `lt` or `lte` on its own counter | A `host` limit for that tool |
+//! | `"*"` | `all_tools` |
+//!
+//! Conditions keep Intercept's meaning: `"5"` equals `5`, and `lt` and the like take no string.
+//! `neq` and `not_in` are unknown for a list, an object or null.
 
 use super::Compiler;
 use crate::policy::At;

@@ -1,4 +1,7 @@
 //! The addresses of the hosts that policies name.
+//!
+//! A name is looked up before a call, unless it was within five seconds. The call waits a second at
+//! most, or 0.1 s if earlier addresses are known. Up to 32 addresses are kept for an hour.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, ToSocketAddrs};

@@ -1,4 +1,7 @@
 //! The effects of one call, within the size of a record.
+//!
+//! A list holds about 1.5 KiB of paths, then folders as `FOLDER/*`, and then only credential files.
+//! The rest is counted in `dropped`.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,8 @@
 //! Bounds the number of servers that are remembered for one user.
+//!
+//! Past 256, a server with no open session is forgotten: one with no definitions, else one unused
+//! for 30 days, else the newest. While any policy file has `pin`, servers with definitions stay,
+//! unless the user also has 18,000 tools and the server has been unused for 30 days.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;

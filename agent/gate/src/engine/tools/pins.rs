@@ -1,4 +1,7 @@
 //! A tool's first definition is the accepted one. Any other is a change, until someone accepts it.
+//!
+//! Key order, paging and `_meta` are no change. Past 32 KiB for one definition, or 8 MiB for a
+//! user, a definition is pinned by its hash and has no diff.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,4 +1,8 @@
 //! An MCP request: has it judged, and then forwards it or answers in the server's place.
+//!
+//! A denial has status 200, since clients drop the session on any other. On 2024-11-05 it has 202
+//! and the message goes on the GET stream, or 403 if that stream did not pass us. A refusal with no
+//! id to answer has 400.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,12 @@
 //! The headers that several steps read or set.
+//!
+//! The order, case and values of headers are kept, with these exceptions:
+//!
+//! - A response that may be filtered is asked for with `Accept-Encoding: identity`. If it comes in
+//!   gzip, deflate, Brotli or zstd anyway, it is decoded. Any other encoding fails it.
+//! - `Upgrade` is removed from a request that has a body or offers `h2c`.
+//! - We answer `Expect: 100-continue` ourselves, and drop other 1xx responses apart from 101.
+//! - Repeats of one header come together.
 
 use hyper::HeaderMap;
 use hyper::header::{ACCEPT_ENCODING, AsHeaderName, HeaderValue};

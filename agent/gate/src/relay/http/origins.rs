@@ -1,4 +1,9 @@
 //! Requests from web pages. Only the server knows which origins it serves, and with what headers.
+//!
+//! So under an enforced policy, the first call from each `Origin` is preceded by the same head with
+//! a `notifications/cancelled` for a request that does not exist. If the server refuses or
+//! redirects that, the client gets that response, and no limit or approval is used. Otherwise its
+//! CORS headers are put on later denials. A listener remembers 32 origins.
 
 use std::collections::VecDeque;
 

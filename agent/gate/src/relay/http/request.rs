@@ -1,5 +1,12 @@
 //! Reads as much of a request as it takes to tell whether it is MCP, and passes on those that are
 //! not: other routes, upgrades, streams and the end of a session.
+//!
+//! On a route that has answered in MCP, every body is judged. On any other, a POST is judged if its
+//! body is one well-formed MCP request, or if it has MCP's headers and the server is known or named
+//! by port. If another body is answered in MCP, that is an `escaped` miss. The route is then
+//! governed if that body was plain, whole and at most 128 KiB, so that the answer can be no echo.
+//!
+//! The verdict follows the body alone: `Mcp-Method` and `Mcp-Name` are passed on and not read.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,12 @@
 //! MCP sessions, which span connections.
+//!
+//! A request belongs to the session whose `Mcp-Session-Id` we saw the server give to the same user,
+//! or to the 2024-11-05 stream that named its address. Any other request belongs to one session for
+//! each client process, or else for each user or remote address. Ids are kept only as digests.
+//!
+//! A session ends at its DELETE or a 404, with its stream, client process or listener, or after a
+//! day unused. A listener keeps 8,192 sessions, and 1,024 for one peer. Past that the least
+//! recently used ends.
 
 use std::collections::HashMap;
 use std::sync::Arc;
