@@ -2,6 +2,7 @@
 
 mod crates;
 mod cycles;
+mod links;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -20,7 +21,7 @@ pub struct Args {
     /// Lint only the fixtures and scripts
     #[arg(long)]
     no_rust: bool,
-    /// Check only what each crate depends on, and that no files import each other
+    /// Check only what each crate depends on, that no files import each other, and the links
     #[arg(long, conflicts_with = "no_rust")]
     structure: bool,
 }
@@ -45,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn structure() -> Result<()> {
-    step("Checking the crates' dependencies and the files' imports");
+    step("Checking the crates' dependencies, the files' imports and the manual's links");
     let options = [
         "--locked",
         "--all-features",
@@ -63,6 +64,11 @@ fn structure() -> Result<()> {
             if target.src_path.starts_with(&agent) && (target.is_lib() || target.is_bin()) {
                 problems.extend(cycles::find(target.src_path.as_ref(), agent.as_ref())?);
             }
+        }
+    }
+    for pattern in ["*.md", "*.rs", "*.toml", "*.yml", "systemd/*"] {
+        for file in files(pattern)? {
+            problems.extend(links::broken(root(), &file)?);
         }
     }
     ensure!(problems.is_empty(), "\n{}", problems.join("\n"));
