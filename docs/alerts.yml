@@ -52,6 +52,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Tools with a fleet limit are being denied.
+      - alert: McpfenceBundleStale
+        expr: mcpfence_bundle_stale == 1 or mcpfence_bundle_expiry_time_seconds < time() + 3 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The published policy bundle does not load, or the one in force has under three days left.
+      - alert: McpfenceDecisionRefused
+        expr: increase(mcpfence_fleet_refused_decisions_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A decision in the fleet store was not followed, and may be forged. See `journalctl -u mcpfence`.
       - alert: McpfenceToolChanged
         expr: mcpfence_tools_changed > 0
         labels: {severity: warning}

@@ -96,6 +96,23 @@ impl DaemonBuilder {
         self
     }
 
+    /// Sets the daemon's clock ahead, as by `+31d`. Also gives the file that holds that offset.
+    pub fn with_own_clock(self, sandbox: &Sandbox, offset: &str) -> (Self, PathBuf) {
+        let arch = std::env::consts::ARCH;
+        let library = format!("/usr/lib/{arch}-linux-gnu/faketime/libfaketimeMT.so.1");
+        // The gate inherits no LD_PRELOAD, so the daemon gets an /etc of its own that sets the clock.
+        sandbox.write("clock/ld.so.preload", library);
+        let script = format!(
+            r#"mount -t overlay -o lowerdir={}:/etc overlay /etc && exec "$@""#,
+            sandbox.path("clock").display()
+        );
+        let own_etc = ["unshare", "--mount", "sh", "-c", &script, "sh"];
+        (
+            self.wrapped(&own_etc),
+            sandbox.write("clock/faketimerc", offset),
+        )
+    }
+
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.state_dir = dir.into();
         self

@@ -55,7 +55,13 @@ fn unlock(file: &Source) -> Result<SecretKey> {
 impl SigningKey {
     /// The text of a `.minisig` file. `comment` is signed too, and `minisign -V` shows it.
     pub(crate) fn sign(&self, text: &str, comment: &str) -> Result<String> {
-        let signature = minisign::sign(None, &self.0, text.as_bytes(), Some(comment), None)?;
+        let signature = minisign::sign(
+            None,
+            &self.0,
+            text.as_bytes(),
+            Some(comment),
+            Some("signed by mcpfence"),
+        )?;
         Ok(signature.into_string())
     }
 }

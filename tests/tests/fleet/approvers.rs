@@ -10,7 +10,7 @@ const POLICY: &str = "
 version: 1
 default: allow
 approvers: [security]
-inspect: {patterns: [{name: ticket, regex: 'TKT-[0-9]{6}'}]}
+inspect: {patterns: {ticket: 'TKT-[0-9]{6}'}}
 tools: {deploy: {action: require_approval}}
 ";
 

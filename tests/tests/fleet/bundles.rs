@@ -95,7 +95,7 @@ fn an_open_session_follows_a_new_bundle_and_records_name_its_serial() {
             .contains("\nmcpfence_bundle_serial 11\n")
     );
 
-    let explain = ["policy", "explain", "--tool", "new"];
+    let explain = ["policy", "explain", "new"];
     assert!(daemon.cli(&explain).exits(1).stdout.contains("base#/hide"));
     let state_dir = daemon.setup.state_dir.to_str().unwrap();
     daemon
@@ -113,8 +113,8 @@ fn a_local_file_can_tighten_a_bundle_and_cannot_loosen_it() {
     site.publish(&key.sign_policy(11, &(denying("old") + &limit.replace("MAX", "2")), &[]));
     wait_for_serial(daemon, 11);
     // The same stem, so that its rules have the ids of the bundle's.
-    let exception = "exceptions: [{user: [alice], waive: ['#/hide/0'], \
-                     expires: 2099-01-01, reason: test}]\n";
+    let exception = "exceptions: [{match: {user: [alice]}, waive: [/hide/old], \
+                     expires: '2099-01-01T00:00:00Z', reason: test}]\n";
     let local = denying("old, mine")
         + &limit.replace("MAX", "100")
         + &exception.replace("alice", USER_A.name);
@@ -233,15 +233,12 @@ fn whatever_is_wrong_with_a_download_the_last_good_bundle_stays_across_restarts(
 fn a_bundle_that_expires_stays_in_force_and_is_a_problem() {
     let mut scene = Scene::new();
     scene.daemon.stop();
-    let library = format!(
-        "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
-        std::env::consts::ARCH
-    );
-    let later = scene.daemon.setup.clone().env("LD_PRELOAD", library);
-    scene.daemon = later
-        .env("FAKETIME", "+31d")
-        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-        .start();
+    let (later, _) = scene
+        .daemon
+        .setup
+        .clone()
+        .with_own_clock(&scene.sandbox, "+31d");
+    scene.daemon = later.start();
     wait_for_problem(&scene.daemon, "the policy bundle expired at");
     scene.still_has_the_first();
 }
@@ -343,15 +340,9 @@ fn a_command_does_not_run_without_its_bundle() {
     let site = Site::new(&sandbox);
     let key = Key::new(&sandbox, "key");
     let setup = sandbox.daemon().config(&site.settings(&[&key]));
-    let calls = [initialize(1), call(2, "old", json!({}))]
-        .map(|it| line(&it))
-        .concat();
-    let calls = sandbox.write("calls", calls);
-    let script = format!(
-        "cat {} | {} | cat",
-        calls.display(),
-        sandbox.fixture().shell_words()
-    );
+    let orders = sandbox.write("orders", line(&json!({"tool": "old", "arguments": {}})));
+    let server = sandbox.fixture().shell_words();
+    let script = format!("rmcp-peer initialize stdio {server} <{}", orders.display());
     let job = || {
         let mut command = sandbox.root().command("mcpfence");
         run(command

@@ -17,7 +17,7 @@ fn record_two_hosts() -> [Sandbox; 2] {
             .wrapped(&["unshare", "--uts", "sh", "-c", &rename, "sh"]);
         let setup = setup.state_dir(sandboxes[0].shared_dir("hosts").join(name));
         let daemon = setup.policy(&denying("get_secret")).start();
-        let server = sandbox.fixture();
+        let server = sandboxes[0].fixture();
         server.set_tools(&[json!({"name": format!("list_{name}"), "inputSchema": {}})]);
         let mut session = sandbox.user(USER_A).connect(&server).initialize();
         session.tools();

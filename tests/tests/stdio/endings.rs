@@ -81,19 +81,8 @@ fn a_server_whose_client_stops_listening_gets_epipe() {
 #[test]
 fn a_silent_call_and_an_idle_session_outlast_a_day() {
     let sandbox = Sandbox::new();
-    let library = format!(
-        "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
-        std::env::consts::ARCH
-    );
-    // The gate inherits no LD_PRELOAD, so the daemon gets an /etc of its own that sets the clock.
-    sandbox.write("clock/ld.so.preload", library);
-    let clock = sandbox.write("clock/faketimerc", "+00h");
-    let script = format!(
-        r#"mount -t overlay -o lowerdir={}:/etc overlay /etc && exec "$@""#,
-        sandbox.path("clock").display()
-    );
-    let own_etc = ["unshare", "--mount", "sh", "-c", &script, "sh"];
-    let daemon = sandbox.daemon().policy(POLICY).wrapped(&own_etc).start();
+    let (setup, clock) = sandbox.daemon().with_own_clock(&sandbox, "+00h");
+    let daemon = setup.policy(POLICY).start();
     let case = Case {
         sandbox: &sandbox,
         daemon: Some(&daemon),

@@ -76,3 +76,22 @@ impl StoredBundle {
         let _ = fs::remove_file(directory.join(FILE));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_version_1_opens_whole() {
+        let directory = tempfile::tempdir().unwrap();
+        let copy = include_str!("last-good-bundle-v1.json");
+        fs::write(directory.path().join(FILE), copy).unwrap();
+        let (stored, bundle, policy) = StoredBundle::read(directory.path()).unwrap().unwrap();
+        assert_eq!(
+            stored.highest_serial(std::slice::from_ref(&stored.key)),
+            Some(7)
+        );
+        assert_eq!(bundle.accepted.len(), 1);
+        assert_eq!(policy.files()[0].name(), "base");
+    }
+}

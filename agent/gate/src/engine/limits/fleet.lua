@@ -1,6 +1,7 @@
 -- Checks, charges or refunds sliding windows, all or none, by the store's own clock.
 --
--- KEYS: one hash for each window, from the end of a slot (ms) to the amount charged in it.
+-- KEYS: one hash for each window, mcpfence:1:<mode>/<stem>/<counter>:<seconds>, of at most 121 fields,
+--       from the end of a slot (ms) to the amount charged in it.
 -- ARGV: "check", "charge" or "refund"; the time of the charge to refund; then for each key
 --       its window (ms), the amount, and the max, which is empty if it has none to keep to.
 -- Returns {0, now}, or the position of a key that is full and the ms until it has room.
