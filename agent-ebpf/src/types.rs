@@ -236,6 +236,7 @@ pub struct Setup {
     pub holds_per_second: u32,
     pub nanos_per_tick: u32,
     pub path_uses: crate::tree::PathUses,
+    pub call_kinds: CallKinds,
     pub syscalls: Syscalls,
     pub registers: Registers,
     pub offsets: Offsets,
@@ -251,6 +252,28 @@ impl Setup {
             core::mem::zeroed()
         }
     };
+}
+
+/// What the hook makes of a system call.
+pub mod call_kind {
+    pub const IGNORED: u8 = 0;
+    /// It makes a pipe, or uses a path.
+    pub const OTHER: u8 = 1;
+    pub const READ: u8 = 2;
+    pub const WRITE: u8 = 4;
+    /// Added to those two if the second argument is not the bytes themselves.
+    pub const SCATTERED: u8 = 8;
+}
+
+/// One of [`call_kind`] for each system call's number.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct CallKinds(pub [u8; crate::tree::SYSCALLS]);
+
+impl Default for CallKinds {
+    fn default() -> Self {
+        Self([call_kind::IGNORED; _])
+    }
 }
 
 /// This architecture's syscall numbers.

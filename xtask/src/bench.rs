@@ -11,9 +11,11 @@ use crate::dist::build::{Arch, Build};
 use crate::setup;
 use crate::shell::{self, apt_install, as_root, root, step};
 
+const FIRST_RELEASE: &str = "7edbe82";
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these rows: latency, sessions, large, inspection, http, hosted, hold, confine, bystanders, memory, verdict, audit, export
+    /// Only these rows: starters, globs, latency, sessions, large, inspection, http, hosted, hold, list, confine, hook, bystanders, memory, verdict, audit, export
     rows: Vec<String>,
     /// How often each contender takes its turn
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
@@ -37,6 +39,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let mitmdump = python_peer("mitmproxy", "11.0.2")?.join("bin/mitmdump");
 
+    let first_release = first_release()?;
+
     setup::node_22()?;
     let filesystem_server = setup::node_peers()?.join("node_modules/.bin/mcp-server-filesystem");
 
@@ -53,6 +57,7 @@ pub fn run(args: Args) -> Result<()> {
     measure.args(["measure", "--rounds", &args.rounds.to_string()]);
     for (option, path) in [
         ("--mcpfence", mcpfence),
+        ("--first-release", first_release),
         ("--kvlar", kvlar),
         ("--mcp-proxy", mcp_proxy.join("bin/mcp-proxy")),
         ("--haproxy", haproxy),
@@ -79,6 +84,29 @@ fn crate_peer(name: &str, version: &str, options: &[&str]) -> Result<PathBuf> {
         install.args(["install", "--locked", name, "--version", version]);
         shell::run(install.args(options).arg("--root").arg(dir))
     })
+}
+
+/// Some targets are shares of what it takes. It is built from the checkout's history.
+fn first_release() -> Result<PathBuf> {
+    let dir = setup::install("first-release", FIRST_RELEASE, |dir| {
+        let source = tempfile::tempdir()?;
+        let archive = source.path().join("source.tar");
+        let mut git = Command::new("git");
+        git.args(["archive", FIRST_RELEASE, "--output"]);
+        shell::run(git.arg(&archive).current_dir(root()))?;
+        shell::run(
+            Command::new("tar")
+                .arg("-xf")
+                .arg(archive)
+                .current_dir(&source),
+        )?;
+        let mut install = shell::cargo();
+        install
+            .args(["install", "--locked", "--path"])
+            .arg(source.path().join("agent"));
+        shell::run(install.arg("--root").arg(dir))
+    })?;
+    Ok(dir.join("bin/mcpfence"))
 }
 
 fn python_peer(name: &str, version: &str) -> Result<PathBuf> {

@@ -1,4 +1,4 @@
-//! The kernel programs. Each checks the scope before it looks at anything else.
+//! The kernel programs. Each checks the scope before it looks at more than a system call's number.
 
 #![no_std]
 #![no_main]
@@ -9,6 +9,7 @@ mod context;
 mod docker;
 mod effects;
 mod exec;
+mod glance;
 mod hold;
 mod hosted;
 mod http;
@@ -26,10 +27,12 @@ mod tree;
 mod watch;
 mod window;
 
-use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
+use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 
-use crate::kernel::Task;
+use crate::glance::Typed;
+use crate::kernel::{Task, member};
 use crate::maps::{in_scope, setup};
 use crate::syscall::Syscall;
 
@@ -64,16 +67,14 @@ pub fn on_exit(_: RawTracePointContext) -> i32 {
     0
 }
 
-#[raw_tracepoint(tracepoint = "sys_exit")]
-pub fn on_syscall_exit(context: RawTracePointContext) -> i32 {
-    if !in_scope() {
-        return 0;
-    }
+#[btf_tracepoint(function = "sys_exit")]
+pub fn on_syscall_exit(context: BtfTracePointContext) -> i32 {
     let result: i64 = context.arg(1);
-    if result < 0 && !effects::is_refusal(result) {
+    if !glance::matters(Typed(context.arg(0)), result) {
         return 0;
     }
-    let call = Syscall::new(context.arg(0), result as u64);
+    // Read again as a plain number, which the verifier lets us add to and pass on.
+    let call = Syscall::new(member(context.as_ptr() as u64, 0), result as u64);
     if effects::call_returned(&call) || result < 0 {
         return 0;
     }

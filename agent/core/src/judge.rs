@@ -53,6 +53,11 @@ pub trait Judge: Send {
     /// be called on an event loop.
     fn may_block(&mut self) -> bool;
 
+    /// Whether it may block only on paths, which as a rule are resolved at once.
+    fn waits_only_for_paths(&mut self) -> bool {
+        false
+    }
+
     /// Comes before each payload from the client, where it may wait if [`Self::may_block`] says so.
     fn prepare(&mut self) {}
 

@@ -38,6 +38,7 @@ pub mod export;
 mod gate;
 pub mod hosted;
 mod identify;
+mod lent_thread;
 mod monitor;
 pub mod relay;
 mod sandbox;

@@ -15,6 +15,8 @@ use mcpfence_link::process::ProcessKey;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use crate::lent_thread;
+
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Each socket has a thread in the monitor.
 const KEPT_SOCKETS: usize = 1;
@@ -63,7 +65,7 @@ impl MonitorClient {
         patience: Duration,
     ) -> io::Result<(T, Option<OwnedFd>)> {
         let socket = self.send(ask)?;
-        if !ipc::is_readable_within(&socket, patience) {
+        if !lent_thread::wait_to_read(&socket, patience) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         self.receive(socket)
@@ -81,7 +83,7 @@ impl MonitorClient {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let socket = self.send(ask)?;
-        if !ipc::is_readable_within(&socket, patience) {
+        if !lent_thread::wait_to_read(&socket, patience) {
             self.overdue.lock().entry(user).or_default().push(socket);
             return Err(io::ErrorKind::TimedOut.into());
         }

@@ -23,6 +23,7 @@ pub mod ipc;
 #[allow(unsafe_code)]
 pub mod memory;
 pub mod message;
+pub mod paths;
 pub mod policy_files;
 pub mod process;
 pub mod session;

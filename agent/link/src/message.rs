@@ -168,6 +168,10 @@ pub enum Ask {
     RealPath(ProcessKey, String),
     /// `Option<String>`: the same for a server, and also for a file that is yet to be made.
     Resolve(ProcessKey, String),
+    /// `Option<Resolutions>`: the same for many paths.
+    ResolveAll(ProcessKey, Vec<String>),
+    /// `Option<Vec<Option<FolderStamp>>>`, as a server sees these folders.
+    Stamps(ProcessKey, Vec<String>),
     /// `Option<bool>`: whether a path exists for a server. A link at its end is not followed.
     Exists(ProcessKey, String),
     /// `Option<ContainerFacts>`.

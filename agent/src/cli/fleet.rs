@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::config::ConfigSource;
-use crate::judge::ApproverDesk;
+use crate::judge::{ApproverDesk, Settings};
 
 #[derive(clap::Args)]
 pub(crate) struct FleetArgs {
@@ -29,7 +29,14 @@ impl FleetArgs {
         if !self.fleet {
             return Ok(None);
         }
-        let config = ConfigSource::read(self.config.as_deref(), self.fleet_store.clone())?;
-        ApproverDesk::new(&config.parse()?.judge).map(Some)
+        // The installed configuration is for root's eyes only.
+        let settings = match (&self.config, self.fleet_store.clone()) {
+            (None, fleet_store @ Some(_)) => Settings {
+                fleet_store,
+                ..Settings::default()
+            },
+            (config, url) => ConfigSource::read(config.as_deref(), url)?.parse()?.judge,
+        };
+        ApproverDesk::new(&settings).map(Some)
     }
 }

@@ -3,14 +3,14 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::lab::{Lab, Process, retry};
+use crate::lab::{Contender, Lab, Process, retry};
 
 pub struct Daemon {
     process: Process,
@@ -19,6 +19,19 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(lab: &Lab) -> Result<Self> {
+        Self::start_program(lab, &lab.setup.mcpfence)
+    }
+
+    /// `None` for a contender that is no daemon.
+    pub fn start_for(lab: &Lab, who: Contender) -> Result<Option<Self>> {
+        match who {
+            Contender::Mcpfence => Self::start(lab).map(Some),
+            Contender::FirstRelease => Self::start_program(lab, &lab.setup.first_release).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn start_program(lab: &Lab, program: &Path) -> Result<Self> {
         let dir = tempfile::tempdir_in(lab.file(""))?;
         let [config, state, socket, log] =
             ["config.toml", "state", "control.sock", "log"].map(|name| dir.path().join(name));
@@ -26,13 +39,10 @@ impl Daemon {
 
         let mut command = Command::new("sh");
         command.args(["-c", r#"echo 0 >"$0/cgroup.procs" && exec "$@""#]);
-        command
-            .arg(&lab.beside.path)
-            .arg(&lab.setup.mcpfence)
-            .arg("daemon");
+        command.arg(&lab.beside.path).arg(program).arg("daemon");
         for (option, path) in [
             ("--cgroup", &lab.scope.path),
-            ("--policy", &lab.file("mcpfence.yaml")),
+            ("--policy", &lab.file(lab.daemon_policy.get())),
             ("--config", &config),
             ("--state-dir", &state),
             ("--socket", &socket),

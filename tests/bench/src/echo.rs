@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use memchr::memmem;
@@ -32,11 +33,19 @@ const HTTP_THREADS: usize = 16;
 pub const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}}"#;
 pub const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 
+pub const LIST: &str = r#"{"jsonrpc":"2.0","id":"list","method":"tools/list"}"#;
+/// If the server's folder has this file, it holds the result of `tools/list`.
+pub const TOOLS_FILE: &str = "tools.json";
+/// The server takes a millisecond over a call of this tool.
+pub const SLOW_TOOL: &str = "read_text_file";
+
 /// A `tools/call` and its newline.
 pub fn call(id: u64, tool: &str, length: usize) -> String {
-    let arguments = format!(
-        r#"{{"path":"/home/alice/project/src/main.rs","encoding":"utf-8","length":{length}}}"#
-    );
+    call_on(id, tool, "/home/alice/project/src/main.rs", length)
+}
+
+pub fn call_on(id: u64, tool: &str, path: &str, length: usize) -> String {
+    let arguments = format!(r#"{{"path":"{path}","encoding":"utf-8","length":{length}}}"#);
     let params = format!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
     format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#) + "\n"
 }
@@ -49,11 +58,21 @@ pub fn is_result(reply: &[u8]) -> bool {
 /// Prints an empty line when it is about to read.
 pub fn serve_stdio() -> Result<()> {
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let tools = std::fs::read_to_string(TOOLS_FILE).ok();
+    let list =
+        tools.map(|tools| format!(r#"{{"jsonrpc":"2.0","id":"list","result":{tools}}}"#) + "\n");
     output.write_all(b"\n")?;
     let (mut request, mut reply) = (Vec::new(), Vec::new());
     while io::stdin().lock().read_until(b'\n', &mut request)? > 0 {
-        answer(&request, &mut reply)?;
-        output.write_all(&reply)?;
+        if let Some(list) = list
+            .as_ref()
+            .filter(|_| request.starts_with(LIST.as_bytes()))
+        {
+            output.write_all(list.as_bytes())?;
+        } else {
+            answer(&request, &mut reply)?;
+            output.write_all(&reply)?;
+        }
         request.clear();
     }
     Ok(())
@@ -104,6 +123,9 @@ fn answer(request: &[u8], reply: &mut Vec<u8>) -> Result<()> {
             reply,
             r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":[{{"type":"text","text":""#
         )?;
+        if memmem::find(request, SLOW_TOOL.as_bytes()).is_some() {
+            thread::sleep(Duration::from_millis(1));
+        }
         let end = reply.len() + length.parse::<usize>()?;
         if memmem::find(request, SOURCE_TOOL.as_bytes()).is_some() {
             reply.extend([FILLER; 16]);

@@ -1,6 +1,6 @@
 //! Where the measurements run: a cgroup, a network namespace and a folder of their own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::PathBuf;
 use std::process::{self, Child, Command};
@@ -15,7 +15,13 @@ use nix::unistd::Pid;
 
 use crate::daemon::Daemon;
 
-const PEER_FILES: [(&str, &str); 5] = [
+pub const PLAIN_POLICY: &str = "mcpfence.yaml";
+
+const PEER_FILES: [(&str, &str); 6] = [
+    (
+        "haproxy-close.cfg",
+        include_str!("../peers/haproxy-close.cfg"),
+    ),
     ("haproxy-tls.cfg", include_str!("../peers/haproxy-tls.cfg")),
     ("haproxy.cfg", include_str!("../peers/haproxy.cfg")),
     ("kvlar.yaml", include_str!("../peers/kvlar.yaml")),
@@ -27,6 +33,8 @@ const PEER_FILES: [(&str, &str); 5] = [
 pub struct Setup {
     #[arg(long)]
     pub mcpfence: PathBuf,
+    #[arg(long)]
+    pub first_release: PathBuf,
     #[arg(long)]
     pub kvlar: PathBuf,
     #[arg(long)]
@@ -49,6 +57,7 @@ pub struct Setup {
 pub enum Contender {
     Direct,
     Mcpfence,
+    FirstRelease,
     Socat,
     Kvlar,
     Haproxy,
@@ -61,6 +70,7 @@ impl Contender {
         match self {
             Self::Direct => "direct",
             Self::Mcpfence => "mcpfence",
+            Self::FirstRelease => "7edbe82",
             Self::Socat => "socat",
             Self::Kvlar => "kvlar",
             Self::Haproxy => "haproxy",
@@ -71,7 +81,10 @@ impl Contender {
 
     /// A figure counts only if the contender is really in the path, judging.
     pub fn check(self, forbidden_call_passed: bool) -> Result<()> {
-        let judges = matches!(self, Self::Mcpfence | Self::Kvlar | Self::McpProxy);
+        let judges = matches!(
+            self,
+            Self::Mcpfence | Self::FirstRelease | Self::Kvlar | Self::McpProxy
+        );
         ensure!(
             forbidden_call_passed != judges,
             "{} gave the wrong verdict",
@@ -89,6 +102,8 @@ pub struct Lab {
     pub beside: Cgroup,
     /// For the daemons that are started from now on.
     pub daemon_config: RefCell<String>,
+    /// The same: the name of their policy's file or folder.
+    pub daemon_policy: Cell<&'static str>,
     top: Cgroup,
     origin: PathBuf,
     cpus: Vec<usize>,
@@ -125,6 +140,7 @@ impl Lab {
             scope: top.child("scope"),
             beside: top.child("daemon"),
             daemon_config: RefCell::default(),
+            daemon_policy: Cell::new(PLAIN_POLICY),
             top,
             origin,
             cpus: cpus.collect(),
@@ -169,9 +185,7 @@ impl Lab {
         let mut samples = contenders.map(|_| Vec::new());
         for index in (0..rounds).flat_map(|round| (round..round + N).map(|index| index % N)) {
             let who = contenders[index];
-            let _daemon = (who == Contender::Mcpfence)
-                .then(|| Daemon::start(self))
-                .transpose()?;
+            let _daemon = Daemon::start_for(self, who)?;
             samples[index].extend(turn(who).with_context(|| format!("in {}'s turn", who.name()))?);
         }
         Ok(samples)

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod echo;
+mod empty_hook;
 mod figure;
 mod http;
 mod lab;
@@ -32,6 +33,7 @@ enum Command {
         docs: Option<PathBuf>,
     },
     StdioServer,
+    SystemCalls,
     HttpServer,
     /// Its certificate is in the current folder
     HttpsServer,
@@ -42,6 +44,7 @@ fn main() -> Result<()> {
         Command::Measure { setup, rows } => rows::measure(setup, &rows),
         Command::Report { figures, docs } => report::run(&figures, docs.as_deref()),
         Command::StdioServer => echo::serve_stdio(),
+        Command::SystemCalls => rows::make_system_calls(),
         Command::HttpServer => echo::serve_http(None),
         Command::HttpsServer => echo::serve_http(Some(tls::server_config()?)),
     }

@@ -15,7 +15,7 @@ pub struct Session {
     requests: ChildStdin,
     replies: BufReader<ChildStdout>,
     calls: u64,
-    _server: Process,
+    server: Process,
 }
 
 impl Session {
@@ -44,13 +44,17 @@ impl Session {
             }
             _ => lab.helper("stdio-server"),
         };
+        Self::spawn_command(command.current_dir(lab.file("")))
+    }
+
+    pub fn spawn_command(command: &mut Command) -> Result<Self> {
         let mut server = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let replies = server.0.stdout.take().context("no output")?;
         Ok(Self {
             requests: server.0.stdin.take().context("no input")?,
             replies: BufReader::with_capacity(1 << 16, replies),
             calls: 0,
-            _server: server,
+            server,
         })
     }
 
@@ -60,6 +64,28 @@ impl Session {
         session.initialize()?;
         session.check(who)?;
         Ok(session)
+    }
+
+    /// That of the wrapper, if there is one.
+    pub fn pid(&self) -> u32 {
+        self.server.0.id()
+    }
+
+    /// Gives the reply whole.
+    pub fn list_tools(&mut self) -> Result<String> {
+        self.requests
+            .write_all(format!("{}\n", echo::LIST).as_bytes())?;
+        let mut reply = String::new();
+        self.replies.read_line(&mut reply)?;
+        Ok(reply)
+    }
+
+    /// Whether the call reached the server.
+    pub fn call_on(&mut self, tool: &str, path: &str) -> Result<bool> {
+        self.calls += 1;
+        self.requests
+            .write_all(echo::call_on(self.calls, tool, path, SMALL).as_bytes())?;
+        Ok(self.read_reply()?.0)
     }
 
     pub fn wait_for_server(&mut self) -> Result<()> {

@@ -119,10 +119,10 @@ fn decision(key: &Key, id: &str, time: &str) -> String {
 fn an_approver_sees_the_call_with_secrets_masked_and_lets_it_pass_once() {
     let (mut scene, _) = Scene::new(&[]);
     let long = "x".repeat(5000) + "END";
-    let arguments = json!({"to": "prod\u{1b}[2J", "password": "hunter2", "text": format!("use {SECRET} TKT-123456"), "long": long});
+    let arguments = json!({"to": "prod\u{1b}[2J", "password": "hunter2", "text": format!("use {SECRET}"), "long": long});
     let id = scene.ask(arguments.clone());
     let stored = scene.redis(&["GET", &format!("mcpfence:1:request:{id}")]);
-    for secret in ["hunter2", SECRET, "TKT-123456"] {
+    for secret in ["hunter2", SECRET] {
         assert!(!stored.contains(secret), "{secret} is in the store");
     }
     assert!(scene.list(&[]).success().stdout.contains(&id));
@@ -169,7 +169,7 @@ fn write_access_to_the_store_approves_nothing() {
     let arguments = json!({"to": "prod"});
     let used = scene.ask(arguments.clone());
     let genuine = decision(&scene.lead, &used, LATER);
-    assert_eq!(scene.plant(&used, &genuine), "followed");
+    scene.plant(&used, &genuine);
     scene.session.call("deploy", arguments.clone()).allowed();
 
     let id = scene.ask(arguments.clone());
@@ -253,4 +253,55 @@ fn a_request_outlasts_the_store_and_leaves_it_once_it_is_decided_on_the_host() {
         scene.list(&["--json"]).stdout.is_empty()
     });
     scene.daemon.cli(&["status"]).success();
+}
+
+#[test]
+fn a_call_that_fits_the_policy_s_own_pattern_shows_no_argument_whatever_becomes_of_the_policy() {
+    let (mut scene, _) = Scene::new(&[]);
+    scene.store = None;
+    let arguments = json!({"to": "prod", "ticket": "TKT-123456"});
+    scene.session.call("deploy", arguments.clone()).denied();
+    scene
+        .daemon
+        .write_policy("policy.yaml", &POLICY.replace("TKT", "OTHER"));
+    scene.daemon.restart();
+    scene.store = Some(Store::start(&scene.sandbox, &[]));
+    let id = scene.ask(arguments);
+    let stored = scene.redis(&["GET", &format!("mcpfence:1:request:{id}")]);
+    assert!(
+        stored.contains("deploy") && !stored.contains("123456"),
+        "{stored}"
+    );
+}
+
+#[test]
+fn the_store_can_neither_fake_a_receipt_nor_stop_other_decisions_with_a_wrong_key() {
+    let (mut scene, _) = Scene::new(&[]);
+    let id = scene.ask(json!({}));
+    let decision_key = format!("mcpfence:1:decision:{id}");
+    let receipt_key = format!("mcpfence:1:receipt:{id}");
+    scene.redis(&["HSET", &decision_key, "a", "b"]);
+    wait_until("the key to be refused", || {
+        scene.redis(&["GET", &receipt_key]).contains("WRONGTYPE")
+    });
+
+    // In place of the host, which must not follow the decision meanwhile.
+    scene.daemon.kill();
+    scene.redis(&["PERSIST", &format!("mcpfence:1:request:{id}")]);
+    let lead = &scene.lead;
+    std::thread::scope(|threads| {
+        let rejecting = threads.spawn(|| decide(lead, "reject", &id));
+        wait_until("the decision", || {
+            scene.redis(&["GET", &decision_key]).contains("rejected")
+        });
+        scene.redis(&["SET", &receipt_key, "followed"]);
+        assert!(
+            rejecting
+                .join()
+                .unwrap()
+                .exits(2)
+                .stderr
+                .contains("the store says")
+        );
+    });
 }

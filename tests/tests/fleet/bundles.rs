@@ -296,7 +296,13 @@ fn a_damaged_copy_is_named_and_fetched_again_and_without_the_setting_there_is_no
             .log()
             .contains("last-good-bundle.json: its signature does not fit")
     );
+    assert_eq!(scene.daemon.trail().records("state_loss").len(), 1);
+    scene
+        .site
+        .publish(&scene.key.sign_policy(9, &denying("old"), &[]));
     scene.site.start();
+    wait_for_problem(&scene.daemon, "serial 9 is older than 10");
+    scene.site.publish(&scene.first);
     wait_for_serial(&scene.daemon, 10);
 
     scene.daemon.setup.rewrite_config("");
@@ -361,6 +367,16 @@ fn a_command_does_not_run_without_its_bundle() {
     );
     site.publish(&key.sign_policy(1, &denying("old"), &[]));
     assert!(job().success().stdout.contains("base#/hide"));
+
+    // The stored bundle stands in for its own server, and for no other.
+    fs::remove_file(site.dir.join("policy.bundle")).unwrap();
+    assert!(job().success().stdout.contains("base#/hide"));
+    setup.rewrite_config(
+        &site
+            .settings(&[&key])
+            .replace("policy.bundle", "other.bundle"),
+    );
+    assert!(job().stderr.contains("there is none"));
 }
 
 #[test]
@@ -426,4 +442,24 @@ fn one_review_accepts_a_changed_tool_on_hosts_that_see_it_before_and_after() {
     wait_for_serial(daemon, 13);
     daemon.trail().wait_for("tools_accepted", 6);
     assert_eq!(late.tools(), ["add", "sum"]);
+}
+
+#[test]
+fn a_local_pattern_that_covers_a_secret_does_not_spare_it_the_bundle_s_denial() {
+    let scene = Scene::new();
+    let Scene {
+        site, key, daemon, ..
+    } = &scene;
+    let inspecting = |keys: &str| format!("version: 1\ndefault: allow\ninspect: {{{keys}}}\n");
+    site.publish(&key.sign_policy(11, &inspecting("results: deny"), &[]));
+    wait_for_serial(daemon, 11);
+    daemon.write_policy(
+        "own.yaml",
+        &inspecting(r"results: redact, patterns: {line: 'KEY=[\w-]{20,90}'}"),
+    );
+    daemon.cli(&["policy", "reload"]).success();
+    let reply = scene
+        .session()
+        .call("echo", json!({"text": format!("KEY={SECRET}")}));
+    assert!(reply.denied().text().contains("base#/inspect/results"));
 }

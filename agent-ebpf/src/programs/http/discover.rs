@@ -22,7 +22,7 @@ use crate::window::{Buffer, Scratch, opaque};
 use crate::{docker, hold};
 
 /// No request line is shorter.
-const SHORTEST_REQUEST: u64 = 14;
+pub const SHORTEST_REQUEST: u64 = 14;
 
 #[repr(C)]
 struct Head {
@@ -47,8 +47,6 @@ struct Request {
     length: u64,
 }
 
-/// This runs for every read and write in the scope, so it starts with the cheapest test that
-/// nearly all fail.
 #[inline(always)]
 fn request_in(call: &Syscall) -> Option<Request> {
     if call.result < SHORTEST_REQUEST {

@@ -1,7 +1,8 @@
 //! Sets of name patterns that take the same time to search however many names they hold.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use aho_corasick::AhoCorasick;
 use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::At;
@@ -15,6 +16,9 @@ pub(super) struct Globs {
     wild: GlobSet,
     /// The position of each of `wild` among all the patterns.
     positions: Vec<usize>,
+    /// The texts of the patterns of the form `*text*`, for which `wild` would try each in turn.
+    inner: Option<AhoCorasick>,
+    inner_positions: Vec<usize>,
     patterns: Vec<At<String>>,
 }
 
@@ -22,17 +26,25 @@ impl Globs {
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a At<String>>) -> Result<Self, Mistake> {
         let mut globs = Self::default();
         let mut wild = Vec::new();
+        let mut inner = Vec::new();
         for (position, pattern) in patterns.into_iter().enumerate() {
             check_visible(pattern).map_err(|it| it.or_at(pattern.place()))?;
             globs.patterns.push(pattern.clone());
             // A name that holds `[` or `{` can be pasted as it is.
             globs.exact.entry(pattern.value.clone()).or_insert(position);
-            if is_wild(pattern) {
+            if let Some(text) = between_stars(pattern) {
+                inner.push(text);
+                globs.inner_positions.push(position);
+            } else if is_wild(pattern) {
                 wild.push(compile(pattern, false).map_err(|it| it.or_at(pattern.place()))?);
                 globs.positions.push(position);
             }
         }
         globs.wild = set_of(wild)?;
+        if !inner.is_empty() {
+            let built = AhoCorasick::new(inner).map_err(|_| Mistake::new("too many globs"))?;
+            globs.inner = Some(built);
+        }
         Ok(globs)
     }
 
@@ -41,7 +53,9 @@ impl Globs {
     }
 
     pub fn fits(&self, name: &str) -> bool {
-        self.exact.contains_key(name) || self.wild.is_match(name)
+        self.exact.contains_key(name)
+            || self.wild.is_match(name)
+            || self.inner.as_ref().is_some_and(|it| it.is_match(name))
     }
 
     /// The positions of the patterns that fit, in order.
@@ -50,11 +64,22 @@ impl Globs {
         if !self.positions.is_empty() {
             found.extend(self.wild.matches(name).iter().map(|&at| self.positions[at]));
         }
+        if let Some(inner) = &self.inner {
+            // A long name can hold each text many times over.
+            let mut texts = BTreeSet::new();
+            texts.extend(inner.find_overlapping_iter(name).map(|it| it.pattern()));
+            found.extend(texts.into_iter().map(|at| self.inner_positions[at]));
+        }
         found.extend(self.exact.get(name));
         found.sort_unstable();
         found.dedup();
         found
     }
+}
+
+fn between_stars(pattern: &str) -> Option<&str> {
+    let text = pattern.strip_prefix('*')?.strip_suffix('*')?;
+    Some(text).filter(|text| !text.is_empty() && !is_wild(text) && !text.contains('}'))
 }
 
 pub(super) fn is_wild(pattern: &str) -> bool {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::file::Check;
 use super::selection::{AppliedFile, Selection};
-use super::{File, Policy, Standing, ToolVerdict};
+use super::{Standing, ToolVerdict};
 use crate::judge::{Exposure, Screening};
 use crate::record::mask::MASK;
 use crate::record::{Remedy, Treatment};
@@ -78,7 +78,12 @@ impl Selection {
 
     /// For a name in a record, where masking knows no file's own formats.
     pub fn without_own_secrets(&self, name: &str) -> String {
-        without_own_secrets(self.files(), name)
+        let mut name = name.to_owned();
+        for format in self.files().flat_map(|file| &file.inspect.formats) {
+            let masked = format.regex.replace_all(name.as_bytes(), MASK.as_bytes());
+            name = String::from_utf8_lossy(&masked).into_owned();
+        }
+        name
     }
 
     /// `None` if no file inspects definitions.
@@ -115,20 +120,4 @@ impl Selection {
         }
         standing
     }
-}
-
-impl Policy {
-    /// Masks what any file's own formats find, whether or not it applies to a session.
-    pub fn without_own_secrets(&self, text: &str) -> String {
-        without_own_secrets(self.files.iter().map(|file| &**file), text)
-    }
-}
-
-fn without_own_secrets<'f>(files: impl Iterator<Item = &'f File>, text: &str) -> String {
-    let mut text = text.to_owned();
-    for format in files.flat_map(|file| &file.inspect.formats) {
-        let masked = format.regex.replace_all(text.as_bytes(), MASK.as_bytes());
-        text = String::from_utf8_lossy(&masked).into_owned();
-    }
-    text
 }

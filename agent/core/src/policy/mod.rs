@@ -39,7 +39,7 @@ use std::sync::Arc;
 
 pub use compare::{Seen, SeenServer, SeenTool, argument_names};
 pub use compile::looks_like_mistake;
-pub use condition::{Arguments, Facts, KeptArguments, Mount, Origins};
+pub use condition::{Arguments, Facts, KeptArguments, Mount, Origins, Tops};
 pub use confine::{Confine, FileRights, Place};
 pub use counters::{Counters, Owner, Owners, Window};
 pub use definition::Definition;

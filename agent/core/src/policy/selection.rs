@@ -133,6 +133,10 @@ impl Selection {
             .any(|file| file.resolves_paths || file.uses_fleet())
     }
 
+    pub fn uses_fleet(&self) -> bool {
+        self.files().any(File::uses_fleet)
+    }
+
     pub fn reads_history(&self) -> bool {
         self.files().any(|file| file.reads_history)
     }

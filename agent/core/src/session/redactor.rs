@@ -60,6 +60,8 @@ impl Redactor {
     ) -> usize {
         let mut copied = block.start;
         let mut followed = block.start;
+        // That of the secret which ends at `copied`.
+        let mut covering = Treatment::Recorded;
         for exposure in judge.find_secrets(text, tool) {
             let range = exposure.secret.range;
             if !block.contains(&range.start) {
@@ -71,15 +73,18 @@ impl Redactor {
                 continue;
             }
             let is_replaced = exposure.remedy.action > Treatment::Recorded;
-            if range.start >= copied {
+            let is_covered = range.start < copied;
+            // One file's pattern must not hide from another file what that one denies.
+            if !is_covered || exposure.remedy.action > covering {
+                covering = exposure.remedy.action;
                 self.count(
                     &exposure.secret.kind,
                     exposure.remedy.record(Concern::SecretInResult),
                 );
-                if is_replaced {
-                    out.extend_from_slice(&text[copied..range.start]);
-                    out.extend(secret::placeholder(&exposure.secret.kind).bytes());
-                }
+            }
+            if is_replaced && !is_covered {
+                out.extend_from_slice(&text[copied..range.start]);
+                out.extend(secret::placeholder(&exposure.secret.kind).bytes());
             }
             if is_replaced {
                 copied = copied.max(range.end);

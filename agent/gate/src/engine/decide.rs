@@ -96,7 +96,7 @@ impl Session {
         let mut record = self.record(selected, call, &evaluation, facts);
         record.class = request.class.map(|class| class.as_str().into());
 
-        let mut ledger = CallLedger::new(self, call);
+        let mut ledger = CallLedger::new(self, selected, call);
         ledger.claim_earlier_payment(&evaluation.rulings, &mut record);
         let settlement = settle(&mut evaluation.rulings, call.continuation, &mut ledger);
         ledger.record_approval(&mut record);
@@ -155,6 +155,7 @@ impl Session {
         let info = &self.open.info;
         let mut known = None;
         if call.kind == CallKind::Tool {
+            self.shared.read_tools_of(info.caller.uid);
             known = Some(self.pins.lookup(&self.shared.inventory, info, call.name));
         }
         let client = info.caller.process.filter(|_| selected.reads_history());

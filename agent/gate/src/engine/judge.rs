@@ -17,6 +17,7 @@ use mcpfence_core::risk::BlanketHints;
 use mcpfence_link::effects;
 use mcpfence_link::message::Ask;
 
+use super::policy::in_force::Selected;
 use super::session::{Session, micros_since};
 use super::shared::{Engine, Shared};
 use super::tools::traits::HttpTraits;
@@ -73,10 +74,12 @@ impl Judge for Session {
 
     fn may_block(&mut self) -> bool {
         let selected = self.refresh();
-        selected.may_wait()
-            || selected.awaits_code()
-            || !self.is_confinement_settled(&selected)
-            || (!self.places.has_surroundings() && self.prepares_replay(&selected))
+        selected.may_wait() || self.has_slow_work(&selected)
+    }
+
+    fn waits_only_for_paths(&mut self) -> bool {
+        let selected = self.refresh();
+        !selected.uses_fleet() && !self.has_slow_work(&selected)
     }
 
     fn prepare(&mut self) {
@@ -177,6 +180,14 @@ impl Judge for Session {
 
     fn list_begins(&mut self, blanket: BlanketHints) {
         self.pins.blanket = blanket;
+        // This list may differ from that one.
+        if self
+            .shared
+            .unread_tools
+            .may_have_any_of_server(&self.open.info)
+        {
+            self.shared.read_tools_of(self.open.info.caller.uid);
+        }
     }
 
     fn listed(&mut self, tool: Json<'_>) -> bool {
@@ -184,19 +195,7 @@ impl Judge for Session {
             return true;
         };
         self.record_start(false);
-        let now = Timestamp::now();
-        let listed = self.pins.listed(&self.shared, &self.open.info, &name, tool);
-        let selected = self.refresh();
-        let mut shown = !selected.hides(&name, listed.changed, now);
-        if !listed.suspicions.is_empty() {
-            shown &= !selected.hides_poisoned(now);
-            self.record_poison(&selected, &name, &listed.suspicions);
-        }
-        if let Some(mut record) = listed.change {
-            record.pinned = listed.changed && selected.pinning(now).next().is_some();
-            self.shared.record(Event::ToolChanged(record));
-            self.shared.list_reviews.send_replace(());
-        }
+        let shown = self.take_in_listed(&name, tool);
         self.shown.note(&name, shown);
         shown
     }
@@ -297,6 +296,19 @@ impl Judge for Session {
 
     fn suspend(mut self: Box<Self>) {
         self.is_suspended = true;
+    }
+}
+
+impl Session {
+    /// What is done once for a session, before its next call can be judged.
+    fn has_slow_work(&self, selected: &Selected) -> bool {
+        selected.awaits_code()
+            || self
+                .shared
+                .unread_tools
+                .has_any_of(self.open.info.caller.uid)
+            || !self.is_confinement_settled(selected)
+            || (!self.places.has_surroundings() && self.prepares_replay(selected))
     }
 }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcpfence_core::judge::{Call, CallKind};
-use mcpfence_core::policy::{Charge, File, Finding, Ledger, Objection, Retry, RuleId, Ruling};
+use mcpfence_core::policy::{
+    Charge, File, Finding, Ledger, Objection, Retry, RuleId, Ruling, Selection,
+};
 use mcpfence_core::record::CallRecord;
 
 use super::approvals::ask::Answer;
@@ -17,6 +19,7 @@ use super::session::{PaidCall, Session};
 
 pub(super) struct CallLedger<'a> {
     session: &'a Session,
+    selection: &'a Selection,
     call: &'a Call<'a>,
     /// Of the call's content, if it costs anything.
     hash: Option<blake3::Hash>,
@@ -39,9 +42,10 @@ struct Receipt<'a> {
 }
 
 impl<'a> CallLedger<'a> {
-    pub(super) fn new(session: &'a Session, call: &'a Call<'a>) -> Self {
+    pub(super) fn new(session: &'a Session, selection: &'a Selection, call: &'a Call<'a>) -> Self {
         Self {
             session,
+            selection,
             call,
             hash: None,
             paid: Paid::default(),
@@ -181,34 +185,36 @@ impl<'a> Ledger<'a> for CallLedger<'a> {
         approvers: Vec<Vec<String>>,
     ) -> Result<(), Objection<'a>> {
         let Session { shared, open, .. } = self.session;
-        let (reason, retry) = match shared.ask_approval(&open.info, self.call, &why, approvers) {
-            Answer::Granted(request) => {
-                self.approval_id = Some(request.view.id.clone());
-                self.approval = Some((request, why.rule));
-                return Ok(());
-            }
-            Answer::Pending(id) => {
-                self.approval_id = Some(id.clone());
-                why.retry = Retry::Approved(id);
-                return Err(Objection::pending(why));
-            }
-            Answer::Rejected { id, note } => {
-                self.approval_id = Some(id);
-                let note = note.map(|note| format!(": {note}")).unwrap_or_default();
-                (
-                    format!("An approver rejected this call{note}"),
-                    Retry::Never,
-                )
-            }
-            Answer::TooLarge => (
-                "This call needs approval, and is too large to show to an approver.".into(),
-                Retry::WithOtherArguments,
-            ),
-            Answer::TooMany => (
-                "This call needs approval, and too many of this user's calls wait for one.".into(),
-                Retry::Later,
-            ),
-        };
+        let (reason, retry) =
+            match shared.ask_approval(&open.info, self.call, &why, approvers, self.selection) {
+                Answer::Granted(request) => {
+                    self.approval_id = Some(request.view.id.clone());
+                    self.approval = Some((request, why.rule));
+                    return Ok(());
+                }
+                Answer::Pending(id) => {
+                    self.approval_id = Some(id.clone());
+                    why.retry = Retry::Approved(id);
+                    return Err(Objection::pending(why));
+                }
+                Answer::Rejected { id, note } => {
+                    self.approval_id = Some(id);
+                    let note = note.map(|note| format!(": {note}")).unwrap_or_default();
+                    (
+                        format!("An approver rejected this call{note}"),
+                        Retry::Never,
+                    )
+                }
+                Answer::TooLarge => (
+                    "This call needs approval, and is too large to show to an approver.".into(),
+                    Retry::WithOtherArguments,
+                ),
+                Answer::TooMany => (
+                    "This call needs approval, and too many of this user's calls wait for one."
+                        .into(),
+                    Retry::Later,
+                ),
+            };
         Err(Finding::new(why.rule, reason, retry).into())
     }
 }

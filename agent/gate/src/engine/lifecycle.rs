@@ -72,6 +72,7 @@ impl Engine {
             counters: StateLog::open(&directory, &*recorder)?,
             history: StateLog::open(&directory, &*recorder)?,
             inventory: StateLog::open(&directory, &*recorder)?,
+            unread_tools: Default::default(),
             approvals: StateLog::open(&directory, &*recorder)?,
             overlays: StateLog::open(&directory, &*recorder)?,
             recorder,
@@ -132,6 +133,7 @@ impl Engine {
 
 impl Shared {
     fn maintain_files(&self) {
+        self.read_all_tools();
         self.approvals.maintain();
         self.counters.maintain();
         self.history.maintain();

@@ -21,6 +21,7 @@ mod judge;
 mod ledger;
 mod lifecycle;
 mod limits;
+mod lists;
 mod open_session;
 mod policy;
 mod profile;

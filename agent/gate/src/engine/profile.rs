@@ -29,7 +29,7 @@ impl Engine {
     /// One for each server and user, the worst of a server first. Their usage is left empty.
     pub fn profiles(&self, query: &ProfileQuery, viewer: &Viewer) -> Vec<Profile> {
         self.0.examinations.settle();
-        let inventory = self.0.inventory.copy();
+        let inventory = self.0.whole_inventory();
         let policy = self.0.policy.current();
         let mut profiles = profiles(&inventory, &policy, query, viewer);
         let sessions: Vec<_> = self.0.sessions.lock().values().cloned().collect();

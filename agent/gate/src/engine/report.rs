@@ -67,7 +67,7 @@ impl Engine {
     /// Oldest first.
     pub fn sessions(&self, viewer: &Viewer) -> Vec<SessionView> {
         let policy = self.0.policy.current();
-        let inventory = self.0.inventory.copy();
+        let inventory = self.0.whole_inventory();
         let mut sessions: Vec<_> = self.0.sessions.lock().values().cloned().collect();
         sessions.retain(|open| viewer.sees(open.info.caller.uid));
         sessions.sort_by_key(|open| open.info.started);
@@ -116,7 +116,7 @@ impl Engine {
     }
 
     pub fn servers(&self, viewer: &Viewer) -> Vec<ServerView> {
-        let mut views = servers(&self.0.inventory.copy(), &self.0.policy.current(), viewer);
+        let mut views = servers(&self.0.whole_inventory(), &self.0.policy.current(), viewer);
         for open in self.0.sessions.lock().values() {
             if viewer.sees(open.info.caller.uid)
                 && let Ok(at) = views.binary_search_by(|view| view.name.cmp(&open.info.server))
@@ -129,7 +129,7 @@ impl Engine {
 
     /// The viewer's own tools, and the changes that they may accept.
     pub fn tools(&self, viewer: &Viewer) -> Vec<ToolView> {
-        tools(&self.0.inventory.copy(), &self.0.policy.current(), viewer)
+        tools(&self.0.whole_inventory(), &self.0.policy.current(), viewer)
     }
 
     /// The fullest first.

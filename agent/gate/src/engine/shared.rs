@@ -27,6 +27,7 @@ use super::policy::overlay::SavedOverlays;
 use super::settings::Settings;
 use super::store::state_log::StateLog;
 use super::tools::inventory::Inventory;
+use super::tools::unread::UnreadTools;
 use super::view::{BundleStatus, Status};
 use crate::monitor::{MonitorClient, key_of};
 
@@ -45,6 +46,7 @@ pub(crate) struct Shared {
     pub counters: StateLog<Counters>,
     pub history: StateLog<History>,
     pub inventory: StateLog<Inventory>,
+    pub unread_tools: UnreadTools,
     pub approvals: StateLog<Approvals>,
     pub overlays: StateLog<SavedOverlays>,
     pub sessions: Mutex<HashMap<String, Arc<OpenSession>>>,

@@ -122,9 +122,10 @@ pub struct FleetStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BundleStatus {
-    /// These three are absent until a bundle is in force.
+    /// These two are absent until a bundle is in force.
     pub serial: Option<u64>,
     pub expires: Option<Timestamp>,
+    /// Also absent while the bundle in force is from another URL or key than the settings name.
     pub key: Option<String>,
     /// When the last poll ended.
     pub polled: Option<Timestamp>,

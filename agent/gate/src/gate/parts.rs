@@ -203,7 +203,7 @@ fn wait_for_bundle(start: &GateStart, engine: &Engine) -> Result<()> {
     }
     engine.wait_for_first_poll(COMMAND_BUNDLE_PATIENCE);
     if let Some(status) = engine.bundle_status()
-        && status.serial.is_none()
+        && status.key.is_none()
     {
         let why = status.error.as_deref().unwrap_or("its server is slow");
         bail!("the settings ask for a policy bundle, and there is none: {why}");

@@ -175,6 +175,11 @@ impl<'a> Injector<'a> {
         result.map(drop)
     }
 
+    pub fn close_range(&self, first: RawFd, last: RawFd) -> io::Result<()> {
+        self.syscall(libc::SYS_close_range, &[first as u64, last as u64, 0])
+            .map(drop)
+    }
+
     /// Puts back the thread's registers, stack and signal mask. It stays stopped.
     pub fn restore(&self) -> io::Result<()> {
         // Only at this kind of stop does the kernel go on to restart an interrupted call.

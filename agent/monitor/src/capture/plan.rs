@@ -80,6 +80,10 @@ pub fn close(fds: impl IntoIterator<Item = RawFd>) -> Vec<InjectedCall> {
         .collect()
 }
 
+pub fn are_adjacent_closes(one: &InjectedCall, next: &InjectedCall) -> bool {
+    matches!((one, next), (InjectedCall::Close { fd }, InjectedCall::Close { fd: next }) if *next == fd + 1)
+}
+
 #[cfg(test)]
 mod tests {
     use mcpfence_ebpf::types::ChannelId;

@@ -267,8 +267,18 @@ fn carry_out(
 ) -> io::Result<()> {
     let is_first_swap = entry.committed && !is_rerun;
     let mut result = Ok(());
-    for &call in &entry.calls {
-        match injector.make(call) {
+    for run in entry.calls.chunk_by(plan::are_adjacent_closes) {
+        let call = run[0];
+        // Each call takes two stops.
+        let made = match *run {
+            [
+                InjectedCall::Close { fd: first },
+                ..,
+                InjectedCall::Close { fd: last },
+            ] => injector.close_range(first, last),
+            _ => injector.make(call),
+        };
+        match made {
             Err(error) if !call.was_done(&error, is_rerun) => result = result.and(Err(error)),
             _ if is_first_swap && matches!(call, InjectedCall::Duplicate { .. }) => {
                 SpliceStep::Swapping.reach()

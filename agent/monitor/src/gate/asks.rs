@@ -1,7 +1,7 @@
 //! Answers the gate's asks. Each socket has a thread, since a path can lead to a dead mount.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -24,12 +24,14 @@ use crate::capture::restrict;
 use crate::confine::{self, OpenLayers};
 use crate::container::{self, mounts};
 use crate::host::paths::{self, Root};
+use crate::host::visit::Visit;
 use crate::host::{code, facts, homes, relations};
 use crate::offers::Role;
 use crate::shared::MonitorShared;
 use crate::sys::{cgroup, procfs};
 
 const MAX_SOCKETS: usize = 2048;
+const ASK_BUFFER_BYTES: usize = 1024;
 const MAX_SETTINGS_FILE_BYTES: u64 = 16 << 20;
 
 /// The policy as it was last read. A gate that replaces another must not load edits that nobody
@@ -78,13 +80,26 @@ impl Answerer {
     }
 
     fn serve(self: &Arc<Self>, socket: &UnixStream) -> io::Result<()> {
+        let mut asks = BufReader::with_capacity(ASK_BUFFER_BYTES, socket);
+        let mut visit = None;
         loop {
-            let (answer, fd) = self.answer(ipc::receive_bounded(socket, MAX_MESSAGE_BYTES)?)?;
+            // A thread that waits in a read is woken for nothing when the gate takes its answer.
+            if asks.buffer().is_empty() {
+                ipc::is_readable_within(socket, Duration::MAX);
+            }
+            let ask = ipc::receive_bounded(&mut asks, MAX_MESSAGE_BYTES)?;
+            let (answer, fd) = self.answer(ask, &mut visit)?;
             ipc::send_bytes(socket, &answer, fd.as_ref().map(AsFd::as_fd).as_slice())?;
         }
     }
 
-    fn answer(self: &Arc<Self>, ask: Ask) -> EncodedAnswer {
+    fn answer(self: &Arc<Self>, ask: Ask, visit: &mut Option<Visit>) -> EncodedAnswer {
+        if !matches!(
+            ask,
+            Ask::Resolve(..) | Ask::ResolveAll(..) | Ask::Stamps(..) | Ask::Exists(..)
+        ) {
+            *visit = None;
+        }
         let shared = &*self.shared;
         let http = &shared.http;
         let scope = &shared.settings.scope;
@@ -103,8 +118,19 @@ impl Answerer {
                 }
                 paths::as_process(key, |root| root.real_path(&path))
             })),
-            Ask::Resolve(key, path) => plain(self.as_server(key, |root| root.resolve(&path))),
-            Ask::Exists(key, path) => plain(self.as_server(key, |root| Some(root.has(&path)))),
+            Ask::Resolve(key, path) => {
+                plain(self.as_server(key, visit, |root| root.resolve(&path)))
+            }
+            Ask::ResolveAll(key, paths) => {
+                plain(self.as_server(key, visit, |root| Some(root.resolve_all(&paths))))
+            }
+            Ask::Stamps(key, folders) => plain(self.as_server(key, visit, |root| {
+                let stamps = folders.iter().map(|it| root.stamp(Path::new(it)).ok());
+                Some(Vec::from_iter(stamps))
+            })),
+            Ask::Exists(key, path) => {
+                plain(self.as_server(key, visit, |root| Some(root.has(&path))))
+            }
             Ask::Container(key) => plain(self.about(key, |key| container::describe(scope, key))),
             Ask::Mounts(key) => plain(self.about_server(key, |key| mounts::of(scope, key))),
             Ask::Code(key, question) => {
@@ -214,8 +240,13 @@ impl Answerer {
         self.about_server(key, |key| Some(work(key).map_err(|it| format!("{it:#}"))))
     }
 
-    fn as_server<T>(&self, key: ProcessKey, look: impl FnOnce(&Root) -> Option<T>) -> Option<T> {
-        self.about_server(key, |key| paths::as_process(key, look))
+    fn as_server<T>(
+        &self,
+        key: ProcessKey,
+        visit: &mut Option<Visit>,
+        look: impl FnOnce(&Root) -> Option<T>,
+    ) -> Option<T> {
+        self.about_server(key, |key| Visit::look(visit, key, look))
     }
 
     fn input_of(&self, key: ProcessKey) -> Option<ChannelId> {

@@ -6,3 +6,5 @@ pub(crate) mod homes;
 pub(crate) mod paths;
 mod reader;
 pub(crate) mod relations;
+mod resolve;
+pub(crate) mod visit;

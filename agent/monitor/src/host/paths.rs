@@ -2,24 +2,21 @@
 //!
 //! Any of this can hang on a dead mount.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use icu_normalizer::ComposingNormalizerBorrowed;
 use mcpfence_link::process::ProcessKey;
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
-use rustix::io::Errno;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 
 use crate::sys::credentials::Credentials;
 use crate::sys::procfs::{self, Stat};
 
 /// The kernel's own limit.
-const MAX_LINKS: usize = 40;
+pub(super) const MAX_LINKS: usize = 40;
 /// How much of a folder is searched for another spelling of a name.
-const MAX_ENTRIES: usize = 100_000;
+pub(super) const MAX_ENTRIES: usize = 100_000;
 
 /// With root's rights, a verdict would tell a user what lies behind doors that are closed to them.
 pub(crate) fn as_process<T>(key: ProcessKey, look: impl FnOnce(&Root) -> Option<T>) -> Option<T> {
@@ -39,7 +36,7 @@ pub(crate) fn working_directory(key: ProcessKey) -> Option<String> {
 }
 
 /// A process's root directory.
-pub struct Root(OwnedFd);
+pub struct Root(pub(super) OwnedFd);
 
 impl AsFd for Root {
     fn as_fd(&self) -> BorrowedFd<'_> {
@@ -129,98 +126,6 @@ impl Root {
         rustix::fs::openat2(&self.0, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()
     }
 
-    /// Also for a file that is yet to be made, and for a link to one. A missing name is taken
-    /// for its Unicode equivalent, as the reference filesystem server takes it.
-    pub fn resolve(&self, path: &str) -> Option<String> {
-        let mut ahead = steps(path);
-        let mut real = PathBuf::from(".");
-        let mut links = 0;
-        let mut is_respelt_after_link = false;
-        while let Some(step) = ahead.pop() {
-            match step.as_str() {
-                "" | "." => continue,
-                ".." => {
-                    if real != Path::new(".") {
-                        real.pop();
-                    }
-                    continue;
-                }
-                _ => real.push(step),
-            }
-            match rustix::fs::readlinkat(&self.0, &real, Vec::new()) {
-                Ok(target) => {
-                    let target = target.to_str().ok()?;
-                    links += 1;
-                    real.pop();
-                    // /proc/self would be us, and the other links there are not paths at all.
-                    if links > MAX_LINKS || self.is_in_proc(&real)? {
-                        return None;
-                    }
-                    // Servers that take no equivalent end up in a third place, which goes unjudged.
-                    if is_respelt_after_link {
-                        return None;
-                    }
-                    if target.starts_with('/') {
-                        real = PathBuf::from(".");
-                    }
-                    ahead.extend(steps(target));
-                }
-                // In another PID namespace's /proc, `self` is missing for us and not for the server.
-                Err(Errno::NOENT) if self.is_in_proc(real.parent()?) == Some(true) => return None,
-                Err(Errno::NOENT) => match self.equivalents(&real)?.as_slice() {
-                    [] => {}
-                    // The name may have been made just now, and then is no other spelling.
-                    [other] if Some(other.as_os_str()) == real.file_name() => return None,
-                    [other] => {
-                        real.pop();
-                        ahead.push(other.to_str()?.into());
-                        is_respelt_after_link = links > 0;
-                    }
-                    _ => return None,
-                },
-                Err(Errno::INVAL | Errno::NOTDIR) => {}
-                Err(_) => return None,
-            }
-        }
-        Some(format!("/{}", real.strip_prefix(".").ok()?.to_str()?))
-    }
-
-    fn is_in_proc(&self, directory: &Path) -> Option<bool> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let directory = rustix::fs::openat(&self.0, directory, flags, Mode::empty()).ok()?;
-        Some(rustix::fs::fstatfs(directory).ok()?.f_type == PROC_SUPER_MAGIC)
-    }
-
-    /// The entries of a folder that are other Unicode spellings of a name that it lacks.
-    fn equivalents(&self, missing: &Path) -> Option<Vec<OsString>> {
-        let name = missing.file_name()?.to_str()?;
-        // These three are the only ASCII characters that others are equivalent to.
-        if name.is_ascii() && !name.contains(['K', ';', '`']) {
-            return Some(Vec::new());
-        }
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let folder = match rustix::fs::openat(&self.0, missing.parent()?, flags, Mode::empty()) {
-            Ok(folder) => folder,
-            // The server could not list it either.
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Some(Vec::new()),
-            Err(_) => return None,
-        };
-        let nfc = ComposingNormalizerBorrowed::new_nfc();
-        let wanted = nfc.normalize(name);
-        let mut found = Vec::new();
-        for (count, entry) in Dir::new(folder).ok()?.enumerate() {
-            if count >= MAX_ENTRIES {
-                return None;
-            }
-            if let Ok(other) = entry.ok()?.file_name().to_str()
-                && nfc.normalize(other) == wanted
-            {
-                found.push(other.into());
-            }
-        }
-        Some(found)
-    }
-
     /// Whether an absolute path exists. A link at its end is not followed.
     pub fn has(&self, path: &str) -> bool {
         rustix::fs::statat(&self.0, format!("./{path}"), AtFlags::SYMLINK_NOFOLLOW).is_ok()
@@ -228,6 +133,6 @@ impl Root {
 }
 
 /// The last name first, so that the next is popped.
-fn steps(path: &str) -> Vec<String> {
+pub(super) fn steps(path: &str) -> Vec<String> {
     path.rsplit('/').map(str::to_owned).collect()
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::CgroupArray;
-use aya::programs::RawTracePoint;
+use aya::programs::{BtfTracePoint, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use parking_lot::Mutex;
 
@@ -21,11 +21,10 @@ use crate::sys::process::Process;
 use crate::sys::{Plain, procfs};
 
 /// Exits first, so that no process is watched whose end would be missed.
-const TRACEPOINTS: [(&str, &str); 4] = [
+const TRACEPOINTS: [(&str, &str); 3] = [
     ("on_exit", "sched_process_exit"),
     ("on_fork", "sched_process_fork"),
     ("on_exec", "sched_process_exec"),
-    (READ_HOOK, "sys_exit"),
 ];
 
 /// The attached programs. They stop nothing until the lease is set, and detach when this drops.
@@ -56,10 +55,11 @@ impl Probe {
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut RawTracePoint = find(&mut ebpf, name)?.try_into()?;
             program.load().map_err(|error| rejection(name, &error))?;
-            program.attach(tracepoint).with_context(|| {
-                format!("cannot attach to {tracepoint}: the kernel needs CONFIG_FTRACE_SYSCALLS")
-            })?;
+            program
+                .attach(tracepoint)
+                .with_context(|| format!("cannot attach to {tracepoint}"))?;
         }
+        attach_read_hook(&mut ebpf)?;
         let events = Events::new(&mut ebpf)?;
         let tables = Arc::new(Tables::new(&mut ebpf)?);
         Ok((
@@ -70,6 +70,16 @@ impl Probe {
             events,
         ))
     }
+}
+
+fn attach_read_hook(ebpf: &mut Ebpf) -> Result<()> {
+    const NEEDS: &str = "cannot attach to sys_exit: the kernel needs CONFIG_FTRACE_SYSCALLS";
+    let program: &mut BtfTracePoint = find(ebpf, READ_HOOK)?.try_into()?;
+    match program.load("sys_exit", &aya::Btf::from_sys_fs()?) {
+        Err(error @ ProgramError::Btf(_)) => return Err(error).context(NEEDS),
+        loaded => loaded.map_err(|error| rejection(READ_HOOK, &error))?,
+    }
+    program.attach().map(drop).context(NEEDS)
 }
 
 /// Copies of the descriptors that keep our programs attached. aya does not give those out.

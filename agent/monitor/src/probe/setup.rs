@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use mcpfence_ebpf::http::Network;
-use mcpfence_ebpf::types::{Offsets, Registers, Setup, Syscalls};
+use mcpfence_ebpf::tree::{PathUses, act};
+use mcpfence_ebpf::types::{CallKinds, Offsets, Registers, Setup, Syscalls, call_kind};
 
 use super::btf::Btf;
 use super::path_uses;
@@ -12,13 +13,15 @@ use crate::sys::{network, procfs};
 
 pub fn for_this_kernel(scope: &Scope, holds_per_second: u32) -> Result<Setup> {
     let btf = Btf::of_kernel()?;
+    let path_uses = path_uses::table();
     Ok(Setup {
         whole_host: (*scope == Scope::Host).into(),
         own_pid: std::process::id(),
         pid_namespace: procfs::nested_pid_namespace().unwrap_or(0),
         holds_per_second,
         nanos_per_tick: (1_000_000_000 / rustix::param::clock_ticks_per_second()) as u32,
-        path_uses: path_uses::table(),
+        call_kinds: call_kinds(&path_uses),
+        path_uses,
         syscalls: Syscalls {
             read: libc::SYS_read as u32,
             readv: libc::SYS_readv as u32,
@@ -36,6 +39,33 @@ pub fn for_this_kernel(scope: &Scope, holds_per_second: u32) -> Result<Setup> {
         offsets: offsets(&btf)?,
         network: network(&btf)?,
     })
+}
+
+fn call_kinds(path_uses: &PathUses) -> CallKinds {
+    use call_kind::{IGNORED, OTHER, READ, SCATTERED, WRITE};
+    let mut kinds = path_uses.0.map(|[first, _]| {
+        if first.act == act::NONE {
+            IGNORED
+        } else {
+            OTHER
+        }
+    });
+    for (number, kind) in [
+        (libc::SYS_read, READ),
+        (libc::SYS_recvfrom, READ),
+        (libc::SYS_readv, READ | SCATTERED),
+        (libc::SYS_preadv2, READ | SCATTERED),
+        (libc::SYS_recvmsg, READ | SCATTERED),
+        (libc::SYS_write, WRITE),
+        (libc::SYS_sendto, WRITE),
+        (libc::SYS_writev, WRITE | SCATTERED),
+        (libc::SYS_sendmsg, WRITE | SCATTERED),
+        (arch::SYS_PIPE, OTHER),
+        (libc::SYS_pipe2, OTHER),
+    ] {
+        kinds[number as usize] = kind;
+    }
+    CallKinds(kinds)
 }
 
 fn registers(btf: &Btf) -> Result<Registers> {

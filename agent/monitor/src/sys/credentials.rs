@@ -34,22 +34,27 @@ impl Credentials {
 
     /// `None` if the kernel does not let us take them on.
     pub fn apply_to<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let _rights = self.assume()?;
+        Some(work())
+    }
+
+    /// The thread must have its own rights. `None` if the kernel does not let us take these on.
+    pub fn assume(&self) -> Option<Assumed> {
         let ours = Self {
             uid: geteuid(),
             gid: getegid(),
             groups: getgroups().ok()?,
         };
         if *self == ours {
-            return Some(work());
+            return Some(Assumed(None));
         }
-        let result = if self.assume() { Some(work()) } else { None };
-        ours.assume();
-        result
+        let assumed = Assumed(Some(ours));
+        if self.set() { Some(assumed) } else { None }
     }
 
     /// For files only, so the user gains no right to signal this thread. The two calls report no
     /// error: the second of each pair tells whether the first worked.
-    fn assume(&self) -> bool {
+    fn set(&self) -> bool {
         let groups = self
             .groups
             .iter()
@@ -58,5 +63,16 @@ impl Credentials {
         setfsgid(self.gid);
         setfsuid(self.uid);
         has_groups && setfsgid(self.gid) == self.gid && setfsuid(self.uid) == self.uid
+    }
+}
+
+/// Gives the thread its own rights back when it drops.
+pub(crate) struct Assumed(Option<Credentials>);
+
+impl Drop for Assumed {
+    fn drop(&mut self) {
+        if let Some(ours) = &self.0 {
+            ours.set();
+        }
     }
 }

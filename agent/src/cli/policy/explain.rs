@@ -87,7 +87,9 @@ fn chosen_policy(args: &Args) -> anyhow::Result<Policy> {
             .context("cannot read the policy bundle; give a --policy")?;
         let sources = bundle.map(|it| it.sources()).unwrap_or_default();
         let bundled = mcpfence_core::policy::load_in(judge::BUNDLE_REALM, &sources).policy;
-        return Ok(local.joined(&bundled.context("the daemon's policy bundle does not load")?));
+        return Ok(bundled
+            .context("the daemon's policy bundle does not load")?
+            .joined(&local));
     }
     load::valid(Path::new(load::INSTALLED))
 }

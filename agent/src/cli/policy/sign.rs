@@ -156,6 +156,11 @@ fn test_files(named: &[PathBuf]) -> Result<Vec<PathBuf>> {
             }
         }
     }
+    ensure!(
+        !files.is_empty(),
+        "there is no .yaml or .json file of tests directly in {}",
+        named[0].display()
+    );
     Ok(files.into_iter().collect())
 }
 

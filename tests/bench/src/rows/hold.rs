@@ -7,7 +7,7 @@ use std::{io, thread};
 use anyhow::Result;
 
 use crate::figure::{Bound, Figure, Reading, quantile};
-use crate::lab::Contender::{Direct, Mcpfence};
+use crate::lab::Contender::{Direct, FirstRelease, Mcpfence};
 use crate::lab::{Lab, Process, time};
 use crate::stdio::Session;
 
@@ -31,25 +31,28 @@ pub fn at_session_start(lab: &Lab) -> Result<Vec<Figure>> {
 
 /// Timed from the client, so it counts all that the first request waits for.
 fn measure(lab: &Lab, title: &str) -> Result<Figure> {
-    let [ours, direct] = lab.interleave([Mcpfence, Direct], lab.setup.rounds, |who| {
-        let first_round_trip = |_| {
-            let mut session = Session::spawn(lab, who)?;
-            session.wait_for_server()?;
-            // Lets the server reach its read, and keeps us under the cap on holds a second.
-            thread::sleep(Duration::from_millis(5));
-            let seconds = time(|| session.initialize())?;
-            session.check(who)?;
-            Ok(seconds * 1e3)
-        };
-        (0..100).map(first_round_trip).collect()
-    })?;
-    let [median, p99] = [0.5, 0.99].map(|share| quantile(&ours, share) - quantile(&direct, 0.5));
-    let reading = Reading {
-        who: Mcpfence.name().to_owned(),
-        median,
-        p99: Some(p99),
-    };
-    Ok(Figure::new(title, "ms", [reading])
+    let [ours, first, direct] =
+        lab.interleave([Mcpfence, FirstRelease, Direct], lab.setup.rounds, |who| {
+            let first_round_trip = |_| {
+                let mut session = Session::spawn(lab, who)?;
+                session.wait_for_server()?;
+                // Lets the server reach its read, and keeps us under the cap on holds a second.
+                thread::sleep(Duration::from_millis(5));
+                let seconds = time(|| session.initialize())?;
+                session.check(who)?;
+                Ok(seconds * 1e3)
+            };
+            (0..100).map(first_round_trip).collect()
+        })?;
+    let readings = [(Mcpfence, &ours), (FirstRelease, &first)].map(|(who, samples)| Reading {
+        who: who.name().to_owned(),
+        median: quantile(samples, 0.5) - quantile(&direct, 0.5),
+        p99: Some(quantile(samples, 0.99) - quantile(&direct, 0.5)),
+    });
+    let median = readings[0].median;
+    let p99 = readings[0].p99.unwrap_or(f64::NAN);
+    Ok(Figure::new(title, "ms", readings)
+        .against(FirstRelease.name(), Bound::AtMost(0.667))
         .judge("median", median, " ms", Bound::Under(2.0))
         .judge("p99", p99, " ms", Bound::Under(10.0)))
 }

@@ -33,10 +33,11 @@ pub fn latency(lab: &Lab) -> Result<Vec<Figure>> {
         ];
         let title = format!("HTTP, added round trip, {words}");
         let figure = Figure::added_latency(&title, &direct, &others);
+        let times_haproxy = if keep_alive { 1.5 } else { 2.0 };
         figures.push(
             figure
                 .against("mcp-proxy", Bound::Under(1.0))
-                .against("haproxy", Bound::AtMost(1.5)),
+                .against("haproxy", Bound::AtMost(times_haproxy)),
         );
     }
     Ok(figures)
@@ -85,7 +86,7 @@ fn turn(
         "http-server"
     };
     let _server = listening(&mut lab.helper(server), HTTP_ADDRESS)?;
-    let proxy = proxy(lab, who, tls.is_some());
+    let proxy = proxy(lab, who, tls.is_some(), keep_alive);
     let proxy = proxy
         .map(|mut proxy| listening(&mut proxy, PROXY_ADDRESS))
         .transpose()?;
@@ -110,10 +111,11 @@ fn turn(
     Ok(samples.split_off(calls / 10))
 }
 
-fn proxy(lab: &Lab, who: Contender, is_tls: bool) -> Option<Command> {
+fn proxy(lab: &Lab, who: Contender, is_tls: bool, keep_alive: bool) -> Option<Command> {
     let (program, options) = match who {
         Haproxy if is_tls => (&lab.setup.haproxy, "-f haproxy-tls.cfg"),
-        Haproxy => (&lab.setup.haproxy, "-f haproxy.cfg"),
+        Haproxy if keep_alive => (&lab.setup.haproxy, "-f haproxy.cfg"),
+        Haproxy => (&lab.setup.haproxy, "-f haproxy-close.cfg"),
         McpProxy => (&lab.setup.mcp_proxy, "--config mcp-proxy.toml"),
         Mitmproxy => (
             &lab.setup.mitmdump,

@@ -5,9 +5,12 @@ mod bystanders;
 mod confine;
 mod export;
 mod hold;
+mod hook;
 mod http;
 mod inspection;
+mod list;
 mod memory;
+mod starters;
 mod stdio;
 mod verdict;
 
@@ -16,11 +19,15 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use crate::figure::Figure;
-use crate::lab::{Lab, Setup};
+use crate::lab::{Lab, PLAIN_POLICY, Setup};
+
+pub use hook::make_calls as make_system_calls;
 
 type Measure = fn(&Lab) -> Result<Vec<Figure>>;
 
 const ROWS: &[(&str, Measure)] = &[
+    ("starters", starters::cost),
+    ("globs", starters::by_glob_count),
     ("latency", stdio::latency),
     ("sessions", stdio::many_sessions),
     ("large", stdio::large_result),
@@ -28,7 +35,9 @@ const ROWS: &[(&str, Measure)] = &[
     ("http", http::latency),
     ("hosted", http::hosted_latency),
     ("hold", hold::at_session_start),
+    ("list", list::first),
     ("confine", confine::cost),
+    ("hook", hook::cost),
     ("bystanders", bystanders::slowdown),
     ("memory", memory::idle),
     ("verdict", verdict::by_policy_size),
@@ -54,6 +63,7 @@ pub fn measure(setup: Setup, wanted: &[String]) -> Result<()> {
         let start = Instant::now();
         lab.use_cpus(2)?;
         lab.daemon_config.take();
+        lab.daemon_policy.set(PLAIN_POLICY);
         match measure(&lab) {
             Ok(figures) => {
                 eprintln!("{name}: measured in {:.0?}", start.elapsed());

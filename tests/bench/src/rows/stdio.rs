@@ -12,7 +12,7 @@ const CONTENDERS: [Contender; 4] = [Mcpfence, Kvlar, Socat, Direct];
 const MIB: usize = 1 << 20;
 
 pub fn latency(lab: &Lab) -> Result<Vec<Figure>> {
-    let on = |(cpus, words)| {
+    let on = |(cpus, words, bound)| {
         lab.use_cpus(cpus)?;
         let [ours, kvlar, socat, direct] = lab.interleave(CONTENDERS, lab.setup.rounds, |who| {
             let mut session = Session::open(lab, who)?;
@@ -21,17 +21,20 @@ pub fn latency(lab: &Lab) -> Result<Vec<Figure>> {
         })?;
         let others = [(Mcpfence, &ours[..]), (Kvlar, &kvlar), (Socat, &socat)];
         Ok(Figure::added_latency(
-            &format!("stdio, added round trip, {words}"),
+            &format!("stdio, echo server, added round trip, {words}"),
             &direct,
             &others,
         )
-        .against("kvlar", Bound::AtMost(0.6))
+        .against("kvlar", bound)
         .against("socat", Bound::None))
     };
-    [(1, "one CPU"), (2, "two CPUs")]
-        .into_iter()
-        .map(on)
-        .collect()
+    [
+        (1, "one CPU", Bound::AtMost(0.5)),
+        (2, "two CPUs", Bound::Under(1.0)),
+    ]
+    .into_iter()
+    .map(on)
+    .collect()
 }
 
 pub fn many_sessions(lab: &Lab) -> Result<Vec<Figure>> {

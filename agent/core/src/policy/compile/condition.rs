@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::go_regex;
 use crate::json::{Items, Json, Kind};
 use crate::policy::At;
-use crate::policy::condition::{Condition, HostPattern, Literal, Path, Pattern, Test, Tree};
+use crate::policy::condition::{Condition, HostPattern, Literal, Path, Pattern, Test, Tree, Trees};
 use crate::policy::document::{Op, WrittenCondition};
 use crate::policy::number::Number;
 use crate::policy::syntax::Mistake;
@@ -87,8 +87,8 @@ fn test(written: &WrittenCondition, value: Json<'_>) -> Result<Test, Mistake> {
             None => Err(operand.needs("true or false")),
         },
         Op::PathUnder => Ok(Test::Under {
-            trees: operand.texts(Tree::parse)?,
-            except: Vec::new(),
+            trees: Trees::new(operand.texts(Tree::parse)?)?,
+            except: Trees::default(),
         }),
         Op::HostIn => operand.texts(HostPattern::parse).map(Test::HostIn),
     }

@@ -1,5 +1,7 @@
 //! What a condition needs to know of the host, which this crate cannot look at.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::mount::Mount;
@@ -17,6 +19,22 @@ pub trait Facts {
     fn resolve_tree_on_host(&mut self, _top: &str) -> Option<String> {
         None
     }
+    /// Those of a rule's tops that lead elsewhere, by position, each with its real name.
+    fn linked_tops(&mut self, tops: &Tops<'_>) -> Option<Vec<(usize, String)>> {
+        let mut linked = Vec::new();
+        for (position, top) in tops.paths() {
+            let real = if tops.is_on_host {
+                self.resolve_tree_on_host(&top)
+            } else {
+                self.resolve_tree(&top)
+            };
+            linked.extend(
+                real.filter(|real| *real != top)
+                    .map(|real| (position, real)),
+            );
+        }
+        Some(linked)
+    }
     /// For a server in a container: the mount that an absolute path lies in, if any.
     fn mount_of(&mut self, _path: &str) -> Option<Option<Mount>> {
         Some(None)
@@ -30,6 +48,23 @@ pub trait Facts {
     /// What the server starts from when a path is not absolute.
     fn origins(&mut self) -> Option<Origins> {
         None
+    }
+}
+
+/// The tops of the trees that one rule names below one base.
+pub struct Tops<'a> {
+    pub base: &'a str,
+    /// Each follows `base`. The list lives as long as its rule, so an answer can be kept by it.
+    pub names: &'a Arc<[String]>,
+    /// They are to be followed outside the server's container.
+    pub is_on_host: bool,
+}
+
+impl Tops<'_> {
+    /// Each with its position, except the root, which is never a link.
+    pub fn paths(&self) -> impl Iterator<Item = (usize, String)> {
+        let paths = self.names.iter().map(|name| [self.base, name].concat());
+        paths.enumerate().filter(|(_, path)| !path.is_empty())
     }
 }
 

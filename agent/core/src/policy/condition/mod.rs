@@ -9,6 +9,7 @@ mod path;
 mod pattern;
 mod readings;
 mod spelling;
+mod trees;
 mod truth;
 mod under;
 
@@ -16,7 +17,7 @@ use std::cmp::Ordering;
 
 pub(super) use context::Context;
 pub(super) use facts::NoFacts;
-pub use facts::{Facts, Origins};
+pub use facts::{Facts, Origins, Tops};
 pub(super) use host::HostPattern;
 pub(super) use literal::Literal;
 pub use mount::Mount;
@@ -24,8 +25,8 @@ pub use path::{Arguments, KeptArguments};
 pub(super) use path::{Path, PathRoot, Selected};
 pub(super) use pattern::{Pattern, invalid_regex};
 use spelling::composed;
+pub(super) use trees::{Base, Tree, Trees, split_base};
 pub(super) use truth::{Quantifier, Truth};
-pub(super) use under::{Base, Tree, split_base};
 
 use super::number::Number;
 use super::syntax::LineColumn;
@@ -72,8 +73,8 @@ pub(super) enum Test {
     Contains(Literal),
     Exists(bool),
     Under {
-        trees: Vec<Tree>,
-        except: Vec<Tree>,
+        trees: Trees,
+        except: Trees,
     },
     HostIn(Vec<HostPattern>),
 }

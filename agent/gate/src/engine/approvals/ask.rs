@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mcpfence_core::identity::SessionInfo;
 use mcpfence_core::judge::Call;
-use mcpfence_core::policy::Finding;
+use mcpfence_core::policy::{Finding, Selection};
 use mcpfence_core::record::ApprovalState;
 
 use super::digest;
@@ -38,6 +38,7 @@ impl Shared {
         call: &Call<'_>,
         why: &Finding<'_>,
         approvers: Vec<Vec<String>>,
+        selection: &Selection,
     ) -> Answer {
         if call.name.len() + call.args.map_or(0, |args| args.raw().len()) > MAX_CALL_BYTES {
             let grant = self.approvals.lock().grant(info, call, &approvers);
@@ -49,6 +50,9 @@ impl Shared {
         let former_digest = digest::for_server(former_name.as_str(), call, &arguments);
         let uid = info.caller.uid;
         let now = Timestamp::now();
+        let holds_own_secret = [call.name, &arguments]
+            .iter()
+            .any(|text| selection.without_own_secrets(text) != *text);
 
         let mut approvals = self.approvals.lock();
         let own = approvals
@@ -114,6 +118,7 @@ impl Shared {
             view,
             digest,
             approver: None,
+            holds_own_secret,
         }))]);
         Answer::Pending(id)
     }

@@ -28,6 +28,9 @@ pub(crate) struct ApprovalRequest {
     /// Of the server's instance, the tool and the arguments.
     pub digest: String,
     pub approver: Option<Approver>,
+    /// The call fits one of the policy's own patterns, which masking does not know.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_own_secret: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,15 +3,15 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
-use mcpfence_core::record::{Event, PolicyRecord};
+use mcpfence_core::record::{Event, PolicyRecord, StateLoss};
 use ureq::http::{HeaderValue, Uri};
 
 use super::download::{BundleServer, Download};
 use super::format::{BUNDLE_REALM, Bundle};
 use super::settings::BundleSettings;
-use super::stored::StoredBundle;
+use super::stored::{self, StoredBundle};
 use crate::engine::policy::files::OnDisk;
 use crate::engine::shared::{Engine, Shared};
 use crate::engine::view::BundleStatus;
@@ -26,7 +26,9 @@ pub(crate) struct Poller {
     uri: Uri,
     /// Absent until its files could be read.
     server: Option<BundleServer>,
-    in_force: Option<StoredBundle>,
+    stored: Option<StoredBundle>,
+    /// Otherwise it is damaged, and only its serials count.
+    is_stored_in_force: bool,
     /// That of the bundle in force, and when it came.
     etag: Option<(HeaderValue, Instant)>,
     /// The last refusal that the trail has.
@@ -40,33 +42,54 @@ impl Poller {
             StoredBundle::remove(&shared.directory);
             return Ok(None);
         };
-        let mut status = BundleStatus::default();
-        let mut in_force = None;
-        match StoredBundle::read(&shared.directory) {
-            Ok(Some((stored, mut bundle, policy))) => {
-                // Its rules can only tighten, and its acceptances loosen.
-                if !settings.keys.contains(&stored.key) {
-                    bundle.accepted.clear();
-                }
-                shared.policy.set_bundle(bundle, policy);
-                status.key = Some(stored.key.clone().into());
-                in_force = Some(stored);
-            }
-            Ok(None) => {}
-            Err(error) => {
-                tracing::error!("{error:#}");
-                status.error = Some(format!("{error:#}"));
-            }
-        }
-        *shared.bundle_status.lock() = Some(status);
-        Ok(Some(Self {
+        let mut poller = Self {
             settings: settings.clone(),
             uri,
             server: None,
-            in_force,
+            stored: None,
+            is_stored_in_force: false,
             etag: None,
             refused: None,
-        }))
+        };
+        if let Err(error) = poller.open_stored(shared) {
+            let reason = format!("{error:#}; no bundle is in force until one is fetched");
+            tracing::error!("{}: {reason}", stored::FILE);
+            shared.record(Event::StateLoss(StateLoss {
+                file: stored::FILE.into(),
+                reason,
+                copy: None,
+            }));
+        }
+        *shared.bundle_status.lock() = Some(BundleStatus {
+            key: poller.trusted_key(),
+            ..BundleStatus::default()
+        });
+        Ok(Some(poller))
+    }
+
+    fn open_stored(&mut self, shared: &Shared) -> Result<()> {
+        self.stored = StoredBundle::read(&shared.directory)?;
+        let Some(stored) = &self.stored else {
+            return Ok(());
+        };
+        let (mut bundle, policy) = stored.open()?;
+        // Until it is replaced its rules stay, which can only tighten. Its acceptances loosen.
+        if !stored.is_asked_for_by(&self.settings) {
+            bundle.accepted.clear();
+        }
+        shared.policy.set_bundle(bundle, policy);
+        self.is_stored_in_force = true;
+        Ok(())
+    }
+
+    /// The bundle in force, unless it is left from other settings.
+    fn current(&self) -> Option<&StoredBundle> {
+        let stored = self.stored.as_ref()?;
+        Some(stored).filter(|it| self.is_stored_in_force && it.is_asked_for_by(&self.settings))
+    }
+
+    fn trusted_key(&self) -> Option<String> {
+        Some(self.current()?.key.clone().into())
     }
 
     pub(crate) fn run(mut self, shared: &Weak<Shared>) {
@@ -104,7 +127,8 @@ impl Poller {
             .load(shared, download)
             .inspect_err(|error| self.record_refusal(shared, format!("{error:#}")))?;
         self.refused = None;
-        let written = self.in_force.insert(stored).write(&shared.directory);
+        self.is_stored_in_force = true;
+        let written = self.stored.insert(stored).write(&shared.directory);
         written.context("it is in force, and cannot be stored for the next start")?;
         self.etag = etag.map(|etag| (etag, Instant::now()));
         Ok(())
@@ -116,30 +140,35 @@ impl Poller {
         let key = signature::verify(keys, download.bundle.as_bytes(), &download.signature)?;
         let bundle = Bundle::parse(download.bundle.as_bytes())?;
         let serial = bundle.serial;
-        let mut stored =
-            StoredBundle::new(key.clone(), serial, download.bundle, download.signature);
-        let mut is_in_force = false;
-        if let Some(earlier) = &self.in_force {
-            is_in_force = earlier.text == stored.text;
-            match earlier.highest_serial(keys) {
-                Some(highest) if serial < highest => {
-                    bail!("its serial {serial} is older than {highest}")
-                }
-                Some(highest)
-                    if serial == highest && !is_in_force && keys.contains(&earlier.key) =>
-                {
-                    bail!("its serial {serial} is that of another bundle, which is in force")
-                }
-                _ => {}
+        let mut stored = StoredBundle::new(
+            self.settings.source(),
+            key.clone(),
+            serial,
+            download.bundle,
+            download.signature,
+        );
+        let mut is_known = false;
+        if let Some(earlier) = &self.stored {
+            if let Some(highest) = earlier.highest_serial(&self.settings) {
+                ensure!(
+                    serial >= highest,
+                    "its serial {serial} is older than {highest}"
+                );
+                let is_other = self.current().is_some_and(|it| it.text != stored.text);
+                ensure!(
+                    serial > highest || !is_other,
+                    "its serial {serial} is that of another bundle, which is in force"
+                );
             }
+            is_known = earlier.text == stored.text;
             stored.keep_serials_of(earlier);
-            if is_in_force && keys.contains(&earlier.key) {
-                return Ok(stored);
-            }
+        }
+        if is_known && self.current().is_some() {
+            return Ok(stored);
         }
         let expires = bundle.expires;
         ensure!(
-            is_in_force || Timestamp::now() < expires,
+            is_known || Timestamp::now() < expires,
             "it expired at {expires}"
         );
         let files = OnDisk::signed(bundle.sources());
@@ -148,6 +177,7 @@ impl Poller {
         for warning in warnings {
             tracing::warn!("{warning}");
         }
+        shared.read_all_tools();
         let previous = shared.policy.current().policy.hash().map(Into::into);
         shared.policy.set_bundle(bundle, policy);
         shared.record(Event::Policy(PolicyRecord {
@@ -182,7 +212,7 @@ impl Poller {
         {
             tracing::warn!("the published policy bundle is not in force: {why}");
         }
-        status.key = self.in_force.as_ref().map(|it| it.key.clone().into());
+        status.key = self.trusted_key();
         status.polled = Some(Timestamp::now());
         status.failures += u64::from(error.is_some());
         status.error = error;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use ureq::http::Uri;
 
 use crate::signature::PublicKey;
@@ -40,6 +41,12 @@ impl BundleSettings {
     /// The monitor reads these for us.
     pub fn files(&self) -> Vec<PathBuf> {
         Vec::from_iter(self.headers_file.iter().chain(&self.ca_file).cloned())
+    }
+
+    /// Names the URL without giving it away. A query is left out, since its token gets renewed.
+    pub(super) fn source(&self) -> String {
+        let url = self.url.as_deref().unwrap_or_default().trim();
+        hex::encode(Sha256::digest(url.split('?').next().unwrap_or_default()))
     }
 
     /// Also checks the section. A URL can hold a secret, so no error repeats it.

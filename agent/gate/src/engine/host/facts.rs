@@ -5,10 +5,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mcpfence_core::identity::{ServerName, SessionInfo};
-use mcpfence_core::policy::{Facts, Mount, Origins};
+use mcpfence_core::policy::{Facts, Mount, Origins, Tops};
+use parking_lot::Mutex;
 
 use super::origins;
 use super::server_files::{Files, ServerFiles};
+use super::tops::FollowedTops;
 use crate::engine::open_session::OpenSession;
 use crate::engine::shared::Shared;
 use crate::monitor::key_of;
@@ -23,6 +25,7 @@ pub(crate) struct Places {
     surroundings: OnceLock<ServerPlace>,
     /// Of the server's container, whose engine makes them before it starts.
     mounts: OnceLock<Vec<Mount>>,
+    tops: Mutex<Vec<Arc<FollowedTops>>>,
     /// Every folder that the client has given the server as a root.
     pub roots: Vec<String>,
 }
@@ -33,6 +36,7 @@ impl Places {
             project: OnceLock::new(),
             surroundings: OnceLock::new(),
             mounts: OnceLock::new(),
+            tops: Mutex::default(),
             roots,
         }
     }
@@ -76,6 +80,8 @@ pub(crate) struct HostFacts<'s> {
     is_late: bool,
     /// Where the tops of trees lead.
     tops: BTreeMap<String, Option<String>>,
+    /// The same for whole rules, as it holds for this call.
+    followed: Vec<Arc<FollowedTops>>,
     pub home: Option<String>,
     pub project: Option<String>,
     /// The outer `None` until they are asked for.
@@ -99,6 +105,7 @@ impl<'s> HostFacts<'s> {
             deadline: None,
             is_late: false,
             tops: BTreeMap::new(),
+            followed: Vec::new(),
             home: None,
             project: None,
             origins: None,
@@ -118,6 +125,41 @@ impl<'s> HostFacts<'s> {
         self.home();
         self.project = self.project.take().or_else(|| found.project.clone());
         self.origins.get_or_insert_with(|| found.origins.clone());
+    }
+
+    /// The outer `None` means that time ran out.
+    fn follow(&mut self, tops: &Tops<'_>) -> Option<Option<Arc<FollowedTops>>> {
+        let client = self.session.info.engine_client();
+        let places = self.places;
+        let followed = self.look(|files| {
+            let mut kept = places.tops.lock();
+            kept.retain(|it| it.has_rule_in_force());
+            let earlier = kept.extract_if(.., |it| it.is_of(tops)).next();
+            let check = |files: &ServerFiles<'_>| match earlier {
+                Some(earlier) if earlier.still_holds(files) => earlier,
+                _ => Arc::new(FollowedTops::follow(tops, files)),
+            };
+            let followed = if tops.is_on_host {
+                files.with(client?, check)
+            } else {
+                check(files)
+            };
+            kept.push(Arc::clone(&followed));
+            Some(followed)
+        })?;
+        for (position, real) in followed.iter().flat_map(|it| &it.linked) {
+            let noted = if tops.is_on_host {
+                &mut self.tops_on_host
+            } else {
+                &mut self.resolved
+            };
+            noted.insert(
+                [tops.base, &tops.names[*position]].concat(),
+                Some(real.clone()),
+            );
+        }
+        self.followed.extend(followed.clone());
+        Some(followed)
     }
 
     fn look_at_session<T>(
@@ -189,6 +231,14 @@ impl Facts for HostFacts<'_> {
         let real = real.filter(|real| real != top);
         self.tops_on_host.insert(top.into(), real.clone());
         real
+    }
+
+    fn linked_tops(&mut self, tops: &Tops<'_>) -> Option<Vec<(usize, String)>> {
+        let followed = match self.followed.iter().find(|it| it.is_of(tops)) {
+            Some(followed) => Some(Arc::clone(followed)),
+            None => self.follow(tops)?,
+        };
+        Some(followed.map(|it| it.linked.clone()).unwrap_or_default())
     }
 
     fn mount_of(&mut self, path: &str) -> Option<Option<Mount>> {

@@ -3,3 +3,4 @@
 pub(super) mod facts;
 pub(super) mod origins;
 pub(super) mod server_files;
+mod tops;

@@ -27,7 +27,7 @@ pub const DOCTOR_CGROUP: &str = "mcpfence-doctor";
 
 #[derive(Clone, Default)]
 pub(crate) struct InForce {
-    /// The local files, and then the bundle's.
+    /// The bundle's files, and then the local ones. The first file to object gives the reason.
     pub policy: Policy,
     local: Policy,
     bundled: Policy,
@@ -51,7 +51,7 @@ impl InForce {
     }
 
     fn set_local(&mut self, local: Policy) {
-        self.policy = local.joined(&self.bundled);
+        self.policy = self.bundled.joined(&local);
         self.local = local;
         self.loaded = Timestamp::now();
     }

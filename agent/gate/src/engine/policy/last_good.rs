@@ -24,9 +24,10 @@ struct LastGood {
 pub fn saved_policy(state_dir: &Path) -> Option<Policy> {
     let directory = state_dir.join(state_log::DIRECTORY);
     let local = read(&directory.join(FILE)).0;
-    match StoredBundle::read(&directory) {
-        Ok(Some((.., bundled))) => Some(local.unwrap_or_default().joined(&bundled)),
-        _ => local,
+    let stored = StoredBundle::read(&directory).ok().flatten();
+    match stored.and_then(|it| it.open().ok()) {
+        Some((_, bundled)) => Some(bundled.joined(&local.unwrap_or_default())),
+        None => local,
     }
 }
 

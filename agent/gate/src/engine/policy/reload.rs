@@ -13,6 +13,8 @@ use crate::engine::view::{PolicyStatus, Viewer};
 impl Engine {
     /// Open sessions follow the new policy from their next message. A bad one changes nothing.
     pub fn reload(&self, by: &str) -> anyhow::Result<PolicyStatus> {
+        // The new policy may hide tools for what is found in them.
+        self.0.read_all_tools();
         let record = self.0.policy.reload(Some(by));
         let error = record.error.clone();
         self.0.record(Event::Policy(record));

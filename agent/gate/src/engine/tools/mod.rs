@@ -7,3 +7,4 @@ pub(super) mod pins;
 pub(super) mod shown;
 pub(super) mod traits;
 pub(super) mod uninspected;
+pub(super) mod unread;

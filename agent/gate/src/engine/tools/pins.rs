@@ -266,6 +266,11 @@ pub(crate) fn note_unlisted(log: &StateLog<Inventory>, info: &SessionInfo, name:
     }
 }
 
+pub(crate) fn is_known(log: &StateLog<Inventory>, info: &SessionInfo, name: &str) -> bool {
+    let inventory = log.lock();
+    own_tool(&inventory, info, name).is_some() || former_tool(&inventory, info, name).is_some()
+}
+
 /// Pins belong to the code, so every instance of it shares them.
 fn code(info: &SessionInfo) -> Option<String> {
     let instance = info.instance.as_ref()?;

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use mcpfence_core::session::BOUNDARY_PATIENCE;
 use mcpfence_link::session::Toward;
-use mcpfence_link::spin::{SPIN, spin_for};
 use mcpfence_link::thread::{abort_on_panic, spawn_vital};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
@@ -16,8 +15,9 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
 use super::carried::{CarriedSession, Token};
-use super::flow::SessionFlow;
+use super::flow::{SessionFlow, Work};
 use super::session::{Directions, RelayedSession};
+use crate::lent_thread;
 use crate::relay::budget::{
     MemoryBudget, MemoryCharge, REPLY_PATIENCE, REQUEST_PATIENCE, RETRY_INTERVAL,
 };
@@ -66,6 +66,13 @@ impl Mailbox {
     }
 }
 
+/// Bytes to be judged on the carrier's own thread, with the flow taken out as for a worker.
+struct LentJob {
+    slot: usize,
+    flow: Box<SessionFlow>,
+    bytes: Vec<u8>,
+}
+
 pub(super) struct Carrier {
     shared: Arc<CarrierShared>,
     user: Option<u32>,
@@ -80,6 +87,7 @@ pub(super) struct Carrier {
     short_of_memory: BTreeSet<usize>,
     next_retry: Instant,
     buffer: Vec<u8>,
+    lent_jobs: VecDeque<LentJob>,
     /// Sessions whose process has been silent, and when to stop waiting for it.
     silences: VecDeque<(Instant, usize)>,
     /// Where the sessions go, once no worker has any.
@@ -107,31 +115,43 @@ impl Carrier {
             short_of_memory: BTreeSet::new(),
             next_retry: Instant::now(),
             buffer: Vec::new(),
+            lent_jobs: VecDeque::new(),
             silences: VecDeque::new(),
             successor: None,
         };
-        spawn_vital("relay", || carrier.run())?;
+        spawn_vital("relay", || Box::new(carrier).run())?;
         Ok(mailbox)
     }
 
-    fn run(mut self) {
+    fn run(mut self: Box<Self>) {
         let mut events = Vec::with_capacity(MAX_EVENTS);
-        let mut is_brisk = false;
-        while self.successor.is_none() {
+        loop {
+            while let Some(LentJob {
+                slot,
+                mut flow,
+                bytes,
+            }) = self.lent_jobs.pop_front()
+            {
+                let mailbox = self.mailbox.clone();
+                let kept =
+                    lent_thread::lend(self, Self::move_to_new_thread, || flow.client_sent(&bytes));
+                let done = CarrierCommand::Return(slot, flow);
+                match kept {
+                    Some(carrier) => self = carrier,
+                    None => return mailbox.send(done),
+                }
+                self.obey(done);
+            }
+            if self.successor.is_some() {
+                return self.hand_back();
+            }
             let may_retire = self.sessions == 0 && self.user.is_some();
             let patience = if may_retire {
                 Some(RETIREMENT)
             } else {
                 self.time_to_next_timer()
             };
-            // A peer that answered at once is likely to again. Any other costs no spinning.
-            let idle_since = Instant::now();
-            let is_ready =
-                is_brisk && spin_for(|| self.wait(&mut events, Some(Duration::ZERO))).is_some();
-            if !is_ready {
-                self.wait(&mut events, patience);
-            }
-            is_brisk = idle_since.elapsed() < SPIN;
+            self.wait(&mut events, patience);
             if events.is_empty() && may_retire && self.retire() {
                 return;
             }
@@ -139,7 +159,14 @@ impl Carrier {
             self.end_silences();
             self.retry_memory();
         }
-        self.hand_back();
+    }
+
+    /// Gives itself back if no thread can be started.
+    fn move_to_new_thread(self: Box<Self>) -> Option<Box<Self>> {
+        let (sender, receiver) = mpsc::channel::<Box<Self>>();
+        // A failure drops the receiver, which `send` then reports.
+        let _ = spawn_vital("relay", move || receiver.recv().map(Self::run));
+        sender.send(self).err().map(|unsent| unsent.0)
     }
 
     fn time_to_next_timer(&self) -> Option<Duration> {
@@ -152,13 +179,15 @@ impl Carrier {
         Some(due.saturating_duration_since(Instant::now()))
     }
 
-    /// `None` if nothing happened.
-    fn wait(&self, events: &mut Vec<epoll::Event>, patience: Option<Duration>) -> Option<()> {
+    fn wait(&self, events: &mut Vec<epoll::Event>, patience: Option<Duration>) {
         let timeout = patience.and_then(|patience| patience.try_into().ok());
         events.clear();
-        let space = rustix::buffer::spare_capacity(events);
-        let count = epoll::wait(&self.set, space, timeout.as_ref());
-        count.is_ok_and(|count| count > 0).then_some(())
+        // After a signal there are no events, as after a timeout.
+        let _ = epoll::wait(
+            &self.set,
+            rustix::buffer::spare_capacity(events),
+            timeout.as_ref(),
+        );
     }
 
     fn serve(&mut self, events: &[epoll::Event]) {
@@ -228,24 +257,33 @@ impl Carrier {
             result => &buffer[..result.unwrap_or(0)],
         };
         pair.draining = bytes.is_empty();
-        if flow.is_slow_on(token.direction, bytes) {
-            let bytes = bytes.to_vec();
-            self.offload(token.slot, move |flow| flow.feed(token.direction, &bytes));
-        } else {
-            flow.feed(token.direction, bytes);
+        let work = flow.work_on(token.direction, bytes);
+        if work == Work::Quick {
+            return flow.feed(token.direction, bytes);
+        }
+        let bytes = bytes.to_vec();
+        let slot = token.slot;
+        if work == Work::Slow {
+            self.offload(slot, move |flow| flow.feed(token.direction, &bytes));
+        } else if let Some(flow) = self.take_flow(slot) {
+            self.lent_jobs.push_back(LentJob { slot, flow, bytes });
         }
     }
 
-    /// Lends a session's flow to a worker. That session alone waits, and its memory stays counted.
-    fn offload(&mut self, slot: usize, job: impl FnOnce(&mut SessionFlow) + Send + 'static) {
-        let Some(Some(entry)) = self.entries.get_mut(slot) else {
-            return;
-        };
-        let Some(mut flow) = entry.session.flow.take() else {
-            return;
-        };
+    /// That session alone waits until the flow is returned, and its memory stays counted.
+    fn take_flow(&mut self, slot: usize) -> Option<Box<SessionFlow>> {
+        let entry = self.entries.get_mut(slot)?.as_mut()?;
+        let flow = entry.session.flow.take()?;
         entry.request_memory.mark_busy();
         entry.reply_memory.mark_busy();
+        Some(flow)
+    }
+
+    /// Lends a session's flow to a worker.
+    fn offload(&mut self, slot: usize, job: impl FnOnce(&mut SessionFlow) + Send + 'static) {
+        let Some(mut flow) = self.take_flow(slot) else {
+            return;
+        };
         let mailbox = self.mailbox.clone();
         (self.shared.workers)(Box::new(move || {
             abort_on_panic(|| job(&mut flow));

@@ -19,6 +19,14 @@ pub(super) enum FlowFilter {
     },
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Work {
+    Quick,
+    /// Quick, unless a path leads to a slow or dead mount.
+    AsksAboutPaths,
+    Slow,
+}
+
 pub struct SessionFlow {
     pub(super) filter: FlowFilter,
     /// Until the process has shown that it is a server.
@@ -123,16 +131,23 @@ impl SessionFlow {
         }
     }
 
-    /// Whether [`Self::feed`] must take these bytes on a worker.
-    pub(super) fn is_slow_on(&mut self, direction: Toward, bytes: &[u8]) -> bool {
+    /// What [`Self::feed`] takes for these bytes.
+    pub(super) fn work_on(&mut self, direction: Toward, bytes: &[u8]) -> Work {
         let kept = self.kept_by_trial();
         let FlowFilter::Governed(session, judge) = &mut self.filter else {
-            return false;
+            return Work::Quick;
         };
         if direction == Toward::Server {
             let ends_line = bytes.is_empty() || memchr::memchr(b'\n', bytes).is_some();
-            return session.buffered_request() + kept + bytes.len() > MAX_INLINE_BYTES
-                || ends_line && judge.may_block();
+            return if session.buffered_request() + kept + bytes.len() > MAX_INLINE_BYTES {
+                Work::Slow
+            } else if !ends_line || !judge.may_block() {
+                Work::Quick
+            } else if judge.waits_only_for_paths() {
+                Work::AsksAboutPaths
+            } else {
+                Work::Slow
+            };
         }
         // An answer ends a trial, and what that kept is then judged.
         let is_slow_to_end_trial = self.trial.as_ref().is_some_and(|trial| {
@@ -140,9 +155,14 @@ impl SessionFlow {
                 || trial.has_calls_to_judge() && judge.may_block()
         });
         let replies = session.replies();
-        is_slow_to_end_trial
+        if is_slow_to_end_trial
             || replies.is_slow_on(bytes)
             || replies.may_block_on(bytes, &mut **judge)
+        {
+            Work::Slow
+        } else {
+            Work::Quick
+        }
     }
 
     pub(super) fn memory_use(&self, direction: Toward) -> MemoryUse {

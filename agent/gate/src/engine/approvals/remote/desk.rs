@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use mcpfence_core::text::{clipped, printable};
 use redis::{ConnectionLike, RedisResult};
 use serde::Serialize;
 
 use super::messages::{
-    DECISION_KEY, Decision, FOLLOWED, FleetRequest, LIFE_SECONDS, RECEIPT_KEY, REQUEST_KEY,
-    SignedDecision,
+    DECISION_KEY, Decision, FleetRequest, LIFE_SECONDS, RECEIPT_KEY, REQUEST_KEY, SignedDecision,
+    hash_of_receipt, receipt_position,
 };
 use crate::engine::approvals::review::MAX_NOTE_BYTES;
 use crate::engine::fleet::store::FleetStore;
@@ -96,7 +97,7 @@ impl ApproverDesk {
         let text = serde_json::to_string(&Decision {
             mcpfence_decision_on: id.clone(),
             state,
-            note: note.map(|note| mcpfence_core::text::clipped(note, MAX_NOTE_BYTES).into()),
+            note: note.map(|note| clipped(note, MAX_NOTE_BYTES).into()),
             time: Timestamp::now(),
         })?;
         let signature = sign(&text)?;
@@ -107,17 +108,18 @@ impl ApproverDesk {
         commands.set_ex(format!("{DECISION_KEY}{id}"), signed, LIFE_SECONDS);
         self.send(|store| commands.exec(store))?;
 
-        let host = &waiting.request.host;
+        let host = printable(&waiting.request.host);
+        let expected = &waiting.request.receipt_hashes[receipt_position(state)];
         let give_up = Instant::now() + RECEIPT_PATIENCE;
         while Instant::now() < give_up {
             std::thread::sleep(RECEIPT_PAUSE);
             let receipt: Option<String> =
                 self.send(|store| redis::cmd("GET").arg(&receipt_key).query(store))?;
             match receipt.as_deref() {
-                Some(FOLLOWED) => return Ok(()),
+                Some(receipt) if hash_of_receipt(receipt) == *expected => return Ok(()),
                 Some(why) => bail!(
-                    "{host} refused the decision: {}",
-                    mcpfence_core::text::printable(why)
+                    "the store says that {host} refused the decision: {}",
+                    printable(why)
                 ),
                 None => {}
             }

@@ -12,8 +12,6 @@ pub(super) const RECEIPT_KEY: &str = "mcpfence:1:receipt:";
 
 /// How long the store keeps a key, unless it is written again.
 pub(super) const LIFE_SECONDS: u64 = 60;
-/// The receipt of a decision that was followed. Any other says why not.
-pub(super) const FOLLOWED: &str = "followed";
 pub(super) const MAX_DECISION_BYTES: usize = 64 << 10;
 
 /// Too many for anyone to make up a harmless request with the id of a harmful one.
@@ -22,8 +20,9 @@ const HASH_DIGITS: usize = 24;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FleetRequest {
     pub host: String,
-    /// Random for each time that it is put up, so that no earlier decision fits.
-    pub(super) nonce: String,
+    /// The hashes of the receipts for an approval and for a rejection. They are random each time
+    /// that a request is put up, so no earlier decision fits, and only the host can give a receipt.
+    pub(super) receipt_hashes: [String; 2],
     /// Whether the approver sees less than the whole call.
     pub is_masked: bool,
     #[serde(flatten)]
@@ -36,6 +35,15 @@ impl FleetRequest {
         let hash = blake3::hash(written).to_hex();
         format!("{}-{}", self.view.id, &hash[..HASH_DIGITS])
     }
+}
+
+pub(super) fn hash_of_receipt(receipt: &str) -> String {
+    blake3::hash(receipt.as_bytes()).to_string()
+}
+
+/// Which of a request's two receipts a decision earns.
+pub(super) fn receipt_position(state: ApprovalStage) -> usize {
+    usize::from(state == ApprovalStage::Rejected)
 }
 
 /// What an approver signs.

@@ -6,28 +6,33 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use mcpfence_core::record::{Kept, mask};
+use mcpfence_core::judge::CallKind;
+use mcpfence_core::record::{KeepValues, Kept, mask};
 use mcpfence_core::text::printable;
+use redis::RedisResult;
 
 use super::messages::{
-    DECISION_KEY, Decision, FOLLOWED, FleetRequest, LIFE_SECONDS, MAX_DECISION_BYTES, RECEIPT_KEY,
-    REQUEST_KEY, SignedDecision,
+    DECISION_KEY, Decision, FleetRequest, LIFE_SECONDS, MAX_DECISION_BYTES, RECEIPT_KEY,
+    REQUEST_KEY, SignedDecision, hash_of_receipt, receipt_position,
 };
 use crate::engine::approvals::ask::MAX_CALL_BYTES;
 use crate::engine::approvals::requests::{ApprovalRequest, after};
 use crate::engine::approvals::review::Review;
 use crate::engine::limits::fleet::Fleet;
 use crate::engine::shared::Shared;
-use crate::engine::view::{ActionError, ApprovalStage};
+use crate::engine::view::{ActionError, ApprovalStage, ApprovalView};
 use crate::signature;
 
 const TICK: Duration = Duration::from_secs(1);
 /// This also mends a request that a failover has lost, or that someone has changed.
 const REWRITE_AFTER: Duration = Duration::from_secs(LIFE_SECONDS / 3);
+/// A full store denies every fleet limit, so a user's further requests wait for their turn.
+const MAX_BYTES_PER_USER: usize = 256 << 10;
 
 struct Published {
     request: Arc<ApprovalRequest>,
     json: Vec<u8>,
+    receipts: [String; 2],
     written: Option<Instant>,
 }
 
@@ -62,6 +67,9 @@ impl Publisher {
         }
         let now = Instant::now();
         let mut written = Vec::new();
+        // One key of the wrong type must not keep us from the others.
+        let mut reads = redis::pipe();
+        reads.ignore_errors();
         for (id, it) in &mut self.published {
             if it.written.is_none_or(|time| now - time > REWRITE_AFTER) {
                 commands
@@ -69,13 +77,21 @@ impl Publisher {
                     .ignore();
                 written.push(&mut it.written);
             }
-            commands.getrange(
+            reads.getrange(
                 format!("{DECISION_KEY}{id}"),
                 0,
                 MAX_DECISION_BYTES as isize,
             );
         }
-        let decisions: Vec<Vec<u8>> = fleet.store.send(|store| commands.query(store))?;
+        let decisions: Vec<RedisResult<Vec<u8>>> = fleet.store.send(|store| {
+            if !commands.is_empty() {
+                commands.exec(store)?;
+            }
+            if reads.is_empty() {
+                return Ok(Vec::new());
+            }
+            reads.query(store)
+        })?;
         for time in written {
             *time = Some(now);
         }
@@ -83,13 +99,16 @@ impl Publisher {
 
         let mut receipts = redis::pipe();
         for ((id, published), decision) in self.published.iter().zip(decisions) {
-            if decision.is_empty() {
+            if decision.as_ref().is_ok_and(Vec::is_empty) {
                 continue;
             }
-            let receipt = match follow(shared, id, &published.request, &decision) {
-                Ok(()) => {
+            let receipt = match decision
+                .map_err(Into::into)
+                .and_then(|it| follow(shared, id, &published.request, &it))
+            {
+                Ok(state) => {
                     receipts.del(format!("{REQUEST_KEY}{id}"));
-                    FOLLOWED.to_owned()
+                    published.receipts[receipt_position(state)].clone()
                 }
                 Err(error) => {
                     let why =
@@ -125,13 +144,30 @@ impl Publisher {
             }
             is_pending
         });
+        let mut bytes_by_user: BTreeMap<Option<u32>, usize> = BTreeMap::new();
+        for it in self.published.values() {
+            *bytes_by_user.entry(it.request.view.uid).or_default() += it.json.len();
+        }
         for request in pending.into_values() {
-            let shown = masked(shared, &request)?;
+            let bytes = bytes_by_user.entry(request.view.uid).or_default();
+            if *bytes >= MAX_BYTES_PER_USER {
+                continue;
+            }
+            let receipts = [random_receipt()?, random_receipt()?];
+            let (view, is_masked) = masked(shared, &request);
+            let shown = FleetRequest {
+                host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+                receipt_hashes: receipts.each_ref().map(|it| hash_of_receipt(it)),
+                is_masked,
+                view,
+            };
             let json = serde_json::to_vec(&shown)?;
+            *bytes += json.len();
             let id = shown.fleet_id(&json);
             let published = Published {
                 request,
                 json,
+                receipts,
                 written: None,
             };
             self.published.insert(id, published);
@@ -140,30 +176,38 @@ impl Publisher {
     }
 }
 
-fn masked(shared: &Shared, request: &ApprovalRequest) -> Result<FleetRequest> {
+fn random_receipt() -> Result<String> {
+    let mut random = [0; 16];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+    Ok(hex::encode(random))
+}
+
+/// Also whether it shows less than the whole call. It keeps back what the trail would.
+fn masked(shared: &Shared, request: &ApprovalRequest) -> (ApprovalView, bool) {
     let mut view = request.view.clone();
     // A mask can be longer than what it hides.
     let (arguments, mut is_masked) = Kept::masked_whole(&view.arguments, 2 * MAX_CALL_BYTES);
     view.arguments = arguments.json().to_owned();
     view.tool = mask::text(&view.tool).into_owned();
     view.reason = mask::text(&view.reason).into_owned();
-    for policy in shared.policy.current().policies() {
-        for text in [&mut view.arguments, &mut view.tool, &mut view.reason] {
-            *text = policy.without_own_secrets(text);
-        }
+    if request.holds_own_secret || shared.recorder.keeps() == KeepValues::None {
+        view.arguments = format!("\"{}\"", mask::MASK);
+        is_masked = true;
     }
-    is_masked |= view.arguments != arguments.json() || view.tool != request.view.tool;
-    let mut nonce = [0; 16];
-    rustix::rand::getrandom(&mut nonce, rustix::rand::GetRandomFlags::empty())?;
-    Ok(FleetRequest {
-        host: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
-        nonce: hex::encode(nonce),
-        is_masked,
-        view,
-    })
+    // A resource's name is its URI.
+    if request.holds_own_secret && view.kind == CallKind::Resource {
+        view.tool = mask::MASK.into();
+    }
+    is_masked |= view.tool != request.view.tool;
+    (view, is_masked)
 }
 
-fn follow(shared: &Shared, id: &str, request: &Arc<ApprovalRequest>, stored: &[u8]) -> Result<()> {
+fn follow(
+    shared: &Shared,
+    id: &str,
+    request: &Arc<ApprovalRequest>,
+    stored: &[u8],
+) -> Result<ApprovalStage> {
     const NOT_ONE: &str = "it is not a signed decision";
     let signed: SignedDecision = serde_json::from_slice(stored).context(NOT_ONE)?;
     let approvers = &shared.settings.fleet_approvers;
@@ -197,5 +241,5 @@ fn follow(shared: &Shared, id: &str, request: &Arc<ApprovalRequest>, stored: &[u
             _ => Err(ActionError::Conflict("the request no longer waits".into())),
         }
     })?;
-    Ok(())
+    Ok(decision.state)
 }
