@@ -38,6 +38,7 @@ pub enum EffectAct {
 
 /// The kernel programs' clock.
 pub fn now() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.try_into().unwrap_or_default()
+    // Through libc: in the gate's sandbox rustix cannot find the vDSO, and makes a system call.
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now();
+    time.map(Duration::from).unwrap_or_default()
 }

@@ -18,4 +18,6 @@ pub struct FolderStamp {
     pub inode: u64,
     pub changed_seconds: i64,
     pub changed_nanos: u32,
+    /// A server that changes its user may come to see what is in it.
+    pub is_searchable: bool,
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use mcpfence_monitor::sys::launch::become_companion;
+use mcpfence_monitor::sys::launch::{become_companion, become_reader};
 use tracing::Level;
 
 use super::daemon::start_logging;
@@ -51,9 +51,9 @@ pub fn run(helper: Helper) -> Result<ExitCode> {
             mcpfence_monitor::serve_as_guardian()?;
         }
         Helper::ReadClientSettings => {
-            mcpfence_gate::client_settings::serve(&become_companion(c"mcpfence-reader")?)?;
+            mcpfence_gate::client_settings::serve(&become_reader()?)?;
         }
-        Helper::ReadCode => mcpfence_gate::code::serve(&become_companion(c"mcpfence-reader")?)?,
+        Helper::ReadCode => mcpfence_gate::code::serve(&become_reader()?)?,
         Helper::Witness => mcpfence_monitor::serve_as_witness()?,
         Helper::Standby { accepts: None } => mcpfence_monitor::serve_as_standby()?,
         Helper::Standby {

@@ -61,8 +61,12 @@ fn the_example_alerts_fire_when_they_should_and_every_metric_is_documented() {
         "--fleet-store=redis+unix://{}",
         sandbox.path("none").display()
     );
+    // minisign's format, with a key of zeros.
+    let key = format!("RWQ{}", "A".repeat(53));
+    let absent_site = format!("[bundle]\nurl = 'https://127.0.0.1:1/none'\nkeys = ['{key}']");
     let page = sandbox
         .daemon()
+        .config(&absent_site)
         .arg(absent_store)
         .start()
         .get("/v1/metrics");

@@ -458,8 +458,7 @@ fn a_local_pattern_that_covers_a_secret_does_not_spare_it_the_bundle_s_denial() 
         &inspecting(r"results: redact, patterns: {line: 'KEY=[\w-]{20,90}'}"),
     );
     daemon.cli(&["policy", "reload"]).success();
-    let reply = scene
-        .session()
-        .call("echo", json!({"text": format!("KEY={SECRET}")}));
+    let result = json!({"content": [{"type": "text", "text": format!("KEY={SECRET}")}]});
+    let reply = scene.session().call("echo", json!({"reply_with": result}));
     assert!(reply.denied().text().contains("base#/inspect/results"));
 }

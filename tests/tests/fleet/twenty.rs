@@ -129,13 +129,13 @@ fn every_record_arrives_through_kills(hosts: &mut [Host]) {
         } else {
             host.daemon.kill();
             host.network.within(|| host.daemon.start());
-            // With no service manager to keep them, sessions end with the monitor.
-            let user = host.sandbox.user(USER_A);
-            host.session = host
-                .network
-                .within(|| user.connect(&host.server))
-                .initialize();
         }
+        // A session ends with the monitor, and with a gate that had yet to note its last reply.
+        let user = host.sandbox.user(USER_A);
+        host.session = host
+            .network
+            .within(|| user.connect(&host.server))
+            .initialize();
     }
     for host in hosts {
         let trail = host.daemon.trail().text();

@@ -303,3 +303,60 @@ fn a_forbidden_folder_is_not_reached_by_its_real_name_or_through_proc() {
         .call("read", json!({"path": sandbox.path("dotfiles/other")}))
         .allowed();
 }
+
+#[test]
+fn a_forbidden_folder_is_known_by_each_new_real_name_at_the_next_call() {
+    let sandbox = Sandbox::new();
+    let keys = ["first/id", "second/id"].map(|name| sandbox.write(name, ""));
+    let home = text(&sandbox.shared_dir("home"));
+    // Nothing is remembered about a folder that has just changed, as the temporary one always has.
+    let script = format!("mount --bind {home} /var/opt && sleep 3.1 && exec \"$@\"");
+    let policy = confined_to("/var/opt/.ssh").replace("require", "deny_if");
+    let _daemon = sandbox.daemon().policy(&policy).start();
+    let contained = sandbox
+        .fixture()
+        .wrapped(&["unshare", "--mount", "sh", "-c", &script, "sh"]);
+    let mut session = sandbox.root().connect(&contained);
+    let mut allowed = || {
+        keys.each_ref()
+            .map(|key| session.call("read", json!({"path": key})).is_allowed())
+    };
+    assert_eq!(allowed(), [true, true]);
+
+    let link = sandbox.path("home/.ssh");
+    for round in 0..100 {
+        let forbidden = round % 2;
+        symlink(keys[forbidden].parent().unwrap(), &link).unwrap();
+        assert_eq!(allowed(), [forbidden != 0, forbidden != 1]);
+        fs::remove_file(&link).unwrap();
+    }
+    assert_eq!(allowed(), [true, true]);
+}
+
+#[test]
+fn a_dead_mount_keeps_only_its_own_session_waiting() {
+    let sandbox = Sandbox::new();
+    let dead = text(&sandbox.shared_dir("dead"));
+    let daemon = sandbox
+        .daemon()
+        .policy(&confined_to("/"))
+        .config("[judge]\nresolve_timeout_ms = 3600000")
+        .start();
+    // Nothing ever reads the device, so each look hangs until the server ends.
+    let options = "fd=3,rootmode=40000,user_id=0,group_id=0,allow_other";
+    let script =
+        format!("exec 3<>/dev/fuse && mount -ic -t fuse -o {options} none {dead} && exec \"$@\"");
+    let stuck = sandbox
+        .fixture()
+        .wrapped(&["unshare", "--mount", "sh", "-c", &script, "sh"]);
+    let mut stuck = sandbox.root().connect(&stuck);
+    let mut other = sandbox.root().connect(&sandbox.fixture());
+    stuck.call("read", json!({"path": "/etc"})).allowed();
+
+    let params = json!({"name": "read", "arguments": {"path": format!("{dead}/file")}});
+    stuck.send(&json!({"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": params}));
+    for _ in 0..200 {
+        other.call("read", json!({"path": "/etc"})).allowed();
+    }
+    assert_eq!(daemon.trail().records("call").len(), 201);
+}

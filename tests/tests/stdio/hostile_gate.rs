@@ -166,6 +166,8 @@ fn nothing_that_was_not_offered_is_touched_or_told() {
             Ask::Directory(key),
             Ask::RealPath(key, "/etc".into()),
             Ask::Resolve(key, "/etc".into()),
+            Ask::ResolveAll(key, vec!["/etc".into()]),
+            Ask::Stamps(key, vec!["/etc".into()]),
             Ask::Exists(key, "/etc".into()),
         ] {
             assert_eq!(impostor.ask::<u8>(&ask), 0, "{ask:?}");
@@ -345,6 +347,8 @@ fn thousands_of_random_messages_leave_the_monitor_as_it_was() {
             Ask::Steer(7, true),
         ]);
         seeds.extend(paths.map(|path| Ask::Resolve(key, path.into())));
+        seeds.push(Ask::ResolveAll(key, paths.map(String::from).into()));
+        seeds.push(Ask::Stamps(key, paths.map(String::from).into()));
     }
     seeds.push(Ask::SettingsFile(PathBuf::from("/nonexistent")));
     let (_, enclosed) = std::io::pipe().unwrap();

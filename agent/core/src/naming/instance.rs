@@ -93,7 +93,7 @@ fn credentials(environment: &[String], arguments: &[String]) -> Vec<String> {
 }
 
 fn is_credential(name: &str) -> bool {
-    let mut endings = CREDENTIAL_ENDINGS.split_whitespace();
+    let mut endings = CREDENTIAL_ENDINGS.split_ascii_whitespace();
     name.chars().all(is_name_character)
         && !is_listed(name, "PWD OLDPWD")
         && (is_secret(name) || endings.any(|ending| name.ends_with(ending)))
@@ -104,7 +104,7 @@ fn id_of(digest: impl Fn(&[u8]) -> String, parts: serde_json::Value) -> String {
 }
 
 fn is_volatile(name: &str) -> bool {
-    let mut prefixes = VOLATILE_PREFIXES.split_whitespace();
+    let mut prefixes = VOLATILE_PREFIXES.split_ascii_whitespace();
     is_listed(name, VOLATILE) || prefixes.any(|prefix| name.starts_with(prefix))
 }
 

@@ -2,7 +2,7 @@
 
 /// `list` is words with blanks between them.
 pub(super) fn is_listed(word: &str, list: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == word)
+    list.contains(word) && list.split_ascii_whitespace().any(|listed| listed == word)
 }
 
 pub(super) fn file_name(path: &str) -> &str {

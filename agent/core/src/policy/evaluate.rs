@@ -10,6 +10,7 @@
 mod contents;
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
@@ -23,6 +24,7 @@ use super::number::{Amount, Number};
 use super::rule_id::RuleId;
 use super::selection::{AppliedFile, Selection};
 use crate::code::CodeFacts;
+use crate::json::Json;
 use crate::judge::CallKind;
 use crate::record::Remedy;
 use crate::risk::Class;
@@ -91,6 +93,7 @@ impl Selection {
             request,
             code: self.code(),
             facts,
+            members: OnceCell::new(),
             found: Vec::new(),
             tracing,
             steps: Vec::new(),
@@ -112,10 +115,13 @@ impl Selection {
     }
 }
 
+type Members<'a> = Vec<(Cow<'a, str>, Json<'a>)>;
+
 struct Evaluator<'a, 'f> {
     request: Request<'a>,
     code: Option<&'a CodeFacts>,
     facts: &'f mut dyn Facts,
+    members: OnceCell<Option<Members<'a>>>,
     /// What the condition at hand selects.
     found: Vec<Selected<'a>>,
     /// Whether `steps` is filled, for `policy explain`.
@@ -282,14 +288,24 @@ impl<'a> Evaluator<'a, '_> {
 
     fn select_arguments(&mut self, path: &'a Path, siblings: &[Path]) {
         let start = self.found.len();
-        if !path.select(self.request.args, siblings, &mut self.found) {
+        let args = self.request.args;
+        let key = path.first_key();
+        let members = self.members.get_or_init(|| few_members(args));
+        let members = members.as_deref().filter(|_| !key.is_empty());
+        if let Some(members) = members {
+            path.select_among(members, siblings, &mut self.found);
+        } else if !path.select(args, siblings, &mut self.found) {
             self.result.lacks.push(&path.text);
         }
         let found = &self.found[start..];
         self.result.read_strings |= path.selects_strings();
         // A record names the arguments, so that one is absent needs no note.
         let is_absent = matches!(found, [Selected::Missing])
-            && !matches!(self.request.args, Arguments::Whole(Some(args)) if args.get(path.first_key()).is_some());
+            && match (members, args) {
+                (Some(members), _) => members.iter().all(|(name, _)| name != key),
+                (None, Arguments::Whole(Some(args))) => args.get(key).is_none(),
+                (None, _) => true,
+            };
         let values = &mut self.result.values;
         let is_new = values.iter().all(|(seen, _)| *seen != path.text);
         if !is_absent
@@ -332,6 +348,16 @@ impl<'a> Evaluator<'a, '_> {
             self.steps.push(Step::new(rule, outcome, conditions));
         }
     }
+}
+
+/// Rules try many names, and each try would read through every long value.
+fn few_members(args: Arguments<'_>) -> Option<Members<'_>> {
+    const MAX_MEMBERS: usize = 256;
+    let Arguments::Whole(Some(args)) = args else {
+        return None;
+    };
+    let members = Vec::from_iter(args.entries().take(MAX_MEMBERS));
+    Some(members).filter(|it| !it.is_empty() && it.len() < MAX_MEMBERS)
 }
 
 fn fact(text: Option<&str>) -> Selected<'_> {

@@ -110,3 +110,32 @@ pub(super) fn check_visible(pattern: &str) -> Result<(), Mistake> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_set_finds_what_its_globs_find_one_by_one(
+            patterns in prop::collection::vec(r"\*?[abAé/,!]{1,3}\??\*?", 1..8),
+            name in r"[abAé/,!\n]{0,6}",
+        ) {
+            let placed = Vec::from_iter(patterns.iter().map(|it| At { line: 1, column: 1, value: it.clone() }));
+            let globs = Globs::new(&placed).unwrap();
+            let mut expected = Vec::from_iter(0..patterns.len());
+            expected.retain(|&at| compile(&patterns[at], false).unwrap().compile_matcher().is_match(&name));
+            prop_assert_eq!(globs.fits(&name), !expected.is_empty());
+            prop_assert_eq!(globs.fitting(&name), expected);
+        }
+    }
+}

@@ -199,11 +199,11 @@ impl ReplyReader {
         changed
     }
 
-    /// Whether feeding these bytes may have [`Judge::decide`] wait.
+    /// Whether feeding these bytes may have [`Judge::decide`] or [`Judge::listed`] wait.
     pub fn may_block_on(&self, bytes: &[u8], judge: &mut dyn Judge) -> bool {
-        judge.screening().requests
-            && judge.may_block()
-            && (!self.is_between_payloads() || may_name_request(bytes))
+        let may_be_request =
+            judge.screening().requests && (!self.is_between_payloads() || may_name_request(bytes));
+        (may_be_request || self.may_hold_list_over(0, bytes)) && judge.may_block()
     }
 
     /// Whether the client has none of the payload yet.
@@ -236,17 +236,18 @@ impl ReplyReader {
     }
 
     /// Whether feeding these bytes, and ending their payloads, may take long.
-    pub fn is_slow_on(&self, mut bytes: &[u8]) -> bool {
-        if self.screen.as_ref().is_some_and(|it| it.is_slow()) {
-            return true;
-        }
+    pub fn is_slow_on(&self, bytes: &[u8]) -> bool {
+        self.screen.as_ref().is_some_and(|it| it.is_slow())
+            || self.may_hold_list_over(SHORT_LIST_BYTES, bytes)
+    }
+
+    fn may_hold_list_over(&self, size: usize, mut bytes: &[u8]) -> bool {
         if self.handling == Handling::Stream {
             // Only a payload that begins after this one could be a list.
             let end = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
             bytes = &bytes[end..];
         }
-        self.kept.len() + bytes.len() > SHORT_LIST_BYTES
-            && (!self.kept.is_empty() || may_name_tools(bytes))
+        self.kept.len() + bytes.len() > size && (!self.kept.is_empty() || may_name_tools(bytes))
     }
 
     /// Frees the copy of the payload under way, which then escapes the inventory. Returns false if

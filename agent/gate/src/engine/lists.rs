@@ -22,9 +22,12 @@ impl Session {
         if self.leave_unread(&selected, name, tool, now) {
             return !selected.hides(name, false, now);
         }
-        // It may mimic one of those that were left.
-        if poison::lookalikes(name).next().is_some() {
-            self.shared.read_tools_of(self.open.info.caller.uid);
+        // It may mimic one of those that were left, or be a later definition of one.
+        let info = &self.open.info;
+        if poison::lookalikes(name).next().is_some()
+            || self.shared.unread_tools.may_have_any_of_server(info)
+        {
+            self.shared.read_tools_of(info.caller.uid);
         }
         let listed = self.pins.listed(&self.shared, &self.open.info, name, tool);
         let mut is_shown = !selected.hides(name, listed.changed, now);
@@ -74,8 +77,12 @@ impl Shared {
                 let mut pins = Pins::default();
                 pins.blanket = unread.blanket;
                 // Two sessions can each have been the first to list it.
-                if let Some(change) = pins.listed(self, &unread.session.info, &name, tool).change {
+                let listed = pins.listed(self, &unread.session.info, &name, tool);
+                if let Some(change) = listed.change {
                     self.record_change(change);
+                } else if !listed.suspicions.is_empty() {
+                    // The policy may have come to hide such tools since it was left.
+                    self.list_reviews.send_replace(());
                 }
             }
         });

@@ -32,7 +32,6 @@ impl Reader {
         let mut command = Command::new(launch::own_program());
         command.arg0("mcpfence").arg(subcommand);
         command.env_clear().stderr(Stdio::null());
-        launch::close_other_descriptors(&mut command);
         let (child, socket) = launch::companion(command)?;
         let reader = Self {
             child: Some(child),

@@ -51,18 +51,16 @@ impl Root {
         // The gate names it, and must not get out of the root by `..` or by a link.
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let how = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-        let stat = rustix::fs::fstat(rustix::fs::openat2(
-            self,
-            folder,
-            flags,
-            Mode::empty(),
-            how,
-        )?)?;
+        let open = |path: &Path| rustix::fs::openat2(self, path, flags, Mode::empty(), how);
+        let inside = open(&folder.join("."));
+        let is_searchable = inside.is_ok();
+        let stat = rustix::fs::fstat(inside.or_else(|_| open(folder))?)?;
         Ok(FolderStamp {
             device: stat.st_dev,
             inode: stat.st_ino,
             changed_seconds: stat.st_ctime,
             changed_nanos: stat.st_ctime_nsec as u32,
+            is_searchable,
         })
     }
 
@@ -153,7 +151,12 @@ impl<'a> Walk<'a> {
                     _ => return None,
                 },
                 Err(Errno::INVAL | Errno::NOTDIR) => {}
-                Err(_) => return None,
+                Err(Errno::ACCESS) => return None,
+                // No stamp shows when such a fault has passed.
+                Err(_) => {
+                    self.stamps = None;
+                    return None;
+                }
             }
         }
         Some(format!("/{}", real.strip_prefix(".").ok()?.to_str()?))

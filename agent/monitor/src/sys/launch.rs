@@ -82,6 +82,14 @@ pub(crate) fn companion(mut command: Command) -> io::Result<(Child, UnixStream)>
     Ok((command.current_dir("/").spawn()?, ours))
 }
 
+/// As [`become_companion`], and closes what we were started with. To do that before `exec` would
+/// take a fork, which stalls every thread of the monitor while its memory is mapped anew.
+pub fn become_reader() -> io::Result<UnixStream> {
+    // SAFETY: a reader calls this first of all, when nothing owns a descriptor above 2.
+    nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) })?;
+    become_companion(c"mcpfence-reader")
+}
+
 /// In a companion: takes a name that `ps` shows in place of `exe`, and returns the socket.
 pub fn become_companion(name: &std::ffi::CStr) -> io::Result<UnixStream> {
     nix::sys::prctl::set_name(name)?;

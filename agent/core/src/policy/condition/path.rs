@@ -140,6 +140,16 @@ impl Path {
         true
     }
 
+    /// The same for whole arguments whose `members` were listed already.
+    pub fn select_among<'a>(
+        &self,
+        members: &[(Cow<'a, str>, Json<'a>)],
+        siblings: &[Self],
+        out: &mut Vec<Selected<'a>>,
+    ) {
+        self.walk_members(members.iter().cloned(), 0, siblings, out);
+    }
+
     fn walk<'a>(
         &self,
         value: Json<'a>,

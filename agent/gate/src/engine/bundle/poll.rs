@@ -177,7 +177,6 @@ impl Poller {
         for warning in warnings {
             tracing::warn!("{warning}");
         }
-        shared.read_all_tools();
         let previous = shared.policy.current().policy.hash().map(Into::into);
         shared.policy.set_bundle(bundle, policy);
         shared.record(Event::Policy(PolicyRecord {
@@ -185,6 +184,7 @@ impl Poller {
             ..shared.policy.record(previous, Some(BY))
         }));
         tracing::info!("the policy bundle {serial} is in force");
+        shared.read_all_tools();
         shared.accept_all_from_bundle();
         shared.list_reviews.send_replace(());
         Ok(stored)

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mcpfence_core::identity::{ServerName, SessionInfo};
+use mcpfence_core::lexical::below;
 use mcpfence_core::policy::{Facts, Mount, Origins, Tops};
 use parking_lot::Mutex;
 
@@ -127,6 +128,12 @@ impl<'s> HostFacts<'s> {
         self.origins.get_or_insert_with(|| found.origins.clone());
     }
 
+    /// A real path has no link in it, so such a folder is none.
+    fn has_passed_through(&self, folder: &str) -> bool {
+        let mut real = self.resolved.values().flatten();
+        real.any(|path| below(folder, path).is_some())
+    }
+
     /// The outer `None` means that time ran out.
     fn follow(&mut self, tops: &Tops<'_>) -> Option<Option<Arc<FollowedTops>>> {
         let client = self.session.info.engine_client();
@@ -234,6 +241,9 @@ impl Facts for HostFacts<'_> {
     }
 
     fn linked_tops(&mut self, tops: &Tops<'_>) -> Option<Vec<(usize, String)>> {
+        if !tops.is_on_host && tops.paths().all(|(_, top)| self.has_passed_through(&top)) {
+            return Some(Vec::new());
+        }
         let followed = match self.followed.iter().find(|it| it.is_of(tops)) {
             Some(followed) => Some(Arc::clone(followed)),
             None => self.follow(tops)?,

@@ -13,14 +13,14 @@ use crate::engine::view::{PolicyStatus, Viewer};
 impl Engine {
     /// Open sessions follow the new policy from their next message. A bad one changes nothing.
     pub fn reload(&self, by: &str) -> anyhow::Result<PolicyStatus> {
-        // The new policy may hide tools for what is found in them.
-        self.0.read_all_tools();
         let record = self.0.policy.reload(Some(by));
         let error = record.error.clone();
         self.0.record(Event::Policy(record));
         if let Some(error) = error {
             bail!("{error}\nthe last good policy stays in force");
         }
+        // The new policy may hide tools for what is found in them.
+        self.0.read_all_tools();
         self.0.list_reviews.send_replace(());
         // These name other users' tools, so they stay out of the status that everyone reads.
         let root = Viewer::root();

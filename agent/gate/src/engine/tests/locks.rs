@@ -96,11 +96,6 @@ fn while_a_decision_is_recorded_nobody_waits_and_its_request_stays_as_it_is() {
     assert!(denial.contains("rejected"), "{denial}");
 }
 
-fn list(judge: &mut Box<dyn Judge>, name: &str, description: &str) {
-    let tool = serde_json::json!({"name": name, "description": description}).to_string();
-    judge.listed(Json::parse(tool.as_bytes()).unwrap());
-}
-
 #[test]
 fn a_copy_of_the_inventory_and_the_next_change_touch_no_other_tool() {
     let host = Host::new("");
@@ -111,8 +106,9 @@ fn a_copy_of_the_inventory_and_the_next_change_touch_no_other_tool() {
         list(&mut judge, &format!("get_{number}"), "Old.");
     }
 
-    let copy = engine.0.inventory.copy();
+    let copy = engine.0.whole_inventory();
     list(&mut judge, "one_more", "New.");
+    engine.0.read_all_tools();
 
     let (_, server) = copy.servers().next().unwrap();
     assert_eq!(server.tools.size(), 100);

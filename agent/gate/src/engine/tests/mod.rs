@@ -3,6 +3,7 @@
 mod containers;
 mod damage;
 mod failures;
+mod lists;
 mod locks;
 mod stored;
 
@@ -158,6 +159,12 @@ fn call(judge: &mut Box<dyn Judge>, tool: &str) -> Option<String> {
         Decision::Forward(_) => None,
         Decision::Deny { text } => Some(text),
     }
+}
+
+/// Whether the client is shown the tool.
+fn list(judge: &mut Box<dyn Judge>, name: &str, description: &str) -> bool {
+    let tool = serde_json::json!({"name": name, "description": description}).to_string();
+    judge.listed(Json::parse(tool.as_bytes()).unwrap())
 }
 
 /// How many calls pass before the first denial.

@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 
 use crate::engine::open_session::OpenSession;
 
-/// Bounds how long one of the user's calls may have to wait for them.
+/// These bound how long one of the user's calls may have to wait for them.
 const MAX_BYTES_PER_USER: usize = 1 << 20;
+const MAX_TOOLS_PER_USER: usize = 1024;
 
 pub(crate) struct UnreadTool {
     pub session: Arc<OpenSession>,
@@ -46,7 +47,7 @@ impl UnreadTools {
             return false;
         };
         let bytes = queue.bytes.load(Ordering::Acquire) + tool.definition.len();
-        if bytes > MAX_BYTES_PER_USER {
+        if bytes > MAX_BYTES_PER_USER || tools.len() >= MAX_TOOLS_PER_USER {
             return false;
         }
         tools.push(tool);
