@@ -101,6 +101,12 @@ pub fn cache_dir() -> Result<PathBuf> {
         shell::run(install.args(["-d", "-m", "755", "-o", &owner]).arg(&dir))?;
         fs::create_dir_all(dir.join("bin"))?;
     }
+    tempfile::tempfile_in(&dir).with_context(|| {
+        format!(
+            "cannot write to {}, which another user made: take it over with `sudo chown -R`, or set MCPFENCE_DEV_CACHE",
+            dir.display()
+        )
+    })?;
     Ok(dir)
 }
 
