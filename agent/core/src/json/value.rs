@@ -61,6 +61,17 @@ impl<'a> Json<'a> {
             .map(|(_, value)| value)
     }
 
+    /// [`Self::get`] for each key, in one pass through the object.
+    pub(crate) fn get_each<const N: usize>(self, keys: [&str; N]) -> [Option<Json<'a>>; N] {
+        let mut found = [None; N];
+        for (name, value) in self.entries() {
+            if let Some(at) = keys.iter().position(|key| *key == name) {
+                found[at] = Some(value);
+            }
+        }
+        found
+    }
+
     /// An object's members with their keys unescaped. Empty for any other value.
     pub fn entries(self) -> Entries<'a> {
         Entries(Items::after('{', self))

@@ -23,12 +23,14 @@ pub(super) fn client(request: &Request<'_>, meta: Option<Json<'_>>) -> Option<In
 }
 
 pub(super) fn server(reply: Json<'_>) -> Option<Introduction> {
-    let result = reply.get("result")?;
+    let keys = ["serverInfo", "_meta", "protocolVersion", "capabilities"];
+    let [info, meta, protocol, capabilities] = reply.get("result")?.get_each(keys);
+    let info = info.or_else(|| field(None, meta, "serverInfo"));
     unless_empty(Introduction {
         client: None,
-        server: field(Some(result), result.get("_meta"), "serverInfo").and_then(name_and_version),
-        protocol: result.get("protocolVersion").and_then(shown),
-        offers: result.get("capabilities").map(|offered| Offers {
+        server: info.and_then(name_and_version),
+        protocol: protocol.and_then(shown),
+        offers: capabilities.map(|offered| Offers {
             resources: offered.get("resources").is_some(),
             prompts: offered.get("prompts").is_some(),
         }),

@@ -328,7 +328,8 @@ impl ReplyReader {
                 judge.list_begins(tools.map(BlanketHints::of).unwrap_or_default());
                 match wire::edits_to_hide_tools(reply, &mut |tool| judge.listed(tool)) {
                     Some(hiding) => edits.extend(hiding),
-                    None => edits.extend(wire::edit_to_make_private(reply)),
+                    None if self.keeps_whole() => edits.extend(wire::edit_to_make_private(reply)),
+                    None => {}
                 }
             }
         }
