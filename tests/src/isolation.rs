@@ -93,6 +93,17 @@ pub(crate) fn tmpfs(dir: &Path, options: &str) {
     mount(kind, dir, kind, MsFlags::empty(), Some(options)).unwrap();
 }
 
+/// From now on, what this test changes in `dir` goes into the new folder `changes`.
+pub(crate) fn overlay(dir: &Path, changes: &Path) {
+    let [upper, work] = ["upper", "work"].map(|name| changes.join(name));
+    fs::create_dir_all(&upper).unwrap();
+    fs::create_dir(&work).unwrap();
+    let [lower, upper, work] = [dir, &upper, &work].map(Path::display);
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work},metacopy=on");
+    let kind = Some("overlay");
+    mount(kind, dir, kind, MsFlags::empty(), Some(options.as_str())).unwrap();
+}
+
 /// Shows a file or folder at `target` too, where users who cannot enter its parents reach it.
 pub(crate) fn bind(source: &Path, target: &Path) {
     if source.is_dir() {

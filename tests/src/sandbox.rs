@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, thread};
 
@@ -51,6 +52,24 @@ impl Sandbox {
             scope: cgroup.child("scope"),
             cgroup,
         }
+    }
+
+    /// Here the fixture and the real servers belong to root, whoever built and installed them.
+    pub fn with_system_servers() -> Self {
+        let sandbox = Self::new();
+        let cache = cache_dir();
+        isolation::overlay(&cache, &sandbox.path("cache-changes"));
+        let mut chown = Command::new("chown");
+        chown.args(["-hR", "0:0", "bin", "npm", "python-2", "uv-tools"]);
+        assert!(chown.current_dir(&cache).status().unwrap().success());
+        bind(
+            &cache.join("npm/node_modules"),
+            &sandbox.path("node_modules"),
+        );
+        let fixture = sandbox.path("root-s-fixture");
+        fs::copy(built("mcp-fixture"), &fixture).unwrap();
+        bind(&fixture, &sandbox.path("bin/mcp-fixture"));
+        sandbox
     }
 
     /// Describes a daemon that governs this sandbox's scope.

@@ -11,7 +11,7 @@ fn shop(sandbox: &Sandbox, name: &str) -> Server {
 
 #[test]
 fn a_real_server_s_record_says_what_it_is_has_and_did() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_system_servers();
     let mut daemon = sandbox.daemon().start();
     let root = sandbox.shared_dir("notes");
     let server = sandbox.node_server("mcp-server-filesystem", &[root.to_str().unwrap()]);
@@ -226,7 +226,7 @@ fn a_server_s_text_stays_text_in_a_terminal_and_in_markdown() {
 
 #[test]
 fn the_inventory_is_valid_cyclonedx() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_system_servers();
     let daemon = sandbox.daemon().start();
     let empty = daemon.cli(&["servers", "--format", "cyclonedx"]).success();
     sandbox.check_format("cyclonedx", &empty.stdout);

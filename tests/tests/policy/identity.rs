@@ -45,7 +45,7 @@ fn first_call(user: &Actor, server: &Server) -> Reply {
 
 #[test]
 fn real_packages_have_their_purl_and_a_digest_that_sha256sum_gives_too() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_system_servers();
     let daemon = sandbox.daemon().start();
     let files = sandbox.node_server("mcp-server-filesystem", &["/tmp"]);
     let time = sandbox.server(&["uvx", "--offline", "mcp-server-time"]);
@@ -253,7 +253,7 @@ fn code_is_read_with_its_user_s_rights_and_bad_metadata_fails_no_session() {
 
 #[test]
 fn root_s_files_are_not_the_system_s_where_a_user_could_swap_them() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_system_servers();
     let _daemon = sandbox
         .daemon()
         .policy(&format!("{ALLOW}identity: {{level: system}}"))
