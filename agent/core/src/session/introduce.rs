@@ -37,6 +37,14 @@ pub(super) fn server(reply: Json<'_>) -> Option<Introduction> {
     })
 }
 
+/// For a result that is no greeting, and so says no more than this.
+pub(super) fn server_by_meta(meta: Json<'_>) -> Option<Introduction> {
+    unless_empty(Introduction {
+        server: field(None, Some(meta), "serverInfo").and_then(name_and_version),
+        ..Introduction::default()
+    })
+}
+
 /// The URIs in a client's reply to `roots/list`.
 pub(super) fn roots(message: Json<'_>) -> Option<Vec<String>> {
     let roots = message.get("result")?.get("roots")?.items();

@@ -10,7 +10,7 @@ use super::{audience, introduce};
 use crate::json::{Json, Kind};
 use crate::judge::{Judge, Outcome};
 use crate::risk::BlanketHints;
-use crate::wire::{self, Summarizer};
+use crate::wire::{self, ListResult, Summarizer};
 
 /// With no list to filter for certain, a payload that shows no tools in this much is let go.
 const GLANCE_BYTES: usize = 64 << 10;
@@ -307,6 +307,10 @@ impl ReplyReader {
             let Some((_, what)) = wanted.next_if(|(at, _)| *at == position) else {
                 continue;
             };
+            if *what == Wanted::List {
+                edits.extend(self.inspect_list(reply, judge));
+                continue;
+            }
             if let Some(introduction) = introduce::server(reply) {
                 judge.introduced(&introduction);
             }
@@ -323,20 +327,21 @@ impl ReplyReader {
                     }
                 }
             }
-            if *what == Wanted::List {
-                let tools = reply.get("result").and_then(|result| result.get("tools"));
-                judge.list_begins(tools.map(BlanketHints::of).unwrap_or_default());
-                match wire::edits_to_hide_tools(reply, &mut |tool| judge.listed(tool)) {
-                    Some(hiding) => edits.extend(hiding),
-                    None if self.keeps_whole() => edits.extend(wire::edit_to_make_private(reply)),
-                    None => {}
-                }
-            }
         }
         if edits.is_empty() || !self.keeps_whole() {
             return None;
         }
         Some(wire::replace_values(&text, &edits))
+    }
+
+    fn inspect_list<'a>(&self, reply: Json<'a>, judge: &mut dyn Judge) -> Vec<(Json<'a>, String)> {
+        let list = ListResult::of(reply);
+        if let Some(introduction) = list.get("_meta").and_then(introduce::server_by_meta) {
+            judge.introduced(&introduction);
+        }
+        judge.list_begins(list.get("tools").map(BlanketHints::of).unwrap_or_default());
+        let hiding = list.edits_to_hide_tools(&mut |tool| judge.listed(tool));
+        hiding.unwrap_or_else(|| Vec::from_iter(list.edit_to_make_private()))
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) use framer::without_ending;
 pub use framer::{Frame, Framer, line_pieces};
 pub use id::{Id, IdKey};
 pub use line::{LineKind, could_be_message, frame_body, is_harmless, is_one_request};
-pub(crate) use list::{edit_to_make_private, edits_to_hide_tools};
+pub(crate) use list::ListResult;
 pub use list::{filter_tools, replace_values};
 pub use message::{Message, Request, Target, messages};
 pub use refuse::{Flaw, Framing, MAX_BATCH, check};

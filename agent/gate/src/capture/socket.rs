@@ -17,19 +17,33 @@ pub(super) struct HoldSocket(pub UnixStream);
 
 impl HoldSocket {
     pub fn ask<T: DeserializeOwned>(&self, ask: &HoldAsk) -> Result<(T, Vec<OwnedFd>), HoldError> {
-        let (answer, fds): (Result<T, HoldError>, _) = self.exchange(ask).map_err(failure)?;
+        self.send(ask)?;
+        self.answer()
+    }
+
+    /// The first half of [`Self::ask`], for a caller that has work to do meanwhile.
+    pub fn send(&self, ask: &HoldAsk) -> Result<(), HoldError> {
+        ipc::send(&self.0, ask, &[]).map_err(failure)
+    }
+
+    pub fn answer<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>), HoldError> {
+        let (answer, fds): (Result<T, HoldError>, _) = ipc::receive(&self.0).map_err(failure)?;
         Ok((answer?, fds))
     }
 
     pub fn peek(&self) -> Peeked {
-        self.exchange(&HoldAsk::Peek)
-            .map(|(peeked, _)| peeked)
-            .unwrap_or_default()
+        let answer = ipc::send(&self.0, &HoldAsk::Peek, &[]).and_then(|()| ipc::receive(&self.0));
+        answer.map(|(peeked, _)| peeked).unwrap_or_default()
     }
 
     /// Returns false if the monitor has stopped waiting for us. It then records the miss itself.
     pub fn release(&self, release: Release, hold_time: &Mutex<Histogram>) -> bool {
-        let answer = self.exchange::<Option<Duration>>(&HoldAsk::Release(release));
+        self.send(&HoldAsk::Release(release)).is_ok() && self.await_release(hold_time)
+    }
+
+    /// The second half of [`Self::release`].
+    pub fn await_release(&self, hold_time: &Mutex<Histogram>) -> bool {
+        let answer = ipc::receive::<Option<Duration>>(&self.0);
         if let Ok((Some(length), _)) = answer {
             hold_time.lock().observe(length);
         }
@@ -39,11 +53,6 @@ impl HoldSocket {
     /// Has the monitor undo what it has begun, and tell us of the hold again.
     pub fn abandon(&self) {
         let _ = self.0.shutdown(Shutdown::Both);
-    }
-
-    fn exchange<T: DeserializeOwned>(&self, ask: &HoldAsk) -> io::Result<(T, Vec<OwnedFd>)> {
-        ipc::send(&self.0, ask, &[])?;
-        ipc::receive(&self.0)
     }
 }
 

@@ -79,6 +79,8 @@ struct Examination<'a> {
     capture: &'a Capture,
     held: &'a HeldInput,
     socket: HoldSocket,
+    /// The monitor is looking for the client, and its answer is the next on the socket.
+    is_finding_client: bool,
     server: Option<NamedServer>,
     caller: Option<Caller>,
     /// The bytes are an MCP client's, so a failure from here on is a miss.
@@ -92,6 +94,7 @@ pub(crate) fn handle(capture: &Capture, held: &HeldInput, socket: UnixStream) {
         capture,
         held,
         socket: HoldSocket(socket),
+        is_finding_client: false,
         server: None,
         caller: None,
         is_mcp: false,
@@ -123,6 +126,10 @@ impl Examination<'_> {
         if capture.attachments.is_governed_inside(process) {
             return Ok(Conclusion::GovernedInside);
         }
+        // A request is never dismissed unseen, so the search can run while we name the server.
+        if seen.verdict == Sniff::ClientRequest {
+            self.is_finding_client = self.socket.send(&HoldAsk::FindClient).is_ok();
+        }
         let mut server = capture.identifier.server(&held.process);
         let mut ends = self.find_container_ends(&mut server);
         let is_attached = ends.as_ref().is_some_and(|it| self.attach(&server, it));
@@ -140,7 +147,7 @@ impl Examination<'_> {
         self.is_certain = self.is_mcp;
 
         if ends.is_none() {
-            ends = self.socket.ask(&HoldAsk::FindClient)?.0;
+            ends = self.find_client()?;
         }
         let Some(ends) = ends else {
             return Ok(Conclusion::Undecided);
@@ -215,14 +222,20 @@ impl Examination<'_> {
         Ok(Conclusion::Spliced(Box::new(spliced)))
     }
 
+    fn find_client(&mut self) -> Result<Option<FarEnds>, HoldError> {
+        if !std::mem::take(&mut self.is_finding_client) {
+            self.socket.send(&HoldAsk::FindClient)?;
+        }
+        Ok(self.socket.answer()?.0)
+    }
+
     /// For a process that may be at either end of a container's streams. What is at their other end
     /// decides its name, so this comes before its bytes are weighed.
-    fn find_container_ends(&self, server: &mut NamedServer) -> Option<FarEnds> {
+    fn find_container_ends(&mut self, server: &mut NamedServer) -> Option<FarEnds> {
         if server.container.is_none() && !server.name.as_str().starts_with("oci:") {
             return None;
         }
-        let (ends, _): (Option<FarEnds>, _) = self.socket.ask(&HoldAsk::FindClient).ok()?;
-        let mut ends = ends?;
+        let mut ends = self.find_client().ok()??;
         self.capture.attachments.join(server, &mut ends);
         Some(ends)
     }
@@ -346,8 +359,12 @@ impl Examination<'_> {
                 .monitor
                 .ask::<()>(&Ask::Unwatch(key_of(client)));
         }
-        self.release(Release::Undecided);
+        // The relay is then ready by the time that the server answers.
+        let asked = self.socket.send(&HoldAsk::Release(Release::Undecided));
         self.capture.stdio.carry(spliced.session);
+        if asked.is_ok() {
+            self.socket.await_release(&self.capture.hold_time);
+        }
         if let Some((reason, detail)) = spliced.flaw {
             self.record_miss(reason, detail, reason == MissReason::SpliceFailed);
         }

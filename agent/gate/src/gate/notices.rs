@@ -9,7 +9,7 @@ use std::time::Duration;
 use mcpfence_core::record::{Event, GapRecord, Recorder};
 use mcpfence_link::ipc;
 use mcpfence_link::message::{GateReport, Notice, StopReason};
-use mcpfence_link::thread::spawn_vital;
+use mcpfence_link::thread::JobThreads;
 
 use super::parts::{Gate, resume};
 use crate::capture::{self, misses};
@@ -23,7 +23,8 @@ const STOP_PATIENCE: Duration = Duration::from_secs(2);
 /// Returns once the monitor says to stop, and the earlier notices are dealt with.
 pub(super) fn take(gate: &Arc<Gate>, socket: &UnixStream) -> io::Result<StopReason> {
     // Each thread has a sender, so the channel closes when the last has ended.
-    let (running, ended) = mpsc::channel();
+    let (running, ended) = mpsc::channel::<()>();
+    let mut threads = JobThreads::new("hold");
     loop {
         match ipc::receive(socket)? {
             (Notice::Stop(reason), _) => {
@@ -31,7 +32,18 @@ pub(super) fn take(gate: &Arc<Gate>, socket: &UnixStream) -> io::Result<StopReas
                 let _ = ended.recv_timeout(STOP_PATIENCE);
                 return Ok(reason);
             }
-            (notice, fds) if may_wait(&notice) => spawn(gate.clone(), notice, fds, running.clone()),
+            (notice, fds) if may_wait(&notice) => {
+                let gate = gate.clone();
+                let running = running.clone();
+                let started = threads.run(move || {
+                    handle(&gate, notice, fds);
+                    drop(running);
+                });
+                // A hold's socket then closes, and the monitor tries again.
+                if let Err(error) = started {
+                    tracing::error!("cannot start a thread: {error}");
+                }
+            }
             (notice, fds) => handle(gate, notice, fds),
         }
     }
@@ -50,17 +62,6 @@ fn may_wait(notice: &Notice) -> bool {
             | Notice::Resumed(_)
             | Notice::Reload
     )
-}
-
-/// If a hold gets no thread, its socket closes, and the monitor tries again.
-fn spawn(gate: Arc<Gate>, notice: Notice, fds: Vec<OwnedFd>, running: mpsc::Sender<()>) {
-    let started = spawn_vital("hold", move || {
-        handle(&gate, notice, fds);
-        drop(running);
-    });
-    if let Err(error) = started {
-        tracing::error!("cannot start a thread: {error}");
-    }
 }
 
 fn handle(gate: &Gate, notice: Notice, mut fds: Vec<OwnedFd>) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use mcpfence_ebpf::types::{Event, traffic};
 use mcpfence_link::message::Notice;
-use mcpfence_link::thread::spawn_vital;
+use mcpfence_link::thread::{JobThreads, spawn_vital};
 use nix::sys::eventfd::EventFd;
 use parking_lot::{Condvar, Mutex};
 
@@ -29,6 +29,7 @@ const CATCH_UP_PATIENCE: Duration = Duration::from_secs(2);
 struct Jobs {
     shared: Arc<MonitorShared>,
     queue: Mutex<Queue>,
+    threads: Mutex<JobThreads>,
     done: Condvar,
     is_stopping: AtomicBool,
     bell: Arc<EventFd>,
@@ -71,6 +72,7 @@ impl Dispatcher {
         let jobs = Arc::new(Jobs {
             shared,
             queue: Mutex::default(),
+            threads: JobThreads::new("splice").into(),
             done: Condvar::new(),
             is_stopping: AtomicBool::new(false),
             bell: events.bell.clone(),
@@ -183,7 +185,7 @@ impl Jobs {
     /// Each event has a thread of its own, whose end lets go of any tracee that never stopped.
     fn start(self: &Arc<Self>, event: Event) {
         let jobs = self.clone();
-        let started = spawn_vital("splice", move || {
+        let started = self.threads.lock().run(move || {
             // If a confinement is stuck, the hold fails as for any process that is traced.
             let turn = jobs.shared.turns.take_within(event.hold.pid, TURN_PATIENCE);
             match event.hold.traffic {

@@ -94,9 +94,10 @@ impl Answerer {
     }
 
     fn answer(self: &Arc<Self>, ask: Ask, visit: &mut Option<Visit>) -> EncodedAnswer {
+        // Effects are fetched between most calls, and that opens no file.
         if !matches!(
             ask,
-            Ask::Resolve(..) | Ask::ResolveAll(..) | Ask::Stamps(..) | Ask::Exists(..)
+            Ask::Resolve(..) | Ask::ResolveAll(..) | Ask::Stamps(..) | Ask::Exists(..) | Ask::Effects
         ) {
             *visit = None;
         }

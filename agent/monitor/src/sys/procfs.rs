@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::LazyLock;
 
 use mcpfence_ebpf::types::ChannelId;
@@ -110,22 +111,32 @@ pub struct Status {
 
 impl Status {
     pub fn of(tid: u32) -> io::Result<Self> {
-        let text = read(tid, "status")?;
-        let status = process::Status::from_read(text.as_bytes()).map_err(|_| unreadable())?;
-        Ok(Self {
-            uid: status.ruid,
-            gids: [vec![status.rgid], status.groups].concat(),
-            is_setid: status.ruid != status.euid || status.rgid != status.egid,
-            tracer: status.tracerpid.unsigned_abs(),
-            has_seccomp: status.seccomp.unwrap_or(0) != 0,
-            capabilities: status.capeff,
-            ignored_signals: status.sigign,
-            waiting_signals: status.shdpnd,
+        Self::parse(&read(tid, "status")?).ok_or_else(unreadable)
+    }
+
+    /// procfs-core takes three times as long over all sixty lines as the kernel does to write them,
+    /// and a call with a path waits for that.
+    fn parse(text: &str) -> Option<Self> {
+        let [uid, effective_uid, _, file_uid] = numbers(text, "Uid:")?.try_into().ok()?;
+        let [gid, effective_gid, _, file_gid] = numbers(text, "Gid:")?.try_into().ok()?;
+        let pids = match numbers(text, "NSpid:")? {
+            pids if pids.is_empty() => numbers(text, "Pid:")?,
+            pids => pids,
+        };
+        Some(Self {
+            uid,
+            gids: [vec![gid], numbers(text, "Groups:")?].concat(),
+            is_setid: uid != effective_uid || gid != effective_gid,
+            tracer: *numbers(text, "TracerPid:")?.first()?,
+            has_seccomp: words(text, "Seccomp:").any(|mode| mode != "0"),
+            capabilities: bits(text, "CapEff:")?,
+            ignored_signals: bits(text, "SigIgn:")?,
+            waiting_signals: bits(text, "ShdPnd:")?,
             for_files: Account {
-                uid: status.fuid,
-                gid: status.fgid,
+                uid: file_uid,
+                gid: file_gid,
             },
-            pids: status.nspid.unwrap_or(vec![status.pid]),
+            pids,
         })
     }
 }
@@ -371,6 +382,14 @@ fn words<'a>(text: &'a str, name: &str) -> std::str::SplitAsciiWhitespace<'a> {
     rest.unwrap_or_default().split_ascii_whitespace()
 }
 
+fn numbers<T: FromStr>(text: &str, name: &str) -> Option<Vec<T>> {
+    words(text, name).map(|word| word.parse().ok()).collect()
+}
+
+fn bits(text: &str, name: &str) -> Option<u64> {
+    u64::from_str_radix(words(text, name).next()?, 16).ok()
+}
+
 fn read(pid: u32, name: &str) -> io::Result<String> {
     // These files claim to be empty, so `fs::read` would feel its way with many small reads.
     let mut bytes = Vec::with_capacity(4096);
@@ -406,6 +425,30 @@ mod tests {
         let (stat, status) = thread.join().unwrap();
         assert_eq!(stat.parent, std::os::unix::process::parent_id());
         assert_eq!(status.uid, nix::unistd::getuid().as_raw());
+    }
+
+    #[test]
+    fn each_field_of_a_status_comes_from_its_own_line_and_column() {
+        let text = "Name:\tUid: 9\nPid:\t40\nPPid:\t41\nTracerPid:\t42\nUid:\t1\t2\t3\t4\n\
+                    Gid:\t5\t5\t7\t8\nGroups:\t10 11 \nNSpid:\t40\t1\nSigPnd:\t01\nShdPnd:\t20000\n\
+                    SigIgn:\t1000\nCapPrm:\tff\nCapEff:\t1f\nSeccomp:\t2\nSeccomp_filters:\t0\n";
+        let expected = Status {
+            uid: 1,
+            gids: vec![5, 10, 11],
+            is_setid: true,
+            tracer: 42,
+            has_seccomp: true,
+            capabilities: 0x1f,
+            ignored_signals: 0x1000,
+            waiting_signals: 0x20000,
+            for_files: Account { uid: 4, gid: 8 },
+            pids: vec![40, 1],
+        };
+        assert_eq!(Status::parse(text), Some(expected));
+        // Kernels without PID namespaces or seccomp leave those lines out.
+        let plain = Status::parse(&text.replace("NSpid", "X").replace("Seccomp:", "X")).unwrap();
+        assert_eq!((plain.pids, plain.has_seccomp), (vec![40], false));
+        assert_eq!(Status::parse(&text.replace("\nUid", "\nX")), None);
     }
 
     #[test]
