@@ -10,7 +10,7 @@ use crate::client::Channel;
 ///
 /// It answers `tools/call` for any name with the text `ran NAME`, unless the call has one of these
 /// arguments: `reply_bytes` (a text that long), `reply_with` (this result), `reply_never`,
-/// `exit_with` (end at once with this status).
+/// `act_as` (this effective uid from then on), `exit_with` (end at once with this status).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
     pub read: ReadCall,

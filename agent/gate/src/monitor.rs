@@ -71,21 +71,6 @@ impl MonitorClient {
         self.receive(socket)
     }
 
-    /// For the HTTP runtime, which would take longer to hand the ask to a worker than the monitor
-    /// takes to answer.
-    pub async fn await_socket<T: DeserializeOwned>(
-        &self,
-        ask: &Ask,
-    ) -> io::Result<(T, Option<OwnedFd>)> {
-        let socket = self.send(ask)?;
-        socket.set_nonblocking(true)?;
-        let waiting = tokio::net::UnixStream::from_std(socket)?;
-        waiting.readable().await?;
-        let socket = waiting.into_std()?;
-        socket.set_nonblocking(false)?;
-        self.receive(socket)
-    }
-
     /// For what can hang on a user's mount. The error is `TimedOut` past the deadline.
     pub fn ask_by<T: DeserializeOwned>(
         &self,

@@ -32,7 +32,7 @@ pub struct ProgramFacts {
     pub at_exec: Invocation,
     pub now: Invocation,
     /// Entries such as `NAME=digest`: the values hold credentials, and stay with the monitor.
-    /// An entry is empty where the process has written over it.
+    /// An entry is empty where the process has written over it. A held client's is not read.
     pub environment: Option<Vec<String>>,
     pub home: Option<String>,
 }

@@ -1,7 +1,6 @@
 //! What waits to be told to the gate. A gate that hangs or dies holds up no sender.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -11,13 +10,10 @@ use std::time::Duration;
 use mcpfence_link::ipc;
 use mcpfence_link::message::{MonitorMiss, Notice};
 use parking_lot::{Condvar, Mutex};
-use rustix::event::PollFlags;
 
 const MAX_QUEUED: usize = 8192;
 /// Past this, new connections wait in their listener's backlog, and leave the room to holds.
 const MAX_QUEUED_BEFORE_ACCEPT: usize = 64;
-/// A Unix socket that polls as writable has three quarters of its buffer free, which is far more.
-const MAX_DIRECT_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub(crate) struct Notices {
@@ -33,8 +29,6 @@ struct NoticeQueue {
     misses: u64,
     /// The main socket of the gate, once it is ready.
     gate: Option<Arc<UnixStream>>,
-    /// A notice has left the queue, and is still being written.
-    is_writing: bool,
     is_accepting: bool,
     /// No gate will come.
     is_closed: bool,
@@ -44,9 +38,6 @@ impl Notices {
     /// Returns false if the queue is full.
     pub fn send(&self, notice: Notice, fds: Vec<OwnedFd>) -> bool {
         let mut state = self.state.lock();
-        if state.send_at_once(&notice, &fds) {
-            return true;
-        }
         let is_vital = matches!(notice, Notice::Stop(_) | Notice::Resumed(_));
         if state.queue.len() >= MAX_QUEUED && !is_vital {
             return false;
@@ -107,11 +98,10 @@ impl Notices {
                 continue;
             };
             self.changed.notify_all();
-            state.is_writing = true;
             drop(state);
-            let sent = ipc::encode(&notice).and_then(|bytes| write(gate, &bytes, &fds));
+            let borrowed: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+            let sent = ipc::send(gate, &notice, &borrowed);
             state = self.state.lock();
-            state.is_writing = false;
             if sent.is_err() {
                 let _ = gate.shutdown(Shutdown::Both);
                 return state.queue.push_front((notice, fds));
@@ -148,63 +138,7 @@ impl Notices {
 }
 
 impl NoticeQueue {
-    /// Spares a notice the wait for the writer's thread, if it overtakes none and cannot block.
-    fn send_at_once(&self, notice: &Notice, fds: &[OwnedFd]) -> bool {
-        let Some(gate) = &self.gate else {
-            return false;
-        };
-        if self.is_writing || !self.queue.is_empty() {
-            return false;
-        }
-        let Ok(bytes) = ipc::encode(notice) else {
-            return false;
-        };
-        bytes.len() <= MAX_DIRECT_BYTES
-            && ipc::wait_for(gate.as_fd(), PollFlags::OUT, Duration::ZERO) == PollFlags::OUT
-            && write(gate, &bytes, fds).is_ok()
-    }
-
     fn has_room(&self) -> bool {
         self.is_accepting && self.gate.is_some() && self.queue.len() < MAX_QUEUED_BEFORE_ACCEPT
-    }
-}
-
-fn write(gate: &UnixStream, notice: &[u8], fds: &[OwnedFd]) -> io::Result<()> {
-    ipc::send_bytes(gate, notice, &Vec::from_iter(fds.iter().map(AsFd::as_fd)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gate_that_reads_nothing_holds_up_no_sender_and_then_gets_all_in_order() {
-        const COUNT: usize = 600;
-        let (ours, gate) = UnixStream::pair().unwrap();
-        let ours = Arc::new(ours);
-        let notices = Arc::new(Notices::default());
-        notices.attach(ours.clone());
-        let writer = notices.clone();
-        std::thread::spawn(move || writer.deliver(&ours));
-
-        let length_of = |number: usize| number * 97 % (2 * MAX_DIRECT_BYTES);
-        let send = |number| {
-            let notice = Notice::Wrote {
-                process: Default::default(),
-                bytes: vec![0; length_of(number)],
-            };
-            assert!(notices.send(notice, Vec::new()));
-        };
-        (0..COUNT / 2).for_each(send);
-        for number in 0..COUNT {
-            let (Notice::Wrote { bytes, .. }, _) = ipc::receive(&gate).unwrap() else {
-                panic!("another notice came");
-            };
-            assert_eq!(bytes.len(), length_of(number));
-            // The second half meets a queue that is running dry.
-            if number % 2 == 1 {
-                send(COUNT / 2 + number / 2);
-            }
-        }
     }
 }

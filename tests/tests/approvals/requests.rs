@@ -265,19 +265,39 @@ fn limits_come_before_the_request_and_spare_the_approval() {
     session.call("pay", json!({})).allowed();
 }
 
+/// A call to which the server answers that it needs another round.
+fn round_of(tool: &str, is_retry: bool) -> Value {
+    let asks = json!({"reply_with": {"resultType": "input_required", "requestState": "s"}});
+    let mut request = modern(call(1, tool, asks));
+    if is_retry {
+        request["params"]["requestState"] = json!("s");
+    }
+    request
+}
+
+#[test]
+fn a_continuation_is_asked_about_again_once_its_approver_no_longer_counts() {
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon().policy(POLICY).start();
+    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+    let mut send = |is_retry| session.exchange(&round_of("pay", is_retry));
+    daemon
+        .cli_as(USER_APPROVER, &["approve", &pending(send(false))])
+        .success();
+    send(false).allowed();
+    send(true).allowed();
+
+    daemon.write_policy("policy.yaml", &POLICY.replace("[approvers]", "[mcpfence]"));
+    daemon.cli(&["policy", "reload"]).success();
+    pending(send(true));
+}
+
 #[test]
 fn a_continuation_needs_approval_only_if_its_first_round_had_none() {
     let sandbox = Sandbox::new();
     let daemon = sandbox.daemon().policy(POLICY).start();
     let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
-    let asks = json!({"reply_with": {"resultType": "input_required", "requestState": "s"}});
-    let mut send = |tool, is_retry: bool| {
-        let mut request = modern(call(1, tool, asks.clone()));
-        if is_retry {
-            request["params"]["requestState"] = json!("s");
-        }
-        session.exchange(&request)
-    };
+    let mut send = |tool, is_retry| session.exchange(&round_of(tool, is_retry));
     daemon
         .cli(&["approve", &pending(send("pay", false))])
         .success();

@@ -161,6 +161,37 @@ fn after_an_outage_and_kills_every_record_arrives_in_order() {
 }
 
 #[test]
+fn records_that_are_pruned_during_an_outage_count_as_lost_and_the_rest_arrive() {
+    let sandbox = Sandbox::new();
+    let endpoint = Endpoint::start(&[]);
+    let settings = format!("{SETTINGS}[audit]\nmax_size = '1MiB'");
+    let mut daemon = sandbox.daemon().policy(POLICY).config(&settings).start();
+    caught_up(&daemon);
+    // This answer ends the export until a restart.
+    let refusal = ("401 Unauthorized", "");
+    endpoint.answers.lock().unwrap().push_back(refusal);
+    let mut session = sandbox.user(USER_A).connect(&sandbox.fixture());
+    call_all(&mut session, numbered(1), &json!({}));
+    wait_until("the outage is a problem", || {
+        daemon.status()["problems"].to_string().contains("401")
+    });
+    let taken = daemon.status()["export"]["cursor"].as_u64().unwrap();
+    call_all(&mut session, numbered(4000), &json!({}));
+    session.finish();
+    daemon.stop();
+    endpoint.posts.lock().unwrap().clear();
+
+    daemon.start();
+    let status = caught_up(&daemon);
+    let [last, lost] = ["cursor", "lost_records"].map(|key| status[key].as_u64().unwrap());
+    let arrived = json_lines(endpoint.lines().as_bytes());
+    let seqs = arrived.iter().map(|it| it["seq"].as_u64().unwrap());
+    let seqs = Vec::from_iter(seqs.filter(|seq| (taken + 1..=last).contains(seq)));
+    assert!(seqs.is_sorted() && lost > 4000, "{status}");
+    assert_eq!(seqs.len() as u64 + lost, last - taken);
+}
+
+#[test]
 fn only_what_the_specification_says_is_sent_again() {
     let sandbox = Sandbox::new();
     let endpoint = Endpoint::start(&[]);

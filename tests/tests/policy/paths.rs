@@ -334,6 +334,35 @@ fn a_forbidden_folder_is_known_by_each_new_real_name_at_the_next_call() {
 }
 
 #[test]
+fn a_server_that_changes_its_user_is_judged_by_its_new_rights_at_the_next_call() {
+    let sandbox = Sandbox::new();
+    let key = sandbox.write("keys/id", "");
+    let home = text(&sandbox.shared_dir("home"));
+    let closed = sandbox.shared_dir("home/closed");
+    symlink(sandbox.path("keys"), closed.join(".ssh")).unwrap();
+    fs::set_permissions(&closed, Permissions::from_mode(0o700)).unwrap();
+    // The wait lets the folders settle, so that where the rule's link leads is remembered.
+    let script = format!("mount --bind {home} /var/opt && sleep 3.1 && exec \"$@\"");
+    let policy = confined_to("/var/opt/closed/.ssh")
+        .replace("require", "deny_if")
+        .replace("all_tools: {", "tools: {read: {")
+        + "}";
+    let _daemon = sandbox.daemon().policy(&policy).start();
+    let contained = sandbox
+        .fixture()
+        .wrapped(&["unshare", "--mount", "sh", "-c", &script, "sh"]);
+    let mut session = sandbox.root().connect(&contained);
+    for _ in 0..100 {
+        // Only root can follow the link, and so know the key's folder for the forbidden one.
+        for (uid, is_allowed) in [(USER_A.uid, true), (0, false)] {
+            session.call("become", json!({"act_as": uid})).allowed();
+            let reply = session.call("read", json!({"path": key}));
+            assert_eq!(reply.is_allowed(), is_allowed, "as {uid}: {reply:?}");
+        }
+    }
+}
+
+#[test]
 fn a_dead_mount_keeps_only_its_own_session_waiting() {
     let sandbox = Sandbox::new();
     let dead = text(&sandbox.shared_dir("dead"));

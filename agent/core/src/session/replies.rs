@@ -1,6 +1,8 @@
 //! Relays a server's payloads as they arrive, and holds back only what the policy may change.
 
-use memchr::memmem;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use super::conversation::{Conversation, Wanted};
@@ -347,13 +349,13 @@ impl ReplyReader {
 
 /// Whether the key `tools` may be in this JSON, in plain letters or with some of them escaped.
 fn may_name_tools(bytes: &[u8]) -> bool {
-    [r#""tools""#, r"\u006", r"\u007"]
-        .iter()
-        .any(|sign| memmem::find(bytes, sign.as_bytes()).is_some())
+    static SIGNS: LazyLock<[Finder<'_>; 3]> =
+        LazyLock::new(|| [r#""tools""#, r"\u006", r"\u007"].map(Finder::new));
+    SIGNS.iter().any(|sign| sign.find(bytes).is_some())
 }
 
 fn may_name_request(bytes: &[u8]) -> bool {
-    [r#""sampling"#, r#""elicitation"#, r#""roots"#]
-        .iter()
-        .any(|sign| memmem::find(bytes, sign.as_bytes()).is_some())
+    static SIGNS: LazyLock<[Finder<'_>; 3]> =
+        LazyLock::new(|| [r#""sampling"#, r#""elicitation"#, r#""roots"#].map(Finder::new));
+    SIGNS.iter().any(|sign| sign.find(bytes).is_some())
 }

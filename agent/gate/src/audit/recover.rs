@@ -224,8 +224,7 @@ pub(crate) fn digest_key(dir: &Path) -> io::Result<[u8; 32]> {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
         _ => {}
     }
-    let mut key = [0; 32];
-    rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())?;
+    let key = crate::crypto::random_bytes()?;
     let mut options = files::options();
     options.write(true).create(true).truncate(true).mode(0o600);
     options.open(path)?.write_all(&key)?;

@@ -62,7 +62,7 @@ pub(super) struct TrailLimits {
     pub prune_bytes: u64,
     /// Above this, records wait for pruning. The rest of the cap is room for its copies.
     pub wait_bytes: u64,
-    /// SharedTrail out among the users, for their newest records.
+    /// Shared out among the users, for their newest records.
     pub protected_bytes: u64,
     pub max_age: Duration,
     /// The longest time that one segment covers.

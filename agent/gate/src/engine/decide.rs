@@ -107,7 +107,6 @@ impl Session {
             self.record_secrets(selected, call, &evaluation.secrets, evaluation.remedy, None);
             return Judged::stopped(objection.verdict, objection.finding.message());
         }
-        let is_approved = record.approval.is_some();
         let recorded = shared.recorder.record(Event::Call(record));
         if let Err(error) = &recorded
             && error.denies(selected.enforces())
@@ -116,9 +115,7 @@ impl Session {
             return Judged::stopped(Verdict::Deny, UNRECORDED.into());
         }
 
-        if is_approved {
-            self.note_approved(call);
-        }
+        ledger.remember_approvers();
         if let Some(client) = info.caller.process
             && call.kind == CallKind::Tool
         {

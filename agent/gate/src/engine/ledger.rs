@@ -91,6 +91,18 @@ impl<'a> CallLedger<'a> {
         record.rule = self.approval.as_ref().map(|(_, rule)| rule.as_str().into());
     }
 
+    /// Lets the call's later rounds pass on the approvals that this one has passed on.
+    pub(super) fn remember_approvers(&self) {
+        if let Some((_, approver)) = &self.paid.approval {
+            self.session.note_approved(self.call, approver);
+        }
+        if let Some((request, _)) = &self.approval
+            && let Some(approver) = &request.approver
+        {
+            self.session.note_approved(self.call, approver);
+        }
+    }
+
     /// Gives back what was charged and used up, for a call that is not forwarded after all.
     pub(super) fn undo(&mut self) {
         let Session { shared, owners, .. } = self.session;
@@ -142,12 +154,13 @@ impl<'a> Ledger<'a> for CallLedger<'a> {
     }
 
     fn was_approved(&mut self, file: &File) -> bool {
+        let groups = [file.approvers().into()];
         if self.call.continuation {
-            return self.session.was_approved(self.call);
+            return self.session.was_approved(self.call, &groups);
         }
         let caller = self.session.open.info.caller.uid;
         if let Some((id, approver)) = &self.paid.approval
-            && approver.may_approve(caller, &[file.approvers().into()])
+            && approver.may_approve(caller, &groups)
         {
             self.approval_id = Some(id.clone());
             return true;

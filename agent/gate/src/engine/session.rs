@@ -11,6 +11,7 @@ use mcpfence_core::record::{Event, Party, SessionEnd, SessionStart};
 use mcpfence_link::effects;
 use parking_lot::Mutex;
 
+use super::approvals::approver::Approver;
 use super::approvals::digest;
 use super::approvals::requests::ApprovalRequest;
 use super::host::facts::Places;
@@ -44,8 +45,9 @@ pub(crate) struct Session {
     pub places: Places,
     /// The unanswered calls that cost something, by record.
     pub paid_calls: HashMap<u64, PaidCall>,
-    /// The digests of the latest approved calls, which may be continued with no new approval.
-    approved: Mutex<VecDeque<String>>,
+    /// The digests of the latest approved calls, which may be continued with no new approval, each
+    /// with who approved it.
+    approved: Mutex<VecDeque<(String, Approver)>>,
     /// The poisoned definitions that have a record.
     pub reported: Vec<blake3::Hash>,
     /// What the inventory has been told that the server asks for, and of its authentication.
@@ -156,15 +158,20 @@ impl Session {
         }
     }
 
-    pub(crate) fn note_approved(&self, call: &Call<'_>) {
+    pub(crate) fn note_approved(&self, call: &Call<'_>, by: &Approver) {
         let mut approved = self.approved.lock();
-        approved.push_front(digest::for_instance(&self.open.info, call));
+        approved.push_front((digest::for_instance(&self.open.info, call), by.clone()));
         approved.truncate(MAX_APPROVED);
     }
 
-    pub(crate) fn was_approved(&self, call: &Call<'_>) -> bool {
-        let digest = digest::for_instance(&self.open.info, call);
-        self.approved.lock().contains(&digest)
+    /// By someone whom these groups allow: a reload may have changed them since.
+    pub(crate) fn was_approved(&self, call: &Call<'_>, groups: &[Vec<String>]) -> bool {
+        let info = &self.open.info;
+        let digest = digest::for_instance(info, call);
+        let approved = self.approved.lock();
+        approved
+            .iter()
+            .any(|(it, by)| *it == digest && by.may_approve(info.caller.uid, groups))
     }
 
     /// Gives back the approval of a resource whose subscription was not forwarded.
@@ -172,7 +179,7 @@ impl Session {
         if let Some(call) = self.paid_calls.get_mut(&seq)
             && let Some(request) = call.resource_approval.take()
         {
-            self.approved.lock().retain(|it| *it != request.digest);
+            self.approved.lock().retain(|(it, _)| *it != request.digest);
             self.shared.return_approval(request);
         }
     }

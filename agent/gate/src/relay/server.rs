@@ -140,7 +140,5 @@ impl NamedServer {
 }
 
 pub fn session_id() -> std::io::Result<String> {
-    let mut bytes = [0; 6];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(hex::encode(bytes))
+    Ok(hex::encode(crate::crypto::random_bytes::<6>()?))
 }

@@ -97,7 +97,11 @@ impl Answerer {
         // Effects are fetched between most calls, and that opens no file.
         if !matches!(
             ask,
-            Ask::Resolve(..) | Ask::ResolveAll(..) | Ask::Stamps(..) | Ask::Exists(..) | Ask::Effects
+            Ask::Resolve(..)
+                | Ask::ResolveAll(..)
+                | Ask::Stamps(..)
+                | Ask::Exists(..)
+                | Ask::Effects
         ) {
             *visit = None;
         }

@@ -10,13 +10,13 @@ use crate::sys::procfs::{self, Stat, Status};
 
 /// `None` once it has ended.
 pub(crate) fn of(shared: &MonitorShared, key: ProcessKey) -> Option<ProcessFacts> {
-    Some(describe(shared, &Stat::again(key).ok()?))
+    Some(describe(shared, &Stat::again(key).ok()?, Role::Server))
 }
 
 /// Lets the gate ask about the process from now on.
 pub(crate) fn offer(shared: &MonitorShared, process: &Stat, role: Role) -> ProcessFacts {
     shared.offers.offer(process.id, role);
-    describe(shared, process)
+    describe(shared, process, role)
 }
 
 pub(crate) fn cgroup(key: ProcessKey) -> Option<String> {
@@ -51,13 +51,17 @@ pub(crate) fn identity(process: &Stat) -> ProcessFacts {
     }
 }
 
-fn describe(shared: &MonitorShared, process: &Stat) -> ProcessFacts {
+/// Only a server is told apart by its environment, so a client's is not read while it waits.
+fn describe(shared: &MonitorShared, process: &Stat, role: Role) -> ProcessFacts {
     let key = process.id;
     let mut facts = identity(process);
     if shared.settings.scope.has_cgroup(facts.cgroup.as_deref()) {
         facts.may_be_in_container = container::may_be_in_one(key.pid, facts.cgroup.as_deref());
         let now = procfs::invocation(key.pid);
-        let environment = procfs::environment(key.pid).ok();
+        let environment = match role {
+            Role::Server => procfs::environment(key.pid).ok(),
+            Role::Client => None,
+        };
         let mut entries = environment.iter().flatten();
         facts.program = Some(ProgramFacts {
             at_exec: at_exec(shared.tables.exec(key), now.clone()),

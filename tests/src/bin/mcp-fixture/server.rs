@@ -13,7 +13,7 @@ use mcpfence_tests::{Value, json, wait_until};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{dup2_stdin, dup2_stdout};
+use nix::unistd::{Uid, dup2_stdin, dup2_stdout, seteuid};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::value::RawValue;
 
@@ -178,6 +178,9 @@ fn call(params: &Object<'_>) -> Option<String> {
     let number = |key| value(&arguments, key)?.as_u64();
     if let Some(code) = number("exit_with") {
         process::exit(code as i32);
+    }
+    if let Some(uid) = number("act_as") {
+        seteuid(Uid::from_raw(uid as u32)).ok()?;
     }
     if arguments.contains_key("reply_never") {
         return None;

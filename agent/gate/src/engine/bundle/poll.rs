@@ -99,8 +99,7 @@ impl Poller {
             let error = self.poll(&shared).err().map(|error| format!("{error:#}"));
             self.report(&shared, error);
             drop(shared);
-            // Hosts that started together must not keep asking together.
-            let wait = interval.mul_f32(0.8 + fastrand::f32() / 5.0);
+            let wait = jittered(interval);
             std::thread::sleep(wait.saturating_sub(began.elapsed()));
         }
     }
@@ -244,5 +243,25 @@ impl Engine {
     /// The one in force.
     pub fn bundle(&self) -> Option<Arc<Bundle>> {
         self.0.policy.current().bundle.clone()
+    }
+}
+
+/// Hosts that started together must not keep asking together.
+fn jittered(interval: Duration) -> Duration {
+    interval.mul_f32(0.8 + fastrand::f32() / 5.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polls_spread_over_the_last_fifth_of_their_interval() {
+        fastrand::seed(1);
+        let mut by_second = [0; 20];
+        for _ in 0..10_000 {
+            by_second[jittered(Duration::from_secs(100)).as_secs() as usize - 80] += 1;
+        }
+        assert!(by_second.iter().all(|count| (400..600).contains(count)));
     }
 }

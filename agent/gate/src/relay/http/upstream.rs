@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
@@ -191,8 +192,8 @@ impl Upstream {
         let ask = Ask::Dial(connection.id);
         let state = self.state.clone();
         // The stand-in is made there, so that it is given up even if this future has been dropped.
-        let dialled = tokio::spawn(async move {
-            let (dial, socket): (Option<u64>, _) = monitor.await_socket(&ask).await?;
+        let dialled = tokio::task::spawn_blocking(move || {
+            let (dial, socket): (Option<u64>, _) = monitor.ask_for_socket(&ask, Duration::MAX)?;
             let stand_in = StandIn {
                 dial: Some((monitor, dial.ok_or(io::ErrorKind::ConnectionRefused)?)),
                 unanswered: false,

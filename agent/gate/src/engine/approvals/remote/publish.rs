@@ -177,9 +177,7 @@ impl Publisher {
 }
 
 fn random_receipt() -> Result<String> {
-    let mut random = [0; 16];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-    Ok(hex::encode(random))
+    Ok(hex::encode(crate::crypto::random_bytes::<16>()?))
 }
 
 /// Also whether it shows less than the whole call. It keeps back what the trail would.
