@@ -32,18 +32,14 @@ impl HoldSocket {
     }
 
     pub fn peek(&self) -> Peeked {
-        let answer = ipc::send(&self.0, &HoldAsk::Peek, &[]).and_then(|()| ipc::receive(&self.0));
-        answer.map(|(peeked, _)| peeked).unwrap_or_default()
+        self.exchange(&HoldAsk::Peek)
+            .map(|(peeked, _)| peeked)
+            .unwrap_or_default()
     }
 
     /// Returns false if the monitor has stopped waiting for us. It then records the miss itself.
     pub fn release(&self, release: Release, hold_time: &Mutex<Histogram>) -> bool {
-        self.send(&HoldAsk::Release(release)).is_ok() && self.await_release(hold_time)
-    }
-
-    /// The second half of [`Self::release`].
-    pub fn await_release(&self, hold_time: &Mutex<Histogram>) -> bool {
-        let answer = ipc::receive::<Option<Duration>>(&self.0);
+        let answer = self.exchange::<Option<Duration>>(&HoldAsk::Release(release));
         if let Ok((Some(length), _)) = answer {
             hold_time.lock().observe(length);
         }
@@ -53,6 +49,11 @@ impl HoldSocket {
     /// Has the monitor undo what it has begun, and tell us of the hold again.
     pub fn abandon(&self) {
         let _ = self.0.shutdown(Shutdown::Both);
+    }
+
+    fn exchange<T: DeserializeOwned>(&self, ask: &HoldAsk) -> io::Result<(T, Vec<OwnedFd>)> {
+        ipc::send(&self.0, ask, &[])?;
+        ipc::receive(&self.0)
     }
 }
 

@@ -359,12 +359,9 @@ impl Examination<'_> {
                 .monitor
                 .ask::<()>(&Ask::Unwatch(key_of(client)));
         }
-        // The relay is then ready by the time that the server answers.
-        let asked = self.socket.send(&HoldAsk::Release(Release::Undecided));
+        // In this order, or a trial would take the rest of the hold for the server's silence.
+        self.release(Release::Undecided);
         self.capture.stdio.carry(spliced.session);
-        if asked.is_ok() {
-            self.socket.await_release(&self.capture.hold_time);
-        }
         if let Some((reason, detail)) = spliced.flaw {
             self.record_miss(reason, detail, reason == MissReason::SpliceFailed);
         }

@@ -182,31 +182,43 @@ impl Jobs {
         self.shared.notices.send(notice, Vec::new());
     }
 
-    /// Each event has a thread of its own, whose end lets go of any tracee that never stopped.
     fn start(self: &Arc<Self>, event: Event) {
         let jobs = self.clone();
-        let started = self.threads.lock().run(move || {
-            // If a confinement is stuck, the hold fails as for any process that is traced.
-            let turn = jobs.shared.turns.take_within(event.hold.pid, TURN_PATIENCE);
-            match event.hold.traffic {
-                traffic::HTTP => http::handle(&jobs.shared, &event),
-                traffic::HELLO => hello::handle(&jobs.shared, &event),
-                _ => stdio::handle(&jobs.shared, &event),
-            }
-            drop(turn);
-            jobs.start_next(event.hold.pid);
-        });
+        let started = self.threads.lock().run(move || jobs.handle(&event));
         if let Err(error) = started {
-            self.abandon(&event, &error);
-            self.start_next(event.hold.pid);
+            self.skip(&event, &error);
         }
+    }
+
+    /// On a thread of the event's own, whose end lets go of any tracee that never stopped.
+    fn handle(self: &Arc<Self>, event: &Event) {
+        let shared = &self.shared;
+        // If a confinement is stuck, the hold fails as for any process that is traced.
+        let turn = shared.turns.take_within(event.hold.pid, TURN_PATIENCE);
+        match event.hold.traffic {
+            traffic::HTTP => http::handle(shared, event),
+            traffic::HELLO => hello::handle(shared, event),
+            _ => stdio::handle(shared, event),
+        }
+        drop(turn);
+        self.start_next(event.hold.pid);
+    }
+
+    /// For an event that gets no thread.
+    fn skip(self: &Arc<Self>, event: &Event, error: &io::Error) {
+        self.abandon(event, error);
+        self.start_next(event.hold.pid);
     }
 
     fn start_next(self: &Arc<Self>, pid: u32) {
         let next = self.queue.lock().finish(pid);
         self.done.notify_all();
         for event in next {
-            self.start(event);
+            // A spare thread would begin before this one has ended, and find the process traced.
+            let jobs = self.clone();
+            if let Err(error) = spawn_vital("splice", move || jobs.handle(&event)) {
+                self.skip(&event, &error);
+            }
         }
     }
 
