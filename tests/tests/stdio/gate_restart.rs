@@ -21,13 +21,21 @@ tools:
 fn wait_until_idle(rig: &Rig) {
     let gate = rig.daemon.gate_pid();
     wait_until("the relay to sleep", || {
-        fs::read_dir(format!("/proc/{gate}/task"))
+        let mut holds = 0;
+        let mut busy_relays = 0;
+        for thread in fs::read_dir(format!("/proc/{gate}/task"))
             .unwrap()
             .flatten()
-            .all(|thread| {
-                let read = |name| fs::read_to_string(thread.path().join(name)).unwrap_or_default();
-                !["relay\n", "hold\n"].contains(&&*read("comm")) || read("wchan").contains("poll")
-            })
+        {
+            let read = |name| fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+            match read("comm").trim_end() {
+                "hold" => holds += 1,
+                "relay" if !read("wchan").contains("poll") => busy_relays += 1,
+                _ => {}
+            }
+        }
+        // One thread always waits for the next hold.
+        holds <= 1 && busy_relays == 0
     });
 }
 
